@@ -1,0 +1,73 @@
+"""Drop-in patches for MXNet 1.x. Import this before MXNet; nothing else is needed."""
+
+from importlib import import_module as _import_module
+from typing import TYPE_CHECKING, Any
+
+from mxfix import hook as _hook
+from mxfix.errors import (
+    BucketError,
+    CheckpointError,
+    GraphError,
+    MxfixError,
+    MxfixWarning,
+    ShapeError,
+    UnrollError,
+)
+from mxfix.events import Event
+from mxfix.patching import disable, disabled, enable, status
+from mxfix.switches import configure, strict
+
+if TYPE_CHECKING:
+    from mxfix.binding.buckets import limit_buckets, set_key_rule
+    from mxfix.binding.unrolling import unroll
+    from mxfix.ordering.loading import subgraph_order
+    from mxfix.padding import suggest_buckets
+    from mxfix.reporting import report
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "BucketError",
+    "CheckpointError",
+    "Event",
+    "GraphError",
+    "MxfixError",
+    "MxfixWarning",
+    "ShapeError",
+    "UnrollError",
+    "configure",
+    "disable",
+    "disabled",
+    "enable",
+    "limit_buckets",
+    "report",
+    "set_key_rule",
+    "status",
+    "strict",
+    "subgraph_order",
+    "suggest_buckets",
+    "unroll",
+]
+
+# Loaded on first use, to keep `import mxfix` quick.
+_LAZY = {
+    "limit_buckets": "mxfix.binding.buckets",
+    "report": "mxfix.reporting",
+    "set_key_rule": "mxfix.binding.buckets",
+    "subgraph_order": "mxfix.ordering.loading",
+    "suggest_buckets": "mxfix.padding",
+    "unroll": "mxfix.binding.unrolling",
+}
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> Any:
+        if name not in _LAZY:
+            raise AttributeError(f"module 'mxfix' has no attribute {name!r}")
+        return getattr(_import_module(_LAZY[name]), name)
+
+    def __dir__() -> Any:
+        return sorted({*globals(), *_LAZY})
+
+
+_hook.arm()
