@@ -1,0 +1,60 @@
+"""The arrays behind `state_names`: one for each shape, whichever executor uses it."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from mxfix import events
+from mxfix.binding.plan import Plan
+from mxfix.errors import ShapeError
+from mxfix.family import Family, Member, state_arrays
+from mxfix.graph.model import Shape
+from mxfix.host import mx
+
+
+def array_for(family: Family, name: str, device: int, shape: Shape, like: Any) -> Any:
+    key = (name, device, shape, like.dtype)
+    if key in family.states:
+        return family.states[key]
+    return family.states.add(key, mx.nd.zeros(shape, like.context, dtype=like.dtype))
+
+
+def replacements(family: Family, group: Any) -> list[dict[str, Any]]:
+    """For each device, the family's arrays that a newly bound group has to use in place of its own."""
+    replaced: list[dict[str, Any]] = [{} for _ in group.execs]
+    for key, array in state_arrays(group).items():
+        if key in family.states:
+            replaced[key[1]][key[0]] = family.states[key]
+        else:
+            family.states.add(key, array)
+    return replaced
+
+
+def planned_shapes(names: list[str], plan: Plan, group: Any) -> list[list[Shape]]:
+    if plan.fit is None:
+        return [[array.shape for array in arrays] for arrays in group.state_arrays]
+    return [[device.named[name] for device in plan.fit.devices] for name in names]
+
+
+def refuse_to_lose(module: Any, member: Member, plan: Plan) -> None:
+    """For a plain Module; a BucketingModule knows better which state is in use."""
+    if module._state_names and member.buckets is None:
+        names, group = module._state_names, module._exec_group
+        guard(member.family, names, group.state_arrays, planned_shapes(names, plan, group), events.REFUSE)
+
+
+def guard(family: Family, names: list[str], in_use: list[list[Any]], shapes: list[list[Shape]], outcome: str) -> None:
+    """Values cannot follow a state into another shape, and are never left behind in silence."""
+    for name, arrays, new_shapes in zip(names, in_use, shapes):
+        changes = [(array.shape, shape) for array, shape in zip(arrays, new_shapes) if array.shape != shape]
+        if changes and any(array.asnumpy().any() for array in arrays):
+            old, new = changes[0]
+            axis = next((axis for axis, (was, now) in enumerate(zip(old, new)) if was != now), 0)
+            message = (
+                f"State {name!r} holds values of shape {old}; these inputs need {new}, which differs on axis {axis}."
+            )
+            remedy = "Call set_states(value=0) first, and then set values of the new shape."
+            if outcome == events.REFUSE:
+                remedy = f"The module is unchanged. {remedy}"
+            notice = events.Notice(outcome, "state changes shape", message, remedy, ShapeError, (AssertionError,))
+            events.emit(notice, family.warned)

@@ -1,0 +1,134 @@
+"""Unrolls a symbol again, outright or as the repair of a plain Module."""
+
+from __future__ import annotations
+
+import json
+from typing import Any, Collection
+
+from mxfix import events
+from mxfix.binding.batch import rows_of
+from mxfix.binding.fit import Fit, Misfit, Target, device_rows, fit, headline, share
+from mxfix.errors import UnrollError
+from mxfix.family import Member, Recent
+from mxfix.graph import coverage
+from mxfix.graph.loops.reroll import Inference, Inputs, Rerolled, reroll
+from mxfix.graph.loops.series import Loops
+from mxfix.graph.loops.sources import Obstacle
+from mxfix.graph.model import Shape, Shapes
+from mxfix.host import mx
+from mxfix.network import Network, Rejected, infer
+from mxfix.ordering import ranks
+from mxfix.switches import settings
+
+_MOVE_TO_BUCKETS = (
+    "Build the graph for each length instead: mx.mod.BucketingModule(lambda length: (network(length), data_names, "
+    "label_names), default_bucket_key=longest). If the operator does not depend on the length, vouch for it with "
+    "mxfix.unroll(symbol, length_free=[its name], **shapes)."
+)
+
+# Symbols take neither attributes nor weak references, so the last few are held here.
+_analysed: Recent[Network] = Recent(4)
+
+
+def unroll(symbol: Any, length_free: Collection[str] = (), **input_shapes: Any) -> Any:
+    """The symbol with its loops unrolled for these input shapes, on the same weights.
+
+    `length_free` names operators, or types of operator, whose constants you know to be free of the length.
+    """
+    if not isinstance(symbol, mx.sym.Symbol):
+        raise TypeError(f"Expected a Symbol, not {type(symbol).__name__}.")
+    network = _analysed.get(id(symbol)) or _analysed.add(id(symbol), Network(symbol))
+    inputs = {name: tuple(map(int, shape)) for name, shape in input_shapes.items()}
+    unknown = sorted(set(inputs) - network.names)
+    if unknown or not inputs or any(min(shape, default=0) < 1 for shape in inputs.values()):
+        raise ValueError(f"Give positive shapes for inputs among {network.arguments}; got {input_shapes}.")
+    try:
+        unrolled = _unrolled(network, inputs, None, [length_free] if isinstance(length_free, str) else length_free)
+        if unrolled is None:
+            _check_needs_nothing(network, inputs)
+    except Obstacle as obstacle:
+        inputs_given = [mx.io.DataDesc(name, shape) for name, shape in inputs.items()]
+        message = f"{headline('This graph cannot be unrolled for', inputs_given, {})}\n{obstacle}"
+        notice = events.Notice(events.REFUSE, "cannot unroll", message, _MOVE_TO_BUCKETS, UnrollError)
+        raise events.refusal(notice) from None
+    return symbol if unrolled is None else unrolled[0]
+
+
+def _check_needs_nothing(network: Network, inputs: Inputs) -> None:
+    try:
+        network.shapes(inputs)
+        survey = network.survey()
+        run = coverage.Run(survey.graph, survey.shapes(inputs), inputs, 0)
+    except Rejected as rejection:
+        reason = f"is in no loop of three steps or more, and objects: {rejection.reason.rstrip('.')}"
+        raise Obstacle(rejection.operator, reason) from None
+    fed = survey.graph.downstream(survey.graph.variables(inputs))
+    for tail in coverage.unread_tails(run):
+        cropped = [source for source in network.loops.sources if source.index in fed and source.length == tail.stop]
+        if cropped:
+            raise Obstacle(tail.operator, f"crops axis {tail.axis} to the old length, {tail.stop}")
+
+
+def _unrolled(
+    network: Network, inputs: Inputs, bound: Inputs | None, vouched: Collection[str]
+) -> tuple[Any, Rerolled] | None:
+    survey = network.survey()
+    if network.loops is None:
+        network.loops = Loops(survey.graph)
+    loaded = None
+
+    def of_old_graph(shapes: Inputs) -> Shapes | None:
+        try:
+            return survey.shapes(shapes)
+        except Rejected:
+            return None
+
+    def of_heads(document: dict[str, Any], shapes: Inputs) -> list[Shape | None]:
+        nonlocal loaded
+        loaded = mx.sym.load_json(json.dumps(document, ensure_ascii=False, check_circular=False))
+        names = {document["nodes"][index]["name"] for index in document["arg_nodes"]}
+        try:
+            return infer(loaded, {name: shape for name, shape in shapes.items() if name in names})[1]
+        except Rejected as rejection:
+            raise Obstacle(rejection.operator, f"objects to the new length: {rejection.reason.rstrip('.')}") from None
+
+    result = reroll(network.loops, inputs, bound, Inference(of_old_graph, of_heads), vouched, settings.max_unroll_steps)
+    if result is None or loaded is None:
+        return None
+    symbol = mx.sym.Group([loaded[index] for index in range(result.outputs)])
+    ranks.impose(symbol, network.symbol.list_inputs())
+    return symbol, result
+
+
+def repair(
+    target: Target, data: list[Any], labels: list[Any], member: Member, misfit: Misfit
+) -> tuple[Network, Fit, events.Notice]:
+    """The graph unrolled for these inputs. If there is none, raises `misfit` with what stands in the way."""
+    rows = device_rows([*data, *labels], target.workload)[0]
+    inputs = share([*data, *labels], rows)
+    described = [target.descriptions.get(name) for name in inputs]
+    bound = share(described, rows) if None not in described and rows_of(described) else None
+    try:
+        result = _unrolled(target.network, inputs, bound, ())
+        if result is None:
+            raise misfit
+        lengths = tuple(result[1].lengths.items())
+        # One graph serves every batch size of a length.
+        network = member.unrolled.get(lengths) or member.unrolled.add(lengths, Network(result[0]))
+        if (network.arguments, network.auxiliary) != (target.network.arguments, target.network.auxiliary):
+            raise Obstacle(lengths[0][0].node.name, "gives too few steps to use the weights as the module does")
+        found = fit(target._replace(network=network), data, labels)
+    except (Obstacle, Misfit) as obstacle:
+        if obstacle is misfit:
+            raise
+        misfit.reason += f"\nNor can it be unrolled again. {obstacle}"
+        misfit.kind, misfit.remedy, misfit.error = "cannot unroll", _MOVE_TO_BUCKETS, UnrollError
+        raise misfit from None
+    changes = " and ".join(dict.fromkeys(f"{length} steps in place of {source.length}" for source, length in lengths))
+    message = f"The graph was unrolled again, for {changes}, to run {', '.join(repr(each.name) for each in data)}."
+    remedy = "Use a BucketingModule, or pad to the graph's own length."
+    return (
+        network,
+        found,
+        events.Notice(events.REPAIR, "unrolled again", message, remedy, UnrollError, (AssertionError,)),
+    )

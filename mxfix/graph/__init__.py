@@ -1,0 +1,1 @@
+"""Symbol JSON as plain Python data. Nothing here imports MXNet."""

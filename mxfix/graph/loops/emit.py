@@ -1,0 +1,192 @@
+"""Writes the graph for new lengths, from the outputs backward, so that nothing unread is made."""
+
+from __future__ import annotations
+
+import re
+from typing import Any, NamedTuple, Tuple, Union
+
+from mxfix.graph.loops.series import Loops, Series
+from mxfix.graph.loops.sources import Obstacle, Source
+from mxfix.graph.loops.wiring import Fixed, Run, Stepping, Wire, runs, wires
+from mxfix.graph.model import Entry
+
+MERGES = frozenset(["Concat", "stack", "add_n"])
+
+# A node of the new graph: an old node's index, or a series and a step.
+Wanted = Union[int, Tuple[Series, int]]
+Output = Tuple[Wanted, int]
+
+
+class Witness(NamedTuple):
+    """One old node and a new one made from it, whose shapes can be compared."""
+
+    old: int
+    new: int
+    inputs: list[tuple[Entry, Entry]]  # old and new; a run has one pair
+    names: frozenset[str]  # of all the old nodes that it stands for
+
+
+class Emitter:
+    """`lengths` holds the sources whose length changes. All else is copied."""
+
+    def __init__(self, loops: Loops, lengths: dict[Source, int]) -> None:
+        self.loops, self.lengths = loops, lengths
+        self.nodes: list[dict[str, Any]] = []
+        self.witnesses: dict[Any, Witness] = {}
+        self.origins: list[Any] = []  # for each new node, its key in `witnesses`
+        self._made: dict[Wanted, int] = {}
+        self._wires: dict[Series, list[Wire]] = {}
+        self._splits = {source.index: length for source, length in lengths.items() if source.is_split}
+
+    def heads(self, entries: list[Entry]) -> list[Entry]:
+        outputs = [output for _, output in self._merged(entries, "at the outputs")]
+        # An explicit stack, since the chain of steps may be thousands long.
+        stack: list[tuple[Wanted, Any]] = [(wanted, None) for wanted, _ in reversed(outputs)]
+        while stack:
+            wanted, inputs = stack.pop()
+            if wanted in self._made:
+                continue
+            if inputs is None:
+                inputs = self._inputs(wanted)
+                missing = [(each, None) for _, (each, _) in reversed(inputs) if each not in self._made]
+                if missing:
+                    stack += [(wanted, inputs), *missing]
+                    continue
+            self._write(wanted, inputs)
+        return [(self._made[wanted], output) for wanted, output in outputs]
+
+    def document(self, heads: list[Entry]) -> dict[str, Any]:
+        return {
+            "nodes": self.nodes,
+            "arg_nodes": [index for index, node in enumerate(self.nodes) if node["op"] == "null"],
+            "heads": [[*entry, 0] for entry in heads],
+            "attrs": self.loops.graph.attrs,
+        }
+
+    def _inputs(self, wanted: Wanted) -> list[tuple[Entry, Output]]:
+        """Each input as it was in some old node, and as it is to be."""
+        nodes = self.loops.graph.nodes
+        if isinstance(wanted, int):
+            node = nodes[wanted]
+            if node.op in MERGES:
+                return self._merged(node.inputs, node.name)
+            return [(entry, self._outside(entry, wanted)) for entry in node.inputs]
+        series, step = wanted
+        if not series.members:
+            return [(series.source.sequence, self._outside(series.source.sequence, series.source.index))]
+        if series not in self._wires:
+            self._wires[series] = self._checked(series, wires(self.loops, series))
+        template = series.members[series.last]
+        return [
+            (old, self._follow(series, step, wire)) for old, wire in zip(nodes[template].inputs, self._wires[series])
+        ]
+
+    def _checked(self, series: Series, found: list[Wire]) -> list[Wire]:
+        for wire in found:
+            if isinstance(wire, Stepping) and self._growth(wire.series.source) != self._growth(series.source):
+                one, other = (self.lengths.get(each, each.length) for each in (series.source, wire.series.source))
+                raise Obstacle(self._name(series), f"pairs two sequences step by step, of {one} and {other} steps")
+        return found
+
+    def _growth(self, source: Source) -> int:
+        return self.lengths.get(source, source.length) - source.length
+
+    def _name(self, series: Series) -> str:
+        return self.loops.graph.nodes[series.members.get(series.last, series.source.index)].name
+
+    def _follow(self, series: Series, step: int, wire: Wire) -> Output:
+        reader = series.members[series.last]
+        if isinstance(wire, Fixed):
+            return self._outside(wire.entry, reader)
+        open_end = series.first if wire.offset < 0 else series.last + self._growth(series.source)
+        if wire.initial is not None and step == open_end:
+            return self._outside(wire.initial, reader)
+        return self._at(wire.series, step + wire.offset, wire.output)
+
+    def _outside(self, entry: Entry, reader: int | str) -> Output:
+        """From outside a loop, only its first and its last step keep their meaning."""
+        place = self.loops.place(entry)
+        if place is None or place.series.source not in self.lengths:
+            return entry
+        source = place.series.source
+        if place.step not in (0, source.length - 1):
+            raise self._picks_a_step(reader, place.step, source.length)
+        return self._at(place.series, place.step and self.lengths[source] - 1, place.output)
+
+    def _picks_a_step(self, reader: int | str, step: int, length: int) -> Obstacle:
+        graph = self.loops.graph
+        if isinstance(reader, str):
+            return Obstacle(reader, f"picks step {step} of {length}, which is neither the first nor the last")
+        node = graph.nodes[reader]
+        for index, _ in node.inputs:
+            if graph.nodes[index].is_variable and len(graph.readers[index]) == 1:
+                return Obstacle(
+                    node.name, f"reads step {step} with {graph.nodes[index].name!r}, a weight of that step alone"
+                )
+        return self._picks_a_step(node.name, step, length)
+
+    def _at(self, series: Series, step: int, output: int) -> Output:
+        source = series.source
+        if series.first <= step <= series.last + self._growth(source):
+            return (source.index, step) if source.is_split and not series.members else ((series, step), output)
+        # A running sum over one step is that step.
+        for wire in wires(self.loops, series) if series.members and step == series.first - 1 else ():
+            if isinstance(wire, Stepping) and wire[:3] == (series, -1, output) and wire.initial is not None:
+                return self._outside(wire.initial, series.members[series.first])
+        raise Obstacle(self._name(series), f"needs a longer sequence than {self.lengths[source]}")
+
+    def _merged(self, entries: list[Entry], reader: str) -> list[tuple[Entry, Output]]:
+        merged: list[tuple[Entry, Output]] = []
+        if not any(place and place.series.source in self.lengths for place in map(self.loops.place, entries)):
+            return [(entry, entry) for entry in entries]
+        for part in runs(self.loops, entries):
+            if not isinstance(part, Run):
+                merged.append((part, self._outside(part, reader)))
+            elif part.series.source in self.lengths:
+                steps = range(part.skipped, self.lengths[part.series.source] - part.dropped)
+                ordered = reversed(steps) if part.reverse else steps
+                merged += [(part.sample, self._at(part.series, step, part.output)) for step in ordered]
+            else:
+                start, count = entries.index(part.sample), part.series.source.length - part.skipped - part.dropped
+                merged += [(entry, entry) for entry in entries[start : start + count]]
+        if not merged:
+            raise Obstacle(reader, "would have no step left to merge")
+        return merged
+
+    def _write(self, wanted: Wanted, inputs: list[tuple[Entry, Output]]) -> None:
+        origin = wanted if isinstance(wanted, int) else wanted[0]
+        old = origin if isinstance(origin, int) else origin.members.get(origin.last, origin.source.index)
+        node = self.loops.graph.nodes[old]
+        entries = [(self._made[each], output) for _, (each, output) in inputs]
+        raw = {**node.raw, "inputs": [[*entry, 0] for entry in entries]}
+        if not isinstance(wanted, int):
+            raw["name"] = self._step_name(*wanted)
+            if not wanted[0].members:
+                raw["attrs"] = wanted[0].source.attrs_at(wanted[1])
+        elif wanted in self._splits:
+            raw["attrs"] = {**node.attrs, "num_outputs": str(self._splits[wanted])}
+        elif node.op in MERGES:
+            raw["attrs"] = {**node.attrs, "num_args": str(len(entries))}
+        self._made[wanted] = len(self.nodes)
+        if origin not in self.witnesses:
+            stands_for = [old] if isinstance(origin, int) else origin.members.values()
+            names = frozenset(self.loops.graph.nodes[index].name for index in stands_for)
+            pairs = dict(zip((entry for entry, _ in inputs), entries)) if node.op in MERGES else None
+            sampled = list(pairs.items()) if pairs else list(zip((entry for entry, _ in inputs), entries))
+            self.witnesses[origin] = Witness(old, len(self.nodes), sampled, names)
+        self.origins.append(origin)
+        self.nodes.append(raw)
+
+    def _step_name(self, series: Series, step: int) -> str:
+        """The old name where there is one; else the last step's, renumbered if it holds its step."""
+        if step in series.members:
+            return self.loops.graph.nodes[series.members[step]].name
+        name = self._name(series)
+        parts = _NUMBER.split(name)
+        if series.members and parts.count(str(series.last)) == 1:
+            parts[parts.index(str(series.last))] = str(step)
+            return "".join(parts)
+        return f"{name}_step{step}"
+
+
+_NUMBER = re.compile(r"(\d+)")

@@ -1,0 +1,164 @@
+"""Sorts nodes into series that repeat once for each step.
+
+A node takes its step from its oldest kind of input, which is the one that carries the current element of the
+sequence. A node that reads only the previous step's result therefore counts as part of that step, and its copy
+in the first step, which reads the initial state, lies outside the loop.
+"""
+
+from __future__ import annotations
+
+from collections import Counter, defaultdict
+from typing import Any, Dict, Iterator, NamedTuple, Tuple
+
+from mxfix.graph.loops.sources import FEWEST_STEPS, Obstacle, Source, candidates
+from mxfix.graph.model import Entry, Graph, Node
+
+MOST_SOURCES = 64
+_WEIGHTED = frozenset(["FullyConnected", "Convolution", "Deconvolution", "Embedding", "BatchNorm", "LayerNorm", "dot"])
+_RANDOM = ("Dropout", "Custom", "RNN", "_random", "_sample", "_shuffle")
+_SOURCE_KIND = 0
+
+Labels = Dict[int, Tuple[int, int]]  # each node's kind and step
+
+
+class Series:
+    """The node that plays one part in each step. The source's own outputs form a series without members."""
+
+    def __init__(self, source: Source, members: dict[int, int]) -> None:
+        self.source, self.members = source, members
+        self.first = min(members, default=0)
+        self.last = max(members, default=source.length - 1)
+
+
+class Place(NamedTuple):
+    series: Series
+    step: int
+    output: int
+
+
+class Loops:
+    """All that is recovered from one graph."""
+
+    def __init__(self, graph: Graph) -> None:
+        self.graph = graph
+        self.twins = _twins(graph)
+        self.sources: list[Source] = []
+        self.series: list[Series] = []
+        self._source_places: dict[Entry, Place] = {}
+        self._member_places: dict[int, tuple[Series, int]] = {}
+        self._readers = Counter(
+            (entry, node.op, slot) for node in graph.nodes for slot, entry in enumerate(node.inputs)
+        )
+        tried = 0
+        for source in candidates(graph):
+            if not self.is_repeated(source.index):
+                tried += 1
+                if tried > MOST_SOURCES:
+                    raise Obstacle(
+                        source.node.name, f"is one of more than {MOST_SOURCES} that cut a sequence into steps"
+                    )
+                self._claim(source)
+
+    def place(self, entry: Entry) -> Place | None:
+        member = self._member_places.get(entry[0])
+        return Place(*member, entry[1]) if member else self._source_places.get(entry)
+
+    def is_repeated(self, index: int) -> bool:
+        return index in self._member_places or (index, 0) in self._source_places
+
+    def _claim(self, source: Source) -> None:
+        labels = self._label(source)
+        found = []
+        for nodes in _chains(self.graph, labels):
+            members = {labels[index][1]: index for index in nodes if not self.is_repeated(index)}
+            whole = len(members) == len(nodes) and max(members) - min(members) + 1 == len(members)
+            if whole and len(members) >= max(2, source.length - 2):
+                found.append(Series(source, members))
+        if not found and not source.node.flag("squeeze_axis") and not self._is_merged(source):
+            return
+        self.sources.append(source)
+        self.series += found
+        own = Series(source, {})
+        self._source_places.update({entry: Place(own, step, 0) for entry, step in source.steps.items()})
+        for series in found:
+            self._member_places.update({index: (series, step) for step, index in series.members.items()})
+
+    def _is_merged(self, source: Source) -> bool:
+        readers = [self.graph.nodes[index].inputs for index in self.graph.readers[source.index]]
+        return any(sum(entry in source.steps for entry in inputs) >= source.length - 1 for inputs in readers)
+
+    def _label(self, source: Source) -> Labels:
+        labels: Labels = {}
+        kinds: dict[Any, int] = {}
+        own_nodes = {index for index, _ in source.steps}
+        for index in sorted(self.graph.downstream(own_nodes) - own_nodes):
+            node = self.graph.nodes[index]
+            timed, others = [], []
+            for slot, entry in enumerate(node.inputs):
+                step = source.steps.get(entry)
+                label = labels.get(entry[0]) if step is None else (_SOURCE_KIND, step)
+                # What every step reads, such as the last state of an earlier pass, carries no step.
+                if label is None or self._readers[entry, node.op, slot] >= max(source.length, FEWEST_STEPS + 1):
+                    others.append((self.twins[entry[0]], entry[1]))
+                else:
+                    timed.append((label[0], -label[1], slot, entry[1] if step is None else 0))
+            if 0 < len({each[1] for each in timed}) < FEWEST_STEPS:  # more is a merge
+                kind, step, slot, output = min(timed)
+                key = (_identity(node), kind, slot, output, tuple(others) if node.op in _WEIGHTED else ())
+                labels[index] = kinds.setdefault(key, len(kinds) + 1), -step
+        return labels
+
+
+def _identity(node: Node) -> tuple[Any, ...]:
+    return node.op, frozenset(node.attrs.items()), len(node.inputs)
+
+
+def _twins(graph: Graph) -> list[int]:
+    """For each node, the first that computes the same: a loop may transpose one weight anew in each step."""
+    seen: dict[Any, int] = {}
+    twins: list[int] = []
+    for index, node in enumerate(graph.nodes):
+        if node.is_variable or node.op.startswith(_RANDOM) or "subgraphs" in node.raw:
+            twins.append(index)
+        else:
+            inputs = tuple([(twins[source], output) for source, output in node.inputs])
+            twins.append(seen.setdefault((_identity(node), inputs), index))
+    return twins
+
+
+def _chains(graph: Graph, labels: Labels) -> Iterator[list[int]]:
+    """Links each node to the one that plays its part in the next step."""
+    following: dict[int, int] = {}
+    preceded: set[int] = set()
+    waiting = list(_seeds(graph, labels))
+    while waiting:
+        one, other = waiting.pop()
+        if one not in labels or other not in labels:
+            continue
+        if labels[one][1] > labels[other][1]:
+            one, other = other, one
+        kind, step = labels[one]
+        if labels[other] == (kind, step + 1) and one not in following and other not in preceded:
+            following[one] = other
+            preceded.add(other)
+            waiting += [(a[0], b[0]) for a, b in zip(graph.nodes[one].inputs, graph.nodes[other].inputs)]
+    for start in sorted(following.keys() - preceded):
+        chain = [start]
+        while chain[-1] in following:
+            chain.append(following[chain[-1]])
+        yield chain
+
+
+def _seeds(graph: Graph, labels: Labels) -> Iterator[tuple[int, int]]:
+    """Pairs to grow backward from. Zoneout has several nodes of one kind in a step, so kinds alone do not do."""
+    by_kind: dict[int, list[tuple[int, int]]] = defaultdict(list)
+    for index, (kind, step) in labels.items():
+        by_kind[kind].append((step, index))
+        yield from ((source, index) for source, _ in graph.nodes[index].inputs if labels.get(source, (0,))[0] == kind)
+    for entries in [graph.heads, *(node.inputs for node in graph.nodes)]:
+        if len(entries) >= FEWEST_STEPS:
+            yield from ((one[0], other[0]) for one, other in zip(entries, entries[1:]))
+    for members in by_kind.values():
+        if len(dict(members)) == len(members):
+            members.sort()
+            yield from ((one[1], other[1]) for one, other in zip(members, members[1:]))

@@ -1,0 +1,69 @@
+"""Where a sequence is cut into steps: a split, or one slice for each step."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from mxfix.graph.model import SLICES, Entry, Graph, Node
+
+FEWEST_STEPS = 3
+_PROJECTIONS = frozenset(["FullyConnected", "dot"])
+
+
+class Obstacle(Exception):
+    """Something that rules out unrolling again, at the named operator."""
+
+    def __init__(self, operator: str, reason: str) -> None:
+        super().__init__(f"Operator {operator} {reason}.")
+
+
+class Source:
+    def __init__(self, index: int, node: Node, axis: int, steps: dict[Entry, int]) -> None:
+        self.index, self.node, self.axis, self.steps = index, node, axis, steps
+        self.sequence = node.inputs[0]
+        self.length = max(steps.values()) + 1
+        self.is_split = node.op == "SliceChannel"
+
+    def attrs_at(self, step: int) -> dict[str, str]:
+        """The attributes of the slice that takes this step."""
+        if self.node.op == "slice_axis":
+            return {**self.node.attrs, "begin": str(step), "end": str(step + 1)}
+        begin, end = list(self.node.numbers("begin")), list(self.node.numbers("end"))
+        begin[self.axis], end[self.axis] = step, step + 1
+        return {**self.node.attrs, "begin": str(tuple(begin)), "end": str(tuple(end))}
+
+
+def candidates(graph: Graph) -> list[Source]:
+    """In the graph's order. Some may turn out to lie inside a step of another."""
+    found = []
+    families: dict[Any, dict[Entry, int]] = {}
+    for index, node in enumerate(graph.nodes):
+        if node.op == "SliceChannel":
+            count = node.number("num_outputs", 0)
+            if count >= FEWEST_STEPS and not _divides_gates(graph, node):
+                found.append(
+                    Source(index, node, node.number("axis", 1), {(index, step): step for step in range(count)})
+                )
+        elif node.op in SLICES and set(node.numbers("step")) <= {None, 1}:
+            bounds = node.slice_bounds()
+            for axis, (begin, end) in bounds.items():
+                if end is not None and end > 0 and end - (begin or 0) == 1:
+                    others = tuple(item for item in bounds.items() if item[0] != axis)
+                    families.setdefault((node.inputs[0], node.op, axis, others), {})[index, 0] = end - 1
+    for (_, _, axis, _), steps in families.items():
+        taken = set(steps.values())
+        if len(taken) >= FEWEST_STEPS and min(taken) <= 1 and len(taken) == max(taken) - min(taken) + 1:
+            first = min(steps)[0]
+            found.append(Source(first, graph.nodes[first], axis, steps))
+    return sorted(found, key=lambda source: source.index)
+
+
+def _divides_gates(graph: Graph, split: Node) -> bool:
+    """The width of a projection is set by its weight, so it is never a length."""
+    if split.flag("squeeze_axis"):
+        return False
+    node = graph.nodes[split.inputs[0][0]]
+    while node.op in ("elemwise_add", "broadcast_add", "add_n"):
+        node = graph.nodes[node.inputs[0][0]]
+    last_axes = (-1, 1) if node.flag("flatten", True) else (-1, 2)
+    return node.op in _PROJECTIONS and split.number("axis", 1) in last_axes

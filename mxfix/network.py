@@ -1,0 +1,136 @@
+"""Asks a symbol about shapes, and leaves no trace: nothing is printed, bound or run."""
+
+from __future__ import annotations
+
+import json
+import re
+from typing import Any, NamedTuple
+
+from mxfix import host
+from mxfix.graph.model import Graph, Shape, Shapes, size
+from mxfix.host import mx
+
+# Operators whose output shapes may be known only when they run.
+_DYNAMIC = re.compile(r"_contrib_|_np[ix]?_|_while_loop|_foreach|_cond|Custom")
+
+
+class Rejected(Exception):
+    """Shape inference failed."""
+
+    def __init__(self, operator: str, reason: str) -> None:
+        super().__init__(f"operator {operator}: {reason}" if operator else reason)
+        self.operator, self.reason = operator, reason
+
+
+class Inferred(NamedTuple):
+    named: dict[str, Shape]  # arguments and auxiliary states, where known
+    outputs: list[Shape | None]
+
+
+def native_reason(error: Exception) -> str:
+    """MXNet's message without its clock time, source position and stack trace."""
+    text = str(error).split("Stack trace")[0].split("\n")
+    lines = [line for line in text if not line.startswith(("Traceback", "  File ", "  [bt]"))]
+    return re.sub(r"^\w*Error: |\[\d+:\d+:\d+\] \S+:\d+: ", "", " ".join(" ".join(lines).split()))
+
+
+def infer(symbol: Any, known: dict[str, Shape]) -> tuple[list[Shape | None], ...]:
+    """The shapes of arguments, outputs and auxiliary states, with None for those that stay unknown."""
+    try:
+        found = symbol._infer_shape_impl(False, **known)
+        if found[0] is not None:
+            return found
+        found = symbol._infer_shape_impl(True, **known)
+    except mx.base.MXNetError as error:
+        parts = re.match(r"(?:Error in operator (.*?): )?(.*)", native_reason(error))
+        assert parts is not None
+        operator, reason = parts.groups("")
+        raise Rejected(operator, re.sub(r"^Check failed: .*?\(-?\d+ vs\. -?\d+\)[ :]+(?=\S)", "", reason)) from None
+    return tuple([shape if _is_known(shape) else None for shape in shapes] for shapes in found)
+
+
+def _is_known(shape: Shape | None) -> bool:
+    if host.zero_is_a_size():
+        return shape is not None and -1 not in shape
+    return shape is not None and min(shape, default=0) > 0
+
+
+class Network:
+    """A symbol, with what has been worked out about it."""
+
+    def __init__(self, symbol: Any) -> None:
+        self.symbol = symbol
+        self.arguments: list[str] = symbol.list_arguments()
+        self.auxiliary: list[str] = symbol.list_auxiliary_states()
+        self.names = frozenset(self.arguments + self.auxiliary)
+        self.loops: Any = None
+        self._survey: Survey | None = None
+        # Far cheaper than parsing the JSON, and this is paid for every new bucket.
+        listing = symbol.debug_str()
+        self.slices = "\nOp:slice" in listing
+        self.has_custom_operators = "\nOp:Custom," in listing
+        self._reshapes, self._probe = self._watch_reshapes(listing)
+
+    def _watch_reshapes(self, listing: str) -> tuple[list[str], Any]:
+        """From 1.5, inference lets a Reshape change the number of values, so we ask for both of its shapes."""
+        names = {f"{name}_output" for name in re.findall(r"\nOp:Reshape, Name=(.*)", listing)}
+        if not names:
+            return [], self.symbol
+        internals = self.symbol.get_internals()
+        results = [internals[index] for index, name in enumerate(internals.list_outputs()) if name in names]
+        # Other operators may share a Reshape's name.
+        results = [result for result in results if len(results) == len(names) or _is_reshape(result)]
+        watched = [side for result in results for side in (result.get_children()[0], result)]
+        return [result.name for result in results], mx.sym.Group([self.symbol, *watched])
+
+    def shapes(self, known: dict[str, Shape]) -> Inferred:
+        arguments, outputs, auxiliary = infer(self._probe, {n: s for n, s in known.items() if n in self.names})
+        count = len(outputs) - 2 * len(self._reshapes)
+        for name, before, after in zip(self._reshapes, outputs[count::2], outputs[count + 1 :: 2]):
+            if before is not None and after is not None and size(before) != size(after):
+                raise Rejected(name, f"cannot reshape {before}, {size(before)} values, into {after}, {size(after)}")
+        named = zip(self.arguments + self.auxiliary, arguments + auxiliary)
+        return Inferred({name: shape for name, shape in named if shape is not None}, outputs[:count])
+
+    def is_dynamic(self) -> bool:
+        return any(_DYNAMIC.match(op) for op in re.findall(r"\nOp:(\w+),", self.symbol.debug_str()))
+
+    def survey(self, keep: bool = True) -> Survey:
+        """A parsed graph is large, so buckets do not keep theirs."""
+        survey = self._survey or Survey(self.symbol)
+        if keep:
+            self._survey = survey
+        return survey
+
+
+def _is_reshape(output: Any) -> bool:
+    return output.debug_str().rpartition("\nOp:")[2].startswith("Reshape,")
+
+
+class Survey:
+    """A symbol's graph as plain data, and the shape of every edge in it."""
+
+    def __init__(self, symbol: Any) -> None:
+        self._internals = symbol.get_internals()
+        self.graph = Graph(json.loads(host.whole_json(mx.sym.Group([symbol, self._internals]))))
+        count = len(symbol.list_outputs())
+        self.graph.heads, self._entries = self.graph.heads[:count], self.graph.heads[count:]
+        self._names = frozenset(node.name for node in self.graph.nodes if node.is_variable)
+
+    def shapes(self, known: dict[str, Shape]) -> Shapes:
+        found = infer(self._internals, {name: shape for name, shape in known.items() if name in self._names})[1]
+        return {entry: shape for entry, shape in zip(self._entries, found) if shape is not None}
+
+    def nodes(self) -> list[Any]:
+        """Each node of the graph as a symbol. Changing one changes the graph."""
+        position = {index: at for at, (index, _) in enumerate(self._entries)}
+        return [self._internals[position[index]] for index in range(len(self.graph.nodes))]
+
+    def first_reader(self, name: str) -> str:
+        readers = [reader for index in self.graph.variables([name]) for reader in self.graph.readers[index]]
+        return self.graph.nodes[readers[0]].name if readers else name
+
+    def variables_of(self, operator: str) -> list[str]:
+        nodes = self.graph.nodes
+        read = [nodes[index] for node in nodes if node.name == operator for index, _ in node.inputs]
+        return [node.name for node in read if node.is_variable]

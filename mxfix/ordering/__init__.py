@@ -1,0 +1,1 @@
+"""Input order across partitioning, loading and control flow."""

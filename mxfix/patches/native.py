@@ -1,0 +1,52 @@
+"""Entry points of the C API."""
+
+from __future__ import annotations
+
+import os
+from pathlib import Path
+from typing import Any
+
+from mxfix.host import mx
+from mxfix.ordering import loading, partition
+from mxfix.patching import patch
+
+HOME = "mxnet.base"
+
+
+@patch(HOME, "_LIB.MXGenBackendSubgraph", "order", optional=True)
+def get_backend_symbol(original: Any, *arguments: Any) -> int:
+    """Keep the order of inputs through `get_backend_symbol`."""
+    return partition.native(original, *arguments)
+
+
+@patch(HOME, "_LIB.MXBuildSubgraphByOpNames", "order", optional=True)
+def build_subgraph(original: Any, *arguments: Any) -> int:
+    """Keep the order of inputs when partitioning by operator name."""
+    return partition.native(original, *arguments)
+
+
+@patch(HOME, "_LIB.MXPartitionGraphByOpNames", "order", optional=True)
+def partition_graph(original: Any, *arguments: Any) -> int:
+    """Keep the order of inputs when partitioning by operator name, on MXNet 1.4."""
+    return partition.native(original, *arguments)
+
+
+@patch(HOME, "_LIB.MXSymbolCreateFromJSON", "order control_flow")
+def load_text(original: Any, text: Any, out: Any) -> int:
+    """Read loops and partitions in JSON as they were meant, and say where malformed JSON goes wrong."""
+    data = getattr(text, "value", text)
+    return loading.load(data, "The graph", lambda: original(text, out), lambda new: original(new, out))
+
+
+@patch(HOME, "_LIB.MXSymbolCreateFromFile", "order control_flow")
+def load_file(original: Any, name: Any, out: Any) -> int:
+    """The same for `load`, `Module.load` and `SymbolBlock.imports`, also when the file starts with a BOM."""
+    path = os.fsdecode(getattr(name, "value", name))
+    if not os.path.isfile(path):  # MXNet reads URLs too, and has its own message for what is missing
+        return original(name, out)
+
+    def rewritten(text: bytes) -> int:
+        create = mx.base._LIB.MXSymbolCreateFromJSON
+        return getattr(create, "__wrapped__", create)(text, out)
+
+    return loading.load(Path(path).read_bytes(), path, lambda: original(name, out), rewritten)

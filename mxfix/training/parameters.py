@@ -1,0 +1,76 @@
+"""Keeps the host's copy of the weights, the devices and the kvstore in step, for a whole family."""
+
+from __future__ import annotations
+
+from typing import Any, Iterable
+
+from mxfix import events
+from mxfix.family import buckets_of, default_bucket, member_of
+from mxfix.host import mx
+from mxfix.undo import Temporarily
+
+
+def in_default_bucket(module: Any) -> Temporarily:
+    """The default bucket has every weight, and its positions are the family's."""
+    buckets_of(module)
+    if module._default_bucket_key not in module._buckets:
+        return Temporarily(module)
+    return Temporarily(module, _curr_module=default_bucket(module))
+
+
+def _has_every_weight(module: Any) -> bool:
+    return len(module._param_names) + len(module._aux_names) >= len(module._arg_params) + len(module._aux_params)
+
+
+def before_reading(module: Any) -> None:
+    """Stock keeps this flag for each module alone, though they share the arrays."""
+    if module.binded and member_of(module).family.host_copy_is_stale:
+        module._params_dirty = True
+
+
+def after_reading(module: Any) -> None:
+    if module.binded and _has_every_weight(module):
+        member_of(module).family.host_copy_is_stale = False
+
+
+def fetch_omitted(module: Any, arg_params: Any, aux_params: Any) -> None:
+    """Weights that a partial `init_params` leaves out are written back from the host, so bring those up to date."""
+    if not (module._params_dirty or member_of(module).family.host_copy_is_stale):
+        return
+    fresh = [{name: array.copy() for name, array in held.items()} for held in (module._arg_params, module._aux_params)]
+    module._exec_group.get_params(*fresh)
+    for held, given, current in zip((module._arg_params, module._aux_params), (arg_params, aux_params), fresh):
+        for name in set(held) - set(given or ()):
+            current[name].copyto(held[name])
+
+
+def after_writing(module: Any, names: Iterable[str], host_copy_is_stale: bool) -> None:
+    member_of(module).family.weights_changed(host_copy_is_stale)
+    if module.optimizer_initialized and module._update_on_kvstore and "dist" not in module._kvstore.type:
+        _write_to_kvstore(module, set(names))
+
+
+def _write_to_kvstore(module: Any, names: set[str]) -> None:
+    """A kvstore that updates holds weights of its own, and its next update would overwrite the new ones."""
+    import numpy
+
+    kvstore, group = module._kvstore, module._exec_group
+    changed = {}
+    for name, (weight, *_) in zip(group.param_names, group.param_arrays):
+        if name in names and weight.stype == "default" and numpy.issubdtype(weight.dtype, numpy.floating):
+            stored = mx.nd.empty(weight.shape, weight.context, dtype=weight.dtype)
+            kvstore.pull(name, out=stored)
+            # `fit` sets the average over devices after each epoch, which is the same but for rounding.
+            rounding = len(group.execs) * numpy.finfo(weight.dtype).eps
+            if not numpy.allclose(stored.asnumpy(), weight.asnumpy(), rtol=rounding, atol=0, equal_nan=True):
+                changed[name] = weight
+    if not changed:
+        return
+    updater = kvstore._updater
+    try:
+        kvstore._set_updater(lambda key, pushed, stored: pushed.copyto(stored))
+        for name, weight in changed.items():
+            kvstore.push(name, weight)
+    finally:
+        kvstore._set_updater(updater)
+    events.fixed("weights in the kvstore", "New weights were also written to the kvstore, which updates them.")
