@@ -1,0 +1,94 @@
+"""Propose the buckets that pad a corpus least.
+
+The corpus is UTF-8 text with one sentence on each line and white space between words. Blank lines are skipped.
+"""
+
+from __future__ import annotations
+
+import argparse
+import os
+import sys
+from collections import Counter
+from typing import Any, TextIO
+
+from mxfix.binding.sentences import left_out, occupancy
+from mxfix.cli.usage import UsageError, positive
+from mxfix.padding import suggest_buckets
+from mxfix.tables import table
+
+LONGEST_LINE = 1_000_000
+_LINES_BETWEEN_UPDATES = 50_000
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("corpus", metavar="CORPUS", help="the text file")
+    parser.add_argument("--count", type=positive, required=True, metavar="N", help="the most buckets to use")
+    parser.add_argument("--batch-size", type=positive, required=True, metavar="B", help="sentences in a batch")
+    parser.add_argument("--plot", metavar="FILE", help="draw the lengths and the bucket edges (needs the extra `plot`)")
+
+
+def execute(options: argparse.Namespace) -> int:
+    figure = _new_figure() if options.plot else None
+    try:
+        with open(options.corpus, encoding="utf-8-sig") as stream:
+            lengths = _count_lengths(stream)
+    except OSError as error:
+        raise UsageError(f"cannot read {options.corpus}: {error.strerror}") from None
+    except UnicodeDecodeError as error:
+        raise UsageError(f"{options.corpus} is not UTF-8 text ({error.reason}); save it as UTF-8") from None
+    if not lengths:
+        raise UsageError(f"{options.corpus} holds no sentence")
+    longest, words = max(lengths), sum(length * count for length, count in lengths.items())
+    proposed = suggest_buckets(lengths, options.count)
+    count = min(options.count, longest)
+    even = [-(-longest * step // count) for step in range(1, count + 1)]
+    rows = []
+    for name, buckets in {"proposed": proposed, "evenly spaced": even}.items():
+        cells = sum((bucket or 0) * number for bucket, number in occupancy(lengths, buckets).items())
+        padding = f"{cells - words} ({(cells - words) / cells:.1%})"
+        rows.append((name, padding, left_out(lengths, buckets, options.batch_size), buckets))
+    print(f"{sum(lengths.values())} sentences, {words} words, {min(lengths)} to {longest} words long\n")
+    print(table(["", "padding", "sentences left out", "buckets"], rows))
+    if figure is not None:
+        _plot(figure, lengths, proposed, options.plot)
+    return 0
+
+
+def _count_lengths(stream: TextIO) -> Counter[int]:
+    lengths: Counter[int] = Counter()
+    total = os.fstat(stream.fileno()).st_size
+    shows_progress = sys.stderr.isatty()
+    for number, line in enumerate(iter(lambda: stream.readline(LONGEST_LINE + 1), ""), 1):
+        if len(line) > LONGEST_LINE:
+            raise UsageError(f"line {number} has over {LONGEST_LINE} characters; put one sentence on each line")
+        if "\0" in line:
+            raise UsageError(f"line {number} holds a NUL character; the corpus must be UTF-8 text")
+        lengths[len(line.split())] += 1
+        if shows_progress and number % _LINES_BETWEEN_UPDATES == 0:
+            share = f", {stream.buffer.tell() / total:.0%}" if total else ""
+            print(f"\rRead {number} lines{share}", end="", file=sys.stderr, flush=True)
+    if shows_progress:
+        print("\r\033[K", end="", file=sys.stderr, flush=True)
+    del lengths[0]
+    return lengths
+
+
+def _new_figure() -> Any:
+    try:
+        from matplotlib.figure import Figure
+    except ImportError:
+        raise UsageError("--plot needs matplotlib: install it, or mxfix's extra `plot`") from None
+    return Figure(figsize=(8, 4), constrained_layout=True)
+
+
+def _plot(figure: Any, lengths: Counter[int], buckets: list[int], path: str) -> None:
+    axes = figure.subplots()
+    axes.bar(list(lengths), list(lengths.values()), width=1, label="sentences")
+    edges = [bucket + 0.5 for bucket in buckets]
+    axes.vlines(edges, 0, max(lengths.values()), colors="tab:red", linestyles="dashed", label="bucket edges")
+    axes.set(xlabel="words in a sentence", ylabel="sentences")
+    axes.legend()
+    try:
+        figure.savefig(path)
+    except (OSError, ValueError) as error:
+        raise UsageError(f"cannot write {path}: {error}") from None

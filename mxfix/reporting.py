@@ -1,0 +1,80 @@
+"""What mxfix has done in this process, and what to change so that it need not."""
+
+from __future__ import annotations
+
+import json
+from typing import Any
+
+from mxfix import events, family
+from mxfix.tables import table
+
+VERSION = 1
+MANY_BUCKETS = 64
+_SHOWN_BUCKETS = 12
+_GRAVEST_FIRST = [events.REFUSE, events.REPAIR, events.WARN, events.FIX]
+
+
+class Report:
+    """A snapshot. `str` gives a short table; `to_dict` and `to_json` give everything."""
+
+    def __init__(self) -> None:
+        counted = sorted(events.log.counts.copy().items(), key=lambda item: _GRAVEST_FIRST.index(item[0].outcome))
+        self._causes: dict[Any, dict[str, Any]] = {}
+        for event, count in counted:
+            fields = event._asdict()
+            message = fields.pop("message")
+            cause = self._causes.setdefault(tuple(fields.values()), {**fields, "count": 0, "messages": []})
+            cause["count"] += count
+            cause["messages"].append(message)
+        self._modules = [_module(usage) for usage in list(family.usages) if usage.tallies]
+
+    def to_dict(self) -> dict[str, Any]:
+        return json.loads(self.to_json())
+
+    def to_json(self) -> str:
+        return json.dumps(
+            {"version": VERSION, "causes": list(self._causes.values()), "modules": self._modules}, indent=1
+        )
+
+    def __str__(self) -> str:
+        parts = [self._cause_table() if self._causes else "mxfix has had nothing to fix."]
+        for module in self._modules:
+            busiest = sorted(module["buckets"], key=lambda bucket: -bucket["batches"])
+            rows = [bucket.values() for bucket in busiest[:_SHOWN_BUCKETS]]
+            more = [f"and {len(busiest) - len(rows)} more buckets"] if len(busiest) > len(rows) else []
+            listing = table(["bucket", "batches", "binds"], rows)
+            parts.append(
+                "\n".join(filter(None, [f"BucketingModule {module['number']}", listing, *more, module["advice"]]))
+            )
+        return "\n\n".join(parts)
+
+    __repr__ = __str__
+
+    def _cause_table(self) -> str:
+        rows = [
+            (
+                each["outcome"],
+                each["cause"],
+                each["count"],
+                f"{each['filename']}:{each['lineno']}",
+                each["remedy"] or "-",
+            )
+            for each in self._causes.values()
+        ]
+        return table(["outcome", "cause", "count", "line", "remedy"], rows)
+
+
+def _module(usage: family.Usage) -> dict[str, Any]:
+    advice = ""
+    if usage.most_bound > MANY_BUCKETS:
+        advice = f"It held {usage.most_bound} buckets at once. To save memory, use coarser buckets (`mxfix buckets`)"
+        advice += " or mxfix.limit_buckets(module, count)."
+    buckets = [
+        {"key": str(key), "batches": tally.batches, "binds": tally.binds} for key, tally in dict(usage.tallies).items()
+    ]
+    return {"number": usage.number, "buckets": buckets, "advice": advice}
+
+
+def report() -> Report:
+    """Each cause with its count, your line and the lasting remedy; then batches and binds for each bucket."""
+    return Report()

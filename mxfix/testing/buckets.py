@@ -1,0 +1,121 @@
+"""Finds, by shape inference alone, what would stop a BucketingModule."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from typing import Any, Callable, Hashable, Iterator
+
+from mxfix.binding.batch import Reading, described, first_part, read, rows_of, with_rows
+from mxfix.binding.fit import WEIGHTS, Misfit, Target, fit, misshapen_weights
+from mxfix.binding.plan import describe_batch, run_of
+from mxfix.graph import coverage
+from mxfix.host import mx
+from mxfix.network import Network
+from mxfix.tables import table
+
+_BATCHES_NAMED = 20
+
+
+def check_buckets(sym_gen: Callable[[Any], Any], data_iter: Any, default_bucket_key: Hashable = None) -> None:
+    """Fail with one table of every batch whose key does not fit, and every weight that buckets cannot share.
+
+    The iterator is read once, and reset before and after. Nothing is bound or trained.
+    """
+    __tracebackhide__ = True
+    kinds, numbers = _kinds_of_batch(data_iter)
+    if not kinds:
+        raise AssertionError("check_buckets: the iterator yields no batch.")
+    default_key = getattr(data_iter, "default_bucket_key", None) if default_bucket_key is None else default_bucket_key
+    if default_key is None:
+        raise TypeError("check_buckets needs default_bucket_key, since the iterator has no attribute of that name.")
+    family = _Family(sym_gen, default_key, data_iter, kinds)
+    rows = [
+        (_listed(numbers[kind]), repr(kind[0]), " ".join(map(str, kind[1][0] + kind[1][1])), problem)
+        for kind, batch in kinds.items()
+        for problem in family.problems(kind[0], Reading(*kind[1]), batch)
+    ]
+    if rows:
+        count = f"{len(rows)} problem{'s' * (len(rows) > 1)} in {sum(map(len, numbers.values()))} batches"
+        raise AssertionError(f"check_buckets found {count}:\n{table(['batches', 'key', 'shapes', 'problem'], rows)}")
+
+
+def _kinds_of_batch(data_iter: Any) -> tuple[dict[Any, Any], dict[Any, list[int]]]:
+    """One batch for each key and set of shapes, and the numbers of all like it."""
+    reset = getattr(data_iter, "reset", lambda: None)
+    kinds, numbers = {}, defaultdict(list)
+    reset()
+    for number, batch in enumerate(data_iter):
+        kind = getattr(first_part(batch), "bucket_key", None), read(batch)
+        kinds[kind] = batch
+        numbers[kind].append(number)
+    reset()
+    return kinds, numbers
+
+
+def _listed(numbers: list[int]) -> str:
+    more = f" and {len(numbers) - _BATCHES_NAMED} more" if len(numbers) > _BATCHES_NAMED else ""
+    return ", ".join(map(str, numbers[:_BATCHES_NAMED])) + more
+
+
+class _Family:
+    def __init__(
+        self, sym_gen: Callable[[Any], Any], default_key: Hashable, data_iter: Any, kinds: dict[Any, Any]
+    ) -> None:
+        self.sym_gen, self.default_key = sym_gen, default_key
+        self.descriptions: dict[str, Any] = {}
+        self.weights: dict[str, Any] = {}
+        default = self._target(default_key)
+        self.data = described(getattr(data_iter, "provide_data", None), {})
+        labels = described(getattr(data_iter, "provide_label", None), {})
+        for (key, reading), batch in kinds.items():
+            if not self.data and key == default_key:
+                self.data, labels, _, _ = describe_batch(default, Reading(*reading), batch)
+        self.data = [each for each in self.data if each.name in default.data_names]
+        self.descriptions = {each.name: each for each in [*self.data, *labels]}
+        try:
+            found = fit(default, self.data, labels).devices[0].named
+        except Misfit as misfit:
+            problem = f"the default bucket, {default_key!r}, cannot run the iterator's shapes {dict(self.data)}"
+            raise AssertionError(f"check_buckets: {problem}. {misfit.reason}") from None
+        self.weights = {name: shape for name, shape in found.items() if name not in _inputs(default)}
+        self.reference = run_of(default.network, self.data, {}, keep=False)
+        self.lengths_vary = len({reading[0] for _, reading in kinds}) > 1
+
+    def _target(self, key: Hashable) -> Target:
+        with mx.name.NameManager():
+            symbol, data_names, label_names = self.sym_gen(key)
+        network = Network(symbol)
+        order = [*self.descriptions, *(data_names or ()), *(label_names or ())]
+        data, labels = (
+            [name for name in dict.fromkeys(order) if name in (names or ()) and name in network.names]
+            for names in (data_names, label_names)
+        )
+        return Target(network, data, labels, self.descriptions, self.weights, [1])
+
+    def problems(self, key: Hashable, reading: Reading, batch: Any) -> Iterator[str]:
+        if key is None:
+            yield "The batch has no bucket key."
+            return
+        try:
+            target = self._target(key)
+        except Exception as error:
+            yield f"sym_gen raised {error!r}."
+            return
+        for name in sorted(target.network.names - _inputs(target) - set(self.weights)):
+            yield f"The default bucket, {self.default_key!r}, has no weight {name!r}."
+        data, labels, _, _ = describe_batch(target, reading, batch)
+        try:
+            fit(target, data, labels)
+        except Misfit as misfit:
+            others = misshapen_weights(target.network, dict(data), self.weights) if misfit.kind == WEIGHTS else {}
+            yield from others.values() or [misfit.reason]
+            return
+        run = run_of(target.network, data, {}, keep=False)
+        doubt = run and coverage.doubt(run, self.reference)
+        full_length = [with_rows(each, rows_of(self.data)) for each in data] == self.data
+        if doubt and (self.lengths_vary or not full_length):
+            yield f"The graph {doubt}."
+
+
+def _inputs(target: Target) -> set[str]:
+    return {*target.data_names, *target.label_names}
