@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 import re
-from typing import Any, NamedTuple
+from typing import Any, Container, NamedTuple
 
 from mxfix import host
 from mxfix.graph.model import Graph, Shape, Shapes, size
@@ -12,6 +12,7 @@ from mxfix.host import mx
 
 # Operators whose output shapes may be known only when they run.
 _DYNAMIC = re.compile(r"_contrib_|_np[ix]?_|_while_loop|_foreach|_cond|Custom")
+_RESHAPES_SUSPECTED = 8
 
 
 class Rejected(Exception):
@@ -71,7 +72,7 @@ class Network:
         self.has_custom_operators = "\nOp:Custom," in listing
         self._reshapes, self._probe = self._watch_reshapes(listing)
 
-    def _watch_reshapes(self, listing: str) -> tuple[list[str], Any]:
+    def _watch_reshapes(self, listing: str) -> tuple[list[list[Any]], Any]:
         """From 1.5, inference lets a Reshape change the number of values, so we ask for both of its shapes."""
         names = {f"{name}_output" for name in re.findall(r"\nOp:Reshape, Name=(.*)", listing)}
         if not names:
@@ -80,17 +81,30 @@ class Network:
         results = [internals[index] for index, name in enumerate(internals.list_outputs()) if name in names]
         # Other operators may share a Reshape's name.
         results = [result for result in results if len(results) == len(names) or _is_reshape(result)]
-        watched = [side for result in results for side in (result.get_children()[0], result)]
-        return [result.name for result in results], mx.sym.Group([self.symbol, *watched])
+        pairs = [[result.get_children()[0], result] for result in results]
+        return pairs, mx.sym.Group([self.symbol, *(side for pair in pairs for side in pair)])
 
     def shapes(self, known: dict[str, Shape]) -> Inferred:
-        arguments, outputs, auxiliary = infer(self._probe, {n: s for n, s in known.items() if n in self.names})
+        try:
+            arguments, outputs, auxiliary = infer(self._probe, _among(known, self.names))
+        except Rejected:
+            self._blame_a_reshape(known)
+            raise
         count = len(outputs) - 2 * len(self._reshapes)
-        for name, before, after in zip(self._reshapes, outputs[count::2], outputs[count + 1 :: 2]):
-            if before is not None and after is not None and size(before) != size(after):
-                raise Rejected(name, f"cannot reshape {before}, {size(before)} values, into {after}, {size(after)}")
+        for pair, before, after in zip(self._reshapes, outputs[count::2], outputs[count + 1 :: 2]):
+            _check_reshape(pair, before, after)
         named = zip(self.arguments + self.auxiliary, arguments + auxiliary)
         return Inferred({name: shape for name, shape in named if shape is not None}, outputs[:count])
+
+    def _blame_a_reshape(self, known: dict[str, Shape]) -> None:
+        """The operator that objects may only be meeting what an earlier Reshape let through."""
+        for pair in self._reshapes[:_RESHAPES_SUSPECTED]:
+            part = mx.sym.Group(pair)
+            try:
+                shapes = infer(part, _among(known, part.list_inputs()))[1]
+            except Rejected:
+                return
+            _check_reshape(pair, *shapes)
 
     def is_dynamic(self) -> bool:
         return any(_DYNAMIC.match(op) for op in re.findall(r"\nOp:(\w+),", self.symbol.debug_str()))
@@ -101,6 +115,15 @@ class Network:
         if keep:
             self._survey = survey
         return survey
+
+
+def _among(shapes: dict[str, Shape], names: Container[str]) -> dict[str, Shape]:
+    return {name: shape for name, shape in shapes.items() if name in names}
+
+
+def _check_reshape(pair: list[Any], before: Shape | None, after: Shape | None) -> None:
+    if before is not None and after is not None and size(before) != size(after):
+        raise Rejected(pair[1].name, f"cannot reshape {before}, {size(before)} values, into {after}, {size(after)}")
 
 
 def _is_reshape(output: Any) -> bool:
@@ -118,7 +141,7 @@ class Survey:
         self._names = frozenset(node.name for node in self.graph.nodes if node.is_variable)
 
     def shapes(self, known: dict[str, Shape]) -> Shapes:
-        found = infer(self._internals, {name: shape for name, shape in known.items() if name in self._names})[1]
+        found = infer(self._internals, _among(known, self._names))[1]
         return {entry: shape for entry, shape in zip(self._entries, found) if shape is not None}
 
     def nodes(self) -> list[Any]:

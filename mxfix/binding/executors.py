@@ -88,7 +88,7 @@ def is_fused(executor: Any) -> bool:
 def zero_new_arrays(old: Any, new: Any) -> None:
     """A reshape leaves the arrays that it enlarges uninitialised."""
     for before, after, gradient in zip(old.arg_arrays, new.arg_arrays, new.grad_arrays):
-        if after.size > before.size:
+        if size(after.shape) > size(before.shape):
             after[:] = 0
             if gradient is not None:
                 gradient[:] = 0
@@ -103,7 +103,7 @@ def check_reshape(executor: Any, given: dict[str, Shape], partial_shaping: bool,
     try:
         shapes = _shapes_after_reshape(network, given, others, partial_shaping)
         for name, array in arrays.items():
-            if size(shapes[name]) > array.size and not allow_up_sizing:
+            if size(shapes[name]) > size(array.shape) and not allow_up_sizing:
                 reason = f"{name!r} would grow from {array.shape} to {shapes[name]}."
                 raise Misfit("array would grow", reason, "Pass allow_up_sizing=True, or bind the largest shape first.")
     except Misfit as misfit:

@@ -118,7 +118,7 @@ def _build(original: Callable[..., Any], module: Any, member: Member, plan: Plan
     bases = old._default_execs or old.execs
     named = [device.named for device in found.devices]
     # Stock adds each larger executor's memory to a pool that it never shrinks; start a new pool instead.
-    grows = sum(size(named[0][name]) - bases[0].arg_dict[name].size for name in old.data_names) > 0
+    grows = sum(size(named[0][name]) - size(bases[0].arg_dict[name].shape) for name in old.data_names) > 0
     new_base = grows and plan.unrolled is None and not old.inputs_need_grad
     executors = [_executor(module, member, plan, *each, new_base) for each in zip(range(len(bases)), bases, named)]
     group = copy.copy(old)
@@ -173,10 +173,12 @@ def _keep(member: Member, key: Any, group: Any) -> None:
 
 
 def _weight_bytes(group: Any) -> int:
+    import numpy
+
     notes = notes_of(group.execs[0])
     if notes.weight_bytes is None:
         arrays = [array for arrays in group.param_arrays for array in arrays]
-        notes.weight_bytes = sum(array.size * array.dtype(0).itemsize for array in arrays)
+        notes.weight_bytes = sum(size(array.shape) * numpy.dtype(array.dtype).itemsize for array in arrays)
     return notes.weight_bytes
 
 

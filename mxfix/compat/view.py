@@ -45,7 +45,7 @@ def numpy_view() -> ModuleType:
 
 def _removed_names(numpy: Any) -> dict[str, Any]:
     def in1d(first: Any, second: Any, *args: Any, **kwargs: Any) -> Any:
-        return numpy.isin(first, second, *args, **kwargs).ravel()
+        return numpy.isin(first, second, *args, **kwargs).reshape(-1)
 
     def msort(array: Any) -> Any:
         return numpy.sort(array, axis=0)

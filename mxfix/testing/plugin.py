@@ -81,11 +81,12 @@ class Plugin:
             report.outcome = "failed"
             report.longrepr = f"mxfix: the test bound {self._binds} executors, and max_binds is {self._budget}."
         self._binds = 0
-        report.mxfix = [
-            [event.outcome, event.cause, " ".join(event.message.split()), count]
-            for event, count in self._unreported.items()
-            if event.outcome in (events.REPAIR, events.WARN)
-        ]
+        causes: dict[tuple[str, str], list[Any]] = {}
+        for event, count in self._unreported.items():
+            if event.outcome in (events.REPAIR, events.WARN):
+                first = [event.outcome, event.cause, " ".join(event.message.split()), 0]
+                causes.setdefault(event[:2], first)[-1] += count
+        report.mxfix = list(causes.values())
         self._unreported.clear()
 
     def summarise(self, terminal: Any, reports: list[Any]) -> None:

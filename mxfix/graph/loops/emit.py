@@ -5,9 +5,9 @@ from __future__ import annotations
 import re
 from typing import Any, NamedTuple, Tuple, Union
 
-from mxfix.graph.loops.series import Loops, Series
+from mxfix.graph.loops.series import Loops, Place, Series
 from mxfix.graph.loops.sources import Obstacle, Source
-from mxfix.graph.loops.wiring import Fixed, Run, Stepping, Wire, runs, wires
+from mxfix.graph.loops.wiring import Fixed, Run, Stepping, Wire, runs, stand_ins, wires
 from mxfix.graph.model import Entry
 
 MERGES = frozenset(["Concat", "stack", "add_n"])
@@ -104,14 +104,17 @@ class Emitter:
         return self._at(wire.series, step + wire.offset, wire.output)
 
     def _outside(self, entry: Entry, reader: int | str) -> Output:
-        """From outside a loop, only its first and its last step keep their meaning."""
         place = self.loops.place(entry)
         if place is None or place.series.source not in self.lengths:
             return entry
-        source = place.series.source
-        if place.step not in (0, source.length - 1):
-            raise self._picks_a_step(reader, place.step, source.length)
-        return self._at(place.series, place.step and self.lengths[source] - 1, place.output)
+        self._check_is_an_end(entry, reader)
+        return self._at(place.series, place.step and self.lengths[place.series.source] - 1, place.output)
+
+    def _check_is_an_end(self, entry: Entry, reader: int | str) -> None:
+        """From outside a loop, only its first and its last step keep their meaning."""
+        place = self.loops.place(entry)
+        if place and place.series.source in self.lengths and 0 < place.step < place.series.source.length - 1:
+            raise self._picks_a_step(reader, place.step, place.series.source.length)
 
     def _picks_a_step(self, reader: int | str, step: int, length: int) -> Obstacle:
         graph = self.loops.graph
@@ -127,19 +130,24 @@ class Emitter:
 
     def _at(self, series: Series, step: int, output: int) -> Output:
         source = series.source
+        if not series.spans_source:
+            raise Obstacle(self._name(series), f"runs for steps {series.first} to {series.last} only, of {source.length}")
         if series.first <= step <= series.last + self._growth(source):
             return (source.index, step) if source.is_split and not series.members else ((series, step), output)
-        # A running sum over one step is that step.
-        for wire in wires(self.loops, series) if series.members and step == series.first - 1 else ():
-            if isinstance(wire, Stepping) and wire[:3] == (series, -1, output) and wire.initial is not None:
-                return self._outside(wire.initial, series.members[series.first])
+        peeled = stand_ins(self.loops).get(Place(series, step, output))
+        if peeled is not None and 0 <= step < series.first:
+            return self._outside(peeled, series.members[series.first])
         raise Obstacle(self._name(series), f"needs a longer sequence than {self.lengths[source]}")
 
     def _merged(self, entries: list[Entry], reader: str) -> list[tuple[Entry, Output]]:
         merged: list[tuple[Entry, Output]] = []
         if not any(place and place.series.source in self.lengths for place in map(self.loops.place, entries)):
             return [(entry, entry) for entry in entries]
-        for part in runs(self.loops, entries):
+        parts = list(runs(self.loops, entries))
+        for part in parts:
+            if not isinstance(part, Run):
+                self._check_is_an_end(part, reader)  # first, so that this operator is the one named
+        for part in parts:
             if not isinstance(part, Run):
                 merged.append((part, self._outside(part, reader)))
             elif part.series.source in self.lengths:

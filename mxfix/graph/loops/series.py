@@ -8,7 +8,7 @@ in the first step, which reads the initial state, lies outside the loop.
 from __future__ import annotations
 
 from collections import Counter, defaultdict
-from typing import Any, Dict, Iterator, NamedTuple, Tuple
+from typing import Any, Dict, Iterable, Iterator, NamedTuple, Tuple
 
 from mxfix.graph.loops.sources import FEWEST_STEPS, Obstacle, Source, candidates
 from mxfix.graph.model import Entry, Graph, Node
@@ -24,10 +24,14 @@ Labels = Dict[int, Tuple[int, int]]  # each node's kind and step
 class Series:
     """The node that plays one part in each step. The source's own outputs form a series without members."""
 
-    def __init__(self, source: Source, members: dict[int, int]) -> None:
+    def __init__(self, source: Source, members: dict[int, int], reads: Iterable[Entry] = ()) -> None:
         self.source, self.members = source, members
         self.first = min(members, default=0)
         self.last = max(members, default=source.length - 1)
+        # One step may be skipped at either end, and a node that feeds only the next step lacks one more.
+        missing = self.first, source.length - 1 - self.last
+        reads_source = any(entry in source.steps for entry in reads)
+        self.spans_source = sum(missing) <= 2 and (max(missing) <= 1 or not reads_source)
 
 
 class Place(NamedTuple):
@@ -72,9 +76,9 @@ class Loops:
         for nodes in _chains(self.graph, labels):
             members = {labels[index][1]: index for index in nodes if not self.is_repeated(index)}
             whole = len(members) == len(nodes) and max(members) - min(members) + 1 == len(members)
-            if whole and len(members) >= max(2, source.length - 2):
-                found.append(Series(source, members))
-        if not found and not source.node.flag("squeeze_axis") and not self._is_merged(source):
+            if whole:
+                found.append(Series(source, members, self.graph.nodes[nodes[-1]].inputs))
+        if not (any(series.spans_source for series in found) or source.node.flag("squeeze_axis") or self._is_merged(source)):
             return
         self.sources.append(source)
         self.series += found
@@ -88,8 +92,13 @@ class Loops:
         return any(sum(entry in source.steps for entry in inputs) >= source.length - 1 for inputs in readers)
 
     def _label(self, source: Source) -> Labels:
-        labels: Labels = {}
+        """A first pass finds the kinds that occur in one step only, such as a state made from the first input."""
         kinds: dict[Any, int] = {}
+        steps_of_kind = Counter(kind for kind, _ in set(self._label_once(source, kinds, set()).values()))
+        return self._label_once(source, kinds, {_SOURCE_KIND, *(kind for kind, n in steps_of_kind.items() if n > 1)})
+
+    def _label_once(self, source: Source, kinds: dict[Any, int], recurring: set[int]) -> Labels:
+        labels: Labels = {}
         own_nodes = {index for index, _ in source.steps}
         for index in sorted(self.graph.downstream(own_nodes) - own_nodes):
             node = self.graph.nodes[index]
@@ -101,9 +110,9 @@ class Loops:
                 if label is None or self._readers[entry, node.op, slot] >= max(source.length, FEWEST_STEPS + 1):
                     others.append((self.twins[entry[0]], entry[1]))
                 else:
-                    timed.append((label[0], -label[1], slot, entry[1] if step is None else 0))
-            if 0 < len({each[1] for each in timed}) < FEWEST_STEPS:  # more is a merge
-                kind, step, slot, output = min(timed)
+                    timed.append((label[0] not in recurring, label[0], -label[1], slot, entry[1] if step is None else 0))
+            if 0 < len({each[2] for each in timed}) < FEWEST_STEPS:  # more is a merge
+                _, kind, step, slot, output = min(timed)
                 key = (_identity(node), kind, slot, output, tuple(others) if node.op in _WEIGHTED else ())
                 labels[index] = kinds.setdefault(key, len(kinds) + 1), -step
         return labels

@@ -64,6 +64,31 @@ def _wire(loops: Loops, series: Series, entries: list[Entry]) -> Wire:
     raise Obstacle(reader.name, f"reads {read.name}, but the other steps do not read its counterparts")
 
 
+def stand_ins(loops: Loops) -> dict[Place, Entry]:
+    """What plays a series' part in a first step that was written apart, as the start of a running sum is."""
+    wiring = {series: wires(loops, series) for series in loops.series if series.spans_source}
+    waiting = [
+        (Place(wire.series, series.first + wire.offset, wire.output), wire.initial)
+        for series, found in wiring.items()
+        for wire in found
+        if isinstance(wire, Stepping) and wire.initial is not None and wire.offset < 0
+    ]
+    standing: dict[Place, Entry] = {}
+    while waiting:
+        place, entry = waiting.pop()
+        if place in standing or place.step < 0 or place.series not in wiring:
+            continue
+        standing[place] = entry
+        node, usual = loops.graph.nodes[entry[0]], loops.graph.nodes[place.series.members[place.series.first]]
+        if (node.op, node.attrs) == (usual.op, usual.attrs):
+            waiting += [
+                (Place(wire.series, place.step + wire.offset, wire.output), read)
+                for wire, read in zip(wiring[place.series], node.inputs)
+                if isinstance(wire, Stepping)
+            ]
+    return standing
+
+
 def runs(loops: Loops, entries: list[Entry]) -> Iterator[Run | Entry]:
     """The inputs of a merge, with each stretch that covers a loop, but for one step at either end, as a Run."""
     places = [loops.place(entry) for entry in entries]
