@@ -33,6 +33,8 @@ class Recent(Dict[Hashable, Value]):
 class Family:
     def __init__(self) -> None:
         self.weights_version = 0
+        # Counts all that can give a batch which has run before something new to do.
+        self.changes = 0
         self.host_copy_is_stale = False
         # One array for each state name, device and shape.
         self.states: Recent[Any] = Recent(1024)
@@ -40,6 +42,7 @@ class Family:
 
     def weights_changed(self, host_copy_is_stale: bool) -> None:
         self.weights_version += 1
+        self.changes += 1
         self.host_copy_is_stale = host_copy_is_stale
 
 
@@ -84,7 +87,9 @@ class Buckets:
         self.last_used: dict[Hashable, None] = {}
         self.name_counters: dict[str, int] | None = None
         self.routes: Recent[Any] = Recent(1024)
+        # The batch on its way down to a bucket: with what is known of it, or needing nothing at all.
         self.passing: Any = None
+        self.cleared: Any = None
         self.prepared: Any = None
         self.states_in_use: list[list[Any]] = []
         self.usage = Usage()

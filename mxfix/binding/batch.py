@@ -30,7 +30,7 @@ def read(batch: Any) -> tuple[Any, ...]:
         return _read_parts(batch)
     data = tuple([array.shape for array in batch.data])
     try:
-        labels = tuple([array.shape for array in batch.label])
+        labels = () if batch.label is None else tuple([array.shape for array in batch.label])
     except (AttributeError, TypeError):
         labels = ()
     described = getattr(batch, "provide_data", None)

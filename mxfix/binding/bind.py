@@ -53,6 +53,7 @@ def bind(original: Callable[..., Any], module: Any, data_shapes: Any, label_shap
         member.plans.clear()
         return
     old = module._exec_group if module.binded else None
+    member.family.changes += old is not None
     for notice in plan.notices:
         events.emit(notice, member.family.warned)
     if old is not None:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import operator
-from typing import Any, Callable, Hashable, NamedTuple
+from typing import Any, Callable, Hashable
 
 from mxfix import events, switches
 from mxfix.binding import bind as module_bind
@@ -23,10 +23,12 @@ from mxfix.training import optimizer
 from mxfix.undo import Rollback, Temporarily, contents
 
 
-class Route(NamedTuple):
-    choice: Choice
-    tally: Tally
-    as_announced: bool
+class Route:
+    """How batches of one key and one reading are run."""
+
+    def __init__(self, choice: Choice, tally: Tally, as_announced: bool) -> None:
+        self.choice, self.tally, self.as_announced = choice, tally, as_announced
+        self.clear_at = -1  # the family's count of changes when such a batch last needed nothing from us
 
 
 def set_key_rule(module: Any, rule: Callable[[dict[str, Shape]], Hashable] | None) -> None:
@@ -44,6 +46,7 @@ def limit_buckets(module: Any, count: int | None) -> None:
         raise ValueError(f"The limit must be at least 2, for the default bucket and the current one, not {count}.")
     buckets = _record_of(module)
     buckets.limit = count
+    buckets.routes.clear()
     _evict(module, buckets)
 
 
@@ -101,7 +104,15 @@ def run(original: Callable[..., Any], module: Any, batch: Any, training: bool, p
     buckets = buckets_of(module)
     reading = read(batch)
     route = route_for(module, buckets, batch, reading, training)
-    choice = route.choice
+    if route.clear_at == buckets.family.changes:
+        try:
+            buckets.cleared = batch
+            original(batch, *args)
+        finally:
+            buckets.cleared = None
+        route.tally.batches += not prepares
+        return
+    choice, changes = route.choice, buckets.family.changes
     if choice.notice is not None:
         # A batch that was prepared is counted then, and not again.
         if prepares or buckets.prepared != choice.notice:
@@ -127,6 +138,8 @@ def run(original: Callable[..., Any], module: Any, batch: Any, training: bool, p
             buckets.states_in_use = module._curr_module._exec_group.state_arrays
     if buckets.limit is not None:
         _evict(module, buckets)
+    elif route.as_announced and not (prepares or choice.notice or module._state_names):
+        route.clear_at = changes
 
 
 def _guard_states(module: Any, buckets: Buckets, key: Hashable, batch: Any, reading: Any, training: bool) -> None:

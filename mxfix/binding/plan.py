@@ -147,7 +147,9 @@ def plan_batch(target: Target, reading: Reading, batch: Any, training: bool, pla
         plan = _plan_inputs(target, reading, data, labels, plain)
     plan.data_positions, plan.label_positions, plan.given_labels = data_positions, label_positions, len(reading.labels)
     moved = data_positions != list(range(len(reading.data))) or label_positions != list(range(len(labels)))
-    plan.rearranges = moved or not reading.labels or (reading.parts > 0 and not _list_is_understood(data))
+    # Stock looks for `.label` wherever labels are bound, and a batch need not have it.
+    unlabelled = plan.labels is not None and not reading.labels
+    plan.rearranges = moved or unlabelled or (reading.parts > 0 and not _list_is_understood(data))
     if any(positions != list(range(len(positions))) for positions in (data_positions, label_positions)):
         message = f"The batch's inputs {reading.data_names} were matched by name to {tuple(target.data_names)}."
         plan.notices.append(events.Notice(events.FIX, "inputs matched by name", message))

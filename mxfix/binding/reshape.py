@@ -39,6 +39,8 @@ def _is_bound_for(module: Any, plan: Plan) -> bool:
 def admit(module: Any, batch: Any, is_train: bool | None) -> Any:
     """Make the module ready for the batch, and return the batch as MXNet has to see it."""
     member = member_of(module)
+    if member.buckets is not None and member.buckets.cleared is batch:
+        return batch
     training = bool(module.for_training if is_train is None else is_train)
     passing = member.buckets.passing if member.buckets else None
     reading = passing[1] if passing and passing[0] is batch else read(batch)
@@ -55,8 +57,9 @@ def admit(module: Any, batch: Any, is_train: bool | None) -> Any:
             member.requested = plan
             module.reshape(plan.data, plan.labels)  # by way of any subclass
         _use_current_weights(module, member, training)
-    if not plan.rearranges and member.arranged_labels is None:
+    if not (plan.rearranges or plan.notices) and member.arranged_labels is None:
         return batch
+    member.family.changes += 1
     member.arranged_labels = plan if plan.label_positions != list(range(len(plan.label_positions))) else None
     return plan.arrange(batch) if plan.rearranges else batch
 
@@ -71,6 +74,7 @@ def reshape(original: Callable[..., Any], module: Any, data_shapes: Any, label_s
     if key == old_key:
         return
     states.refuse_to_lose(module, member, plan)
+    member.family.changes += 1
     with Rollback(vars(module), vars(member), vars(nesting), member.kept, *monitor_contents(member)):
         group = member.kept.pop(key, None) or _build(original, module, member, plan)
         if group._default_execs is not old._default_execs and group._default_execs != group.execs:
@@ -193,7 +197,7 @@ def _use_current_weights(module: Any, member: Member, training: bool) -> None:
             events.fixed("fused weights", "A fused predictor was bound again, to use its new weights.")
         notes.weights_version = family.weights_version
     if training and group.aux_names and not is_fused(group.execs[0]):
-        family.weights_version += 1  # this pass moves the auxiliary states
+        family.weights_changed(family.host_copy_is_stale)  # this pass moves the auxiliary states
 
 
 def replace_executors(module: Any, member: Member, executors: list[Any]) -> None:

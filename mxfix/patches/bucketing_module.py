@@ -55,7 +55,7 @@ def prepare(original: Any, module: Any, data_batch: Any, sparse_row_id_fn: Any =
 @patch(HOME, "BucketingModule.switch_bucket", "buckets")
 def switch_bucket(original: Any, module: Any, bucket_key: Hashable, data_shapes: Any, label_shapes: Any = None) -> None:
     """Check the key against the shapes. A new bucket inherits dtype, layout, `grad_req` and layer names."""
-    if not module.binded:
+    if not module.binded or buckets_of(module).cleared is not None:
         return original(bucket_key, data_shapes, label_shapes)
     return buckets.switch(original, module, bucket_key, data_shapes, label_shapes)
 

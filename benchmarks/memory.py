@@ -1,0 +1,42 @@
+"""Prints how many MB this process has grown by, halfway through one workload and at its end. Linux only."""
+
+import os
+import sys
+import warnings
+
+from workloads import batch, language_model, mx, mxfix, predict, ready, small_lstm, train
+
+
+def resident_mb():
+    mx.nd.waitall()
+    with open("/proc/self/statm") as pages:
+        return int(pages.read().split()[1]) * os.sysconf("SC_PAGE_SIZE") / 2**20
+
+
+def many_buckets():
+    module = ready(mx.mod.BucketingModule(language_model, 160), batch(32, 160, labelled=True))
+    train(module, batch(32, 160, labelled=True))
+    mxfix.limit_buckets(module, 32)
+    return 160, lambda number: train(module, batch(32, number * 37 % 160 + 1, labelled=True))
+
+
+def many_shapes():
+    hidden = mx.sym.tanh(mx.sym.dot(mx.sym.var("data"), mx.sym.var("projection_weight", shape=(16, 64))))
+    module = ready(mx.mod.Module(mx.sym.sum(hidden, axis=1), label_names=None), batch(4, 8, 16))
+    return 1000, lambda number: predict(module, batch(number % 25 + 1, number // 25 + 1, 16))
+
+
+def many_repairs():
+    module, example = ready(mx.mod.BucketingModule(small_lstm, 5), batch(4, 5)), batch(4, 3)
+    example.bucket_key = 4
+    return 100_000, lambda number: predict(module, example)
+
+
+if __name__ == "__main__":
+    warnings.simplefilter("ignore", mxfix.MxfixWarning)
+    count, run = {each.__name__: each for each in (many_buckets, many_shapes, many_repairs)}[sys.argv[1]]()
+    start = resident_mb()
+    for number in range(count):
+        run(number)
+        if number + 1 in (count // 2, count):
+            print(resident_mb() - start)

@@ -1,0 +1,173 @@
+"""Runs each workload on stock MXNet and under mxfix, and prints the ratios.
+
+Times are compared within one process, in short rounds that alternate, since two processes differ by more than
+the effects that are measured. "Stock" is mxfix.disabled(), which takes every wrapper out.
+"""
+
+import argparse
+import contextlib
+import os
+import subprocess
+import sys
+import time
+import warnings
+from pathlib import Path
+
+os.environ.setdefault("OMP_NUM_THREADS", "1")
+os.environ.setdefault("MXNET_SUBGRAPH_VERBOSE", "0")
+
+from workloads import batch, language_model, mobilenet, mx, mxfix, np, predict, ready, small_lstm, train
+
+PATCHED, STOCK = contextlib.nullcontext, mxfix.disabled
+
+
+def calls(action, pairs, repeats):
+    """A round: every pair twice to warm up, since switching mxfix empties its caches, and then timed."""
+
+    def timed():
+        for pair in pairs * 2:
+            action(*pair)
+        start = time.perf_counter()
+        for pair in pairs * repeats:
+            action(*pair)
+        return (time.perf_counter() - start) / (len(pairs) * repeats)
+
+    return timed
+
+
+def against_stock(timed):
+    """The very same module on both sides, so that its place in memory cannot count."""
+    return (PATCHED, timed), (STOCK, timed)
+
+
+def training_step():
+    examples = [batch(32, length, labelled=True) for length in (20, 10)]
+    module = ready(mx.mod.BucketingModule(language_model, 20), examples[0])
+    return against_stock(calls(train, [(module, each) for each in examples], 2))
+
+
+def small_inference():
+    examples = [batch(4, length) for length in (6, 4)]
+    module = ready(mx.mod.BucketingModule(small_lstm, 6), examples[0])
+    return against_stock(calls(predict, [(module, each) for each in examples], 50))
+
+
+def new_bucket():
+    def timed():
+        module = ready(mx.mod.BucketingModule(language_model, 30), batch(32, 30, labelled=True))
+        examples = [batch(32, length, labelled=True) for length in (10, 20, 25)]
+        mx.nd.waitall()
+        start = time.perf_counter()
+        for each in examples:
+            module.prepare(each)
+        return (time.perf_counter() - start) / len(examples)
+
+    return against_stock(timed)
+
+
+def cycling(symbol, shape, repeats, mode):
+    examples = [batch(rows, *shape) for rows in (1, 2, 3, 4)]
+    steady = [ready(mx.mod.Module(symbol, label_names=None), each) for each in examples]
+    module = ready(mx.mod.Module(symbol, label_names=None), examples[-1])
+    changing = calls(predict, [(module, each) for each in examples], repeats)
+    return (mode, changing), (mode, calls(predict, list(zip(steady, examples)), repeats))
+
+
+def unrolled_lengths():
+    examples = [batch(4, length) for length in (8, 4, 6, 10)]
+    modules = mx.mod.Module(small_lstm(8)[0], label_names=None), mx.mod.BucketingModule(small_lstm, 8)
+    ready_modules = [ready(module, examples[0]) for module in modules]
+    return [(PATCHED, calls(predict, [(module, each) for each in examples], 25)) for module in ready_modules]
+
+
+def unrolling(length):
+    def seconds(build):
+        def timed():
+            source = small_lstm(12)[0]  # a new one, so that its analysis is timed too
+            start = time.perf_counter()
+            build(source)
+            return time.perf_counter() - start
+
+        return PATCHED, timed
+
+    return seconds(lambda source: mxfix.unroll(source, data=(4, length))), seconds(lambda _: small_lstm(length))
+
+
+TIMED = {
+    "training step / stock": (training_step, 1.02),
+    "small inference / stock": (small_inference, 1.05),
+    "new bucket / stock": (new_bucket, 1.10),
+    "LSTM, sizes 1-4 / steady": (lambda: cycling(small_lstm(5)[0], (5,), 25, PATCHED), 1.15),
+    "LSTM, sizes 1-4 / steady, on stock": (lambda: cycling(small_lstm(5)[0], (5,), 2, STOCK), None),
+    "MobileNet, sizes 1-4 / steady": (lambda: cycling(mobilenet(), (3, 64, 64), 4, PATCHED), 1.15),
+    "MobileNet, sizes 1-4 / steady, on stock": (lambda: cycling(mobilenet(), (3, 64, 64), 1, STOCK), None),
+    "four lengths / BucketingModule": (unrolled_lengths, 1.15),
+    "unroll for 50 / cell.unroll": (lambda: unrolling(50), 2.5),
+    "unroll for 500 / cell.unroll": (lambda: unrolling(500), 2.5),
+}
+
+
+def compare(sides, rounds):
+    """The quartiles of the ratio, and the median seconds of each side."""
+    seconds = np.empty((rounds, 2))
+    for number in range(rounds):
+        for side in (0, 1) if number % 2 else (1, 0):
+            mode, timed = sides[side]
+            with mode():
+                seconds[number, side] = timed()
+    return np.percentile(seconds[:, 0] / seconds[:, 1], [25, 50, 75]), np.median(seconds, axis=0)
+
+
+def growth(workload, mode):
+    command = [sys.executable, str(Path(__file__).with_name("memory.py")), workload]
+    printed = subprocess.run(command, env={**os.environ, "MXFIX": mode}, stdout=subprocess.PIPE, check=True).stdout
+    return [float(number) for number in printed.split()]
+
+
+def print_memory():
+    patched, stock = (growth("many_buckets", mode)[-1] for mode in ("on", "off"))
+    print(f"160 buckets, limit 32: {patched:.0f} MB against {stock:.0f} MB on stock, {patched / stock:.2f} (target 0.5)")
+    for workload, mode in (("many_shapes", "on"), ("many_shapes", "off"), ("many_repairs", "on")):
+        half, whole = growth(workload, mode)
+        print(f"{workload}, mxfix {mode}: {half:.1f} MB halfway, {whole:.1f} MB at the end")
+
+
+def draw_chart(ratios, path):
+    from matplotlib.figure import Figure
+
+    figure = Figure(figsize=(8, 4), constrained_layout=True)
+    axes = figure.subplots()
+    low, middle, high = np.array(list(ratios.values())).T
+    colours = ["tab:gray" if name.endswith("on stock") else "tab:blue" for name in ratios]
+    axes.barh(list(ratios), middle, xerr=[middle - low, high - middle], color=colours)
+    for row, (ratio, end) in enumerate(zip(middle, high)):
+        axes.text(end + 0.2, row, f"{ratio:.2f}", va="center")
+    axes.invert_yaxis()
+    axes.set(xlabel="ratio of times: median and quartiles; lower is better", xlim=(0, 1.12 * high.max()))
+    figure.savefig(path, dpi=100)
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("only", nargs="?", default="", help="run the rows whose name holds this text, or 'memory'")
+    parser.add_argument("--rounds", type=int, default=60)
+    parser.add_argument("--chart", metavar="FILE", help="draw the time ratios")
+    options = parser.parse_args()
+    warnings.simplefilter("ignore", mxfix.MxfixWarning)
+    print(f"MXNet {mx.__version__}, NumPy {np.__version__}, Python {sys.version.split()[0]}, {options.rounds} rounds")
+    ratios = {}
+    for name, (make, target) in TIMED.items():
+        if options.only in name:
+            ratios[name], seconds = compare(make(), options.rounds)
+            low, middle, high = ratios[name]
+            verdict = "" if target is None else f"target {target}: {'met' if middle <= target else 'MISSED'}"
+            times = " / ".join(f"{1000 * each:.3f}" for each in seconds)
+            print(f"{name:40} {middle:6.3f} ({low:.3f} to {high:.3f})  {times} ms  {verdict}", flush=True)
+    if options.only in "memory":
+        print_memory()
+    if options.chart:
+        draw_chart(ratios, options.chart)
+
+
+if __name__ == "__main__":
+    main()
