@@ -9,7 +9,7 @@ from mxfix.binding.bind import Options
 from mxfix.family import buckets_of, default_bucket
 from mxfix.patching import patch
 from mxfix.training import optimizer
-from mxfix.training.parameters import in_default_bucket
+from mxfix.training.parameters import in_default_bucket, level_devices
 from mxfix.undo import Temporarily
 
 HOME = "mxnet.module.bucketing_module"
@@ -31,7 +31,9 @@ def bind(
     options = Options(for_training, inputs_need_grad, force_rebind, shared_module, grad_req)
     if module.binded and not force_rebind:
         return original(data_shapes, label_shapes, *options)
-    return buckets.bind(original, module, data_shapes, label_shapes, options)
+    carries_over = module.binded
+    buckets.bind(original, module, data_shapes, label_shapes, options)
+    return level_devices(default_bucket(module)) if carries_over else None
 
 
 @patch(HOME, "BucketingModule.forward", "buckets")

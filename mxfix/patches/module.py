@@ -31,7 +31,9 @@ def bind(
     options = binding.Options(for_training, inputs_need_grad, force_rebind, shared_module, grad_req)
     if module.binded and not force_rebind:
         return original(data_shapes, label_shapes, *options)
-    return binding.bind(original, module, data_shapes, label_shapes, options)
+    carries_over = module.binded and shared_module is None
+    binding.bind(original, module, data_shapes, label_shapes, options)
+    return parameters.level_devices(module) if carries_over else None
 
 
 @patch(HOME, "Module.reshape", "rebind")

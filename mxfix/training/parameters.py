@@ -37,11 +37,32 @@ def fetch_omitted(module: Any, arg_params: Any, aux_params: Any) -> None:
     """Weights that a partial `init_params` leaves out are written back from the host, so bring those up to date."""
     if not (module._params_dirty or member_of(module).family.host_copy_is_stale):
         return
-    fresh = [{name: array.copy() for name, array in held.items()} for held in (module._arg_params, module._aux_params)]
-    module._exec_group.get_params(*fresh)
-    for held, given, current in zip((module._arg_params, module._aux_params), (arg_params, aux_params), fresh):
+    hosted = module._arg_params, module._aux_params
+    for held, given, current in zip(hosted, (arg_params, aux_params), _averages(module)):
         for name in set(held) - set(given or ()):
             current[name].copyto(held[name])
+
+
+def _averages(module: Any) -> list[dict[str, Any]]:
+    """Weights and auxiliary states averaged over the devices, with the host's copy left alone."""
+    fresh = [{name: array.copy() for name, array in held.items()} for held in (module._arg_params, module._aux_params)]
+    module._exec_group.get_params(*fresh)
+    return fresh
+
+
+def level_devices(module: Any) -> None:
+    """After a forced re-bind, stock has the same values on all devices, though their statistics had drifted apart."""
+    group = module._exec_group
+    if len(group.execs) < 2 or not module.params_initialized:
+        return
+    hosted, (weights, statistics) = {**module._arg_params, **module._aux_params}, _averages(module)
+    for name, arrays in zip(group.param_names + group.aux_names, group.param_arrays + group.aux_arrays):
+        # The average of three equal values is not always that value.
+        if name in hosted and any((array.asnumpy() != hosted[name].asnumpy()).any() for array in arrays):
+            for array in arrays:
+                (weights if name in weights else statistics)[name].astype(array.dtype).copyto(array)
+    family = member_of(module).family
+    family.weights_changed(family.host_copy_is_stale)
 
 
 def after_writing(module: Any, names: Iterable[str], host_copy_is_stale: bool) -> None:
