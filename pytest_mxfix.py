@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import sys
-from typing import Any, Iterator
+from typing import Any, Generator, Iterator
 
 import pytest
 
@@ -49,8 +49,8 @@ def pytest_collection_modifyitems(items: list[Any]) -> None:
 
 
 @pytest.hookimpl(hookwrapper=True)
-def pytest_runtest_makereport(item: Any) -> Iterator[None]:
-    outcome: Any = yield
+def pytest_runtest_makereport(item: Any) -> Generator[None, Any, None]:
+    outcome = yield
     if "mxfix" in sys.modules:
         _plugin(item.config).annotate(outcome.get_result())
 

@@ -126,7 +126,9 @@ def growth(workload, mode):
 
 def print_memory():
     patched, stock = (growth("many_buckets", mode)[-1] for mode in ("on", "off"))
-    print(f"160 buckets, limit 32: {patched:.0f} MB against {stock:.0f} MB on stock, {patched / stock:.2f} (target 0.5)")
+    print(
+        f"160 buckets, limit 32: {patched:.0f} MB against {stock:.0f} MB on stock, {patched / stock:.2f} (target 0.5)"
+    )
     for workload, mode in (("many_shapes", "on"), ("many_shapes", "off"), ("many_repairs", "on")):
         half, whole = growth(workload, mode)
         print(f"{workload}, mxfix {mode}: {half:.1f} MB halfway, {whole:.1f} MB at the end")

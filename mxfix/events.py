@@ -13,7 +13,8 @@ from mxfix.switches import settings
 
 FIX, REPAIR, WARN, REFUSE = "fix", "repair", "warn", "refuse"
 MOST_EVENTS = 500
-MOST_WARNINGS_PER_CAUSE = 10
+# After a repair the result is right, so one warning will do. Each doubt may be a wrong result of its own.
+MOST_WARNINGS_PER_CAUSE = {REPAIR: 1, WARN: 10}
 _NOT_THE_USER = frozenset(["mxfix", "mxnet", "wrapt", "contextlib", "copy"])
 
 
@@ -71,7 +72,7 @@ def emit(notice: Notice, warned: dict[str, set[str]] | None = None) -> None:
     if notice.outcome == FIX:
         return
     shown = set() if warned is None else warned.setdefault(notice.cause, set())
-    if notice.message not in shown and len(shown) < MOST_WARNINGS_PER_CAUSE:
+    if notice.message not in shown and len(shown) < MOST_WARNINGS_PER_CAUSE[notice.outcome]:
         silence = f'To silence this: warnings.filterwarnings("ignore", "{notice.cause}", mxfix.MxfixWarning)'
         warnings.warn(f"{notice.cause}: {notice.text()}\n  {silence}", errors.MxfixWarning, stacklevel=level)
         shown.add(notice.message)

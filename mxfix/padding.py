@@ -15,11 +15,11 @@ def suggest_buckets(lengths: Iterable[int] | Mapping[int, int], count: int) -> l
     """
     if operator.index(count) < 1:
         raise ValueError(f"count must be at least 1, not {count}.")
-    sentences = {operator.index(length): number for length, number in Counter(lengths).items() if number > 0}
+    sentences = Counter({operator.index(length): number for length, number in (+Counter(lengths)).items()})
     if min(sentences, default=0) < 0 or max(sentences, default=0) == 0:
         raise ValueError("Lengths must not be negative, and at least one must be positive.")
-    sentences[min(filter(None, sentences))] += sentences.pop(0, 0)  # an empty sentence goes in the first bucket
-    sizes = sorted(sentences)
+    sentences[1] += sentences.pop(0, 0)  # no bucket is shorter
+    sizes = sorted(+sentences)
     if count >= len(sizes):
         return sizes
     before = [0, *accumulate(sentences[size] for size in sizes)]

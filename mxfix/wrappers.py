@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from copy import deepcopy
 from typing import Any
 
@@ -10,9 +11,10 @@ import wrapt
 
 class _BoundWrapper(wrapt.BoundFunctionWrapper):
     def __reduce_ex__(self, protocol: Any) -> Any:
-        if self._self_instance is None:
-            return self.__wrapped__.__qualname__
-        return getattr, (self._self_instance, self.__wrapped__.__name__)
+        method, owner = self.__wrapped__, self._self_instance
+        if owner is None:  # taken from its class
+            owner = getattr(sys.modules[method.__module__], method.__qualname__.partition(".")[0])
+        return getattr, (owner, method.__name__)
 
     def __copy__(self) -> Any:
         return self

@@ -50,8 +50,19 @@ ENVIRONMENTS = {
     "clients": Environment(
         "3.7",
         ["mxnet==1.5.1.post0", "sockeye==1.18.106", "keras-mxnet==2.2.4.3"],
-        ["numpy==1.21.6", "requests", "graphviz<0.9", "pyyaml<6", "portalocker", "sacrebleu==1.3.6", "h5py<3",
-         "scipy", "six", "keras-applications", "keras-preprocessing"],
+        [
+            "numpy==1.21.6",
+            "requests",
+            "graphviz<0.9",
+            "pyyaml<6",
+            "portalocker",
+            "sacrebleu==1.3.6",
+            "h5py<3",
+            "scipy",
+            "six",
+            "keras-applications",
+            "keras-preprocessing",
+        ],
     ),
 }
 

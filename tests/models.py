@@ -88,7 +88,11 @@ def words(rows, length, seed=0):
 
 
 def batch(x, y=None, key=None, **replaced):
-    fields = {"pad": 0, "provide_data": [("data", x.shape)], "provide_label": None if y is None else [("label", y.shape)]}
+    fields = {
+        "pad": 0,
+        "provide_data": [("data", x.shape)],
+        "provide_label": None if y is None else [("label", y.shape)],
+    }
     labels = None if y is None else [mx.nd.array(y)]
     return mx.io.DataBatch([mx.nd.array(x)], labels, bucket_key=key, **{**fields, **replaced})
 

@@ -26,11 +26,19 @@ def _cells(library):
         "rnn": lambda width, prefix: library.RNNCell(width, prefix=prefix),
         "lstm": lstm,
         "gru": lambda width, prefix: library.GRUCell(width, prefix=prefix),
-        "stacked": lambda width, prefix: _stack(library, lstm(width, prefix + "a_"), library.GRUCell(width, prefix=prefix + "b_")),
+        "stacked": lambda width, prefix: _stack(
+            library, lstm(width, prefix + "a_"), library.GRUCell(width, prefix=prefix + "b_")
+        ),
         "bidirectional": both_ways,
-        "stacked bidirectional": lambda width, prefix: _stack(library, both_ways(width, prefix + "a_"), both_ways(width, prefix + "b_")),
-        "residual": lambda width, prefix: _stack(library, *(library.ResidualCell(lstm(width, prefix + n)) for n in ("a_", "b_"))),
-        "dropout": lambda width, prefix: _stack(library, lstm(width, prefix + "a_"), library.DropoutCell(0.3), lstm(width, prefix + "b_")),
+        "stacked bidirectional": lambda width, prefix: _stack(
+            library, both_ways(width, prefix + "a_"), both_ways(width, prefix + "b_")
+        ),
+        "residual": lambda width, prefix: _stack(
+            library, *(library.ResidualCell(lstm(width, prefix + n)) for n in ("a_", "b_"))
+        ),
+        "dropout": lambda width, prefix: _stack(
+            library, lstm(width, prefix + "a_"), library.DropoutCell(0.3), lstm(width, prefix + "b_")
+        ),
         "zoneout": lambda width, prefix: library.ZoneoutCell(lstm(width, prefix), 0.3, 0.3),
     }
 
@@ -96,7 +104,18 @@ LOOPS = {
     "hand-written slice": _elman(_crops),
     "hand-written, no first state": _by_hand(split),
 }
-ENDINGS = ["merged", "flattened", "pooled", "last", "add_n", "sum", "running sum", "group", "loss per step", "summed losses"]
+ENDINGS = [
+    "merged",
+    "flattened",
+    "pooled",
+    "last",
+    "add_n",
+    "sum",
+    "running sum",
+    "group",
+    "loss per step",
+    "summed losses",
+]
 FRONTS = ["words", "image joined", "image listed", "encoder"]
 
 

@@ -59,7 +59,9 @@ def test_a_lagging_plan_trains_the_same_weights(context):
 
     def train(keys):
         made = [(words(4, length, seed), key) for seed, (length, key) in enumerate(zip(lengths, keys))]
-        stale = [batch(x, x, key, provide_data=[("data", (4, key))], provide_label=[("label", (4, key))]) for x, key in made]
+        stale = [
+            batch(x, x, key, provide_data=[("data", (4, key))], provide_label=[("label", (4, key))]) for x, key in made
+        ]
         module = ready(mx.mod.BucketingModule(language_model, 9, context=context), (4, 9), (4, 9))
         module.fit(Batches(stale), num_epoch=2, optimizer="adam", eval_metric=mx.metric.Perplexity(None))
         assert [each.bucket_key for each in stale] == keys
@@ -235,7 +237,9 @@ def test_a_new_bucket_inherits_dtype_and_layout():
     description = mx.io.DataDesc("data", (5, 4, 3), np.float64, "TNC")
     module = predictor(lambda key: sum_of_steps(key, axis=0), 5, [description], context=[mx.cpu(0), mx.cpu(1)])
     x = np.random.rand(3, 4, 3)
-    data_batch = mx.io.DataBatch([mx.nd.array(x, dtype="float64")], None, bucket_key=3, provide_data=[("data", x.shape)])
+    data_batch = mx.io.DataBatch(
+        [mx.nd.array(x, dtype="float64")], None, bucket_key=3, provide_data=[("data", x.shape)]
+    )
     np.testing.assert_allclose(infer(module, data_batch), summed(module, x, axis=0), rtol=1e-12)
 
 

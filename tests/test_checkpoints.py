@@ -58,7 +58,7 @@ def train(module, keys):
 
 def contents(prefix):
     folder = os.path.dirname(prefix)
-    return {name: open(os.path.join(folder, name), "rb").read() for name in os.listdir(folder)}  # noqa: SIM115
+    return {name: open(os.path.join(folder, name), "rb").read() for name in os.listdir(folder)}
 
 
 @mends("BucketingModule.save_optimizer_states", "BucketingModule.load_optimizer_states")

@@ -21,12 +21,23 @@ def graph(variables, *operators):
     """The variables come first, and the last operator is the output."""
     nodes = [node("null", name) for name in variables] + list(operators)
     heads = [[len(nodes) - 1, 0, 0]]
-    return {"nodes": nodes, "arg_nodes": list(range(len(variables))), "heads": heads, "attrs": {"mxnet_version": ["int", 10300]}}
+    return {
+        "nodes": nodes,
+        "arg_nodes": list(range(len(variables))),
+        "heads": heads,
+        "attrs": {"mxnet_version": ["int", 10300]},
+    }
 
 
 def foreach(body):
     locs = {"in_data_locs": "[0]", "in_state_locs": "[]", "remain_locs": "[1]"}
-    return node("_foreach", "loop", [0, 1], subgraphs=[body], attrs={"num_args": "3", "num_outputs": "1", "num_out_data": "1", **locs})
+    return node(
+        "_foreach",
+        "loop",
+        [0, 1],
+        subgraphs=[body],
+        attrs={"num_args": "3", "num_outputs": "1", "num_out_data": "1", **locs},
+    )
 
 
 def loop_json(inner=("rows", "level"), op="elemwise_sub"):
@@ -55,7 +66,9 @@ def through_every_loader(tmp_path, content, rows, level):
     module.bind(descriptions, for_training=False)
     module.forward(mx.io.DataBatch([mx.nd.array(rows), mx.nd.array(level)]))
     yield module.get_outputs()[0]
-    yield mx.gluon.SymbolBlock.imports(prefix + "-symbol.json", ["rows", "level"])(mx.nd.array(rows), mx.nd.array(level))
+    yield mx.gluon.SymbolBlock.imports(prefix + "-symbol.json", ["rows", "level"])(
+        mx.nd.array(rows), mx.nd.array(level)
+    )
 
 
 @mends("_LIB.MXSymbolCreateFromFile")
@@ -103,7 +116,9 @@ def test_a_graph_that_mxnet_wrote_is_left_alone_even_when_renumbered():
 def test_while_loop_and_cond_follow_the_same_rule():
     names = ["value", "limit"]
     below = graph(names, node("_greater", "below", [1, 0]))
-    advance = graph(names, node("_mul_scalar", "part", [1], attrs={"scalar": "0.25"}), node("elemwise_add", "add", [2, 0]))
+    advance = graph(
+        names, node("_mul_scalar", "part", [1], attrs={"scalar": "0.25"}), node("elemwise_add", "add", [2, 0])
+    )
     locs = {"cond_input_locs": "[0, 1]", "func_input_locs": "[0, 1]", "func_var_locs": "[0]"}
     attrs = {"num_args": "4", "num_outputs": "1", "num_out_data": "0", "max_iterations": "10", **locs}
     loop = node("_while_loop", "loop", [0, 1], subgraphs=[below, advance], attrs=attrs)

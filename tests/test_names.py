@@ -1,5 +1,3 @@
-import collections
-
 import mxnet as mx
 import numpy as np
 import pytest
@@ -34,7 +32,9 @@ def difference():
 def difference_module(bucketing=False):
     names = ["query", "answer"]
     module = mx.mod.BucketingModule(lambda key: (difference(), names, []), 1) if bucketing else None
-    return ready(module or mx.mod.Module(difference(), names, None), [(name, (2, 3)) for name in names], for_training=False)
+    return ready(
+        module or mx.mod.Module(difference(), names, None), [(name, (2, 3)) for name in names], for_training=False
+    )
 
 
 def named_batch(key=1, **values):
@@ -43,7 +43,10 @@ def named_batch(key=1, **values):
 
 
 def iterator(data, label=None, rows=2):
-    return mx.io.NDArrayIter(collections.OrderedDict(data), label and collections.OrderedDict(label), batch_size=rows)
+    """Yields in the given order; NDArrayIter by itself sorts by name."""
+    source = mx.io.NDArrayIter(dict(data), label and dict(label), batch_size=rows)
+    source.data, source.label = ([(name, mx.nd.array(values)) for name, values in side or ()] for side in (data, label))
+    return source
 
 
 def examples(key, seed=0):
@@ -90,7 +93,7 @@ def test_fit_and_score_match_data_and_labels_by_name():
         outputs = [mx.sym.LinearRegressionOutput(dense(gap, n + "_fc"), mx.sym.var(n)) for n in ("near", "far")]
         module = mx.mod.Module(mx.sym.Group(outputs), ["query", "answer"], ["near", "far"])
         ready(module, [("query", (2, 3)), ("answer", (2, 3))], [("near", (2, 1)), ("far", (2, 1))])
-        module.fit(iterator(data, labels), num_epoch=2, eval_metric="mse")
+        module.fit(iterator(data, labels), num_epoch=2, eval_metric="mse", initializer=mx.init.One(), force_init=True)
         return module, module.score(iterator(data, labels), "mse")[0][1]
 
     (module, score), (twin, right_score) = train(data[::-1], labels[::-1]), train(data, labels)
@@ -189,7 +192,9 @@ def test_a_fixed_weight_may_be_absent_from_a_bucket():
 
 
 @mends("BucketingModule.init_optimizer")
-@pytest.mark.parametrize(("context", "kvstore"), [(TWO, "local"), (ONE, None), (TWO, None)], ids=["kvstore", "one", "two"])
+@pytest.mark.parametrize(
+    ("context", "kvstore"), [(TWO, "local"), (ONE, None), (TWO, None)], ids=["kvstore", "one", "two"]
+)
 @pytest.mark.parametrize("optimizer", OPTIMIZERS)
 def test_state_counts_and_multipliers_belong_to_a_name(optimizer, context, kvstore):
     def train(first, keys):

@@ -61,7 +61,12 @@ def test_the_order_survives_copying_pickling_and_saving(tmp_path):
     original = gated(normalise=True)
     result = partition(original, ["broadcast_mul"])
     result.save(str(tmp_path / "graph.json"))
-    for each in (result, copy.deepcopy(result), pickle.loads(pickle.dumps(result)), mx.sym.load(str(tmp_path / "graph.json"))):
+    for each in (
+        result,
+        copy.deepcopy(result),
+        pickle.loads(pickle.dumps(result)),
+        mx.sym.load(str(tmp_path / "graph.json")),
+    ):
         assert_input_order(original, each)
         assert_same_outputs(original, each, data=(4, 3), scale=(4, 3), offset=(4, 3), gate=(4, 3))
     assert_input_order(original, partition(result, ["broadcast_sub"]))
@@ -240,7 +245,9 @@ def results(symbol, values, simple):
     if simple:
         executor = symbol.simple_bind(mx.cpu(), requests, **dict.fromkeys(names, (4, 2)))
     else:
-        executor = symbol.bind(mx.cpu(), [mx.nd.zeros((4, 2)) for _ in names], [mx.nd.zeros((4, 2)) for _ in names], requests)
+        executor = symbol.bind(
+            mx.cpu(), [mx.nd.zeros((4, 2)) for _ in names], [mx.nd.zeros((4, 2)) for _ in names], requests
+        )
     found = []
     for rows in (4, 2):
         executor = executor if rows == 4 else executor.reshape(**dict.fromkeys(names, (rows, 2)))

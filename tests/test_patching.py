@@ -40,8 +40,8 @@ def test_importing_loads_nothing_heavy():
 def test_modules_that_existed_before_the_import_gain():
     code = """
         import mxnet as mx
-        sym_gen = lambda n: (mx.sym.add_n(*mx.sym.split(mx.sym.var("data"), num_outputs=n, squeeze_axis=1)), ["data"], [])
-        module = mx.mod.BucketingModule(sym_gen, 5)
+        graph = lambda n: (mx.sym.add_n(*mx.sym.split(mx.sym.var("data"), num_outputs=n, squeeze_axis=1)), ["data"], [])
+        module = mx.mod.BucketingModule(graph, 5)
         module.bind([("data", (2, 5, 3))], for_training=False)
         module.init_params()
         import mxfix
@@ -81,7 +81,10 @@ def test_a_patch_that_cannot_apply_warns_and_leaves_mxnet_working():
 
 @pytest.mark.parametrize(("mode", "expected"), [("off", "disabled False"), ("strict", "applied True")])
 def test_the_environment_sets_the_mode(mode, expected):
-    code = "import mxfix, mxnet; print({r.name: r.state for r in mxfix.status()}['Module.bind'], mxfix.switches.settings.strict)"
+    code = """
+        import mxfix, mxnet
+        print({row.name: row.state for row in mxfix.status()}["Module.bind"], mxfix.switches.settings.strict)
+    """
     assert run_code(code, MXFIX=mode).strip() == expected
 
 
@@ -136,8 +139,8 @@ def test_under_another_wrapper_ours_becomes_a_pass_through(monkeypatch):
 def test_a_repair_warns_once_at_the_users_line_and_counts_every_batch(mxfix_events):
     module = bucketing()
     with warned("wrong bucket key", "filterwarnings") as caught:
-        for _ in range(3):
-            module.forward(mislabelled())
+        for length in (4, 4, 2):
+            module.forward(batch(draw(2, length, 3), key=3))
     assert [warning.filename for warning in caught] == [__file__]
     assert [(event.outcome, event.filename) for event in mxfix_events] == [("repair", __file__)] * 3
 
@@ -170,7 +173,9 @@ def test_errors_pass_for_mxnets_and_survive_pickling():
     with refused() as caught:
         bucketing().forward(batch(draw(2, 5, 7), key=5))
     for error in (caught.value, pickle.loads(pickle.dumps(caught.value)), copy.deepcopy(caught.value)):
-        assert all(isinstance(error, kind) for kind in (mxfix.BucketError, mx.base.MXNetError, RuntimeError, ValueError))
+        assert all(
+            isinstance(error, kind) for kind in (mxfix.BucketError, mx.base.MXNetError, RuntimeError, ValueError)
+        )
         assert str(error) == str(caught.value)
     assert not issubclass(mxfix.BucketError, mx.base.MXNetError)
 

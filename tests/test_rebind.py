@@ -35,7 +35,9 @@ def chain(graph, **options):
     # MXNet cannot make a kvstore for a module without weights.
     unused = mx.sym.sum(mx.sym.var("idle_weight", shape=(1,))) * 0
     first = mx.mod.Module(mx.sym.broadcast_add(mx.sym.var("data"), unused), label_names=None, **options)
-    return mx.mod.SequentialModule().add(first).add(mx.mod.Module(*graph(), **options), take_labels=True, auto_wiring=True)
+    return (
+        mx.mod.SequentialModule().add(first).add(mx.mod.Module(*graph(), **options), take_labels=True, auto_wiring=True)
+    )
 
 
 KINDS = {
@@ -57,7 +59,9 @@ def expected(module, data_batch):
 
 
 def gradient(module, data_batch):
-    return (expected(module, data_batch) - data_batch.label[0].asnumpy()).T.dot(data_batch.data[0].asnumpy().mean(axis=1))
+    return (expected(module, data_batch) - data_batch.label[0].asnumpy()).T.dot(
+        data_batch.data[0].asnumpy().mean(axis=1)
+    )
 
 
 def normalised():
@@ -167,6 +171,25 @@ def test_gradients_accumulate_across_sizes_buckets_and_binds(make):
     module.bind([("data", (3, 5, 3))], [("label", (3, 1))], force_rebind=True, grad_req="add")
     step(module, batches[3])
     close(weights(module)["fc_weight"], after)
+
+
+@plain_and_bucketing
+@pytest.mark.parametrize("devices", [2, 3])
+def test_a_forced_bind_starts_every_device_alike_as_on_stock(make, devices):
+    def graph():
+        return regression(dense(mx.sym.BatchNorm(mx.sym.mean(mx.sym.var("data"), axis=1), name="norm")))
+
+    def outputs(data_batch):
+        module = ready(make(graph, context=[mx.cpu(n) for n in range(devices)]), (6, 5, 3), (6, 1), "sgd")
+        step(module, data_batch)
+        module.get_params()
+        module.bind([("data", (6, 5, 3))], for_training=False, force_rebind=True)
+        return infer(module, batch(data_batch.data[0].asnumpy(), key=1))
+
+    data_batch = examples(6)
+    with mxfix.disabled():
+        expected = outputs(data_batch)
+    np.testing.assert_array_equal(outputs(data_batch), expected)
 
 
 def test_sharing_survives_a_forced_bind_of_either_module():

@@ -15,7 +15,9 @@ def test_empty_buckets_are_skipped_and_the_arguments_left_alone():
     assert buckets == [30, 10, 20]
 
 
-@pytest.mark.parametrize(("counts", "lost"), [({"n3": 80, "n6": 7}, 7), ({"n3": 15, "n6": 8}, 7), ({"n3": 8, "n11": 2}, 2)])
+@pytest.mark.parametrize(
+    ("counts", "lost"), [({"n3": 80, "n6": 7}, 7), ({"n3": 15, "n6": 8}, 7), ({"n3": 8, "n11": 2}, 2)]
+)
 def test_losing_a_bucket_or_a_tenth_of_the_sentences_warns(counts, lost):
     with warned(lost, sum(counts.values())):
         batches = mx.rnn.BucketSentenceIter(corpus(**counts), 8, buckets=[4, 10])

@@ -161,15 +161,21 @@ HIDDEN_LENGTHS = {
     "last but one": lambda n: mx.sym.tanh(lstm(n)[0][-2], name="culprit"),
     "first half": lambda n: mx.sym.concat(*lstm(n)[0][: n // 2], name="culprit"),
     "weight for each step": lambda n: mx.sym.add_n(*[dense(x, f"culprit{t}") for t, x in enumerate(lstm(n)[0])]),
-    "gain for each step": lambda n: mx.sym.add_n(*[mx.sym.elemwise_mul(x, mx.sym.var(f"culprit{t}")) for t, x in enumerate(lstm(n)[0])]),
+    "gain for each step": lambda n: mx.sym.add_n(
+        *[mx.sym.elemwise_mul(x, mx.sym.var(f"culprit{t}")) for t, x in enumerate(lstm(n)[0])]
+    ),
     "weight over all steps": lambda n: dense(merged(n), "culprit"),
     "slice along time": lambda n: mx.sym.slice_axis(merged(n), 1, n - 1, n, name="culprit"),
     "reshape": lambda n: mx.sym.reshape(merged(n), (-1, n * 4), name="culprit"),
     "regrouping": lambda n: mx.sym.reshape(mx.sym.reshape(merged(n), (-1, 4)), (-1, n, 4), name="culprit"),
-    "pooling": lambda n: mx.sym.Pooling(mx.sym.expand_dims(merged(n), 1), kernel=(n, 1), pool_type="max", name="culprit"),
+    "pooling": lambda n: mx.sym.Pooling(
+        mx.sym.expand_dims(merged(n), 1), kernel=(n, 1), pool_type="max", name="culprit"
+    ),
     "count of ones": lambda n: mx.sym.broadcast_div(merged(n), mx.sym.sum(mx.sym.ones((n,), name="culprit"))),
     "positions": lambda n: mx.sym.broadcast_add(merged(n), mx.sym.sum(mx.sym.arange(n, name="culprit"))),
-    "cropped input": lambda n: mx.sym.add_n(*split(mx.sym.slice_axis(mx.sym.var("data"), 1, 0, n, name="culprit"), n, 1)),
+    "cropped input": lambda n: mx.sym.add_n(
+        *split(mx.sym.slice_axis(mx.sym.var("data"), 1, 0, n, name="culprit"), n, 1)
+    ),
     "last four steps": lambda n: mx.rnn.GRUCell(4, "culprit_").unroll(4, split(mx.sym.var("data"), n, 1)[-4:])[0][-1],
     "decoder without input": free_running,
 }

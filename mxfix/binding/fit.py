@@ -24,6 +24,12 @@ class Misfit(Exception):
         self.inputs: list[Any] = []
         self.weight = ""
 
+    def to_keep(self) -> Misfit:
+        """A copy with no traceback, whose frames would hold the module until the next garbage collection."""
+        kept = Misfit(self.kind, self.reason, self.remedy, self.error)
+        vars(kept).update(vars(self))
+        return kept
+
     def refusal(self, subject: str, bound: dict[str, Any], error: type[MxfixError] | None = None) -> MxfixError:
         message = f"{headline(subject + ' cannot run', self.inputs, bound)}\n{self.reason}"
         remedy = f"The module is unchanged. {self.remedy}"
@@ -76,7 +82,7 @@ def fit(target: Target, data: list[Any], labels: list[Any]) -> Fit:
             devices = _fit_devices(target, [*data, *labels, *guesses])
         except Misfit as misfit:
             misfit.inputs = [*data, *labels]
-            misfits.append(misfit)
+            misfits.append(misfit.to_keep())
             continue
         inferred = [
             describe(name, devices[0].named[name], None, target.descriptions[name])
@@ -88,7 +94,7 @@ def fit(target: Target, data: list[Any], labels: list[Any]) -> Fit:
         whole = len(devices) > 1 or placeholders == inferred
         return Fit(devices, placeholders if whole else [])
     # A guessed label is not the user's fault, so prefer what was wrong without it.
-    raise next((misfit for misfit in reversed(misfits) if misfit.kind != UNDECIDED), misfits[0])
+    raise next((misfit for misfit in reversed(misfits) if misfit.kind != UNDECIDED), misfits[0]).to_keep()
 
 
 def label_guesses(target: Target, data: list[Any], absent: list[str]) -> Iterator[list[Any]]:

@@ -121,7 +121,7 @@ class Ladder:
                 found.append(Choice(key, self.attempt(key)))
             except Misfit as misfit:
                 if misfit.kind == WEIGHTS:
-                    self.weight_misfits[key] = misfit
+                    self.weight_misfits[key] = misfit.to_keep()
             except Exception:  # sym_gen does not know this key, which nobody announced
                 continue
         return found

@@ -77,7 +77,9 @@ def reshape(original: Callable[..., Any], module: Any, data_shapes: Any, label_s
     member.family.changes += 1
     with Rollback(vars(module), vars(member), vars(nesting), member.kept, *monitor_contents(member)):
         group = member.kept.pop(key, None) or _build(original, module, member, plan)
-        if group._default_execs is not old._default_execs and group._default_execs != group.execs:
+        if module._state_names:  # after disable(), stock reshapes from these, and cannot resize a state
+            group._default_execs = list(group.execs)
+        elif group._default_execs is not old._default_execs and group._default_execs != group.execs:
             group._default_execs = old._default_execs or old.execs
         vars(module).update(
             _exec_group=group, _data_shapes=plan.data, _label_shapes=plan.labels, _output_names=group.output_names

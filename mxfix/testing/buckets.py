@@ -77,7 +77,8 @@ class _Family:
         except Misfit as misfit:
             problem = f"the default bucket, {default_key!r}, cannot run the iterator's shapes {dict(self.data)}"
             raise AssertionError(f"check_buckets: {problem}. {misfit.reason}") from None
-        self.weights = {name: shape for name, shape in found.items() if name not in _inputs(default)}
+        self.states = _growing_with_the_batch(default, self.data, labels, found)
+        self.weights = {name: shape for name, shape in found.items() if name not in _inputs(default) | self.states}
         self.reference = run_of(default.network, self.data, {}, keep=False)
         self.lengths_vary = len({reading[0] for _, reading in kinds}) > 1
 
@@ -101,7 +102,7 @@ class _Family:
         except Exception as error:
             yield f"sym_gen raised {error!r}."
             return
-        for name in sorted(target.network.names - _inputs(target) - set(self.weights)):
+        for name in sorted(target.network.names - _inputs(target) - self.states - set(self.weights)):
             yield f"The default bucket, {self.default_key!r}, has no weight {name!r}."
         data, labels, _, _ = describe_batch(target, reading, batch)
         try:
@@ -115,6 +116,16 @@ class _Family:
         full_length = [with_rows(each, rows_of(self.data)) for each in data] == self.data
         if doubt and (self.lengths_vary or not full_length):
             yield f"The graph {doubt}."
+
+
+def _growing_with_the_batch(target: Target, data: list[Any], labels: list[Any], shapes: dict[str, Any]) -> set[str]:
+    """Nobody tells us `state_names`, but a weight has no row for each example."""
+    more = rows_of(data) + 1
+    try:
+        larger = fit(target, *([with_rows(each, more) for each in side] for side in (data, labels))).devices[0].named
+    except Misfit:
+        return set()
+    return {name for name, shape in larger.items() if shape != shapes[name] and more in shape}
 
 
 def _inputs(target: Target) -> set[str]:

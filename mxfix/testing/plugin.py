@@ -33,6 +33,7 @@ class Plugin:
         self._unreported[event] += 1
 
     def set_mode(self, mode: str) -> None:
+        self._unreported.clear()  # of an earlier run in this process
         self._config.add_cleanup(patching.mode(mode).__exit__)
 
     def in_mode(self, mode: str | None, value: Any = None) -> Iterator[Any]:

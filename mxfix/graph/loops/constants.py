@@ -80,7 +80,10 @@ class Inspection:
                 readers[0].name, f"needs {name!r} to be {shapes[1]} at the new length, and it is {shapes[0]}"
             )
         copied = [r for r in self.graph.readers[index] if r in self.emitter.witnesses and not self.loops.is_repeated(r)]
-        if len({self.loops.twins[reader] for reader in copied}) >= FEWEST_STEPS and self.graph.nodes[copied[-1]].name not in self.vouched:
+        if (
+            len({self.loops.twins[reader] for reader in copied}) >= FEWEST_STEPS
+            and self.graph.nodes[copied[-1]].name not in self.vouched
+        ):
             reason = (
                 f"is one of {len(copied)} that read {name!r} outside any loop over an input; that may be the length"
             )

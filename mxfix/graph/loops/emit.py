@@ -131,7 +131,9 @@ class Emitter:
     def _at(self, series: Series, step: int, output: int) -> Output:
         source = series.source
         if not series.spans_source:
-            raise Obstacle(self._name(series), f"runs for steps {series.first} to {series.last} only, of {source.length}")
+            raise Obstacle(
+                self._name(series), f"runs for steps {series.first} to {series.last} only, of {source.length}"
+            )
         if series.first <= step <= series.last + self._growth(source):
             return (source.index, step) if source.is_split and not series.members else ((series, step), output)
         peeled = stand_ins(self.loops).get(Place(series, step, output))

@@ -78,7 +78,9 @@ class Loops:
             whole = len(members) == len(nodes) and max(members) - min(members) + 1 == len(members)
             if whole:
                 found.append(Series(source, members, self.graph.nodes[nodes[-1]].inputs))
-        if not (any(series.spans_source for series in found) or source.node.flag("squeeze_axis") or self._is_merged(source)):
+        if not (
+            any(series.spans_source for series in found) or source.node.flag("squeeze_axis") or self._is_merged(source)
+        ):
             return
         self.sources.append(source)
         self.series += found
@@ -110,7 +112,9 @@ class Loops:
                 if label is None or self._readers[entry, node.op, slot] >= max(source.length, FEWEST_STEPS + 1):
                     others.append((self.twins[entry[0]], entry[1]))
                 else:
-                    timed.append((label[0] not in recurring, label[0], -label[1], slot, entry[1] if step is None else 0))
+                    timed.append(
+                        (label[0] not in recurring, label[0], -label[1], slot, entry[1] if step is None else 0)
+                    )
             if 0 < len({each[2] for each in timed}) < FEWEST_STEPS:  # more is a merge
                 _, kind, step, slot, output = min(timed)
                 key = (_identity(node), kind, slot, output, tuple(others) if node.op in _WEIGHTED else ())

@@ -1,0 +1,200 @@
+"""Executors that are kept, and buckets that are not."""
+
+import gc
+import os
+import weakref
+
+import mxnet as mx
+import numpy as np
+import pytest
+from models import (
+    VERSION,
+    arrays,
+    assert_same_weights,
+    batch,
+    close,
+    dense,
+    draw,
+    infer,
+    language_model,
+    needs,
+    on_one_and_two_devices,
+    pooled,
+    ready,
+    run_code,
+    step,
+    sum_of_steps,
+    words,
+)
+
+import mxfix
+
+
+def predictor(rows=4):
+    module = mx.mod.Module(dense(mx.sym.var("data"), width=16), label_names=None)
+    return ready(module, (rows, 8), for_training=False)
+
+
+def executors_used(module, sizes):
+    """How many different executors serve these batch sizes."""
+    seen = []
+    for rows in sizes:
+        infer(module, batch(draw(rows, 8)))
+        seen.append(module._exec_group.execs[0])
+    return len(set(map(id, seen)))
+
+
+@pytest.mark.parametrize(("kept", "expected"), [(None, 4), (3, 4), (2, 12), (0, 12)])
+def test_a_size_that_returns_finds_its_executor_within_the_limit(kept, expected):
+    with mxfix.configure(kept_executors=kept):
+        assert executors_used(predictor(), [1, 2, 3, 4] * 3) == expected
+
+
+def test_the_switch_turns_reuse_off():
+    with mxfix.disabled("reuse"):
+        assert executors_used(predictor(), [1, 2] * 3) == 6
+
+
+def test_a_limit_cannot_be_negative():
+    with pytest.raises(ValueError, match="kept_bytes"):
+        mxfix.configure(kept_bytes=-1)
+
+
+def test_a_thousand_shapes_leave_only_the_last_few_executors():
+    module, alive = predictor(), weakref.WeakSet()
+    for rows in range(1, 1001):
+        module.reshape([("data", (rows * 37 % 1000 + 1, 8))])
+        alive.add(module._exec_group.execs[0])
+    gc.collect()
+    assert len(alive) <= 8 + 2  # those kept, the current one, and the one whose memory they share
+
+
+@on_one_and_two_devices
+def test_training_on_kept_executors_equals_training_on_new_ones(context):
+    batches = [batch(draw(rows, length, 3), draw(rows, 1)) for rows, length in [(4, 5), (2, 5), (6, 7), (2, 3)] * 3]
+
+    def trained():
+        module = ready(mx.mod.Module(*pooled(), context=context), (4, 5, 3), (4, 1), "sgd")
+        for each in batches:
+            step(module, each)
+        return module
+
+    with mxfix.disabled():
+        stock = trained()
+    assert_same_weights(trained(), stock)
+
+
+@pytest.mark.parametrize("allow_missing", [False, True])
+def test_new_weights_reach_earlier_sizes(allow_missing):
+    module = predictor()
+    for _ in range(3):
+        weight = draw(16, 8)
+        module.set_params(arrays({"fc_weight": weight}), {}, allow_missing=allow_missing)
+        for rows in (2, 6, 4):
+            x = draw(rows, 8)
+            close(infer(module, batch(x)), x.dot(weight.T))
+
+
+def test_input_gradients_that_the_caller_holds_are_not_overwritten():
+    module = ready(mx.mod.Module(mx.sym.square(mx.sym.var("data")), label_names=None), (1, 3), inputs_need_grad=True)
+    held = []
+    for rows in (2, 4, 2, 4):
+        x = draw(rows, 3)
+        module.forward(batch(x), is_train=True)
+        module.backward([mx.nd.ones(x.shape)])
+        held.append((x, module.get_input_grads()[0]))
+    for x, gradient in held:
+        close(gradient, 2 * x)
+
+
+@pytest.mark.skipif(VERSION < (1, 8), reason="only fused executors copy their weights")
+@pytest.mark.parametrize(("copies", "expected"), [(3, 4), (2, 8)])
+def test_fused_executors_are_bounded_by_bytes(copies, expected):
+    with mxfix.configure(kept_bytes=copies * 16 * 8 * 4):
+        assert executors_used(predictor(), [1, 2, 3, 4] * 2) == expected
+
+
+@pytest.mark.skipif(not os.path.exists("/proc/self/statm"), reason="reads the memory in use from /proc")
+def test_batch_sizes_do_not_multiply_large_weights():
+    code = """
+        import mxfix, mxnet as mx, os
+        layer = mx.sym.Convolution(mx.sym.var("data"), kernel=(2, 2), num_filter=4096, no_bias=True, name="conv")
+        module = mx.mod.Module(layer, label_names=None)
+        module.bind([("data", (8, 1024, 2, 2))], for_training=False)
+        module.init_params(mx.init.One())
+        for rows in (8, *range(1, 9)):
+            module.forward(mx.io.DataBatch([mx.nd.ones((rows, 1024, 2, 2))], None))
+            assert module.get_outputs()[0].asnumpy().min() == 4096
+            print(int(open("/proc/self/statm").read().split()[1]) * os.sysconf("SC_PAGE_SIZE"))
+    """
+    first, *_, last = map(int, run_code(code).split())
+    assert last - first < 4 * 4096 * 4096 * 4
+
+
+def sentences(length):
+    return batch(words(4, length), words(4, length, seed=1), length)
+
+
+@on_one_and_two_devices
+def test_a_limit_on_buckets_changes_no_result_and_builds_no_graph_twice(context):
+    def trained(limit):
+        built, most = [], 0
+        module = mx.mod.BucketingModule(lambda key: built.append(key) or language_model(key), 7, context=context)
+        mxfix.limit_buckets(module, limit)
+        ready(module, (4, 7), (4, 7), "adam")
+        for length in [2, 3, 4, 5, 2, 7, 3, 6, 4, 2]:
+            module.prepare(sentences(5))
+            step(module, sentences(length))
+            most = max(most, len(module._buckets))
+        assert sorted(key for key in built if key != 7) == [2, 3, 4, 5, 6]
+        return module, most
+
+    (limited, few), (unlimited, many) = trained(3), trained(None)
+    assert (few, many) == (3, 6)
+    assert_same_weights(limited, unlimited)
+
+
+def bucketing(keys):
+    module = ready(mx.mod.BucketingModule(sum_of_steps, 9), (2, 9, 3), for_training=False)
+    for key in keys:
+        infer(module, batch(draw(2, key, 3), key=key))
+    return module
+
+
+def test_the_least_recently_used_bucket_goes_and_comes_back_by_its_key_alone():
+    x, module = draw(2, 2, 3), bucketing([])
+    mxfix.limit_buckets(module, 3)
+    expected = infer(module, batch(x, key=2))
+    for key in (3, 2, 4):
+        infer(module, batch(draw(2, key, 3), key=key))
+    assert set(module._buckets) == {9, 2, 4}
+    module.switch_bucket(3, None)
+    assert (set(module._buckets), module.data_shapes[0].shape) == ({9, 4, 3}, (2, 3, 3))
+    np.testing.assert_array_equal(infer(module, batch(x, key=2, provide_data=None)), expected)
+
+
+def test_a_limit_takes_effect_at_once_and_frees_the_executors():
+    module = bucketing([2, 3, 4])
+    executor = weakref.ref(module._buckets[2]._exec_group.execs[0])
+    mxfix.limit_buckets(module, 2)
+    assert (set(module._buckets), executor()) == ({9, 4}, None)
+
+
+def test_a_limit_needs_a_bucketing_module_and_room_for_two():
+    with pytest.raises(ValueError, match="at least 2"):
+        mxfix.limit_buckets(bucketing([]), 1)
+    with pytest.raises(TypeError, match="BucketingModule"):
+        mxfix.limit_buckets(predictor(), 2)
+
+
+@needs(1, 6)
+def test_a_checkpoint_holds_evicted_buckets_too(tmp_path):
+    module, prefix = bucketing([2, 3, 4, 5]), str(tmp_path / "model")
+    mxfix.limit_buckets(module, 2)
+    module.save_checkpoint(prefix, 0)
+    assert sorted(mx.nd.load(f"{prefix}.buckets")[0].asnumpy()) == [2, 3, 4, 5, 9]
+    weight = module.get_params()[0]["fc_weight"]
+    for key in (2, 3, 4, 5):
+        x = draw(2, key, 3)
+        output = mx.sym.load(f"{prefix}-{key}-symbol.json").eval(data=mx.nd.array(x), fc_weight=weight)[0]
+        close(output, x.sum(1).dot(weight.asnumpy().T))
