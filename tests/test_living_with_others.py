@@ -3,7 +3,9 @@
 import copy
 import gc
 import pickle
+import sys
 import threading
+import time
 import weakref
 from concurrent.futures import ThreadPoolExecutor
 
@@ -21,6 +23,7 @@ from models import (
     run_code,
     step,
     sum_of_steps,
+    weights,
     words,
 )
 
@@ -30,25 +33,47 @@ pytestmark = pytest.mark.filterwarnings("ignore::mxfix.MxfixWarning")
 LENGTHS = [3, 5, 4, 6, 3, 7, 5, 4]
 
 
+class Turns:
+    """Threads give way at each call inside mxfix, and nowhere else: early MXNet hangs if two enter it at once."""
+
+    def __init__(self):
+        self.lock, self.last, self.changes = threading.Lock(), None, 0
+
+    def give_way(self, frame, event, _):
+        if event == "call" and frame.f_globals.get("__name__", "").startswith("mxfix.binding"):
+            self.lock.release()
+            time.sleep(1e-6)
+            self.lock.acquire()
+            self.changes += self.last != threading.get_ident()
+            self.last = threading.get_ident()
+
+    def take(self, action, argument):
+        with self.lock:
+            sys.setprofile(self.give_way)
+            try:
+                return action(argument)
+            finally:
+                sys.setprofile(None)
+
+
 def test_each_thread_trains_a_module_of_its_own():
     # Before 1.3, MXNet's name manager is shared by all threads, so the graphs are built beforehand.
     graphs = {length: language_model(length) for length in LENGTHS}
     modules = [mx.mod.BucketingModule(graphs.__getitem__, 5) for _ in range(3)]
     modules += [mx.mod.Module(*graphs[5]) for _ in range(2)]
     alone, *others = [ready(module, (4, 5), (4, 5), "sgd") for module in modules]
-    together = threading.Barrier(len(others))
 
-    def train(module, wait=together.wait):
-        wait()
-        for number, length in enumerate(LENGTHS * 3):
+    def train(module):
+        for number, length in enumerate(LENGTHS):
             rows = 2 + number % 3
             step(module, batch(words(rows, length), words(rows, length, seed=1), length if number % 2 else None))
-        return module
+        return weights(module)
 
-    train(alone, lambda: None)
+    expected, turns = train(alone), Turns()
     with ThreadPoolExecutor(len(others)) as pool:
-        for module in pool.map(train, others):
-            assert_same_weights(module, alone)
+        for trained in pool.map(lambda module: turns.take(train, module), others):
+            assert_same_weights(trained, expected)
+    assert turns.changes > 100
 
 
 def test_a_forked_child_goes_on_with_its_parents_module():

@@ -9,6 +9,12 @@ import numpy as np
 import pytest
 from models import python
 
+SOCKEYE_OPTIONS = """
+    --use-cpu --encoder rnn --decoder rnn --num-layers 1 --rnn-num-hidden 8 --num-embed 4 --bucket-width 4
+    --max-seq-len 12 --batch-type sentence --batch-size 8 --checkpoint-interval 20 --max-updates 40
+    --decode-and-evaluate 0 --seed 1
+"""
+
 
 def needs_installed(name):
     return pytest.mark.skipif(importlib.util.find_spec(name) is None, reason=f"{name} is not installed")
@@ -33,35 +39,7 @@ def test_sockeye_trains_the_same_weights(tmp_path):
     source, target = tmp_path / "source", tmp_path / "target"
     source.write_text("".join(" ".join(words) + "\n" for words in sentences))
     target.write_text("".join(" ".join(words[::-1]) + "\n" for words in sentences))
-    options = [
-        "--use-cpu",
-        "--encoder",
-        "rnn",
-        "--decoder",
-        "rnn",
-        "--num-layers",
-        "1",
-        "--rnn-num-hidden",
-        "8",
-        "--num-embed",
-        "4",
-        "--bucket-width",
-        "4",
-        "--max-seq-len",
-        "12",
-        "--batch-type",
-        "sentence",
-        "--batch-size",
-        "8",
-        "--checkpoint-interval",
-        "20",
-        "--max-updates",
-        "40",
-        "--decode-and-evaluate",
-        "0",
-        "--seed",
-        "1",
-    ]
+    options = SOCKEYE_OPTIONS.split()
     data = ["-s", source, "-t", target, "-vs", source, "-vt", target]
     keys = run_both_ways(lambda output: ["-m", "sockeye.train", *data, *options, "-o", output], tmp_path)
     assert {"(4, 4)", "(8, 8)", "(12, 12)"} <= keys
