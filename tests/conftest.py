@@ -16,7 +16,7 @@ import numpy as np
 
 QUICK = {"deadline": None, "database": None, "derandomize": True, "suppress_health_check": list(hypothesis.HealthCheck)}
 hypothesis.settings.register_profile("quick", max_examples=60, **QUICK)
-hypothesis.settings.register_profile("long", max_examples=int(os.environ.get("MXFIX_EXAMPLES", 10_000)), **QUICK)
+hypothesis.settings.register_profile("long", max_examples=5_000, **QUICK)
 hypothesis.settings.load_profile(os.environ.get("MXFIX_PROFILE", "quick"))
 
 

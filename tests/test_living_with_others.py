@@ -61,7 +61,7 @@ def test_each_thread_trains_a_module_of_its_own():
     graphs = {length: language_model(length) for length in LENGTHS}
     modules = [mx.mod.BucketingModule(graphs.__getitem__, 5) for _ in range(3)]
     modules += [mx.mod.Module(*graphs[5]) for _ in range(2)]
-    alone, *others = [ready(module, (4, 5), (4, 5), "sgd") for module in modules]
+    modules = [ready(module, (4, 5), (4, 5), "sgd") for module in modules]
 
     def train(module):
         for number, length in enumerate(LENGTHS):
@@ -69,10 +69,15 @@ def test_each_thread_trains_a_module_of_its_own():
             step(module, batch(words(rows, length), words(rows, length, seed=1), length if number % 2 else None))
         return weights(module)
 
-    expected, turns = train(alone), Turns()
-    with ThreadPoolExecutor(len(others)) as pool:
-        for trained in pool.map(lambda module: turns.take(train, module), others):
-            assert_same_weights(trained, expected)
+    expected, turns = train(modules.pop(0)), Turns()
+    with ThreadPoolExecutor(len(modules)) as pool:
+        results = list(pool.map(lambda module: turns.take(train, module), modules))
+        # MXNet 1.1 hangs if it frees an executor after the thread that bound it has ended.
+        modules.clear()
+        gc.collect()
+        mx.nd.waitall()
+    for trained in results:
+        assert_same_weights(trained, expected)
     assert turns.changes > 100
 
 
