@@ -139,6 +139,7 @@ def step(module, data_batch):
 
 
 def weights(module):
+    mx.nd.waitall()  # BatchNorm may still be moving its statistics, unknown to the engine
     return {name: array.asnumpy() for held in module.get_params() for name, array in held.items()}
 
 

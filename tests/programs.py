@@ -68,7 +68,7 @@ class Model(NamedTuple):
 
     def statistics(self, seed, partial):
         names = ["norm_moving_mean", "norm_moving_var"] if self.batch_norm and not partial else []
-        return {name: abs(self.random(seed, (WIDTH,))) for name in names}
+        return {name: mx.nd.abs(self.random(seed, (WIDTH,))) for name in names}
 
     def optimizer_settings(self):
         return {"learning_rate": 0.05, **OPTIMIZERS[self.optimizer]}

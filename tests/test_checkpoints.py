@@ -127,12 +127,29 @@ def test_the_companion_may_be_resaved_by_an_editor_and_damage_is_named(prefix, t
         "valid JSON": text[:-9],
         "version 2": json.dumps({**json.loads(text), "version": 2}),
         "incomplete": json.dumps({**json.loads(text), "states": [{}]}),
+        "NaN": json.dumps({**json.loads(text), "num_update": float("nan")}),
+        "lacks": text.replace('"key": 0', '"key": 99'),
         "format": "[]",
     }
     for named, content in damaged.items():
         companion.write_text(content)
         with refused(named, "model-0001.states.json", error=mxfix.CheckpointError):
             resume(prefix)
+
+
+def test_a_renamed_weight_resumes_with_the_state_at_its_position(prefix):
+    def start(name):
+        return ready(mx.mod.Module(*regression(dense(mx.sym.var("data"), name))), (2, 3), (2, 1), "adam")
+
+    module, resumed, data_batch = start("old"), start("new"), batch(draw(2, 3), draw(2, 1))
+    for _ in range(3):
+        step(module, data_batch)
+    module.save_optimizer_states(prefix)
+    resumed.set_params({"new_weight": module.get_params()[0]["old_weight"]}, {})
+    resumed.load_optimizer_states(prefix)
+    for each in (module, resumed):
+        step(each, batch(-data_batch.data[0].asnumpy(), data_batch.label[0].asnumpy()))
+    close(weights(resumed)["new_weight"], weights(module)["old_weight"])
 
 
 def unnamed(key):

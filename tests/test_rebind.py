@@ -155,6 +155,7 @@ def test_training_goes_on_through_forced_binds_as_if_there_were_none(make, conte
     for rows in (4, 6, 4):
         for module in (undisturbed, rebound):
             step(module, examples(rows))
+        mx.nd.waitall()  # on 1.3, BatchNorm is still moving its statistics, unknown to the engine
         rebound.bind([("data", (2, 5, 3))], [("label", (2, 1))], for_training=False, force_rebind=True)
         rebound.bind([("data", (8, 5, 3))], [("label", (8, 1))], force_rebind=True)
     assert_same_weights(rebound, undisturbed)
@@ -182,7 +183,7 @@ def test_a_forced_bind_starts_every_device_alike_as_on_stock(make, devices):
     def outputs(data_batch):
         module = ready(make(graph, context=[mx.cpu(n) for n in range(devices)]), (6, 5, 3), (6, 1), "sgd")
         step(module, data_batch)
-        module.get_params()
+        weights(module)
         module.bind([("data", (6, 5, 3))], for_training=False, force_rebind=True)
         return infer(module, batch(data_batch.data[0].asnumpy(), key=1))
 

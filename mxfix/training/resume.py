@@ -44,13 +44,16 @@ def load(original: Callable[[Any], None], module: Any, path: Any) -> None:
         return
     try:
         saved = {(str(row["name"]), int(row["device"])): (row["key"], int(row["count"])) for row in progress["states"]}
+        sources = {source for source, _ in saved.values()}
         scalars = {"num_update": int(progress["num_update"])}
         extra = {"m_schedule": float(progress["m_schedule"])} if "m_schedule" in progress else {}
-        with Rollback(vars(updater)):
-            original(path)
-            states, counts = _by_name(module, updater.states, saved)
-    except (KeyError, TypeError) as error:
-        raise files.refusal(f"{path}.json is incomplete: {error!r}.", "Restore it, or delete it.") from None
+    except (KeyError, TypeError, ValueError, OverflowError) as error:
+        raise _damaged(path, repr(error)) from None
+    with Rollback(vars(updater)):
+        original(path)
+        if not sources <= set(updater.states):
+            raise _damaged(path, f"it lists states that {path} lacks")
+        states, counts = _by_name(module, updater.states, saved)
     updater.states, updater.states_synced = states, dict.fromkeys(states, False)
     optimizer = updater.optimizer
     for table in host.update_count_tables(optimizer, module._context):
@@ -62,16 +65,25 @@ def load(original: Callable[[Any], None], module: Any, path: Any) -> None:
         optimizer.cumgrads = {key: {"cum_grad": 0, "num_cums": start + count} for key, count in counts.items()}
 
 
+def _damaged(path: Any, problem: str) -> Exception:
+    return files.refusal(f"{path}.json is incomplete or damaged: {problem}.", "Restore it, or delete it.")
+
+
 def _by_name(module: Any, loaded: dict[Any, Any], saved: dict[Any, Any]) -> tuple[dict[Any, Any], dict[Any, int]]:
     """The module may order its weights otherwise, or have other devices, than the one that was saved."""
-    states, counts = {}, {}
-    for key, (name, device) in state_keys(module).items():
+    states, counts, keys = {}, {}, state_keys(module)
+    names = {name for name, _ in keys.values()}
+    # A weight that has been renamed since gets the state at its position, as on stock.
+    renamed = {source: count for (name, _), (source, count) in saved.items() if name not in names}
+    for key, (name, device) in keys.items():
         if (name, device) in saved:
             source, count = saved[name, device]
             states[key] = loaded[source]
         elif (name, 0) in saved:
             source, count = saved[name, 0]
             states[key] = copy.deepcopy(loaded[source])
+        elif key in renamed:
+            states[key], count = loaded[key], renamed[key]
         else:
             continue
         if count:
