@@ -22,10 +22,10 @@ PATCHED, STOCK = contextlib.nullcontext, mxfix.disabled
 
 
 def calls(action, pairs, repeats):
-    """A round: every pair twice to warm up, since switching mxfix empties its caches, and then timed."""
+    """A round runs once untimed, since switching mxfix empties its caches and the interpreter's."""
 
     def timed():
-        for pair in pairs * 2:
+        for pair in pairs * max(2, repeats):
             action(*pair)
         start = time.perf_counter()
         for pair in pairs * repeats:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import importlib
 import sys
 import warnings
-from types import ModuleType
+from types import MethodType, ModuleType
 from typing import Any, Callable, List, NamedTuple, TypeVar
 
 from mxfix import switches
@@ -14,6 +14,7 @@ from mxfix.switches import settings
 from mxfix.tables import table
 
 Function = TypeVar("Function", bound=Callable[..., Any])
+Shortcut = Callable[[Any, Any], Any]
 APPLIED, DISABLED, WAITING, NOT_NEEDED = "applied", "disabled", "waiting for MXNet", "not needed"
 
 
@@ -46,9 +47,9 @@ class Adaptation(Patch):
 class Wrapping(Patch):
     """Wraps one callable under each of the names that MXNet gives it, or adds a method."""
 
-    def __init__(self, homes: str, *row: Any, optional: bool, adds: bool) -> None:
+    def __init__(self, homes: str, *row: Any, optional: bool, adds: bool, shortcut: Shortcut | None) -> None:
         super().__init__(*row)
-        self.homes, self.optional, self.adds = homes.split(), optional, adds
+        self.homes, self.optional, self.adds, self.shortcut = homes.split(), optional, adds, shortcut
         self.installed: list[tuple[Any, Any, Any]] = []  # owner, ours, and what it held itself before
         self.attribute = self.name.rpartition(".")[2]
         self.active = False
@@ -87,31 +88,32 @@ class Wrapping(Patch):
         return owner
 
     def _install(self, owners: list[Any]) -> None:
-        from mxfix.wrappers import Wrapper
-
         first, name = owners[0], self.attribute
-        if self.adds:
-            original, ours = None, self.function
-        else:
-            original = vars(first).get(name) or getattr(first, name)
-            ours = Wrapper(original, self._dispatcher())
+        original = None if self.adds else getattr(first, name)
+        ours = self.function if self.adds else self._wrap(first)
         for owner in owners:
             earlier = vars(owner).get(name) if owner is not None else None
             if owner is first or earlier is original:
                 setattr(owner, name, ours)
                 self.installed.append((owner, ours, earlier))
 
-    def _dispatcher(self) -> Callable[..., Any]:
-        function = self.function
+    def _wrap(self, owner: Any) -> Any:
+        from mxfix.wrappers import MethodWrapper, Wrapper
 
-        def dispatch(original: Any, instance: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-            if not self.active:
-                return original(*args, **kwargs)
-            if instance is None:
-                return function(original, *args, **kwargs)
-            return function(original, instance, *args, **kwargs)
+        function, original = self.function, getattr(owner, self.attribute)
 
-        return dispatch
+        def call(*args: Any, **kwargs: Any) -> Any:
+            return function(original, *args, **kwargs) if self.active else original(*args, **kwargs)
+
+        def method(_instance: Any, *args: Any, **kwargs: Any) -> Any:
+            bound = MethodType(original, _instance)
+            return function(bound, _instance, *args, **kwargs) if self.active else bound(*args, **kwargs)
+
+        if not isinstance(owner, type):
+            return Wrapper(original, call)
+        if isinstance(vars(owner).get(self.attribute), staticmethod):
+            return staticmethod(Wrapper(original, call))
+        return MethodWrapper(original, self.shortcut(original, method) if self.shortcut else method)
 
 
 TABLE: list[Patch] = []
@@ -122,16 +124,22 @@ def _always() -> bool:
 
 
 def patch(
-    homes: str, name: str, groups: str, optional: bool = False, adds: bool = False, needed: Callable[[], bool] = _always
+    homes: str,
+    name: str,
+    groups: str,
+    optional: bool = False,
+    adds: bool = False,
+    needed: Callable[[], bool] = _always,
+    shortcut: Shortcut | None = None,
 ) -> Callable[[Function], Function]:
     """Enter a wrapper in the table; it is called as `wrapper(original, [instance,] *arguments)`.
 
     `homes` are the modules that hold `name`, and the wrapper is in place while any of `groups` is on.
-    An `optional` target is one that some versions lack.
+    An `optional` target is one that some versions lack. A `shortcut` lets some calls go past the wrapper.
     """
 
     def enter(function: Function) -> Function:
-        TABLE.append(Wrapping(homes, name, groups, function, needed, optional=optional, adds=adds))
+        TABLE.append(Wrapping(homes, name, groups, function, needed, optional=optional, adds=adds, shortcut=shortcut))
         return function
 
     return enter

@@ -1,32 +1,21 @@
-"""wrapt's wrappers, made to copy and pickle like the functions that they stand for."""
+"""wrapt's wrapper, made to bind, copy and pickle like the function that it stands for."""
 
 from __future__ import annotations
 
-import sys
-from copy import deepcopy
-from typing import Any
+import functools
+import inspect
+from types import MethodType
+from typing import Any, Callable
 
 import wrapt
 
 
-class _BoundWrapper(wrapt.BoundFunctionWrapper):
-    def __reduce_ex__(self, protocol: Any) -> Any:
-        method, owner = self.__wrapped__, self._self_instance
-        if owner is None:  # taken from its class
-            owner = getattr(sys.modules[method.__module__], method.__qualname__.partition(".")[0])
-        return getattr, (owner, method.__name__)
-
-    def __copy__(self) -> Any:
-        return self
-
-    def __deepcopy__(self, memo: dict[int, Any]) -> Any:
-        if self._self_instance is None:
-            return self
-        return getattr(deepcopy(self._self_instance, memo), self.__wrapped__.__name__)
-
-
 class Wrapper(wrapt.FunctionWrapper):
-    __bound_function_wrapper__ = _BoundWrapper
+    """Looks like `original`, and runs `replacement`."""
+
+    def __init__(self, original: Any, replacement: Callable[..., Any]) -> None:
+        super().__init__(original, lambda _original, _instance, args, kwargs: replacement(*args, **kwargs))
+        self._self_replacement = replacement
 
     def __reduce_ex__(self, protocol: Any) -> Any:
         return self.__wrapped__.__qualname__
@@ -36,3 +25,14 @@ class Wrapper(wrapt.FunctionWrapper):
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Any:
         return self
+
+
+class MethodWrapper(Wrapper):
+    """Binds as a plain method, which is cheaper than wrapt's proxy for one, and can be pickled."""
+
+    def __init__(self, original: Any, replacement: Any) -> None:
+        replacement.__signature__ = inspect.signature(original)
+        super().__init__(original, functools.wraps(original)(replacement))
+
+    def __get__(self, instance: Any, owner: Any = None) -> Any:
+        return self if instance is None else MethodType(self._self_replacement, instance)

@@ -136,6 +136,45 @@ def test_under_another_wrapper_ours_becomes_a_pass_through(monkeypatch):
         bucketing().switch_bucket(3, [("data", (2, 4, 3))])
 
 
+def test_a_wrapper_beneath_ours_is_told_its_instance():
+    seen, stock = [], vars(mx.mod.BucketingModule)["forward"].__wrapped__
+    module = bucketing()
+    try:
+        with mxfix.disabled():
+            mx.mod.BucketingModule.forward = wrapt.FunctionWrapper(
+                stock, lambda call, instance, args, kwargs: seen.append(instance) or call(*args, **kwargs)
+            )
+        for _ in range(4):
+            module.forward(batch(draw(2, 4, 3), key=4))
+    finally:
+        with mxfix.disabled():
+            mx.mod.BucketingModule.forward = stock
+    assert seen == [module] * 4
+
+
+def test_methods_can_be_called_through_their_class():
+    symbol = mx.sym.FullyConnected(mx.sym.var("data"), num_hidden=2, name="fc")
+    assert mx.sym.Symbol._infer_shape_impl(symbol, False, data=(4, 3))[1] == [(4, 2)]
+    assert mx.sym.Symbol.infer_type(symbol, data="float64")[1] == [np.float64]
+    assert mx.sym.Symbol.simple_bind(symbol, mx.cpu(), data=(4, 3)).arg_dict["fc_weight"].shape == (2, 3)
+    with warned("wrong bucket key"):
+        mx.mod.BucketingModule.forward(bucketing(), mislabelled())
+
+
+def test_a_run_of_good_batches_does_not_let_a_bad_one_through():
+    module, x = bucketing(), draw(2, 4, 3)
+    reused = batch(x, key=4)
+    for _ in range(4):
+        expected = infer(module, reused)
+    reused.data = [mx.nd.array(x[:, :2])]
+    with warned("wrong bucket key"):
+        module.forward(reused)
+    reused.data = [mx.nd.array(x[:1])]
+    np.testing.assert_allclose(infer(module, reused), expected[:1], rtol=1e-5)
+    reused.data = [mx.nd.array(x)]
+    np.testing.assert_array_equal(infer(module, reused), expected)
+
+
 def test_a_repair_warns_once_at_the_users_line_and_counts_every_batch(mxfix_events):
     module = bucketing()
     with warned("wrong bucket key", "filterwarnings") as caught:
@@ -191,10 +230,14 @@ def test_the_log_is_bounded_and_loses_no_count():
 def test_signatures_and_docstrings_are_intact():
     rows = [row for row in patching.TABLE if isinstance(row, patching.Wrapping) and row.active and not row.adds]
     rows = [row for row in rows if not row.name.startswith("_LIB")]
+    module = bucketing()
 
     def faces():
         methods = [getattr(row._owner(row.homes[0]), row.attribute) for row in rows]
-        return [(method.__name__, method.__doc__, str(inspect.signature(method))) for method in methods]
+        methods += [module.forward, module.bind]
+        return [
+            (each.__name__, each.__doc__, inspect.signature(each), inspect.getfullargspec(each)) for each in methods
+        ]
 
     patched = faces()
     with mxfix.disabled():

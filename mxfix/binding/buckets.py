@@ -89,7 +89,7 @@ def choose(module: Any, buckets: Buckets, batch: Any, reading: tuple[Any, ...], 
 
 def route_for(module: Any, buckets: Buckets, batch: Any, reading: tuple[Any, ...], training: bool) -> Route:
     announced = getattr(batch[0] if isinstance(batch, list) else batch, "bucket_key", None)
-    lookup: Any = (announced, reading, training, type(batch))
+    lookup: Any = (announced, reading, training, type(batch))  # `steady` builds this key too
     route = buckets.routes.get(lookup)
     if route is None:
         choice = choose(module, buckets, batch, reading, training)
@@ -104,14 +104,6 @@ def run(original: Callable[..., Any], module: Any, batch: Any, training: bool, p
     buckets = buckets_of(module)
     reading = read(batch)
     route = route_for(module, buckets, batch, reading, training)
-    if route.clear_at == buckets.family.changes:
-        try:
-            buckets.cleared = batch
-            original(batch, *args)
-        finally:
-            buckets.cleared = None
-        route.tally.batches += not prepares
-        return
     choice, changes = route.choice, buckets.family.changes
     if choice.notice is not None:
         # A batch that was prepared is counted then, and not again.

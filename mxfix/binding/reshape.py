@@ -39,8 +39,6 @@ def _is_bound_for(module: Any, plan: Plan) -> bool:
 def admit(module: Any, batch: Any, is_train: bool | None) -> Any:
     """Make the module ready for the batch, and return the batch as MXNet has to see it."""
     member = member_of(module)
-    if member.buckets is not None and member.buckets.cleared is batch:
-        return batch
     training = bool(module.for_training if is_train is None else is_train)
     passing = member.buckets.passing if member.buckets else None
     reading = passing[1] if passing and passing[0] is batch else read(batch)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import copy
 import functools
 import os
+from types import MethodType
 from typing import Any, Callable
 
 from mxfix import host
@@ -64,7 +65,7 @@ def _is_plain(symbol: Any) -> bool:
 
 def _rebound(original: Any, symbol: Any) -> Callable[..., Any]:
     """The original method, on another symbol."""
-    return original.__func__.__get__(symbol) if symbol is not original.__self__ else original
+    return MethodType(original.__func__, symbol)
 
 
 def bind(original: Any, symbol: Any, ctx: Any, args: Any, args_grad: Any, grad_req: Any, aux: Any, *rest: Any) -> Any:

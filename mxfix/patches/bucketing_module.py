@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any, Hashable
 
-from mxfix.binding import buckets
+from mxfix.binding import buckets, steady
 from mxfix.binding.bind import Options
 from mxfix.family import buckets_of, default_bucket
 from mxfix.patching import patch
@@ -36,7 +36,7 @@ def bind(
     return level_devices(default_bucket(module)) if carries_over else None
 
 
-@patch(HOME, "BucketingModule.forward", "buckets")
+@patch(HOME, "BucketingModule.forward", "buckets", shortcut=steady.bucketing_forward)
 def forward(original: Any, module: Any, data_batch: Any, is_train: bool | None = None) -> None:
     """Run each batch in the bucket that fits its arrays."""
     if not (module.binded and module.params_initialized):
@@ -54,10 +54,10 @@ def prepare(original: Any, module: Any, data_batch: Any, sparse_row_id_fn: Any =
     return buckets.run(original, module, data_batch, False, True, *rest)
 
 
-@patch(HOME, "BucketingModule.switch_bucket", "buckets")
+@patch(HOME, "BucketingModule.switch_bucket", "buckets", shortcut=steady.switch_bucket)
 def switch_bucket(original: Any, module: Any, bucket_key: Hashable, data_shapes: Any, label_shapes: Any = None) -> None:
     """Check the key against the shapes. A new bucket inherits dtype, layout, `grad_req` and layer names."""
-    if not module.binded or buckets_of(module).cleared is not None:
+    if not module.binded:
         return original(bucket_key, data_shapes, label_shapes)
     return buckets.switch(original, module, bucket_key, data_shapes, label_shapes)
 

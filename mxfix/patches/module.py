@@ -7,6 +7,7 @@ from typing import Any
 from mxfix import switches
 from mxfix.binding import bind as binding
 from mxfix.binding import reshape as reshaping
+from mxfix.binding import steady
 from mxfix.family import member_of
 from mxfix.patching import patch
 from mxfix.training import optimizer, parameters
@@ -44,7 +45,7 @@ def reshape(original: Any, module: Any, data_shapes: Any, label_shapes: Any = No
     return reshaping.reshape(original, module, data_shapes, label_shapes)
 
 
-@patch(HOME, "Module.forward", "rebind names")
+@patch(HOME, "Module.forward", "rebind names", shortcut=steady.module_forward)
 def forward(original: Any, module: Any, data_batch: Any, is_train: bool | None = None) -> None:
     """Run the batch's real arrays, each in the input of its name, on the current weights."""
     if module.binded and module.params_initialized:
