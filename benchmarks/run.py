@@ -9,6 +9,7 @@ import contextlib
 import os
 import subprocess
 import sys
+import tempfile
 import time
 import warnings
 from pathlib import Path
@@ -134,6 +135,26 @@ def print_memory():
         print(f"{workload}, mxfix {mode}: {half:.1f} MB halfway, {whole:.1f} MB at the end")
 
 
+IMPORTS = """
+from time import perf_counter as clock
+start = clock(); import mxfix; between = clock(); import mxnet; print(between - start, clock() - between)
+"""
+
+
+def print_commands():
+    runs = [subprocess.check_output([sys.executable, "-c", IMPORTS]).split() for _ in range(9)]
+    ours, theirs = 1000 * np.median(np.array(runs, dtype=float), axis=0)
+    print(f"import mxfix / import mxnet: {ours:.1f} / {theirs:.0f} ms, {ours / theirs:.3f} (target 0.05)")
+    with tempfile.NamedTemporaryFile("w") as corpus:
+        lengths = np.random.RandomState(0).lognormal(3, 0.6, 1_000_000).astype(int) + 1
+        corpus.writelines("word " * length + "\n" for length in lengths)
+        corpus.flush()
+        start = time.perf_counter()
+        command = ["buckets", corpus.name, "--count", "10", "--batch-size", "32"]
+        subprocess.check_output([sys.executable, "-m", "mxfix", *command])
+        print(f"mxfix buckets, a million lines: {time.perf_counter() - start:.1f} s (target 10)")
+
+
 def draw_chart(ratios, path):
     from matplotlib.figure import Figure
 
@@ -151,8 +172,10 @@ def draw_chart(ratios, path):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("only", nargs="?", default="", help="run the rows whose name holds this text, or 'memory'")
-    parser.add_argument("--rounds", type=int, default=60)
+    parser.add_argument(
+        "only", nargs="?", default="", help="run the rows whose name holds this text, 'memory' or 'commands'"
+    )
+    parser.add_argument("--rounds", type=int, default=300)
     parser.add_argument("--chart", metavar="FILE", help="draw the time ratios")
     options = parser.parse_args()
     warnings.simplefilter("ignore", mxfix.MxfixWarning)
@@ -167,6 +190,8 @@ def main():
             print(f"{name:40} {middle:6.3f} ({low:.3f} to {high:.3f})  {times} ms  {verdict}", flush=True)
     if options.only in "memory":
         print_memory()
+    if options.only in "commands":
+        print_commands()
     if options.chart:
         draw_chart(ratios, options.chart)
 

@@ -98,7 +98,7 @@ class Wrapping(Patch):
                 self.installed.append((owner, ours, earlier))
 
     def _wrap(self, owner: Any) -> Any:
-        from mxfix.wrappers import MethodWrapper, Wrapper
+        from mxfix.wrappers import MethodWrapper, Wrapper, named_like
 
         function, original = self.function, getattr(owner, self.attribute)
 
@@ -113,7 +113,9 @@ class Wrapping(Patch):
             return Wrapper(original, call)
         if isinstance(vars(owner).get(self.attribute), staticmethod):
             return staticmethod(Wrapper(original, call))
-        return MethodWrapper(original, self.shortcut(original, method) if self.shortcut else method)
+        if self.shortcut:  # left a bare function, which Python binds fastest
+            return named_like(original, self.shortcut(original, method))
+        return MethodWrapper(original, method)
 
 
 TABLE: list[Patch] = []

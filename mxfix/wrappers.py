@@ -10,6 +10,11 @@ from typing import Any, Callable
 import wrapt
 
 
+def named_like(original: Any, function: Any) -> Any:
+    function.__signature__ = inspect.signature(original)  # getfullargspec does not follow `__wrapped__`
+    return functools.wraps(original)(function)
+
+
 class Wrapper(wrapt.FunctionWrapper):
     """Looks like `original`, and runs `replacement`."""
 
@@ -30,9 +35,8 @@ class Wrapper(wrapt.FunctionWrapper):
 class MethodWrapper(Wrapper):
     """Binds as a plain method, which is cheaper than wrapt's proxy for one, and can be pickled."""
 
-    def __init__(self, original: Any, replacement: Any) -> None:
-        replacement.__signature__ = inspect.signature(original)
-        super().__init__(original, functools.wraps(original)(replacement))
+    def __init__(self, original: Any, replacement: Callable[..., Any]) -> None:
+        super().__init__(original, named_like(original, replacement))
 
     def __get__(self, instance: Any, owner: Any = None) -> Any:
         return self if instance is None else MethodType(self._self_replacement, instance)

@@ -139,7 +139,8 @@ def test_an_unbound_module_can_be_copied(make, duplicate):
 def test_patched_functions_and_methods_can_be_copied(duplicate):
     for function in (mx.sym.load, mx.model.save_checkpoint, mx.rnn.encode_sentences):
         assert duplicate(function) is function
-    assert duplicate(mx.mod.Module.forward) == mx.mod.Module.forward
+    for method in (mx.mod.Module.forward, mx.mod.Module.bind):
+        assert duplicate(method) is method
     assert duplicate(pooled()[0].list_arguments)() == pooled()[0].list_arguments()
 
 
