@@ -1,6 +1,7 @@
 """Prints how many MB this process has grown by, halfway through one workload and at its end. Linux only."""
 
 import os
+import random
 import sys
 import warnings
 
@@ -23,7 +24,9 @@ def many_buckets():
 def many_shapes():
     hidden = mx.sym.tanh(mx.sym.dot(mx.sym.var("data"), mx.sym.var("projection_weight", shape=(16, 64))))
     module = ready(mx.mod.Module(mx.sym.sum(hidden, axis=1), label_names=None), batch(4, 8, 16))
-    return 1000, lambda number: predict(module, batch(number % 25 + 1, number // 25 + 1, 16))
+    shapes = [(rows, length, 16) for rows in range(1, 26) for length in range(1, 41)]
+    random.Random(0).shuffle(shapes)  # or the second half would only show that larger batches need more
+    return len(shapes), lambda number: predict(module, batch(*shapes[number]))
 
 
 def many_repairs():
