@@ -1,7 +1,7 @@
 """All that mxfix knows of the modules that share weights.
 
-A module, bucketing module or executor carries one attribute of ours, `_mxfix`. None of these records refers
-back to its module, so a module that is dropped is freed at once.
+A module, bucketing module, executor group or executor carries one attribute of ours, `_mxfix`. None of these
+records refers back to its module, so a module that is dropped is freed at once.
 """
 
 from __future__ import annotations
@@ -44,6 +44,11 @@ class Family:
         self.weights_version += 1
         self.changes += 1
         self.host_copy_is_stale = host_copy_is_stale
+
+    def take_states(self, group: Any) -> None:
+        """The values are in this group's arrays, whichever were known before."""
+        for key, array in state_arrays(group).items():
+            self.states.add(key, array)
 
 
 class Tally:
@@ -94,13 +99,17 @@ class Buckets:
         self.states_in_use: list[list[Any]] = []
         self.usage = Usage()
 
+    def use_states(self, group: Any) -> None:
+        self.states_in_use = group.state_arrays
+        self.family.take_states(group)
+
 
 class Member:
     """The record of a Module."""
 
     def __init__(self) -> None:
         self.family = Family()
-        self.generation = settings.generation
+        self.generation = UNKNOWN
         self.buckets: Buckets | None = None
         self.tally = Tally()
         self.network: Any = None
@@ -116,6 +125,18 @@ class Member:
         # The names behind the optimizer's indices, when they are another module's.
         self.slots: list[str] | None = None
         self.arranged_labels: Any = None
+
+    def note_bind(self, module: Any) -> None:
+        self.descriptions = descriptions_of(module)
+        self.plans.clear()
+        self.kept.clear()
+        module._exec_group._mxfix = True  # a reshape keeps the mark; a bind by stock MXNet does not
+
+    def adopt_stock_bind(self, module: Any) -> None:
+        if module.binded and not hasattr(module._exec_group, "_mxfix"):
+            self.accumulated = []
+            self.family.take_states(module._exec_group)
+            self.note_bind(module)
 
 
 class ExecutorNotes:
@@ -140,14 +161,10 @@ def notes_of(executor: Any) -> ExecutorNotes:
 def member_of(module: Any) -> Member:
     member: Member | None = getattr(module, "_mxfix", None)
     if member is None:
-        member = Member()
-        if module.binded:
-            member.descriptions = descriptions_of(module)
-            for key, array in state_arrays(module._exec_group).items():
-                member.family.states.add(key, array)
-        module._mxfix = member
-    elif member.generation != settings.generation:
+        member = module._mxfix = Member()
+    if member.generation != settings.generation:
         # Stock MXNet may have had the module in the meantime.
+        member.adopt_stock_bind(module)
         member.plans.clear()
         member.kept.clear()
         if module.binded:
@@ -168,6 +185,8 @@ def buckets_of(module: Any) -> Buckets:
             if member_of(bucket).buckets is None and bucket.binded:
                 buckets.known[key] = dict(bucket._data_shapes)
             enlist(module, buckets, key)
+        if module.binded:
+            buckets.use_states(module._curr_module._exec_group)
         buckets.generation = settings.generation
     return buckets
 

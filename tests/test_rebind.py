@@ -257,6 +257,33 @@ def test_a_state_is_carried_over_or_refused_but_never_lost(make, context):
         module.bind([("data", (8, 2, 3))], for_training=False, force_rebind=True)
 
 
+@plain_and_bucketing
+@pytest.mark.parametrize("set_by_stock", [False, True])
+def test_a_state_that_stock_bound_in_the_meantime_is_carried_over(make, set_by_stock):
+    module = ready(make(stateful, state_names=["hidden"]), (4, 5, 3), for_training=False)
+    with mxfix.disabled():
+        module.bind([("data", (4, 5, 3))], for_training=False, force_rebind=True)
+        module.set_states(value=2 if set_by_stock else 0)
+    if not set_by_stock:
+        module.set_states(value=2)
+    x = draw(4, 9, 3)
+    close(infer(module, batch(x, key=1)), x.sum(1) + 2)
+    module.bind([("data", (4, 2, 3))], for_training=False, force_rebind=True)
+    close(infer(module, batch(x, key=2)), x.sum(1) + 2)
+
+
+@plain_and_bucketing
+def test_a_layout_that_stock_bound_in_the_meantime_is_kept(make):
+    def graph():
+        return mx.sym.square(mx.sym.var("data")), ["data"], []
+
+    module = ready(make(graph), (4, 5, 3), for_training=False)
+    with mxfix.disabled():
+        module.bind([mx.io.DataDesc("data", (5, 4, 3), np.float64, "TNC")], for_training=False, force_rebind=True)
+    module.bind([("data", (5, 2, 3))], for_training=False, force_rebind=True)
+    assert (module.data_shapes[0].layout, module.data_shapes[0].dtype) == ("TNC", np.float64)
+
+
 @mends("BucketingModule.set_states")
 def test_buckets_with_equal_states_see_the_same_values_in_any_order():
     module = ready(KINDS["bucketing"](stateful, state_names=["hidden"]), (4, 5, 3), for_training=False)

@@ -11,7 +11,7 @@ from mxfix.binding.executors import bind_like, nesting
 from mxfix.binding.fit import UNDECIDED, WEIGHTS, Misfit, Target
 from mxfix.binding.plan import Plan, network_of, plan_shapes, weight_shapes
 from mxfix.binding.reshape import SUBJECT, monitor_contents, move_monitors, replace_executors
-from mxfix.family import NEVER_RUN, Member, descriptions_of, member_of, notes_of
+from mxfix.family import NEVER_RUN, Member, member_of, notes_of
 from mxfix.graph.model import Shape
 from mxfix.host import mx
 from mxfix.network import Network
@@ -49,8 +49,7 @@ def bind(original: Callable[..., Any], module: Any, data_shapes: Any, label_shap
     else:
         original(data_shapes, label_shapes, *options)
         member.family = lender.family if lender else member.family
-        member.descriptions = descriptions_of(module)
-        member.plans.clear()
+        member.adopt_stock_bind(module)
         return
     old = module._exec_group if module.binded else None
     member.family.changes += old is not None
@@ -69,9 +68,7 @@ def bind(original: Callable[..., Any], module: Any, data_shapes: Any, label_shap
             notes = notes_of(executor)
             notes.weights_version, notes.unrolled = NEVER_RUN, plan.unrolled
         module._output_names = module._exec_group.output_names
-        member.descriptions = descriptions_of(module)
-        member.plans.clear()
-        member.kept.clear()
+        member.note_bind(module)
         if old is not None:
             move_monitors(member, old.execs, module._exec_group.execs)
         inherits = old is not None and lender is None and module.params_initialized

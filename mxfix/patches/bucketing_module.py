@@ -66,7 +66,7 @@ def switch_bucket(original: Any, module: Any, bucket_key: Hashable, data_shapes:
 def set_states(original: Any, module: Any, states: Any = None, value: Any = None) -> None:
     """Note which shape of state holds the values, so that a change of shape is never silent."""
     original(states, value)
-    buckets_of(module).states_in_use = module._curr_module._exec_group.state_arrays
+    buckets_of(module).use_states(module._curr_module._exec_group)
 
 
 @patch(HOME, "BucketingModule.get_params", "names")
