@@ -90,17 +90,17 @@ class Wrapping(Patch):
     def _install(self, owners: list[Any]) -> None:
         first, name = owners[0], self.attribute
         original = None if self.adds else getattr(first, name)
-        ours = self.function if self.adds else self._wrap(first)
+        ours = self.function if self.adds else self._wrap(first, original)
         for owner in owners:
             earlier = vars(owner).get(name) if owner is not None else None
             if owner is first or earlier is original:
                 setattr(owner, name, ours)
                 self.installed.append((owner, ours, earlier))
 
-    def _wrap(self, owner: Any) -> Any:
+    def _wrap(self, owner: Any, original: Any) -> Any:
         from mxfix.wrappers import MethodWrapper, Wrapper, named_like
 
-        function, original = self.function, getattr(owner, self.attribute)
+        function = self.function
 
         def call(*args: Any, **kwargs: Any) -> Any:
             return function(original, *args, **kwargs) if self.active else original(*args, **kwargs)

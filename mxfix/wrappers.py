@@ -20,7 +20,6 @@ class Wrapper(wrapt.FunctionWrapper):
 
     def __init__(self, original: Any, replacement: Callable[..., Any]) -> None:
         super().__init__(original, lambda _original, _instance, args, kwargs: replacement(*args, **kwargs))
-        self._self_replacement = replacement
 
     def __reduce_ex__(self, protocol: Any) -> Any:
         return self.__wrapped__.__qualname__
@@ -37,6 +36,7 @@ class MethodWrapper(Wrapper):
 
     def __init__(self, original: Any, replacement: Callable[..., Any]) -> None:
         super().__init__(original, named_like(original, replacement))
+        self._self_replacement = replacement
 
     def __get__(self, instance: Any, owner: Any = None) -> Any:
         return self if instance is None else MethodType(self._self_replacement, instance)

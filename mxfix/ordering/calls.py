@@ -63,7 +63,7 @@ def _is_plain(symbol: Any) -> bool:
     return distinct and ranks.permutation(symbol, ALL) is None and not _needs_trial()
 
 
-def _rebound(original: Any, symbol: Any) -> Callable[..., Any]:
+def rebound(original: Any, symbol: Any) -> Callable[..., Any]:
     """The original method, on another symbol."""
     return MethodType(original.__func__, symbol)
 
@@ -85,7 +85,7 @@ def bind(original: Any, symbol: Any, ctx: Any, args: Any, args_grad: Any, grad_r
             types, shapes = ({name: getattr(a, what) for name, a in given.items()} for what in ("dtype", "shape"))
             trial = edge.symbol.simple_bind(ctx, "null", types, **shapes)
         shifted = edge.shifted(gradients, trial), edge.shifted(requests, trial), edge.shifted(aux, trial, 1)
-        executor = _rebound(original, edge.symbol)(ctx, args, *shifted, *rest)
+        executor = rebound(original, edge.symbol)(ctx, args, *shifted, *rest)
     executor.arg_arrays = [args[name] for name in edge.listed[0]]
     executor.grad_arrays = None if gradients is None else [gradients.get(name) for name in edge.listed[0]]
     executor.aux_arrays = [aux[name] for name in edge.listed[1]]
@@ -99,7 +99,7 @@ def simple_bind(
     if not arrays_come_compiled and _is_plain(symbol):
         return original(ctx, grad_req, **options, **shapes)
     edge = _Boundary(symbol)
-    call = _rebound(original, edge.symbol)
+    call = rebound(original, edge.symbol)
     requests, shapes = edge.by_name(grad_req), edge.distinct.spread(shapes)
     typed = {name: edge.distinct.spread(options[name]) for name in ("type_dict", "stype_dict")}
     with ranks.native_order():
@@ -121,7 +121,7 @@ def infer(original: Any, symbol: Any, leading: tuple[Any, ...], args: tuple[Any,
             raise ValueError(f"{len(args)} positional values were given for the arguments {names}.")
         known = {name: value for name, value in zip(names, args) if value is not None}
         args = ()
-    arguments, outputs, auxiliary = _rebound(original, symbol)(*leading, *args, **known)
+    arguments, outputs, auxiliary = rebound(original, symbol)(*leading, *args, **known)
     return ranks.listed(symbol, ARGUMENTS, arguments), outputs, ranks.listed(symbol, AUXILIARY, auxiliary)
 
 
@@ -129,7 +129,7 @@ def compose(original: Any, symbol: Any, args: tuple[Any, ...], named: dict[str, 
     if not args or set(named) - {"name"} or ranks.permutation(symbol, ALL) is None:
         return original(*args, **named)
     distinct = Distinct(symbol)
-    result = _rebound(original, distinct.symbol)(**dict(zip(distinct.symbol.list_inputs(), args)), **named)
+    result = rebound(original, distinct.symbol)(**dict(zip(distinct.symbol.list_inputs(), args)), **named)
     distinct.restore(result)
     return result
 

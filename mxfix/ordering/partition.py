@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import ctypes
-from types import MethodType
 from typing import Any, Callable
 
 from mxfix import events
 from mxfix.host import mx
 from mxfix.network import Rejected, infer
 from mxfix.ordering import ranks
+from mxfix.ordering.calls import rebound
 from mxfix.ordering.namesakes import Distinct
 
 
@@ -38,7 +38,7 @@ def optimize_for(
     original: Any, symbol: Any, backend: str, args: Any, rest: tuple[Any, ...], options: dict[str, Any]
 ) -> Any:
     distinct = Distinct(symbol, operators=str(options.get("dedup_subgraph")) == "True")
-    call = MethodType(original.__func__, distinct.symbol)
+    call = rebound(original, distinct.symbol)
     if isinstance(args, list) and len(args) == len(symbol.list_arguments()):
         args = dict(zip(distinct.symbol.list_arguments(), args))
     given = distinct.spread(args)
