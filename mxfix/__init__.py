@@ -3,7 +3,6 @@
 from importlib import import_module as _import_module
 from typing import TYPE_CHECKING, Any
 
-from mxfix import hook as _hook
 from mxfix.errors import (
     BucketError,
     CheckpointError,
@@ -15,14 +14,15 @@ from mxfix.errors import (
 )
 from mxfix.events import Event
 from mxfix.patching import disable, disabled, enable, status
-from mxfix.switches import configure, strict
+from mxfix.patching import hook as _hook
+from mxfix.settings import configure, strict
 
 if TYPE_CHECKING:
-    from mxfix.binding.buckets import limit_buckets, set_key_rule
-    from mxfix.binding.unrolling import unroll
+    from mxfix.bucketing.routing import limit_buckets, set_key_rule
+    from mxfix.data.bucket_lengths import suggest_buckets
     from mxfix.ordering.loading import subgraph_order
-    from mxfix.padding import suggest_buckets
     from mxfix.reporting import report
+    from mxfix.rewrite.unroll import unroll
 
 __version__ = "0.1.0"
 
@@ -51,12 +51,12 @@ __all__ = [
 
 # Loaded on first use, to keep `import mxfix` quick.
 _LAZY = {
-    "limit_buckets": "mxfix.binding.buckets",
+    "limit_buckets": "mxfix.bucketing.routing",
     "report": "mxfix.reporting",
-    "set_key_rule": "mxfix.binding.buckets",
+    "set_key_rule": "mxfix.bucketing.routing",
     "subgraph_order": "mxfix.ordering.loading",
-    "suggest_buckets": "mxfix.padding",
-    "unroll": "mxfix.binding.unrolling",
+    "suggest_buckets": "mxfix.data.bucket_lengths",
+    "unroll": "mxfix.rewrite.unroll",
 }
 
 if not TYPE_CHECKING:

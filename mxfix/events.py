@@ -9,7 +9,7 @@ from types import FrameType
 from typing import Any, Callable, NamedTuple
 
 from mxfix import errors
-from mxfix.switches import settings
+from mxfix.settings import settings
 
 FIX, REPAIR, WARN, REFUSE = "fix", "repair", "warn", "refuse"
 MOST_EVENTS = 500

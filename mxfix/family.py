@@ -11,7 +11,7 @@ from collections import deque
 from typing import Any, Callable, Dict, Hashable, TypeVar
 
 from mxfix.graph.model import Shape
-from mxfix.switches import settings
+from mxfix.settings import settings
 
 Value = TypeVar("Value")
 NEVER_RUN, UNKNOWN = -1, -2

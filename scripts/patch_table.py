@@ -1,7 +1,7 @@
 """Prints docs/patches.md from the table of patches."""
 
 import mxfix
-from mxfix.switches import GROUPS
+from mxfix.settings import GROUPS
 
 OPENING = """\
 # Patches

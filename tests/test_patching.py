@@ -12,7 +12,8 @@ import wrapt
 from models import batch, draw, infer, python, ready, refused, run_code, sum_of_steps, warned
 
 import mxfix
-from mxfix import events, patching, switches
+from mxfix import events, patching
+from mxfix.settings import SWITCHABLE
 
 imports_unaided = pytest.mark.skipif(np.lib.NumpyVersion(np.__version__) >= "1.24.0", reason="MXNet needs mxfix first")
 HIDE_MXNET = "import sys; sys.modules['mxnet'] = None\n"
@@ -83,7 +84,7 @@ def test_a_patch_that_cannot_apply_warns_and_leaves_mxnet_working():
 def test_the_environment_sets_the_mode(mode, expected):
     code = """
         import mxfix, mxnet
-        print({row.name: row.state for row in mxfix.status()}["Module.bind"], mxfix.switches.settings.strict)
+        print({row.name: row.state for row in mxfix.status()}["Module.bind"], mxfix.settings.settings.strict)
     """
     assert run_code(code, MXFIX=mode).strip() == expected
 
@@ -112,11 +113,11 @@ def test_one_group_can_be_switched_alone():
         mxfix.disable("bukets")
 
 
-@pytest.mark.parametrize("group", sorted(switches.SWITCHABLE))
+@pytest.mark.parametrize("group", sorted(SWITCHABLE))
 def test_a_valid_program_runs_with_any_one_group_off_or_on(group):
     x = draw(3, 4, 3)
     expected = infer(bucketing(), batch(x, key=4))
-    for off in ([group], switches.SWITCHABLE - {group}):
+    for off in ([group], SWITCHABLE - {group}):
         with mxfix.disabled(*off):
             module = bucketing()
             infer(module, batch(x[:2], key=4))

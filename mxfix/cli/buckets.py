@@ -11,9 +11,9 @@ import sys
 from collections import Counter
 from typing import Any, TextIO
 
-from mxfix.binding.sentences import left_out, occupancy
 from mxfix.cli.usage import UsageError, positive
-from mxfix.padding import suggest_buckets
+from mxfix.data.bucket_lengths import suggest_buckets
+from mxfix.data.sentences import left_out, occupancy
 from mxfix.tables import table
 
 LONGEST_LINE = 1_000_000

@@ -14,16 +14,16 @@ from pathlib import Path
 from typing import Any, Iterator
 
 from mxfix import events, host, patching
-from mxfix.binding.fit import Misfit, Target
-from mxfix.binding.plan import plan_shapes
 from mxfix.cli.usage import UsageError, positive
 from mxfix.errors import MxfixWarning
 from mxfix.family import Member
 from mxfix.graph import subgraphs
 from mxfix.graph.model import Shape
 from mxfix.host import mx
-from mxfix.network import Network, native_reason
 from mxfix.ordering import ranks
+from mxfix.rebind.planning import plan_shapes
+from mxfix.shapes.fitting import Misfit, Target
+from mxfix.shapes.inference import Network, native_reason
 
 
 def _named_shape(text: str) -> tuple[str, Shape]:

@@ -7,8 +7,8 @@ from typing import Any, Callable
 
 from mxfix import events
 from mxfix.host import mx
-from mxfix.network import Survey
 from mxfix.ordering.namesakes import unused_name
+from mxfix.shapes.inference import Survey
 from mxfix.undo import Temporarily
 
 _SCOPE = "__subgraph_name__"

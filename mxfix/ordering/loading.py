@@ -7,13 +7,14 @@ import json
 import threading
 from typing import Any, Callable
 
-from mxfix import events, host, switches
+from mxfix import events, host
 from mxfix.errors import GraphError
 from mxfix.graph import subgraphs
 from mxfix.graph.model import Shape
 from mxfix.host import mx
-from mxfix.network import Rejected, infer
 from mxfix.ordering.ranks import RANK, Seen
+from mxfix.settings import settings
+from mxfix.shapes.inference import Rejected, infer
 from mxfix.undo import Temporarily
 
 
@@ -76,7 +77,9 @@ def load(data: bytes, source: str, as_it_is: Callable[[], int], rewritten: Calla
 
 
 def is_undecided(symbol: Any) -> bool:
-    return Seen.undecided_loops and switches.on("control_flow") and subgraphs.OTHER_READING in host.whole_json(symbol)
+    return (
+        Seen.undecided_loops and settings.is_on("control_flow") and subgraphs.OTHER_READING in host.whole_json(symbol)
+    )
 
 
 def settle(symbol: Any, shapes: dict[str, Shape]) -> None:

@@ -7,7 +7,7 @@ import ctypes
 from typing import Any, Iterable
 
 from mxfix.host import mx
-from mxfix.network import Survey
+from mxfix.shapes.inference import Survey
 
 ALL, ARGUMENTS, AUXILIARY = 0, 1, 2
 

@@ -7,10 +7,10 @@ from typing import Any, Callable
 
 from mxfix import events
 from mxfix.host import mx
-from mxfix.network import Rejected, infer
 from mxfix.ordering import ranks
 from mxfix.ordering.calls import rebound
 from mxfix.ordering.namesakes import Distinct
+from mxfix.shapes.inference import Rejected, infer
 
 
 def _keep_order(distinct: Distinct, result: Any) -> None:

@@ -10,8 +10,9 @@ import zlib
 from collections import defaultdict
 from typing import Any, Sequence
 
-from mxfix import host, switches
+from mxfix import host
 from mxfix.ordering.namesakes import variables
+from mxfix.settings import settings
 from mxfix.undo import Temporarily
 
 RANK = "__mxfix_rank__"
@@ -39,7 +40,7 @@ def native_order() -> Temporarily:
 
 def permutation(symbol: Any, kind: int) -> list[int] | None:
     """For each input as we list it, its position in C++; None if they agree."""
-    if not Seen.ranks or _view.native or not switches.on("order"):
+    if not Seen.ranks or _view.native or not settings.is_on("order"):
         return None
     nodes = variables(symbol, kind)
     # Variables that were ranked together trade places only among themselves, so composing is harmless.
@@ -64,7 +65,7 @@ def impose(symbol: Any, names: list[str]) -> bool:
     """Make the symbol list these inputs in this order. Returns whether it did not already."""
     rank = {name: position for position, name in enumerate(names)}
     found = [rank[name] for name in symbol.list_inputs() if name in rank]
-    if found == sorted(found) or not host.cached_op_is_patchable() or not switches.on("order"):
+    if found == sorted(found) or not host.cached_op_is_patchable() or not settings.is_on("order"):
         return False
     Seen.ranks = True
     group = zlib.crc32("\n".join(names).encode())

@@ -4,16 +4,16 @@ from __future__ import annotations
 
 from typing import Any
 
-from mxfix import switches
 from mxfix.family import default_bucket
 from mxfix.host import mx
 from mxfix.patching import patch
+from mxfix.settings import settings
 
 HOME = "mxnet.module.base_module"
 
 
 def _informed(iterator: Any, module: Any, needs_pad: bool = False) -> Any:
-    from mxfix.binding.iterators import informed  # loads wrapt, which the table must do without
+    from mxfix.rebind.iterators import informed  # loads wrapt, which the table must do without
 
     return informed(iterator, module, needs_pad)
 
@@ -30,7 +30,7 @@ def fit(
     **kwargs: Any,
 ) -> None:
     """Match the iterator's inputs by name, and give epoch callbacks the default bucket's graph."""
-    if epoch_end_callback is not None and isinstance(module, mx.mod.BucketingModule) and switches.on("checkpoints"):
+    if epoch_end_callback is not None and isinstance(module, mx.mod.BucketingModule) and settings.is_on("checkpoints"):
         callbacks = mx.base._as_list(epoch_end_callback)
 
         def with_default_graph(epoch: int, symbol: Any, *params: Any) -> None:

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 from typing import Any, Hashable
 
-from mxfix.binding import buckets, steady
-from mxfix.binding.bind import Options
+from mxfix.bucketing import routing as buckets
+from mxfix.bucketing import steady
 from mxfix.family import buckets_of, default_bucket
 from mxfix.patching import patch
+from mxfix.rebind.bind import Options
 from mxfix.training import optimizer
 from mxfix.training.parameters import in_default_bucket, level_devices
 from mxfix.undo import Temporarily

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from typing import Any
 
+from mxfix.bucketing import checkpoints as bucket_checkpoints
 from mxfix.family import buckets_of, default_bucket
 from mxfix.patching import patch
-from mxfix.training import bucket_checkpoints, files, resume
+from mxfix.training import files, resume
 
 MODULE, BUCKETING = "mxnet.module.module", "mxnet.module.bucketing_module"
 

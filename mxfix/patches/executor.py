@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from typing import Any
 
-from mxfix import switches
-from mxfix.binding import executors
 from mxfix.family import notes_of
 from mxfix.ordering import compiled
 from mxfix.patching import patch
+from mxfix.rebind import executors
+from mxfix.settings import settings
 
 
 # The leading underscores keep our parameters clear of the user's input names.
@@ -17,14 +17,14 @@ def reshape(
     _original: Any, _executor: Any, partial_shaping: bool = False, allow_up_sizing: bool = False, **shapes: Any
 ) -> Any:
     """Take shapes as lists, refuse what cannot run, keep the monitor, and file each array under its own name."""
-    safely = switches.on("rebind")
+    safely = settings.is_on("rebind")
     if safely:
         shapes = {name: tuple(map(int, shape)) for name, shape in shapes.items() if shape is not None}
         if not executors.nesting.asked:
             executors.check_reshape(_executor, shapes, partial_shaping, allow_up_sizing)
     shapes.update({new: shapes[old] for new, old in notes_of(_executor).renamed.items() if old in shapes})
     reshaped = _original(partial_shaping, allow_up_sizing, **shapes)
-    if switches.on("order"):
+    if settings.is_on("order"):
         compiled.after_reshape(_executor, reshaped)
     if safely:
         executors.zero_new_arrays(_executor, reshaped)

@@ -6,7 +6,7 @@ import inspect
 from collections import Counter
 from typing import Any
 
-from mxfix.binding import sentences as sentence_rules
+from mxfix.data import sentences as sentence_rules
 from mxfix.host import mx
 from mxfix.patching import patch
 

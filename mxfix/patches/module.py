@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from typing import Any
 
-from mxfix import switches
-from mxfix.binding import bind as binding
-from mxfix.binding import reshape as reshaping
-from mxfix.binding import steady
+from mxfix.bucketing import steady
 from mxfix.family import member_of
 from mxfix.patching import patch
+from mxfix.rebind import bind as binding
+from mxfix.rebind import reshape as reshaping
+from mxfix.settings import settings
 from mxfix.training import optimizer, parameters
 from mxfix.undo import Temporarily
 
@@ -68,7 +68,9 @@ def update(original: Any, module: Any) -> None:
     """Update each weight with the optimizer state of its own name, and tell those who share it."""
     member = member_of(module)
     member.family.weights_changed(host_copy_is_stale=True)
-    group = optimizer.group_in_slots(module, member) if module.binded and switches.on("names") else module._exec_group
+    group = (
+        optimizer.group_in_slots(module, member) if module.binded and settings.is_on("names") else module._exec_group
+    )
     if group is module._exec_group:
         return original()
     with Temporarily(module, _exec_group=group):

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from typing import Any
 
-from mxfix.binding import buckets, chain
+from mxfix.bucketing import routing as buckets
+from mxfix.bucketing import sequential as chain
 from mxfix.patching import patch
 from mxfix.undo import Rollback
 

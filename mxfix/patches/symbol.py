@@ -7,11 +7,11 @@ from __future__ import annotations
 
 from typing import Any
 
-from mxfix import switches
 from mxfix.host import mx
 from mxfix.ordering import calls, loading, partition, ranks
 from mxfix.ordering.namesakes import ALL, ARGUMENTS, AUXILIARY
 from mxfix.patching import patch
+from mxfix.settings import settings
 
 HOME = "mxnet.symbol.symbol"
 
@@ -51,7 +51,7 @@ def bind(
         named = args.items() if isinstance(args, dict) else zip(symbol.list_arguments(), args)
         loading.settle(symbol, {name: array.shape for name, array in named})
     arguments = ctx, args, args_grad, grad_req, aux_states, group2ctx, shared_exec
-    return calls.bind(original, symbol, *arguments) if switches.on("order") else original(*arguments)
+    return calls.bind(original, symbol, *arguments) if settings.is_on("order") else original(*arguments)
 
 
 @patch(HOME, "Symbol.simple_bind", "order control_flow")
@@ -61,7 +61,7 @@ def simple_bind(_original: Any, _symbol: Any, ctx: Any, grad_req: Any = "write",
     options = {**{name: shapes.pop(name, None) for name in names}, **dict(zip(names, args))}
     if loading.is_undecided(_symbol):
         loading.settle(_symbol, shapes)
-    if not switches.on("order"):
+    if not settings.is_on("order"):
         return _original(ctx, grad_req, **options, **shapes)
     return calls.simple_bind(_original, _symbol, ctx, grad_req, options, shapes)
 
@@ -71,7 +71,7 @@ def infer_shape(_original: Any, _symbol: Any, _partial: bool, *args: Any, **shap
     """Make `infer_shape` take and return shapes in the listed order, and decide an undecided loop."""
     if loading.is_undecided(_symbol):
         loading.settle(_symbol, shapes or dict(zip(_symbol.list_arguments(), args)))
-    if not switches.on("order"):
+    if not settings.is_on("order"):
         return _original(_partial, *args, **shapes)
     return calls.infer(_original, _symbol, (_partial,), args, shapes)
 

@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections import defaultdict
 from typing import Any, Callable, Hashable, Iterator
 
-from mxfix.binding.batch import Reading, described, first_part, read, rows_of, with_rows
-from mxfix.binding.fit import WEIGHTS, Misfit, Target, fit, misshapen_weights
-from mxfix.binding.plan import describe_batch, run_of
 from mxfix.graph import coverage
 from mxfix.host import mx
-from mxfix.network import Network
+from mxfix.rebind.planning import describe_batch, run_of
+from mxfix.shapes.batch import Reading, described, first_part, read, rows_of, with_rows
+from mxfix.shapes.fitting import WEIGHTS, Misfit, Target, fit, misshapen_weights
+from mxfix.shapes.inference import Network
 from mxfix.tables import table
 
 _BATCHES_NAMED = 20

@@ -9,7 +9,7 @@ import pytest
 
 from mxfix import events, patching
 from mxfix.host import mx
-from mxfix.switches import settings
+from mxfix.settings import settings
 
 _KEY: pytest.StashKey[Plugin] = pytest.StashKey()
 

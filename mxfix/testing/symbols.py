@@ -7,7 +7,7 @@ from typing import Any
 
 from mxfix.graph.model import Shape, size
 from mxfix.host import mx
-from mxfix.network import Network, Rejected
+from mxfix.shapes.inference import Network, Rejected
 from mxfix.tables import table
 
 

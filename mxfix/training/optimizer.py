@@ -5,9 +5,10 @@ from __future__ import annotations
 import copy
 from typing import Any, Hashable
 
-from mxfix import events, switches
+from mxfix import events
 from mxfix.errors import BucketError
 from mxfix.family import Family, Member, member_of
+from mxfix.settings import settings
 
 
 def slots_of(module: Any) -> list[str]:
@@ -55,7 +56,7 @@ def state_keys(module: Any) -> dict[Hashable, tuple[str, int]]:
 def warn_if_workers_may_differ(default: Any, key: Hashable, names: frozenset[str], family: Family) -> None:
     """The servers of `dist_sync` wait for every worker on each weight."""
     kind = default._kvstore.type if default._kvstore else ""
-    if "dist" not in kind or "_async" in kind or not switches.on("names"):
+    if "dist" not in kind or "_async" in kind or not settings.is_on("names"):
         return
     unused = [
         name for name in default._param_names if name not in names and default._exec_group.grad_req[name] != "null"

@@ -4,16 +4,17 @@ from __future__ import annotations
 
 from typing import Any, Hashable
 
-from mxfix import events, host, switches
-from mxfix.binding import unrolling
-from mxfix.binding.batch import Reading, View, batch_axis, describe, first_part, match, rows_of, with_rows
-from mxfix.binding.fit import BATCH, Fit, Misfit, Target, device_rows, fit, headline
+from mxfix import events, host
 from mxfix.errors import ShapeError
 from mxfix.family import Member
 from mxfix.graph import coverage
 from mxfix.graph.model import Shape
 from mxfix.host import mx
-from mxfix.network import Network, Rejected
+from mxfix.rewrite import unroll as unrolling
+from mxfix.settings import settings
+from mxfix.shapes.batch import Reading, View, batch_axis, describe, first_part, match, rows_of, with_rows
+from mxfix.shapes.fitting import BATCH, Fit, Misfit, Target, device_rows, fit, headline
+from mxfix.shapes.inference import Network, Rejected
 
 
 class Plan:
@@ -100,13 +101,13 @@ def plan_shapes(target: Target, data: list[Any], labels: list[Any], plain: Membe
     try:
         plan = Plan(data, labels, fit(target, data, labels))
     except Misfit as misfit:
-        if plain is None or misfit.kind == BATCH or not switches.on("unroll"):
+        if plain is None or misfit.kind == BATCH or not settings.is_on("unroll"):
             raise
         network, found, notice = unrolling.repair(target, data, labels, plain, misfit)
         plan = Plan(data, labels, found)
         plan.unrolled, plan.notices = network, [notice]
         return plan
-    if plain is not None and switches.on("unroll"):
+    if plain is not None and settings.is_on("unroll"):
         plan.notices = _doubts(target, plan)
     return plan
 
@@ -184,7 +185,7 @@ def _check_arrays(target: Target, reading: Reading, inputs: list[Any]) -> None:
 
 def describe_batch(target: Target, reading: Reading, batch: Any) -> tuple[list[Any], list[Any], list[int], list[int]]:
     """Descriptions of the data and labels that the module takes, and their positions in the batch."""
-    by_name = switches.on("names")
+    by_name = settings.is_on("names")
     required_labels = [each.name for each in target.labels or ()] or target.label_names
     data_at = match(reading.data_names, len(reading.data), target.data_names, target.data_names)
     labels_at = match(reading.label_names, len(reading.labels), target.label_names, required_labels)

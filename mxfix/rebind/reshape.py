@@ -5,17 +5,17 @@ from __future__ import annotations
 import copy
 from typing import Any, Callable
 
-from mxfix import events, switches
-from mxfix.binding import states
-from mxfix.binding.batch import Reading, described, read
-from mxfix.binding.executors import bind_like, is_fused, nesting
-from mxfix.binding.fit import Misfit, fit
-from mxfix.binding.plan import Plan, plan_batch, plan_shapes, signature, target_of
+from mxfix import events
 from mxfix.family import NEVER_RUN, Member, descriptions_of, member_of, notes_of
 from mxfix.graph.model import size
 from mxfix.host import mx
-from mxfix.network import Network
-from mxfix.switches import settings
+from mxfix.rebind import states
+from mxfix.rebind.executors import bind_like, is_fused, nesting
+from mxfix.rebind.planning import Plan, plan_batch, plan_shapes, signature, target_of
+from mxfix.settings import settings
+from mxfix.shapes.batch import Reading, described, read
+from mxfix.shapes.fitting import Misfit, fit
+from mxfix.shapes.inference import Network
 from mxfix.undo import Rollback, Temporarily, contents
 
 SUBJECT = "This Module"
@@ -166,7 +166,7 @@ def describe_outputs(group: Any, network: Network) -> None:
 def _keep(member: Member, key: Any, group: Any) -> None:
     """Hold on to executors that may be wanted again, within the limits."""
     # A caller may hold input gradients, and a custom operator may hold anything, from before.
-    if not switches.on("reuse") or group.inputs_need_grad or member.network.has_custom_operators:
+    if not settings.is_on("reuse") or group.inputs_need_grad or member.network.has_custom_operators:
         return
     member.kept[key] = group
     most = settings.kept_executors

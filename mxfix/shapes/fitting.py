@@ -6,11 +6,11 @@ import re
 from typing import Any, Iterator, NamedTuple
 
 from mxfix import events, host
-from mxfix.binding.batch import batch_axis, describe, rows_of, with_rows
 from mxfix.errors import MxfixError, ShapeError
 from mxfix.graph.model import Shape
 from mxfix.host import mx
-from mxfix.network import Inferred, Network, Rejected
+from mxfix.shapes.batch import batch_axis, describe, rows_of, with_rows
+from mxfix.shapes.inference import Inferred, Network, Rejected
 
 INPUTS, WEIGHTS, BATCH, UNDECIDED = "graph rejects inputs", "weights do not fit", "malformed batch", "unknown shape"
 

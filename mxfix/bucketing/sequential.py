@@ -5,14 +5,15 @@ from __future__ import annotations
 from typing import Any
 
 from mxfix import events
-from mxfix.binding import buckets, states
-from mxfix.binding.batch import read
-from mxfix.binding.fit import Misfit
-from mxfix.binding.plan import Plan
-from mxfix.binding.reshape import plan_for
+from mxfix.bucketing import routing as buckets
 from mxfix.family import buckets_of, member_of
 from mxfix.host import mx
-from mxfix.switches import settings
+from mxfix.rebind import states
+from mxfix.rebind.planning import Plan
+from mxfix.rebind.reshape import plan_for
+from mxfix.settings import settings
+from mxfix.shapes.batch import read
+from mxfix.shapes.fitting import Misfit
 
 
 def ask(chain: Any, batch: Any, is_train: bool | None) -> None:

@@ -8,9 +8,8 @@ import warnings
 from types import MethodType, ModuleType
 from typing import Any, Callable, List, NamedTuple, TypeVar
 
-from mxfix import switches
 from mxfix.errors import MxfixWarning
-from mxfix.switches import settings
+from mxfix.settings import GROUPS, SWITCHABLE, Change, settings
 from mxfix.tables import table
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -98,7 +97,7 @@ class Wrapping(Patch):
                 self.installed.append((owner, ours, earlier))
 
     def _wrap(self, owner: Any, original: Any) -> Any:
-        from mxfix.wrappers import MethodWrapper, Wrapper, named_like
+        from mxfix.patching.wrappers import MethodWrapper, Wrapper, named_like
 
         function = self.function
 
@@ -180,7 +179,7 @@ def _follow_switches() -> None:
         return
     for row in whole_table():
         if isinstance(row, Wrapping):
-            if not any(map(switches.on, row.groups)):
+            if not any(map(settings.is_on, row.groups)):
                 row.undo()
             elif row.state in (WAITING, DISABLED):
                 row.apply()
@@ -194,7 +193,7 @@ def _warn_without_raising(message: str) -> None:
         print(message, file=sys.stderr)
 
 
-class _GroupChange(switches.Change):
+class _GroupChange(Change):
     def _set(self, values: dict[str, Any]) -> None:
         super()._set(values)
         _follow_switches()
@@ -202,9 +201,9 @@ class _GroupChange(switches.Change):
 
 def _chosen(groups: tuple[str, ...]) -> frozenset[str]:
     for group in groups:
-        if group not in switches.GROUPS:
-            raise ValueError(f"There is no group {group!r}. The groups are: {', '.join(switches.GROUPS)}.")
-    return switches.SWITCHABLE.intersection(groups) if groups else switches.SWITCHABLE
+        if group not in GROUPS:
+            raise ValueError(f"There is no group {group!r}. The groups are: {', '.join(GROUPS)}.")
+    return SWITCHABLE.intersection(groups) if groups else SWITCHABLE
 
 
 def enable(*groups: str) -> None:
@@ -222,7 +221,7 @@ class disabled:
 
     def __init__(self, *groups: str) -> None:
         self._groups = _chosen(groups)
-        self._changes: list[switches.Change] = []
+        self._changes: list[Change] = []
 
     def __enter__(self) -> None:
         self._changes.append(_GroupChange(off=settings.off | self._groups))
@@ -231,9 +230,9 @@ class disabled:
         self._changes.pop().__exit__()
 
 
-def mode(name: str) -> switches.Change:
+def mode(name: str) -> Change:
     """Enter "on", "off" or "strict", as the environment variable does."""
-    return _GroupChange(off=switches.SWITCHABLE if name == "off" else frozenset(), strict=name == "strict")
+    return _GroupChange(off=SWITCHABLE if name == "off" else frozenset(), strict=name == "strict")
 
 
 class PatchStatus(NamedTuple):
@@ -251,6 +250,6 @@ class Status(List[PatchStatus]):
 def status() -> Status:
     """Each patch with its groups and its state here. Prints as a table."""
     return Status(
-        PatchStatus(row.name, row.groups, row.state if any(map(switches.on, row.groups)) else DISABLED, row.summary)
+        PatchStatus(row.name, row.groups, row.state if any(map(settings.is_on, row.groups)) else DISABLED, row.summary)
         for row in whole_table()
     )

@@ -8,12 +8,12 @@ import threading
 from typing import Any
 
 from mxfix import events
-from mxfix.binding.fit import UNDECIDED, WEIGHTS, Misfit, fit_shapes
 from mxfix.errors import ShapeError
 from mxfix.family import NEVER_RUN, notes_of
 from mxfix.graph.model import Shape, size
 from mxfix.host import mx
-from mxfix.network import Network
+from mxfix.shapes.fitting import UNDECIDED, WEIGHTS, Misfit, fit_shapes
+from mxfix.shapes.inference import Network
 
 
 class _Nesting(threading.local):

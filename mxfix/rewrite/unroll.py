@@ -6,8 +6,6 @@ import json
 from typing import Any, Collection
 
 from mxfix import events
-from mxfix.binding.batch import rows_of
-from mxfix.binding.fit import Fit, Misfit, Target, device_rows, fit, headline, share
 from mxfix.errors import UnrollError
 from mxfix.family import Member, Recent
 from mxfix.graph import coverage
@@ -16,9 +14,11 @@ from mxfix.graph.loops.series import Loops
 from mxfix.graph.loops.sources import Obstacle
 from mxfix.graph.model import Shape, Shapes
 from mxfix.host import mx
-from mxfix.network import Network, Rejected, infer
 from mxfix.ordering import ranks
-from mxfix.switches import settings
+from mxfix.settings import settings
+from mxfix.shapes.batch import rows_of
+from mxfix.shapes.fitting import Fit, Misfit, Target, device_rows, fit, headline, share
+from mxfix.shapes.inference import Network, Rejected, infer
 
 _MOVE_TO_BUCKETS = (
     "Build the graph for each length instead: mx.mod.BucketingModule(lambda length: (network(length), data_names, "

@@ -9,14 +9,14 @@ from __future__ import annotations
 from typing import Any, Callable, Hashable, Iterable, Iterator, NamedTuple
 
 from mxfix import events, host
-from mxfix.binding import keys
-from mxfix.binding.batch import batch_axis, rows_of, with_rows
-from mxfix.binding.fit import BATCH, WEIGHTS, Misfit, headline
-from mxfix.binding.graphs import graph_of
-from mxfix.binding.plan import Plan, run_of
+from mxfix.bucketing import keys
+from mxfix.bucketing.graphs import graph_of
 from mxfix.errors import BucketError, MxfixError
 from mxfix.family import Buckets, default_bucket, member_of
 from mxfix.graph import coverage
+from mxfix.rebind.planning import Plan, run_of
+from mxfix.shapes.batch import batch_axis, rows_of, with_rows
+from mxfix.shapes.fitting import BATCH, WEIGHTS, Misfit, headline
 
 _RULE = "mxfix.set_key_rule(module, rule)"
 

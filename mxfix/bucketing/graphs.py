@@ -5,11 +5,11 @@ from __future__ import annotations
 from typing import Any, Hashable, NamedTuple
 
 from mxfix import host
-from mxfix.binding.fit import WEIGHTS, Misfit, Target
-from mxfix.binding.plan import network_of, weight_shapes
 from mxfix.family import Buckets, default_bucket, member_of
 from mxfix.host import mx
-from mxfix.network import Network
+from mxfix.rebind.planning import network_of, weight_shapes
+from mxfix.shapes.fitting import WEIGHTS, Misfit, Target
+from mxfix.shapes.inference import Network
 
 
 class BucketGraph(NamedTuple):

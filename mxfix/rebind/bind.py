@@ -4,17 +4,18 @@ from __future__ import annotations
 
 from typing import Any, Callable, NamedTuple
 
-from mxfix import events, switches
-from mxfix.binding import states
-from mxfix.binding.batch import described
-from mxfix.binding.executors import bind_like, nesting
-from mxfix.binding.fit import UNDECIDED, WEIGHTS, Misfit, Target
-from mxfix.binding.plan import Plan, network_of, plan_shapes, weight_shapes
-from mxfix.binding.reshape import SUBJECT, monitor_contents, move_monitors, replace_executors
+from mxfix import events
 from mxfix.family import NEVER_RUN, Member, member_of, notes_of
 from mxfix.graph.model import Shape
 from mxfix.host import mx
-from mxfix.network import Network
+from mxfix.rebind import states
+from mxfix.rebind.executors import bind_like, nesting
+from mxfix.rebind.planning import Plan, network_of, plan_shapes, weight_shapes
+from mxfix.rebind.reshape import SUBJECT, monitor_contents, move_monitors, replace_executors
+from mxfix.settings import settings
+from mxfix.shapes.batch import described
+from mxfix.shapes.fitting import UNDECIDED, WEIGHTS, Misfit, Target
+from mxfix.shapes.inference import Network
 from mxfix.undo import Rollback, Temporarily, contents
 
 
@@ -44,7 +45,7 @@ def bind(original: Callable[..., Any], module: Any, data_shapes: Any, label_shap
     if opening is not None and opening.network.symbol is module._symbol:
         member.network, member.buckets, member.family = opening.network, opening.buckets, opening.buckets.family
         plan, options = opening.plan, options._replace(grad_req=opening.grad_req)
-    elif switches.on("rebind"):
+    elif settings.is_on("rebind"):
         plan = _plan(module, member, lender, data_shapes, label_shapes, options)
     else:
         original(data_shapes, label_shapes, *options)
@@ -86,7 +87,7 @@ def bind_descriptions(shapes: Any, names: list[str], earlier: dict[str, Any]) ->
     shapes = list(shapes or ())
     bare = {shape[0] for shape in shapes if not isinstance(shape, mx.io.DataDesc) and len(shape) == 2}
     inputs = described(shapes, {name: each for name, each in earlier.items() if name in bare})
-    if switches.on("names") and set(names) <= {each.name for each in inputs}:
+    if settings.is_on("names") and set(names) <= {each.name for each in inputs}:
         return [each for each in inputs if each.name in names]
     return inputs
 

@@ -8,8 +8,8 @@ from __future__ import annotations
 
 from typing import Any, Callable, Hashable
 
-from mxfix.binding.batch import read
-from mxfix.switches import settings
+from mxfix.settings import settings
+from mxfix.shapes.batch import read
 
 Method = Callable[..., None]
 

@@ -5,20 +5,21 @@ from __future__ import annotations
 import operator
 from typing import Any, Callable, Hashable
 
-from mxfix import events, switches
-from mxfix.binding import bind as module_bind
-from mxfix.binding import states
-from mxfix.binding.batch import Reading, described, first_part, read, with_attributes
-from mxfix.binding.executors import nesting
-from mxfix.binding.fit import Misfit, Target
-from mxfix.binding.graphs import BucketGraph, generate, graph_of, new_target
-from mxfix.binding.ladder import Choice, Ladder
-from mxfix.binding.plan import Plan, describe_batch, plan_batch, plan_shapes, target_of
-from mxfix.binding.reshape import monitor_contents, move_monitors, plan_for
+from mxfix import events
+from mxfix.bucketing.graphs import BucketGraph, generate, graph_of, new_target
+from mxfix.bucketing.ladder import Choice, Ladder
 from mxfix.errors import BucketError
 from mxfix.family import Buckets, Tally, buckets_of, default_bucket, enlist, member_of
 from mxfix.graph.model import Shape
 from mxfix.host import mx
+from mxfix.rebind import bind as module_bind
+from mxfix.rebind import states
+from mxfix.rebind.executors import nesting
+from mxfix.rebind.planning import Plan, describe_batch, plan_batch, plan_shapes, target_of
+from mxfix.rebind.reshape import monitor_contents, move_monitors, plan_for
+from mxfix.settings import settings
+from mxfix.shapes.batch import Reading, described, first_part, read, with_attributes
+from mxfix.shapes.fitting import Misfit, Target
 from mxfix.training import optimizer
 from mxfix.undo import Rollback, Temporarily, contents
 
@@ -230,7 +231,7 @@ def _open(original: Callable[..., Any], module: Any, buckets: Buckets, choice: C
 
 
 def _evict(module: Any, buckets: Buckets) -> None:
-    if buckets.limit is None or len(module._buckets) <= buckets.limit or not switches.on("buckets"):
+    if buckets.limit is None or len(module._buckets) <= buckets.limit or not settings.is_on("buckets"):
         return
     bound = [key for key, bucket in module._buckets.items() if bucket.binded]
     oldest_first = [key for key in bound if key not in buckets.last_used] + [k for k in buckets.last_used if k in bound]

@@ -5,11 +5,11 @@ from __future__ import annotations
 from typing import Any
 
 from mxfix import events
-from mxfix.binding.plan import Plan
 from mxfix.errors import ShapeError
 from mxfix.family import Family, Member, state_arrays
 from mxfix.graph.model import Shape
 from mxfix.host import mx
+from mxfix.rebind.planning import Plan
 
 
 def array_for(family: Family, name: str, device: int, shape: Shape, like: Any) -> Any:

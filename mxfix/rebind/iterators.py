@@ -6,9 +6,9 @@ from typing import Any, Iterator
 
 import wrapt
 
-from mxfix import switches
-from mxfix.binding.batch import Names, View, with_attributes
 from mxfix.host import mx
+from mxfix.settings import settings
+from mxfix.shapes.batch import Names, View, with_attributes
 
 
 def informed(iterator: Any, module: Any, needs_pad: bool = False) -> Any:
@@ -24,7 +24,7 @@ class _Informed(wrapt.ObjectProxy):
 
     def __iter__(self) -> Iterator[Any]:
         names = None
-        if switches.on("names"):
+        if settings.is_on("names"):
             names = _names(self.__wrapped__, "provide_data"), _names(self.__wrapped__, "provide_label")
         for batch in self.__wrapped__:
             if names is not None and names[0] and not _in_bound_order(self._self_module, *names):
@@ -32,7 +32,7 @@ class _Informed(wrapt.ObjectProxy):
                     batch = [View(part, iterator_names=names) for part in batch]
                 elif not getattr(batch, "provide_data", None):
                     batch = View(batch, iterator_names=names)
-            if self._self_needs_pad and switches.on("rebind") and getattr(batch, "pad", None) is None:
+            if self._self_needs_pad and settings.is_on("rebind") and getattr(batch, "pad", None) is None:
                 batch = _with_pad(batch)
             yield batch
 

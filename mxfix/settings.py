@@ -33,12 +33,11 @@ class Settings:
         # What a module has cached holds only while this stays the same.
         self.generation = 0
 
+    def is_on(self, group: str) -> bool:
+        return group not in self.off
+
 
 settings = Settings(os.environ.get("MXFIX") or "on")
-
-
-def on(group: str) -> bool:
-    return group not in settings.off
 
 
 class Change:

@@ -1,0 +1,1 @@
+"""A BucketingModule's pool of buckets, and which of them runs a batch."""

@@ -1,0 +1,1 @@
+"""Iterators, sentences, and proposing buckets."""

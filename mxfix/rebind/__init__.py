@@ -1,0 +1,1 @@
+"""A Module's record, and how it moves to other shapes."""

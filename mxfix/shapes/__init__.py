@@ -1,0 +1,1 @@
+"""What a batch is, shape inference, and whether a graph fits."""
