@@ -112,7 +112,7 @@ class Member:
         self.generation = UNKNOWN
         self.buckets: Buckets | None = None
         self.tally = Tally()
-        self.network: Any = None
+        self.analysis: Any = None
         # The inputs as they were bound: the source of dtype and layout.
         self.descriptions: dict[str, Any] = {}
         self.plans: Recent[Any] = Recent(64)

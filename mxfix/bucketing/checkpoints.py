@@ -41,7 +41,7 @@ def _file_part(key: Any) -> str:
 
 
 def save(original: Callable[..., None], module: Any, prefix: Any, *args: Any, **kwargs: Any) -> None:
-    symbols = {key: graph.network.symbol for key, graph in buckets_of(module).evicted.items()}
+    symbols = {key: graph.analysis.symbol for key, graph in buckets_of(module).evicted.items()}
     symbols.update({key: bucket._symbol for key, bucket in module._buckets.items()})
     keys = [_plain(key) for key in symbols]
     integers = all(type(key) is int and abs(key) < 2**31 for key in keys)

@@ -7,13 +7,13 @@ from typing import Any, Hashable, NamedTuple
 from mxfix import host
 from mxfix.family import Buckets, default_bucket, member_of
 from mxfix.host import mx
-from mxfix.rebind.planning import network_of, weight_shapes
+from mxfix.rebind.planning import analysis_of, weight_shapes
 from mxfix.shapes.fitting import WEIGHTS, Misfit, Target
-from mxfix.shapes.inference import Network
+from mxfix.shapes.inference import Analysis
 
 
 class BucketGraph(NamedTuple):
-    network: Network
+    analysis: Analysis
     data_names: list[str]
     label_names: list[str]
     data: list[Any] | None = None  # how an evicted bucket was bound
@@ -23,7 +23,7 @@ class BucketGraph(NamedTuple):
 def graph_of(module: Any, buckets: Buckets, key: Hashable) -> BucketGraph:
     bucket = module._buckets.get(key)
     if bucket is not None:
-        return BucketGraph(network_of(bucket, member_of(bucket)), bucket._data_names, bucket._label_names)
+        return BucketGraph(analysis_of(bucket, member_of(bucket)), bucket._data_names, bucket._label_names)
     return (
         buckets.evicted.get(key)
         or buckets.unopened.get(key)
@@ -36,7 +36,7 @@ def generate(module: Any, buckets: Buckets, key: Hashable) -> BucketGraph:
         symbol, data_names, label_names = module._call_sym_gen(key)
     else:
         symbol, data_names, label_names = _with_first_names(module, buckets, key)
-    return BucketGraph(Network(symbol), list(data_names or ()), list(label_names or ()))
+    return BucketGraph(Analysis(symbol), list(data_names or ()), list(label_names or ()))
 
 
 def _with_first_names(module: Any, buckets: Buckets, key: Hashable) -> Any:
@@ -57,10 +57,10 @@ def _with_first_names(module: Any, buckets: Buckets, key: Hashable) -> Any:
 def new_target(module: Any, key: Hashable, graph: BucketGraph) -> Target:
     """What a bucket that is not bound has to agree with. Raises Misfit if it needs a weight of its own."""
     default = default_bucket(module)
-    network, descriptions = graph.network, member_of(default).descriptions
+    analysis, descriptions = graph.analysis, member_of(default).descriptions
     weights = weight_shapes(default)
     inputs = {*graph.data_names, *graph.label_names, *module._state_names}
-    for name in network.arguments + network.auxiliary:
+    for name in analysis.arguments + analysis.auxiliary:
         if name not in inputs and name not in weights:
             reason = (
                 f"Bucket {key!r} has a weight {name!r} that the default bucket {module._default_bucket_key!r} lacks."
@@ -68,10 +68,10 @@ def new_target(module: Any, key: Hashable, graph: BucketGraph) -> Target:
             raise Misfit(WEIGHTS, reason, "Buckets borrow every weight from the default one, so add it to that graph.")
 
     def in_bound_order(names: list[str]) -> list[str]:
-        return [name for name in dict.fromkeys([*descriptions, *names]) if name in names and name in network.names]
+        return [name for name in dict.fromkeys([*descriptions, *names]) if name in names and name in analysis.names]
 
     data_names, label_names = in_bound_order(graph.data_names), in_bound_order(graph.label_names)
     if graph.data is not None:
         data_names = [each.name for each in graph.data]
         label_names = list(dict.fromkeys([*(each.name for each in graph.labels or ()), *label_names]))
-    return Target(network, data_names, label_names, descriptions, weights, default._work_load_list)
+    return Target(analysis, data_names, label_names, descriptions, weights, default._work_load_list)

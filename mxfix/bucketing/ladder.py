@@ -86,7 +86,7 @@ class Ladder:
         axes = self._axes(of_the_batch=False) or self._axes(of_the_batch=True)
         if key in keys.by_offset(known, self.default_key, self.shapes, axes, fixed=False):
             return Choice(key, plan)
-        if key in known and self._is_like(known[key]) and not graph_of(self.module, self.buckets, key).network.slices:
+        if key in known and self._is_like(known[key]) and not graph_of(self.module, self.buckets, key).analysis.slices:
             return Choice(key, plan)
         doubt = self._doubt(key, plan)
         # Data that always has full length, with a key that says how much of it to read, is a known idiom.
@@ -99,8 +99,8 @@ class Ladder:
     def _doubt(self, key: Hashable, plan: Plan) -> str | None:
         default = default_bucket(self.module)
         trusted_data = [self.bound[name] for name in default._data_names]
-        reference = run_of(graph_of(self.module, self.buckets, self.default_key).network, trusted_data, {}, keep=True)
-        run = run_of(graph_of(self.module, self.buckets, key).network, plan.data, {}, keep=False)
+        reference = run_of(graph_of(self.module, self.buckets, self.default_key).analysis, trusted_data, {}, keep=True)
+        run = run_of(graph_of(self.module, self.buckets, key).analysis, plan.data, {}, keep=False)
         return coverage.doubt(run, reference) if run else None
 
     def _rungs(self) -> Iterator[list[Any]]:
@@ -144,7 +144,7 @@ class Ladder:
         return self.buckets.known.get(choice.key) == self.shapes or self._doubt(choice.key, choice.plan) is None
 
     def _json(self, key: Hashable) -> str:
-        return host.whole_json(graph_of(self.module, self.buckets, key).network.symbol)
+        return host.whole_json(graph_of(self.module, self.buckets, key).analysis.symbol)
 
     def _repair(self, announced: Hashable, choice: Choice) -> Choice:
         inputs = " and ".join(f"input {each.name!r} of shape {each.shape}" for each in self.data)

@@ -73,7 +73,7 @@ def _default_inputs(module: Any) -> Target:
     member = member_of(default)
     data_names = [each.name for each in default._data_shapes]
     label_names = [each.name for each in default._label_shapes or ()] or default._label_names
-    return Target(member.network, data_names, label_names, member.descriptions, {}, default._work_load_list)
+    return Target(member.analysis, data_names, label_names, member.descriptions, {}, default._work_load_list)
 
 
 def choose(module: Any, buckets: Buckets, batch: Any, reading: tuple[Any, ...], training: bool) -> Choice:
@@ -195,11 +195,11 @@ def _choose_for_shapes(module: Any, buckets: Buckets, key: Hashable, data_shapes
 
 def _handing_over(module: Any, buckets: Buckets, graph: BucketGraph, plan: Plan, grad_req: Any) -> list[Temporarily]:
     """MXNet is to use the symbol that we asked, not build another."""
-    fixed = [name for name in module._fixed_param_names or () if name in graph.network.names]
-    built = graph.network.symbol, graph.data_names, graph.label_names
+    fixed = [name for name in module._fixed_param_names or () if name in graph.analysis.names]
+    built = graph.analysis.symbol, graph.data_names, graph.label_names
     return [
         Temporarily(module, _sym_gen=lambda key: built, _fixed_param_names=fixed),
-        Temporarily(nesting, opening=module_bind.Opening(graph.network, plan, buckets, grad_req)),
+        Temporarily(nesting, opening=module_bind.Opening(graph.analysis, plan, buckets, grad_req)),
     ]
 
 
@@ -208,8 +208,8 @@ def _open(original: Callable[..., Any], module: Any, buckets: Buckets, choice: C
     default, graph = default_bucket(module), graph_of(module, buckets, key)
     grad_req = default._grad_req
     if isinstance(grad_req, (list, tuple)):  # positions in the default bucket's graph
-        grad_req = {name: how for name, how in default._exec_group.grad_req.items() if name in graph.network.names}
-    optimizer.warn_if_workers_may_differ(default, key, graph.network.names, buckets.family)
+        grad_req = {name: how for name, how in default._exec_group.grad_req.items() if name in graph.analysis.names}
+    optimizer.warn_if_workers_may_differ(default, key, graph.analysis.names, buckets.family)
     guarded = [vars(module), module._buckets, vars(nesting), buckets.known, buckets.unopened, buckets.evicted]
     if key in module._buckets:  # loaded from a checkpoint
         guarded.append(vars(module._buckets[key]))
@@ -254,9 +254,9 @@ def bind(
     graph = graph_of(module, buckets, key) if holder and not options.force_rebind else generate(module, buckets, key)
     contexts = module._context if isinstance(module._context, (list, tuple)) else [module._context]
     target = Target(
-        graph.network,
+        graph.analysis,
         graph.data_names,
-        [name for name in graph.label_names if name in graph.network.names],
+        [name for name in graph.label_names if name in graph.analysis.names],
         member_of(old).descriptions if old else {},
         module_bind.existing_weights(holder) if holder else {},
         module._work_load_list or [1] * len(contexts),

@@ -49,8 +49,8 @@ def _plan(module: Any, position: int, reading: tuple[Any, ...], batch: Any, trai
 
 def _output_shapes(plan: Plan, group: Any) -> tuple[Any, ...] | None:
     """The shapes of the outputs, joined across devices."""
-    if plan.fit is not None:
-        devices = [device.outputs for device in plan.fit.devices]
+    if plan.fitted is not None:
+        devices = [device.outputs for device in plan.fitted.devices]
     elif group is not None and group.data_shapes == plan.data:
         devices = [[output.shape for output in executor.outputs] for executor in group.execs]
     else:

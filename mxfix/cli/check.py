@@ -23,7 +23,7 @@ from mxfix.host import mx
 from mxfix.ordering import ranks
 from mxfix.rebind.planning import plan_shapes
 from mxfix.shapes.fitting import Misfit, Target
-from mxfix.shapes.inference import Network, native_reason
+from mxfix.shapes.inference import Analysis, native_reason
 
 
 def _named_shape(text: str) -> tuple[str, Shape]:
@@ -48,7 +48,7 @@ def execute(options: argparse.Namespace) -> int:
         with patching.mode("on"), warnings.catch_warnings():
             warnings.simplefilter("ignore", MxfixWarning)
             symbol, weights = _load(options.graph, options.params)
-            runs = _print_verdict(Network(symbol), dict(options.shape), weights)
+            runs = _print_verdict(Analysis(symbol), dict(options.shape), weights)
             hazards = [*dict.fromkeys(f"{event.message} {event.remedy}".strip() for event in seen), *_hazards(symbol)]
     finally:
         events.log.listeners.remove(seen.append)
@@ -79,21 +79,21 @@ def _load(graph: str, params: str | None) -> tuple[Any, dict[str, Shape]]:
         raise UsageError(native_reason(error)) from None
 
 
-def _print_verdict(network: Network, shapes: dict[str, Shape], weights: dict[str, Shape]) -> bool:
-    unknown = sorted(set(shapes) - network.names)
+def _print_verdict(analysis: Analysis, shapes: dict[str, Shape], weights: dict[str, Shape]) -> bool:
+    unknown = sorted(set(shapes) - analysis.names)
     if unknown:
-        raise UsageError(f"the graph has no input {unknown[0]!r}; its arguments are {', '.join(network.arguments)}")
+        raise UsageError(f"the graph has no input {unknown[0]!r}; its arguments are {', '.join(analysis.arguments)}")
     # No layout is known, so no axis is taken for the batch's.
     data = [mx.io.DataDesc(name, shape, layout="") for name, shape in shapes.items()]
     try:
-        plan = plan_shapes(Target(network, list(shapes), [], {}, weights, [1]), data, [], Member())
+        plan = plan_shapes(Target(analysis, list(shapes), [], {}, weights, [1]), data, [], Member())
     except Misfit as misfit:
         print("Refused.", *misfit.reason.splitlines(), misfit.remedy, sep="\n  ")
         return False
     print("Would be unrolled again." if plan.unrolled else "Runs.")
     for notice in plan.notices:
         print(f"  {notice.text()}")
-    print(f"  Output shapes: {plan.fit.devices[0].outputs if plan.fit else 'unknown'}")
+    print(f"  Output shapes: {plan.fitted.devices[0].outputs if plan.fitted else 'unknown'}")
     return True
 
 

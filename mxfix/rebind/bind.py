@@ -10,12 +10,12 @@ from mxfix.graph.model import Shape
 from mxfix.host import mx
 from mxfix.rebind import states
 from mxfix.rebind.executors import bind_like, nesting
-from mxfix.rebind.planning import Plan, network_of, plan_shapes, weight_shapes
+from mxfix.rebind.planning import Plan, analysis_of, plan_shapes, weight_shapes
 from mxfix.rebind.reshape import SUBJECT, monitor_contents, move_monitors, replace_executors
 from mxfix.settings import settings
 from mxfix.shapes.batch import described
 from mxfix.shapes.fitting import UNDECIDED, WEIGHTS, Misfit, Target
-from mxfix.shapes.inference import Network
+from mxfix.shapes.inference import Analysis
 from mxfix.undo import Rollback, Temporarily, contents
 
 
@@ -32,7 +32,7 @@ class Options(NamedTuple):
 class Opening(NamedTuple):
     """A BucketingModule has already decided how its inner Module is to be bound."""
 
-    network: Network
+    analysis: Analysis
     plan: Plan
     buckets: Any
     grad_req: Any
@@ -42,8 +42,8 @@ def bind(original: Callable[..., Any], module: Any, data_shapes: Any, label_shap
     member = member_of(module)
     lender = member_of(options.shared_module) if isinstance(options.shared_module, mx.mod.Module) else None
     opening = nesting.opening
-    if opening is not None and opening.network.symbol is module._symbol:
-        member.network, member.buckets, member.family = opening.network, opening.buckets, opening.buckets.family
+    if opening is not None and opening.analysis.symbol is module._symbol:
+        member.analysis, member.buckets, member.family = opening.analysis, opening.buckets, opening.buckets.family
         plan, options = opening.plan, options._replace(grad_req=opening.grad_req)
     elif settings.is_on("rebind"):
         plan = _plan(module, member, lender, data_shapes, label_shapes, options)
@@ -77,7 +77,7 @@ def bind(original: Callable[..., Any], module: Any, data_shapes: Any, label_shap
 
 
 def warn_of_lost_states(member: Member, old: Any, plan: Plan) -> None:
-    if old.state_names and plan.fit is not None:
+    if old.state_names and plan.fitted is not None:
         shapes = states.planned_shapes(old.state_names, plan, old)
         states.guard(member.family, old.state_names, old.state_arrays, shapes, events.WARN)
 
@@ -94,7 +94,7 @@ def bind_descriptions(shapes: Any, names: list[str], earlier: dict[str, Any]) ->
 
 def bind_inputs(target: Target, data_shapes: Any, label_shapes: Any) -> tuple[list[Any], list[Any]]:
     # Stock also binds a label that label_names leaves out, if the graph has it.
-    in_graph = [shape[0] for shape in label_shapes or () if shape[0] in target.network.names]
+    in_graph = [shape[0] for shape in label_shapes or () if shape[0] in target.analysis.names]
     data = bind_descriptions(data_shapes, target.data_names, target.descriptions)
     labels = bind_descriptions(label_shapes, [*target.label_names, *in_graph], target.descriptions)
     return data, labels
@@ -112,12 +112,12 @@ def plan_bind(target: Target, data: list[Any], labels: list[Any], plain: Member 
 def _plan(
     module: Any, member: Member, lender: Member | None, data_shapes: Any, label_shapes: Any, options: Options
 ) -> Plan:
-    network = network_of(module, member)
+    analysis = analysis_of(module, member)
     shared = options.shared_module if lender is not None and options.shared_module.binded else None
     target = Target(
-        network,
+        analysis,
         module._data_names,
-        [name for name in module._label_names if name in network.names],
+        [name for name in module._label_names if name in analysis.names],
         member.descriptions or (lender.descriptions if lender else {}),
         existing_weights(shared or module),
         module._work_load_list,

@@ -13,7 +13,7 @@ from mxfix.family import NEVER_RUN, notes_of
 from mxfix.graph.model import Shape, size
 from mxfix.host import mx
 from mxfix.shapes.fitting import UNDECIDED, WEIGHTS, Misfit, fit_shapes
-from mxfix.shapes.inference import Network
+from mxfix.shapes.inference import Analysis
 
 
 class _Nesting(threading.local):
@@ -96,12 +96,12 @@ def zero_new_arrays(old: Any, new: Any) -> None:
 
 def check_reshape(executor: Any, given: dict[str, Shape], partial_shaping: bool, allow_up_sizing: bool) -> None:
     """Refuse what the native reshape would: on 1.3 an error in there aborts the process."""
-    network = Network(executor._symbol)
-    arrays = dict(zip(network.arguments + network.auxiliary, executor.arg_arrays + executor.aux_arrays))
+    analysis = Analysis(executor._symbol)
+    arrays = dict(zip(analysis.arguments + analysis.auxiliary, executor.arg_arrays + executor.aux_arrays))
     bound = {name: mx.io.DataDesc(name, array.shape) for name, array in arrays.items()}
     others = {name: each.shape for name, each in bound.items() if name not in given}
     try:
-        shapes = _shapes_after_reshape(network, given, others, partial_shaping)
+        shapes = _shapes_after_reshape(analysis, given, others, partial_shaping)
         for name, array in arrays.items():
             if size(shapes[name]) > size(array.shape) and not allow_up_sizing:
                 reason = f"{name!r} would grow from {array.shape} to {shapes[name]}."
@@ -110,7 +110,7 @@ def check_reshape(executor: Any, given: dict[str, Shape], partial_shaping: bool,
         misfit.inputs = [mx.io.DataDesc(name, shape) for name, shape in given.items()]
         raise misfit.refusal("This executor", bound) from None
     for name, shape in others.items():
-        if shapes[name] != shape and (name in network.auxiliary or re.search("(weight|bias|gamma|beta)$", name)):
+        if shapes[name] != shape and (name in analysis.auxiliary or re.search("(weight|bias|gamma|beta)$", name)):
             message = (
                 f"With partial_shaping=True, {name!r} changes from {shape} to {shapes[name]} and loses its values."
             )
@@ -119,13 +119,13 @@ def check_reshape(executor: Any, given: dict[str, Shape], partial_shaping: bool,
 
 
 def _shapes_after_reshape(
-    network: Network, given: dict[str, Shape], others: dict[str, Shape], partial_shaping: bool
+    analysis: Analysis, given: dict[str, Shape], others: dict[str, Shape], partial_shaping: bool
 ) -> dict[str, Shape]:
     # The native call infers from the given shapes alone, so the same must be enough here.
     try:
         if not partial_shaping:
-            fit_shapes(network, given, others)
-        return fit_shapes(network, given, {}).named
+            fit_shapes(analysis, given, others)
+        return fit_shapes(analysis, given, {}).named
     except Misfit as misfit:
         if misfit.kind == WEIGHTS:
             misfit.remedy += f" If {misfit.weight!r} is an input, give its shape too, or pass partial_shaping=True."

@@ -13,17 +13,17 @@ from mxfix.host import mx
 from mxfix.rewrite import unroll as unrolling
 from mxfix.settings import settings
 from mxfix.shapes.batch import Reading, View, batch_axis, describe, first_part, match, rows_of, with_rows
-from mxfix.shapes.fitting import BATCH, Fit, Misfit, Target, device_rows, fit, headline
-from mxfix.shapes.inference import Network, Rejected
+from mxfix.shapes.fitting import BATCH, FittedShapes, Misfit, Target, device_rows, fit_inputs, headline
+from mxfix.shapes.inference import Analysis, Rejected
 
 
 class Plan:
     """The descriptions to bind, and how the batch's arrays map onto them."""
 
-    def __init__(self, data: list[Any], labels: list[Any] | None, found: Fit | None = None) -> None:
+    def __init__(self, data: list[Any], labels: list[Any] | None, found: FittedShapes | None = None) -> None:
         self.data, self.labels = data, labels or None
-        self.fit = found  # None if the module had these shapes already
-        self.unrolled: Network | None = None
+        self.fitted = found  # None if the module had these shapes already
+        self.unrolled: Analysis | None = None
         self.notices: list[events.Notice] = []
         self.data_positions: list[int] = []
         self.label_positions: list[int] = []
@@ -62,10 +62,10 @@ def signature(data: list[Any], labels: list[Any] | None) -> Hashable:
     return tuple([(*each, each.layout) for each in data]), tuple([(*each, each.layout) for each in labels or ()])
 
 
-def network_of(module: Any, member: Member) -> Network:
-    if member.network is None or member.network.symbol is not module._symbol:
-        member.network = Network(module._symbol)
-    return member.network
+def analysis_of(module: Any, member: Member) -> Analysis:
+    if member.analysis is None or member.analysis.symbol is not module._symbol:
+        member.analysis = Analysis(module._symbol)
+    return member.analysis
 
 
 def weight_shapes(module: Any) -> dict[str, Shape]:
@@ -77,13 +77,13 @@ def weight_shapes(module: Any) -> dict[str, Shape]:
 
 
 def target_of(module: Any, member: Member) -> Target:
-    network = network_of(module, member)
+    analysis = analysis_of(module, member)
     labels = [each.name for each in module._label_shapes or ()]
     labels += [name for name in [*member.descriptions, *module._label_names] if name in module._label_names]
     return Target(
-        network,
+        analysis,
         [each.name for each in module._data_shapes],
-        [name for name in dict.fromkeys(labels) if name in network.names],
+        [name for name in dict.fromkeys(labels) if name in analysis.names],
         member.descriptions,
         weight_shapes(module),
         module._work_load_list,
@@ -99,21 +99,21 @@ def plan_shapes(target: Target, data: list[Any], labels: list[Any], plain: Membe
         misfit.inputs = data
         raise misfit
     try:
-        plan = Plan(data, labels, fit(target, data, labels))
+        plan = Plan(data, labels, fit_inputs(target, data, labels))
     except Misfit as misfit:
         if plain is None or misfit.kind == BATCH or not settings.is_on("unroll"):
             raise
-        network, found, notice = unrolling.repair(target, data, labels, plain, misfit)
+        analysis, found, notice = unrolling.repair(target, data, labels, plain, misfit)
         plan = Plan(data, labels, found)
-        plan.unrolled, plan.notices = network, [notice]
+        plan.unrolled, plan.notices = analysis, [notice]
         return plan
     if plain is not None and settings.is_on("unroll"):
         plan.notices = _doubts(target, plan)
     return plan
 
 
-def run_of(network: Network, data: list[Any], known: dict[str, Shape], keep: bool) -> coverage.Run | None:
-    survey = network.survey(keep)
+def run_of(analysis: Analysis, data: list[Any], known: dict[str, Shape], keep: bool) -> coverage.Run | None:
+    survey = analysis.survey(keep)
     try:
         return coverage.Run(survey.graph, survey.shapes({**known, **dict(data)}), dict(data), rows_of(data))
     except Rejected:
@@ -123,10 +123,10 @@ def run_of(network: Network, data: list[Any], known: dict[str, Shape], keep: boo
 def _doubts(target: Target, plan: Plan) -> list[events.Notice]:
     bound = [target.descriptions.get(each.name) for each in plan.data]
     only_rows_differ = all(old and with_rows(old, rows_of(plan.data)) == new for old, new in zip(bound, plan.data))
-    if not target.network.slices and (only_rows_differ or None in bound):
+    if not target.analysis.slices and (only_rows_differ or None in bound):
         return []
-    run = run_of(target.network, plan.data, {}, keep=True)
-    reference = None if None in bound else run_of(target.network, bound, {}, keep=True)
+    run = run_of(target.analysis, plan.data, {}, keep=True)
+    reference = None if None in bound else run_of(target.analysis, bound, {}, keep=True)
     doubt = run and coverage.doubt(run, reference)
     if not doubt:
         return []
@@ -166,8 +166,8 @@ def _plan_inputs(target: Target, reading: Reading, data: list[Any], labels: list
     if data == target.data and labels == (target.labels or [])[: len(labels)]:
         return Plan(target.data, target.labels)
     plan = plan_shapes(target, data, labels, plain)
-    if plan.fit is not None and (labels or target.labels or target.data is None):
-        plan.labels = [*labels, *plan.fit.placeholders] or None
+    if plan.fitted is not None and (labels or target.labels or target.data is None):
+        plan.labels = [*labels, *plan.fitted.placeholders] or None
     return plan
 
 

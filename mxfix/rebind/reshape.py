@@ -14,8 +14,8 @@ from mxfix.rebind.executors import bind_like, is_fused, nesting
 from mxfix.rebind.planning import Plan, plan_batch, plan_shapes, signature, target_of
 from mxfix.settings import settings
 from mxfix.shapes.batch import Reading, described, read
-from mxfix.shapes.fitting import Misfit, fit
-from mxfix.shapes.inference import Network
+from mxfix.shapes.fitting import Misfit, fit_inputs
+from mxfix.shapes.inference import Analysis
 from mxfix.undo import Rollback, Temporarily, contents
 
 SUBJECT = "This Module"
@@ -25,7 +25,7 @@ def plan_for(module: Any, member: Member, reading: tuple[Any, ...], batch: Any, 
     """The module's plan for such batches, made once. Raises Misfit."""
     key = (reading, training)
     plan = member.plans.get(key)
-    if plan is None or (plan.fit is None and not _is_bound_for(module, plan)):
+    if plan is None or (plan.fitted is None and not _is_bound_for(module, plan)):
         plain = member if member.buckets is None else None
         plan = plan_batch(target_of(module, member), Reading(*reading), batch, training, plain)
         member.plans.add(key, plan)
@@ -98,7 +98,7 @@ def _plan_reshape(module: Any, member: Member, data_shapes: Any, label_shapes: A
     plan = member.plans.get(key)
     if plan is None:
         target = target_of(module, member)
-        labels = [each for each in labels if each.name in target.network.names]
+        labels = [each for each in labels if each.name in target.analysis.names]
         try:
             plan = member.plans.add(key, plan_shapes(target, data, labels, None if member.buckets else member))
         except Misfit as misfit:
@@ -118,7 +118,7 @@ class _Built:
 def _build(original: Callable[..., Any], module: Any, member: Member, plan: Plan) -> Any:
     """Let MXNet do its bookkeeping on a copy of the executor group."""
     old = module._exec_group
-    found = plan.fit or fit(target_of(module, member), plan.data, plan.labels or [])
+    found = plan.fitted or fit_inputs(target_of(module, member), plan.data, plan.labels or [])
     bases = old._default_execs or old.execs
     named = [device.named for device in found.devices]
     # Stock adds each larger executor's memory to a pool that it never shrinks; start a new pool instead.
@@ -130,7 +130,7 @@ def _build(original: Callable[..., Any], module: Any, member: Member, plan: Plan
     module._exec_group = group
     original(plan.data, plan.labels)
     group._default_execs = list(executors) if new_base else bases
-    describe_outputs(group, plan.unrolled or member.network)
+    describe_outputs(group, plan.unrolled or member.analysis)
     member.tally.binds += 1
     return group
 
@@ -144,7 +144,7 @@ def _executor(module: Any, member: Member, plan: Plan, device: int, base: Any, s
             name: states.array_for(member.family, name, device, shapes[name], base.arg_dict[name])
             for name in module._state_names
         }
-        symbol = (plan.unrolled or member.network).symbol
+        symbol = (plan.unrolled or member.analysis).symbol
         executor = bind_like(base, symbol, shapes, held, share_memory=not new_base)
     else:
         with Temporarily(nesting, asked=True):
@@ -154,19 +154,19 @@ def _executor(module: Any, member: Member, plan: Plan, device: int, base: Any, s
     return executor
 
 
-def describe_outputs(group: Any, network: Network) -> None:
+def describe_outputs(group: Any, analysis: Analysis) -> None:
     """A graph with an output for each step has more or fewer of them at another length."""
-    names = network.symbol.list_outputs()
+    names = analysis.symbol.list_outputs()
     if names != group.output_names:
-        layouts = [network.symbol[index].attr("__layout__") for index in range(len(names))]
-        group.symbol, group.output_names, group.num_outputs = network.symbol, names, len(names)
+        layouts = [analysis.symbol[index].attr("__layout__") for index in range(len(names))]
+        group.symbol, group.output_names, group.num_outputs = analysis.symbol, names, len(names)
         group.output_layouts = [mx.io.DataDesc.get_batch_axis(layout) for layout in layouts]
 
 
 def _keep(member: Member, key: Any, group: Any) -> None:
     """Hold on to executors that may be wanted again, within the limits."""
     # A caller may hold input gradients, and a custom operator may hold anything, from before.
-    if not settings.is_on("reuse") or group.inputs_need_grad or member.network.has_custom_operators:
+    if not settings.is_on("reuse") or group.inputs_need_grad or member.analysis.has_custom_operators:
         return
     member.kept[key] = group
     most = settings.kept_executors

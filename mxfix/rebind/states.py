@@ -31,9 +31,9 @@ def replacements(family: Family, group: Any) -> list[dict[str, Any]]:
 
 
 def planned_shapes(names: list[str], plan: Plan, group: Any) -> list[list[Shape]]:
-    if plan.fit is None:
+    if plan.fitted is None:
         return [[array.shape for array in arrays] for arrays in group.state_arrays]
-    return [[device.named[name] for device in plan.fit.devices] for name in names]
+    return [[device.named[name] for device in plan.fitted.devices] for name in names]
 
 
 def refuse_to_lose(module: Any, member: Member, plan: Plan) -> None:

@@ -17,8 +17,8 @@ from mxfix.host import mx
 from mxfix.ordering import ranks
 from mxfix.settings import settings
 from mxfix.shapes.batch import rows_of
-from mxfix.shapes.fitting import Fit, Misfit, Target, device_rows, fit, headline, share
-from mxfix.shapes.inference import Network, Rejected, infer
+from mxfix.shapes.fitting import FittedShapes, Misfit, Target, device_rows, fit_inputs, headline, share
+from mxfix.shapes.inference import Analysis, Rejected, infer
 
 _MOVE_TO_BUCKETS = (
     "Build the graph for each length instead: mx.mod.BucketingModule(lambda length: (network(length), data_names, "
@@ -27,7 +27,7 @@ _MOVE_TO_BUCKETS = (
 )
 
 # Symbols take neither attributes nor weak references, so the last few are held here.
-_analysed: Recent[Network] = Recent(4)
+_analysed: Recent[Analysis] = Recent(4)
 
 
 def unroll(symbol: Any, length_free: Collection[str] = (), **input_shapes: Any) -> Any:
@@ -37,15 +37,15 @@ def unroll(symbol: Any, length_free: Collection[str] = (), **input_shapes: Any) 
     """
     if not isinstance(symbol, mx.sym.Symbol):
         raise TypeError(f"Expected a Symbol, not {type(symbol).__name__}.")
-    network = _analysed.get(id(symbol)) or _analysed.add(id(symbol), Network(symbol))
+    analysis = _analysed.get(id(symbol)) or _analysed.add(id(symbol), Analysis(symbol))
     inputs = {name: tuple(map(int, shape)) for name, shape in input_shapes.items()}
-    unknown = sorted(set(inputs) - network.names)
+    unknown = sorted(set(inputs) - analysis.names)
     if unknown or not inputs or any(min(shape, default=0) < 1 for shape in inputs.values()):
-        raise ValueError(f"Give positive shapes for inputs among {network.arguments}; got {input_shapes}.")
+        raise ValueError(f"Give positive shapes for inputs among {analysis.arguments}; got {input_shapes}.")
     try:
-        unrolled = _unrolled(network, inputs, None, [length_free] if isinstance(length_free, str) else length_free)
+        unrolled = _unrolled(analysis, inputs, None, [length_free] if isinstance(length_free, str) else length_free)
         if unrolled is None:
-            _check_needs_nothing(network, inputs)
+            _check_needs_nothing(analysis, inputs)
     except Obstacle as obstacle:
         inputs_given = [mx.io.DataDesc(name, shape) for name, shape in inputs.items()]
         message = f"{headline('This graph cannot be unrolled for', inputs_given, {})}\n{obstacle}"
@@ -54,27 +54,27 @@ def unroll(symbol: Any, length_free: Collection[str] = (), **input_shapes: Any) 
     return symbol if unrolled is None else unrolled[0]
 
 
-def _check_needs_nothing(network: Network, inputs: Inputs) -> None:
+def _check_needs_nothing(analysis: Analysis, inputs: Inputs) -> None:
     try:
-        network.shapes(inputs)
-        survey = network.survey()
+        analysis.shapes(inputs)
+        survey = analysis.survey()
         run = coverage.Run(survey.graph, survey.shapes(inputs), inputs, 0)
     except Rejected as rejection:
         reason = f"is in no loop of three steps or more, and objects: {rejection.reason.rstrip('.')}"
         raise Obstacle(rejection.operator, reason) from None
     fed = survey.graph.downstream(survey.graph.variables(inputs))
     for tail in coverage.unread_tails(run):
-        cropped = [source for source in network.loops.sources if source.index in fed and source.length == tail.stop]
+        cropped = [source for source in analysis.loops.sources if source.index in fed and source.length == tail.stop]
         if cropped:
             raise Obstacle(tail.operator, f"crops axis {tail.axis} to the old length, {tail.stop}")
 
 
 def _unrolled(
-    network: Network, inputs: Inputs, bound: Inputs | None, vouched: Collection[str]
+    analysis: Analysis, inputs: Inputs, bound: Inputs | None, vouched: Collection[str]
 ) -> tuple[Any, Rerolled] | None:
-    survey = network.survey()
-    if network.loops is None:
-        network.loops = Loops(survey.graph)
+    survey = analysis.survey()
+    if analysis.loops is None:
+        analysis.loops = Loops(survey.graph)
     loaded = None
 
     def of_old_graph(shapes: Inputs) -> Shapes | None:
@@ -92,32 +92,34 @@ def _unrolled(
         except Rejected as rejection:
             raise Obstacle(rejection.operator, f"objects to the new length: {rejection.reason.rstrip('.')}") from None
 
-    result = reroll(network.loops, inputs, bound, Inference(of_old_graph, of_heads), vouched, settings.max_unroll_steps)
+    result = reroll(
+        analysis.loops, inputs, bound, Inference(of_old_graph, of_heads), vouched, settings.max_unroll_steps
+    )
     if result is None or loaded is None:
         return None
     symbol = mx.sym.Group([loaded[index] for index in range(result.outputs)])
-    ranks.impose(symbol, network.symbol.list_inputs())
+    ranks.impose(symbol, analysis.symbol.list_inputs())
     return symbol, result
 
 
 def repair(
     target: Target, data: list[Any], labels: list[Any], member: Member, misfit: Misfit
-) -> tuple[Network, Fit, events.Notice]:
+) -> tuple[Analysis, FittedShapes, events.Notice]:
     """The graph unrolled for these inputs. If there is none, raises `misfit` with what stands in the way."""
     rows = device_rows([*data, *labels], target.workload)[0]
     inputs = share([*data, *labels], rows)
     described = [target.descriptions.get(name) for name in inputs]
     bound = share(described, rows) if None not in described and rows_of(described) else None
     try:
-        result = _unrolled(target.network, inputs, bound, ())
+        result = _unrolled(target.analysis, inputs, bound, ())
         if result is None:
             raise misfit
         lengths = tuple(result[1].lengths.items())
         # One graph serves every batch size of a length.
-        network = member.unrolled.get(lengths) or member.unrolled.add(lengths, Network(result[0]))
-        if (network.arguments, network.auxiliary) != (target.network.arguments, target.network.auxiliary):
+        analysis = member.unrolled.get(lengths) or member.unrolled.add(lengths, Analysis(result[0]))
+        if (analysis.arguments, analysis.auxiliary) != (target.analysis.arguments, target.analysis.auxiliary):
             raise Obstacle(lengths[0][0].node.name, "gives too few steps to use the weights as the module does")
-        found = fit(target._replace(network=network), data, labels)
+        found = fit_inputs(target._replace(analysis=analysis), data, labels)
     except (Obstacle, Misfit) as obstacle:
         if obstacle is misfit:
             raise
@@ -128,7 +130,7 @@ def repair(
     message = f"The graph was unrolled again, for {changes}, to run {', '.join(repr(each.name) for each in data)}."
     remedy = "Use a BucketingModule, or pad to the graph's own length."
     return (
-        network,
+        analysis,
         found,
         events.Notice(events.REPAIR, "unrolled again", message, remedy, UnrollError, (AssertionError,)),
     )

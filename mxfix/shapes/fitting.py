@@ -10,7 +10,7 @@ from mxfix.errors import MxfixError, ShapeError
 from mxfix.graph.model import Shape
 from mxfix.host import mx
 from mxfix.shapes.batch import batch_axis, describe, rows_of, with_rows
-from mxfix.shapes.inference import Inferred, Network, Rejected
+from mxfix.shapes.inference import Analysis, Inferred, Rejected
 
 INPUTS, WEIGHTS, BATCH, UNDECIDED = "graph rejects inputs", "weights do not fit", "malformed batch", "unknown shape"
 
@@ -41,7 +41,7 @@ class Misfit(Exception):
 class Target(NamedTuple):
     """A graph, and all that it has to agree with."""
 
-    network: Network
+    analysis: Analysis
     data_names: list[str]
     label_names: list[str]
     descriptions: dict[str, Any]  # of the inputs as they were first bound
@@ -51,7 +51,7 @@ class Target(NamedTuple):
     labels: list[Any] | None = None
 
 
-class Fit(NamedTuple):
+class FittedShapes(NamedTuple):
     devices: list[Inferred]
     placeholders: list[Any]  # descriptions of labels that were not given
 
@@ -72,7 +72,7 @@ def headline(opening: str, inputs: list[Any], bound: dict[str, Any]) -> str:
     return "\n".join(lines)
 
 
-def fit(target: Target, data: list[Any], labels: list[Any]) -> Fit:
+def fit_inputs(target: Target, data: list[Any], labels: list[Any]) -> FittedShapes:
     """Raises Misfit unless the graph can run these inputs on every device."""
     given = {each.name for each in labels}
     absent = [name for name in target.label_names if name not in given]
@@ -92,7 +92,7 @@ def fit(target: Target, data: list[Any], labels: list[Any]) -> Fit:
         placeholders = [with_rows(each, rows_of(data)) for each in inferred]
         # A label whose inferred shape has no row for each row of data cannot be described to MXNet.
         whole = len(devices) > 1 or placeholders == inferred
-        return Fit(devices, placeholders if whole else [])
+        return FittedShapes(devices, placeholders if whole else [])
     # A guessed label is not the user's fault, so prefer what was wrong without it.
     raise next((misfit for misfit in reversed(misfits) if misfit.kind != UNDECIDED), misfits[0]).to_keep()
 
@@ -113,7 +113,7 @@ def label_guesses(target: Target, data: list[Any], absent: list[str]) -> Iterato
 
 def _fit_devices(target: Target, inputs: list[Any]) -> list[Inferred]:
     shares = device_rows(inputs, target.workload)
-    found = {rows: fit_shapes(target.network, share(inputs, rows), target.weights) for rows in dict.fromkeys(shares)}
+    found = {rows: fit_shapes(target.analysis, share(inputs, rows), target.weights) for rows in dict.fromkeys(shares)}
     return [found[rows] for rows in shares]
 
 
@@ -148,42 +148,42 @@ def device_rows(inputs: list[Any], workload: list[float]) -> list[int]:
         raise Misfit(BATCH, reason, "Pad the batch and set its `pad`, or leave it out.") from None
 
 
-def fit_shapes(network: Network, inputs: dict[str, Shape], weights: dict[str, Shape]) -> Inferred:
+def fit_shapes(analysis: Analysis, inputs: dict[str, Shape], weights: dict[str, Shape]) -> Inferred:
     try:
-        found = network.shapes({**weights, **inputs})
+        found = analysis.shapes({**weights, **inputs})
     except Rejected as rejection:
-        raise _blame(network, inputs, weights, rejection) from None
-    unknown = sorted(network.names - set(found.named))
+        raise _blame(analysis, inputs, weights, rejection) from None
+    unknown = sorted(analysis.names - set(found.named))
     if not unknown and not host.zero_is_a_size():
         for name, shape in inputs.items():
             if 0 in shape and name in found.named and None in found.outputs:
                 raise Misfit(BATCH, f"The batch is empty: axis {shape.index(0)} of {name!r} is 0.", "Skip it.")
-    if unknown or (None in found.outputs and not network.is_dynamic()):
+    if unknown or (None in found.outputs and not analysis.is_dynamic()):
         what = ", ".join(map(repr, unknown)) or "its outputs"
         raise Misfit(UNDECIDED, f"The shape of {what} cannot be inferred from these.", "Give every input a shape.")
     return found
 
 
-def misshapen_weights(network: Network, inputs: dict[str, Shape], weights: dict[str, Shape]) -> dict[str, str]:
+def misshapen_weights(analysis: Analysis, inputs: dict[str, Shape], weights: dict[str, Shape]) -> dict[str, str]:
     """A sentence on each weight that these inputs need in another shape."""
     try:
-        needed = network.shapes(inputs).named
+        needed = analysis.shapes(inputs).named
     except Rejected as rejection:
         # A weight that declares its own shape, as Gluon's do, fails this way.
-        needed = _needed_by_operator(network, weights, rejection)
+        needed = _needed_by_operator(analysis, weights, rejection)
     wrong = {name: shape for name, shape in needed.items() if name not in inputs and weights.get(name, shape) != shape}
     if not wrong:
         return {}
-    survey = network.survey(keep=False)
+    survey = analysis.survey(keep=False)
     return {
         name: f"{name!r} is {weights[name]} and would have to be {shape} (operator {survey.first_reader(name)})."
         for name, shape in wrong.items()
     }
 
 
-def _blame(network: Network, inputs: dict[str, Shape], weights: dict[str, Shape], rejection: Rejected) -> Misfit:
+def _blame(analysis: Analysis, inputs: dict[str, Shape], weights: dict[str, Shape], rejection: Rejected) -> Misfit:
     """Is it the inputs or a weight? Another bucket may take the inputs; a wrong weight is another network."""
-    for name, reason in misshapen_weights(network, inputs, weights).items():
+    for name, reason in misshapen_weights(analysis, inputs, weights).items():
         remedy = "Check the number of features; if it is the length that varies, pool over time before that operator."
         if re.search("label|state", name):
             remedy = f"If {name!r} is an input, list it in label_names or state_names."
@@ -195,10 +195,10 @@ def _blame(network: Network, inputs: dict[str, Shape], weights: dict[str, Shape]
     return Misfit(INPUTS, f"{where} objects: {rejection.reason.rstrip('.')}.", remedy)
 
 
-def _needed_by_operator(network: Network, weights: dict[str, Shape], rejection: Rejected) -> dict[str, Shape]:
+def _needed_by_operator(analysis: Analysis, weights: dict[str, Shape], rejection: Rejected) -> dict[str, Shape]:
     found = re.search(r"Provided ?= ?[\[(](.*?)[\])], inferred shape ?= ?[\[(](.*?)[\])]", rejection.reason)
     if not found:
         return {}
     provided, needed = (tuple(map(int, re.findall(r"\d+", text))) for text in found.groups())
-    read = network.survey(keep=False).variables_of(rejection.operator)
+    read = analysis.survey(keep=False).variables_of(rejection.operator)
     return {name: needed for name in read if weights.get(name) == provided}

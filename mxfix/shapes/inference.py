@@ -56,7 +56,7 @@ def _is_known(shape: Shape | None) -> bool:
     return shape is not None and min(shape, default=0) > 0
 
 
-class Network:
+class Analysis:
     """A symbol, with what has been worked out about it."""
 
     def __init__(self, symbol: Any) -> None:

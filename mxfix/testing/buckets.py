@@ -9,8 +9,8 @@ from mxfix.graph import coverage
 from mxfix.host import mx
 from mxfix.rebind.planning import describe_batch, run_of
 from mxfix.shapes.batch import Reading, described, first_part, read, rows_of, with_rows
-from mxfix.shapes.fitting import WEIGHTS, Misfit, Target, fit, misshapen_weights
-from mxfix.shapes.inference import Network
+from mxfix.shapes.fitting import WEIGHTS, Misfit, Target, fit_inputs, misshapen_weights
+from mxfix.shapes.inference import Analysis
 from mxfix.tables import table
 
 _BATCHES_NAMED = 20
@@ -73,25 +73,25 @@ class _Family:
         self.data = [each for each in self.data if each.name in default.data_names]
         self.descriptions = {each.name: each for each in [*self.data, *labels]}
         try:
-            found = fit(default, self.data, labels).devices[0].named
+            found = fit_inputs(default, self.data, labels).devices[0].named
         except Misfit as misfit:
             problem = f"the default bucket, {default_key!r}, cannot run the iterator's shapes {dict(self.data)}"
             raise AssertionError(f"check_buckets: {problem}. {misfit.reason}") from None
         self.states = _growing_with_the_batch(default, self.data, labels, found)
         self.weights = {name: shape for name, shape in found.items() if name not in _inputs(default) | self.states}
-        self.reference = run_of(default.network, self.data, {}, keep=False)
+        self.reference = run_of(default.analysis, self.data, {}, keep=False)
         self.lengths_vary = len({reading[0] for _, reading in kinds}) > 1
 
     def _target(self, key: Hashable) -> Target:
         with mx.name.NameManager():
             symbol, data_names, label_names = self.sym_gen(key)
-        network = Network(symbol)
+        analysis = Analysis(symbol)
         order = [*self.descriptions, *(data_names or ()), *(label_names or ())]
         data, labels = (
-            [name for name in dict.fromkeys(order) if name in (names or ()) and name in network.names]
+            [name for name in dict.fromkeys(order) if name in (names or ()) and name in analysis.names]
             for names in (data_names, label_names)
         )
-        return Target(network, data, labels, self.descriptions, self.weights, [1])
+        return Target(analysis, data, labels, self.descriptions, self.weights, [1])
 
     def problems(self, key: Hashable, reading: Reading, batch: Any) -> Iterator[str]:
         if key is None:
@@ -102,16 +102,16 @@ class _Family:
         except Exception as error:
             yield f"sym_gen raised {error!r}."
             return
-        for name in sorted(target.network.names - _inputs(target) - self.states - set(self.weights)):
+        for name in sorted(target.analysis.names - _inputs(target) - self.states - set(self.weights)):
             yield f"The default bucket, {self.default_key!r}, has no weight {name!r}."
         data, labels, _, _ = describe_batch(target, reading, batch)
         try:
-            fit(target, data, labels)
+            fit_inputs(target, data, labels)
         except Misfit as misfit:
-            others = misshapen_weights(target.network, dict(data), self.weights) if misfit.kind == WEIGHTS else {}
+            others = misshapen_weights(target.analysis, dict(data), self.weights) if misfit.kind == WEIGHTS else {}
             yield from others.values() or [misfit.reason]
             return
-        run = run_of(target.network, data, {}, keep=False)
+        run = run_of(target.analysis, data, {}, keep=False)
         doubt = run and coverage.doubt(run, self.reference)
         full_length = [with_rows(each, rows_of(self.data)) for each in data] == self.data
         if doubt and (self.lengths_vary or not full_length):
@@ -122,7 +122,9 @@ def _growing_with_the_batch(target: Target, data: list[Any], labels: list[Any], 
     """Nobody tells us `state_names`, but a weight has no row for each example."""
     more = rows_of(data) + 1
     try:
-        larger = fit(target, *([with_rows(each, more) for each in side] for side in (data, labels))).devices[0].named
+        larger = (
+            fit_inputs(target, *([with_rows(each, more) for each in side] for side in (data, labels))).devices[0].named
+        )
     except Misfit:
         return set()
     return {name for name, shape in larger.items() if shape != shapes[name] and more in shape}

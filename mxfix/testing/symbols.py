@@ -7,7 +7,7 @@ from typing import Any
 
 from mxfix.graph.model import Shape, size
 from mxfix.host import mx
-from mxfix.shapes.inference import Network, Rejected
+from mxfix.shapes.inference import Analysis, Rejected
 from mxfix.tables import table
 
 
@@ -26,14 +26,14 @@ def assert_same_outputs(original: Any, transformed: Any, **input_shapes: Any) ->
     __tracebackhide__ = True
     import numpy
 
-    network = Network(original)
-    shapes = _all_shapes(network, {name: tuple(shape) for name, shape in input_shapes.items()})
-    extra = sorted(set(transformed.list_inputs()) - network.names)
+    analysis = Analysis(original)
+    shapes = _all_shapes(analysis, {name: tuple(shape) for name, shape in input_shapes.items()})
+    extra = sorted(set(transformed.list_inputs()) - analysis.names)
     if extra:
         raise AssertionError(f"The transformed symbol has inputs that the original lacks: {extra}.")
     # A logarithm or a root needs positive values, and outputs that are all NaN would agree with anything.
     for lowest in (-1.0, 0.1):
-        values = _random_values(network, shapes, set(input_shapes), lowest)
+        values = _random_values(analysis, shapes, set(input_shapes), lowest)
         expected = _outputs(original, values)
         if all(numpy.isfinite(output).all() for output in expected):
             break
@@ -50,21 +50,21 @@ def assert_same_outputs(original: Any, transformed: Any, **input_shapes: Any) ->
         numpy.testing.assert_allclose(theirs, ours, rtol=1e-4, atol=tolerance, err_msg=f"Output {name!r} differs.")
 
 
-def _all_shapes(network: Network, given: dict[str, Shape]) -> dict[str, Shape]:
+def _all_shapes(analysis: Analysis, given: dict[str, Shape]) -> dict[str, Shape]:
     try:
-        shapes = network.shapes(given).named
+        shapes = analysis.shapes(given).named
     except Rejected as rejection:
         raise ValueError(f"The original cannot run {given}: {rejection}") from None
-    if set(given) - network.names or network.names - set(shapes):
-        unknown, open_ = sorted(set(given) - network.names), sorted(network.names - set(shapes))
+    if set(given) - analysis.names or analysis.names - set(shapes):
+        unknown, open_ = sorted(set(given) - analysis.names), sorted(analysis.names - set(shapes))
         raise ValueError(f"Give the shape of each input. Not inputs: {unknown}. Still without a shape: {open_}.")
     return shapes
 
 
-def _random_values(network: Network, shapes: dict[str, Shape], inputs: set[str], lowest: float) -> dict[str, Any]:
+def _random_values(analysis: Analysis, shapes: dict[str, Shape], inputs: set[str], lowest: float) -> dict[str, Any]:
     import numpy
 
-    graph, random = network.survey().graph, numpy.random.RandomState(0)
+    graph, random = analysis.survey().graph, numpy.random.RandomState(0)
     vocabularies = {
         graph.nodes[node.inputs[0][0]].name: node.number("input_dim", 1)
         for node in graph.nodes
@@ -74,7 +74,7 @@ def _random_values(network: Network, shapes: dict[str, Shape], inputs: set[str],
     for name, shape in sorted(shapes.items()):
         if name in vocabularies:
             values[name] = random.randint(0, vocabularies[name], shape).astype(float)
-        elif name in network.auxiliary:  # variances among them
+        elif name in analysis.auxiliary:  # variances among them
             values[name] = random.uniform(0.5, 1.5, shape)
         else:  # scaled so that deep networks do not saturate
             values[name] = random.uniform(lowest, 1, shape) * (1 if name in inputs else (3 / size(shape[1:])) ** 0.5)
