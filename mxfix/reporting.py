@@ -5,8 +5,9 @@ from __future__ import annotations
 import json
 from typing import Any
 
-from mxfix import events, family
+from mxfix import events
 from mxfix.tables import table
+from mxfix.usage import Usage, usages
 
 VERSION = 1
 MANY_BUCKETS = 64
@@ -26,7 +27,7 @@ class Report:
             cause = self._causes.setdefault(tuple(fields.values()), {**fields, "count": 0, "messages": []})
             cause["count"] += count
             cause["messages"].append(message)
-        self._modules = [_module(usage) for usage in list(family.usages) if usage.tallies]
+        self._modules = [_module(usage) for usage in list(usages) if usage.tallies]
 
     def to_dict(self) -> dict[str, Any]:
         return json.loads(self.to_json())
@@ -64,7 +65,7 @@ class Report:
         return table(["outcome", "cause", "count", "line", "remedy"], rows)
 
 
-def _module(usage: family.Usage) -> dict[str, Any]:
+def _module(usage: Usage) -> dict[str, Any]:
     advice = ""
     if usage.most_bound > MANY_BUCKETS:
         advice = f"It held {usage.most_bound} buckets at once. To save memory, use coarser buckets (`mxfix buckets`)"

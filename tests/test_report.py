@@ -1,4 +1,3 @@
-import collections
 import inspect
 import json
 
@@ -7,14 +6,14 @@ import pytest
 from models import batch, draw, infer, ready, refused, sum_of_steps, warned
 
 import mxfix
-from mxfix import events, family, reporting
+from mxfix import events, reporting
 
 
 @pytest.fixture
 def module(monkeypatch):
     """A module in a process that has nothing else to report."""
     monkeypatch.setattr(events.log, "counts", {})
-    monkeypatch.setattr(family, "usages", collections.deque())
+    reporting.usages.clear()
     return ready(mx.mod.BucketingModule(sum_of_steps, 5), (2, 5, 3), for_training=False)
 
 

@@ -7,7 +7,7 @@ from types import SimpleNamespace
 from typing import Any, Callable, Hashable
 from urllib.parse import quote
 
-from mxfix.family import buckets_of
+from mxfix.bucketing.pool import bucket_symbols
 from mxfix.host import mx
 from mxfix.training import files
 from mxfix.undo import Temporarily
@@ -41,8 +41,7 @@ def _file_part(key: Any) -> str:
 
 
 def save(original: Callable[..., None], module: Any, prefix: Any, *args: Any, **kwargs: Any) -> None:
-    symbols = {key: graph.analysis.symbol for key, graph in buckets_of(module).evicted.items()}
-    symbols.update({key: bucket._symbol for key, bucket in module._buckets.items()})
+    symbols = bucket_symbols(module)
     keys = [_plain(key) for key in symbols]
     integers = all(type(key) is int and abs(key) < 2**31 for key in keys)
     labelled = {}

@@ -5,9 +5,11 @@ from __future__ import annotations
 from typing import Any, Hashable, NamedTuple
 
 from mxfix import host
-from mxfix.family import Buckets, default_bucket, member_of
+from mxfix.bucketing.pool import Pool
 from mxfix.host import mx
+from mxfix.host.modules import default_bucket
 from mxfix.rebind.planning import analysis_of, weight_shapes
+from mxfix.rebind.record import member_of
 from mxfix.shapes.fitting import WEIGHTS, Misfit, Target
 from mxfix.shapes.inference import Analysis
 
@@ -20,7 +22,7 @@ class BucketGraph(NamedTuple):
     labels: list[Any] | None = None
 
 
-def graph_of(module: Any, buckets: Buckets, key: Hashable) -> BucketGraph:
+def graph_of(module: Any, buckets: Pool, key: Hashable) -> BucketGraph:
     bucket = module._buckets.get(key)
     if bucket is not None:
         return BucketGraph(analysis_of(bucket, member_of(bucket)), bucket._data_names, bucket._label_names)
@@ -31,7 +33,7 @@ def graph_of(module: Any, buckets: Buckets, key: Hashable) -> BucketGraph:
     )
 
 
-def generate(module: Any, buckets: Buckets, key: Hashable) -> BucketGraph:
+def generate(module: Any, buckets: Pool, key: Hashable) -> BucketGraph:
     if host.names_restart_in_each_bucket():
         symbol, data_names, label_names = module._call_sym_gen(key)
     else:
@@ -39,7 +41,7 @@ def generate(module: Any, buckets: Buckets, key: Hashable) -> BucketGraph:
     return BucketGraph(Analysis(symbol), list(data_names or ()), list(label_names or ()))
 
 
-def _with_first_names(module: Any, buckets: Buckets, key: Hashable) -> Any:
+def _with_first_names(module: Any, buckets: Pool, key: Hashable) -> Any:
     """Number unnamed layers as in the first bucket, while the program's own counters run on as on stock."""
     manager = mx.name.NameManager.current
     running = manager._counter

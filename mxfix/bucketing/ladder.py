@@ -11,10 +11,12 @@ from typing import Any, Callable, Hashable, Iterable, Iterator, NamedTuple
 from mxfix import events, host
 from mxfix.bucketing import keys
 from mxfix.bucketing.graphs import graph_of
+from mxfix.bucketing.pool import Pool
 from mxfix.errors import BucketError, MxfixError
-from mxfix.family import Buckets, default_bucket, member_of
 from mxfix.graph import coverage
+from mxfix.host.modules import default_bucket
 from mxfix.rebind.planning import Plan, run_of
+from mxfix.rebind.record import member_of
 from mxfix.shapes.batch import batch_axis, rows_of, with_rows
 from mxfix.shapes.fitting import BATCH, WEIGHTS, Misfit, headline
 
@@ -32,7 +34,7 @@ class Ladder:
     """`attempt` plans the inputs for a key, or raises Misfit. `data` and `labels` describe them."""
 
     def __init__(
-        self, module: Any, buckets: Buckets, attempt: Callable[[Hashable], Plan], data: list[Any], labels: list[Any]
+        self, module: Any, buckets: Pool, attempt: Callable[[Hashable], Plan], data: list[Any], labels: list[Any]
     ) -> None:
         self.module, self.buckets, self.attempt, self.data, self.labels = module, buckets, attempt, data, labels
         self.shapes = dict(data)

@@ -8,20 +8,23 @@ from typing import Any, Callable, Hashable
 from mxfix import events
 from mxfix.bucketing.graphs import BucketGraph, generate, graph_of, new_target
 from mxfix.bucketing.ladder import Choice, Ladder
+from mxfix.bucketing.pool import Pool, enlist, pool_of
 from mxfix.errors import BucketError
-from mxfix.family import Buckets, Tally, buckets_of, default_bucket, enlist, member_of
 from mxfix.graph.model import Shape
 from mxfix.host import mx
+from mxfix.host.modules import default_bucket
 from mxfix.rebind import bind as module_bind
 from mxfix.rebind import states
 from mxfix.rebind.executors import nesting
 from mxfix.rebind.planning import Plan, describe_batch, plan_batch, plan_shapes, target_of
+from mxfix.rebind.record import member_of
 from mxfix.rebind.reshape import monitor_contents, move_monitors, plan_for
 from mxfix.settings import settings
 from mxfix.shapes.batch import Reading, described, first_part, read, with_attributes
 from mxfix.shapes.fitting import Misfit, Target
 from mxfix.training import optimizer
 from mxfix.undo import Rollback, Temporarily, contents
+from mxfix.usage import Tally
 
 
 class Route:
@@ -51,17 +54,17 @@ def limit_buckets(module: Any, count: int | None) -> None:
     _evict(module, buckets)
 
 
-def _record_of(module: Any) -> Buckets:
+def _record_of(module: Any) -> Pool:
     if not isinstance(module, mx.mod.BucketingModule):
         raise TypeError(f"Expected a BucketingModule, not {type(module).__name__}.")
-    return buckets_of(module)
+    return pool_of(module)
 
 
 def _is_bound(module: Any, key: Hashable) -> bool:
     return key in module._buckets and module._buckets[key].binded
 
 
-def _target(module: Any, buckets: Buckets, key: Hashable) -> Target:
+def _target(module: Any, buckets: Pool, key: Hashable) -> Target:
     if _is_bound(module, key):
         return target_of(module._buckets[key], member_of(module._buckets[key]))
     return new_target(module, key, graph_of(module, buckets, key))
@@ -76,7 +79,7 @@ def _default_inputs(module: Any) -> Target:
     return Target(member.analysis, data_names, label_names, member.descriptions, {}, default._work_load_list)
 
 
-def choose(module: Any, buckets: Buckets, batch: Any, reading: tuple[Any, ...], training: bool) -> Choice:
+def choose(module: Any, buckets: Pool, batch: Any, reading: tuple[Any, ...], training: bool) -> Choice:
     def attempt(key: Hashable) -> Plan:
         if _is_bound(module, key):
             bucket = module._buckets[key]
@@ -88,7 +91,7 @@ def choose(module: Any, buckets: Buckets, batch: Any, reading: tuple[Any, ...], 
     return Ladder(module, buckets, attempt, data, labels).choose(announced, described=reading[2] is not None)
 
 
-def route_for(module: Any, buckets: Buckets, batch: Any, reading: tuple[Any, ...], training: bool) -> Route:
+def route_for(module: Any, buckets: Pool, batch: Any, reading: tuple[Any, ...], training: bool) -> Route:
     announced = getattr(batch[0] if isinstance(batch, list) else batch, "bucket_key", None)
     lookup: Any = (announced, reading, training, type(batch))  # `steady` builds this key too
     route = buckets.routes.get(lookup)
@@ -102,7 +105,7 @@ def route_for(module: Any, buckets: Buckets, batch: Any, reading: tuple[Any, ...
 
 def run(original: Callable[..., Any], module: Any, batch: Any, training: bool, prepares: bool, *args: Any) -> None:
     """Call `forward` or `prepare` with the batch under the key that fits it."""
-    buckets = buckets_of(module)
+    buckets = pool_of(module)
     reading = read(batch)
     route = route_for(module, buckets, batch, reading, training)
     choice, changes = route.choice, buckets.family.changes
@@ -135,7 +138,7 @@ def run(original: Callable[..., Any], module: Any, batch: Any, training: bool, p
         route.clear_at = changes
 
 
-def _guard_states(module: Any, buckets: Buckets, key: Hashable, batch: Any, reading: Any, training: bool) -> None:
+def _guard_states(module: Any, buckets: Pool, key: Hashable, batch: Any, reading: Any, training: bool) -> None:
     group, outcome = None, events.WARN
     if _is_bound(module, key):
         bucket = module._buckets[key]
@@ -151,7 +154,7 @@ def _guard_states(module: Any, buckets: Buckets, key: Hashable, batch: Any, read
 
 def switch(original: Callable[..., Any], module: Any, key: Hashable, data_shapes: Any, label_shapes: Any) -> None:
     """A bucket that is bound is never reshaped here: after `prepare`, its outputs are still to be read."""
-    buckets = buckets_of(module)
+    buckets = pool_of(module)
     passing = buckets.passing
     if passing is not None and key == passing[2].key:
         choice = passing[2]
@@ -172,7 +175,7 @@ def switch(original: Callable[..., Any], module: Any, key: Hashable, data_shapes
             _evict(module, buckets)
 
 
-def _choose_for_shapes(module: Any, buckets: Buckets, key: Hashable, data_shapes: Any, label_shapes: Any) -> Choice:
+def _choose_for_shapes(module: Any, buckets: Pool, key: Hashable, data_shapes: Any, label_shapes: Any) -> Choice:
     bound = member_of(default_bucket(module)).descriptions
     if data_shapes is None:
         if key not in buckets.evicted:
@@ -193,7 +196,7 @@ def _choose_for_shapes(module: Any, buckets: Buckets, key: Hashable, data_shapes
     return choice
 
 
-def _handing_over(module: Any, buckets: Buckets, graph: BucketGraph, plan: Plan, grad_req: Any) -> list[Temporarily]:
+def _handing_over(module: Any, buckets: Pool, graph: BucketGraph, plan: Plan, grad_req: Any) -> list[Temporarily]:
     """MXNet is to use the symbol that we asked, not build another."""
     fixed = [name for name in module._fixed_param_names or () if name in graph.analysis.names]
     built = graph.analysis.symbol, graph.data_names, graph.label_names
@@ -203,7 +206,7 @@ def _handing_over(module: Any, buckets: Buckets, graph: BucketGraph, plan: Plan,
     ]
 
 
-def _open(original: Callable[..., Any], module: Any, buckets: Buckets, choice: Choice) -> None:
+def _open(original: Callable[..., Any], module: Any, buckets: Pool, choice: Choice) -> None:
     key, plan = choice.key, choice.plan
     default, graph = default_bucket(module), graph_of(module, buckets, key)
     grad_req = default._grad_req
@@ -230,7 +233,7 @@ def _open(original: Callable[..., Any], module: Any, buckets: Buckets, choice: C
     buckets.usage.most_bound = max(buckets.usage.most_bound, len(module._buckets))
 
 
-def _evict(module: Any, buckets: Buckets) -> None:
+def _evict(module: Any, buckets: Pool) -> None:
     if buckets.limit is None or len(module._buckets) <= buckets.limit or not settings.is_on("buckets"):
         return
     bound = [key for key, bucket in module._buckets.items() if bucket.binded]
@@ -248,7 +251,7 @@ def _evict(module: Any, buckets: Buckets) -> None:
 def bind(
     original: Callable[..., Any], module: Any, data_shapes: Any, label_shapes: Any, options: module_bind.Options
 ) -> None:
-    buckets, key = buckets_of(module), module._default_bucket_key
+    buckets, key = pool_of(module), module._default_bucket_key
     old = default_bucket(module) if module.binded else None
     holder = module._buckets.get(key)  # the old default bucket, or one loaded from a checkpoint
     graph = graph_of(module, buckets, key) if holder and not options.force_rebind else generate(module, buckets, key)
@@ -282,7 +285,7 @@ def bind(
     buckets.usage.most_bound = max(buckets.usage.most_bound, 1)
 
 
-def _succeed(module: Any, buckets: Buckets, old: Any, earlier: list[Any]) -> None:
+def _succeed(module: Any, buckets: Pool, old: Any, earlier: list[Any]) -> None:
     """After a forced re-bind, the new default bucket carries on where the old one stood."""
     new = default_bucket(module)
     member, old_member = member_of(new), member_of(old)
@@ -302,10 +305,10 @@ def guarded_contents(module: Any) -> list[Any]:
     """All that a bind may change in a module of any class, and in the modules inside it."""
     holders = contents(module)
     if isinstance(module, mx.mod.BucketingModule):
-        holders += contents(buckets_of(module))
+        holders += contents(pool_of(module))
     elif isinstance(module, mx.mod.Module):
         member = member_of(module)
-        holders += [*contents(member), member.family.states, *monitor_contents(member)]
+        holders += [*contents(member), vars(member.share), member.family.states, *monitor_contents(member)]
     for inner in [*getattr(module, "_buckets", {}).values(), *getattr(module, "_modules", ())]:
         holders += guarded_contents(inner)
     return holders

@@ -6,10 +6,11 @@ from typing import Any
 
 from mxfix import events
 from mxfix.bucketing import routing as buckets
-from mxfix.family import buckets_of, member_of
+from mxfix.bucketing.pool import pool_of
 from mxfix.host import mx
 from mxfix.rebind import states
 from mxfix.rebind.planning import Plan
+from mxfix.rebind.record import member_of
 from mxfix.rebind.reshape import plan_for
 from mxfix.settings import settings
 from mxfix.shapes.batch import read
@@ -24,7 +25,7 @@ def ask(chain: Any, batch: Any, is_train: bool | None) -> None:
         if isinstance(module, mx.mod.Module):
             plan, group = _plan(module, position, reading, batch, training), module._exec_group
         elif isinstance(module, mx.mod.BucketingModule) and "buckets" not in settings.off:
-            choice = buckets.route_for(module, buckets_of(module), batch, reading, training).choice
+            choice = buckets.route_for(module, pool_of(module), batch, reading, training).choice
             plan, group = choice.plan, getattr(module._buckets.get(choice.key), "_exec_group", None)
         else:
             return

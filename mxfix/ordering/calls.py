@@ -9,11 +9,11 @@ from types import MethodType
 from typing import Any, Callable
 
 from mxfix import host
-from mxfix.family import notes_of
 from mxfix.graph.model import numbers
 from mxfix.host import mx
 from mxfix.ordering import compiled, loading, ranks
 from mxfix.ordering.namesakes import ALL, ARGUMENTS, AUXILIARY, Distinct
+from mxfix.ordering.notes import order_of
 
 
 class _Boundary:
@@ -43,7 +43,7 @@ class _Boundary:
         executor._grad_req = copy.deepcopy(grad_req)
         if self.distinct.renamed:
             executor._symbol = copy.copy(self.given)
-            notes = notes_of(executor)
+            notes = order_of(executor)
             notes.distinct_names, notes.renamed = self.listed, self.distinct.renamed
         elif self.native != self.listed:
             # Made now, so that they stay right if mxfix is disabled.

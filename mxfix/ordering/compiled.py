@@ -6,11 +6,11 @@ import re
 from typing import Any
 
 from mxfix import events, host
-from mxfix.family import notes_of
+from mxfix.ordering.notes import order_of
 
 
 def compiled_inputs(executor: Any) -> list[str]:
-    notes = notes_of(executor)
+    notes = order_of(executor)
     if notes.compiled_inputs is None:
         notes.compiled_inputs = re.findall(r"^Variable:(.*)$", executor.debug_str(), re.MULTILINE)
     return notes.compiled_inputs
@@ -40,8 +40,8 @@ def file_compiled_arrays(executor: Any, model: Any, wanted: tuple[list[str], lis
 def after_reshape(old: Any, new: Any) -> None:
     if not host.has_entry_point("MXExecutorReshape"):  # 1.1 reshapes in Python, by name
         return
-    notes, inherited = notes_of(old), notes_of(new)
+    notes, inherited = order_of(old), order_of(new)
     wanted = notes.distinct_names or (old._symbol.list_arguments(), old._symbol.list_auxiliary_states())
     file_compiled_arrays(new, old, wanted)
-    inherited.compiled_inputs, inherited.fused = notes.compiled_inputs, notes.fused
+    inherited.compiled_inputs = notes.compiled_inputs
     inherited.distinct_names, inherited.renamed = notes.distinct_names, notes.renamed

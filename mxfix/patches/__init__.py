@@ -9,6 +9,7 @@ from mxfix.patches import (  # noqa: F401
     io,
     module,
     native,
+    parameters,
     sequential_module,
     symbol,
 )

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from typing import Any
 
-from mxfix.family import default_bucket
 from mxfix.host import mx
+from mxfix.host.modules import default_bucket
 from mxfix.patching import patch
 from mxfix.settings import settings
 

@@ -6,12 +6,11 @@ from typing import Any, Hashable
 
 from mxfix.bucketing import routing as buckets
 from mxfix.bucketing import steady
-from mxfix.family import buckets_of, default_bucket
+from mxfix.bucketing.pool import pool_of
+from mxfix.host.modules import default_bucket
 from mxfix.patching import patch
 from mxfix.rebind.bind import Options
-from mxfix.training import optimizer
-from mxfix.training.parameters import in_default_bucket, level_devices
-from mxfix.undo import Temporarily
+from mxfix.training.parameters import level_devices
 
 HOME = "mxnet.module.bucketing_module"
 
@@ -67,47 +66,4 @@ def switch_bucket(original: Any, module: Any, bucket_key: Hashable, data_shapes:
 def set_states(original: Any, module: Any, states: Any = None, value: Any = None) -> None:
     """Note which shape of state holds the values, so that a change of shape is never silent."""
     original(states, value)
-    buckets_of(module).use_states(module._curr_module._exec_group)
-
-
-@patch(HOME, "BucketingModule.get_params", "names")
-def get_params(original: Any, module: Any) -> Any:
-    """Return every bucket's weights, whichever is current."""
-    with in_default_bucket(module):
-        return original()
-
-
-@patch(HOME, "BucketingModule.set_params", "names")
-def set_params(original: Any, module: Any, *args: Any, **kwargs: Any) -> None:
-    """Set weights that the current bucket does not use, too."""
-    with in_default_bucket(module):
-        return original(*args, **kwargs)
-
-
-@patch(HOME, "BucketingModule.init_params", "names")
-def init_params(original: Any, module: Any, *args: Any, **kwargs: Any) -> None:
-    """Initialise every bucket's weights, whichever is current."""
-    with in_default_bucket(module):
-        return original(*args, **kwargs)
-
-
-@patch(HOME, "BucketingModule.init_optimizer", "names")
-def init_optimizer(original: Any, module: Any, *args: Any, **kwargs: Any) -> None:
-    """Make the optimizer and the kvstore know every bucket's weights."""
-    if not module.binded:
-        return original(*args, **kwargs)
-    default = default_bucket(module)
-    # Gradients are scaled by the current bucket's batch size, as on stock.
-    scale = Temporarily(default._exec_group, batch_size=module._curr_module._exec_group.batch_size)
-    with in_default_bucket(module), scale:
-        original(*args, **kwargs)
-    for key, bucket in module._buckets.items():
-        optimizer.warn_if_workers_may_differ(default, key, frozenset(bucket._param_names), buckets_of(module).family)
-    return None
-
-
-@patch(HOME, "BucketingModule.update", "names")
-def update(original: Any, module: Any) -> None:
-    """Follow names in buckets that were bound without mxfix, too."""
-    buckets_of(module)
-    return original()
+    pool_of(module).use_states(module._curr_module._exec_group)

@@ -5,7 +5,8 @@ from __future__ import annotations
 from typing import Any
 
 from mxfix.bucketing import checkpoints as bucket_checkpoints
-from mxfix.family import buckets_of, default_bucket
+from mxfix.bucketing.pool import pool_of
+from mxfix.host.modules import default_bucket
 from mxfix.patching import patch
 from mxfix.training import files, resume
 
@@ -49,7 +50,7 @@ def load_states(original: Any, module: Any, fname: Any) -> None:
 
 def _holder_of_optimizer(module: Any) -> Any:
     assert module.optimizer_initialized, "call init_optimizer first"
-    buckets_of(module)
+    pool_of(module)
     return default_bucket(module)
 
 

@@ -5,13 +5,11 @@ from __future__ import annotations
 from typing import Any
 
 from mxfix.bucketing import steady
-from mxfix.family import member_of
 from mxfix.patching import patch
 from mxfix.rebind import bind as binding
 from mxfix.rebind import reshape as reshaping
-from mxfix.settings import settings
-from mxfix.training import optimizer, parameters
-from mxfix.undo import Temporarily
+from mxfix.rebind.record import member_of
+from mxfix.training import parameters
 
 HOME = "mxnet.module.module"
 
@@ -61,75 +59,6 @@ def update_metric(original: Any, module: Any, eval_metric: Any, labels: Any, *ar
         pre_sliced = kwargs.get("pre_sliced", args and args[0])
         labels = [plan.arrange_labels(part) for part in labels] if pre_sliced else plan.arrange_labels(labels)
     return original(eval_metric, labels, *args, **kwargs)
-
-
-@patch(HOME, "Module.update", "names rebind")
-def update(original: Any, module: Any) -> None:
-    """Update each weight with the optimizer state of its own name, and tell those who share it."""
-    member = member_of(module)
-    member.family.weights_changed(host_copy_is_stale=True)
-    group = (
-        optimizer.group_in_slots(module, member) if module.binded and settings.is_on("names") else module._exec_group
-    )
-    if group is module._exec_group:
-        return original()
-    with Temporarily(module, _exec_group=group):
-        return original()
-
-
-@patch(HOME, "Module.get_params", "names")
-def get_params(original: Any, module: Any) -> Any:
-    """Include updates made through any module that shares the weights."""
-    parameters.before_reading(module)
-    params = original()
-    parameters.after_reading(module)
-    return params
-
-
-@patch(HOME, "Module.init_params", "names rebind")
-def init_params(original: Any, module: Any, *args: Any, **kwargs: Any) -> None:
-    """Make new weights reach fused predictors and the kvstore, and keep those that are left out."""
-    given = dict(zip(["initializer", "arg_params", "aux_params", "allow_missing", "force_init"], args), **kwargs)
-    if not module.binded or (module.params_initialized and not given.get("force_init")):
-        return original(*args, **kwargs)
-    if module.params_initialized and given.get("allow_missing"):
-        parameters.fetch_omitted(module, given.get("arg_params"), given.get("aux_params"))
-    original(*args, **kwargs)
-    return parameters.after_writing(module, module._param_names, host_copy_is_stale=False)
-
-
-@patch(HOME, "Module.set_params", "names rebind")
-def set_params(
-    original: Any,
-    module: Any,
-    arg_params: Any,
-    aux_params: Any,
-    allow_missing: bool = False,
-    force_init: bool = True,
-    allow_extra: bool = False,
-) -> None:
-    """Make a partial set of new weights reach fused predictors, the kvstore and those who share them."""
-    writes = allow_missing and (force_init or not module.params_initialized)  # otherwise init_params does
-    original(arg_params, aux_params, allow_missing, force_init, allow_extra)
-    if writes:
-        parameters.after_writing(module, arg_params, host_copy_is_stale=True)
-
-
-@patch(HOME, "Module.init_optimizer", "names")
-def init_optimizer(original: Any, module: Any, *args: Any, **kwargs: Any) -> None:
-    """Start a new optimizer from the family's current weights, with indices of its own."""
-    earlier, member = (module._updater, module._kvstore), member_of(module)
-    parameters.before_reading(module)
-    original(*args, **kwargs)
-    if (module._updater, module._kvstore) != earlier and member.buckets is None:
-        member.slots = None
-
-
-@patch(HOME, "Module.borrow_optimizer", "names")
-def borrow_optimizer(original: Any, module: Any, shared_module: Any) -> None:
-    """Use the lender's index for each name."""
-    original(shared_module)
-    optimizer.lend_slots(module, shared_module)
 
 
 @patch(HOME, "Module.install_monitor", "rebind")

@@ -5,12 +5,12 @@ from __future__ import annotations
 from typing import Any, Callable, NamedTuple
 
 from mxfix import events
-from mxfix.family import NEVER_RUN, Member, member_of, notes_of
 from mxfix.graph.model import Shape
 from mxfix.host import mx
 from mxfix.rebind import states
 from mxfix.rebind.executors import bind_like, nesting
 from mxfix.rebind.planning import Plan, analysis_of, plan_shapes, weight_shapes
+from mxfix.rebind.record import NEVER_RUN, Member, member_of, notes_of
 from mxfix.rebind.reshape import SUBJECT, monitor_contents, move_monitors, replace_executors
 from mxfix.settings import settings
 from mxfix.shapes.batch import described
@@ -43,13 +43,13 @@ def bind(original: Callable[..., Any], module: Any, data_shapes: Any, label_shap
     lender = member_of(options.shared_module) if isinstance(options.shared_module, mx.mod.Module) else None
     opening = nesting.opening
     if opening is not None and opening.analysis.symbol is module._symbol:
-        member.analysis, member.buckets, member.family = opening.analysis, opening.buckets, opening.buckets.family
+        member.analysis, member.buckets, member.share.family = opening.analysis, opening.buckets, opening.buckets.family
         plan, options = opening.plan, options._replace(grad_req=opening.grad_req)
     elif settings.is_on("rebind"):
         plan = _plan(module, member, lender, data_shapes, label_shapes, options)
     else:
         original(data_shapes, label_shapes, *options)
-        member.family = lender.family if lender else member.family
+        member.share.family = lender.family if lender else member.family
         member.adopt_stock_bind(module)
         return
     old = module._exec_group if module.binded else None
@@ -58,9 +58,9 @@ def bind(original: Callable[..., Any], module: Any, data_shapes: Any, label_shap
         events.emit(notice, member.family.warned)
     if old is not None:
         warn_of_lost_states(member, old, plan)
-    with Rollback(vars(module), *contents(member), member.family.states, *monitor_contents(member)):
+    with Rollback(vars(module), *contents(member), vars(member.share), member.family.states, *monitor_contents(member)):
         if lender is not None:
-            member.family = lender.family
+            member.share.family = lender.family
         elif not module.params_initialized:
             module._arg_params = module._aux_params = None
         with Temporarily(module, _symbol=plan.unrolled.symbol if plan.unrolled else module._symbol):

@@ -9,9 +9,9 @@ from typing import Any
 
 from mxfix import events
 from mxfix.errors import ShapeError
-from mxfix.family import NEVER_RUN, notes_of
 from mxfix.graph.model import Shape, size
 from mxfix.host import mx
+from mxfix.rebind.record import NEVER_RUN, notes_of
 from mxfix.shapes.fitting import UNDECIDED, WEIGHTS, Misfit, fit_shapes
 from mxfix.shapes.inference import Analysis
 

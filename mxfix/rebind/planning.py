@@ -6,11 +6,11 @@ from typing import Any, Hashable
 
 from mxfix import events, host
 from mxfix.errors import ShapeError
-from mxfix.family import Member
 from mxfix.graph import coverage
 from mxfix.graph.model import Shape
 from mxfix.host import mx
-from mxfix.rewrite import unroll as unrolling
+from mxfix.rebind import variants
+from mxfix.rebind.record import Member
 from mxfix.settings import settings
 from mxfix.shapes.batch import Reading, View, batch_axis, describe, first_part, match, rows_of, with_rows
 from mxfix.shapes.fitting import BATCH, FittedShapes, Misfit, Target, device_rows, fit_inputs, headline
@@ -103,7 +103,7 @@ def plan_shapes(target: Target, data: list[Any], labels: list[Any], plain: Membe
     except Misfit as misfit:
         if plain is None or misfit.kind == BATCH or not settings.is_on("unroll"):
             raise
-        analysis, found, notice = unrolling.repair(target, data, labels, plain, misfit)
+        analysis, found, notice = variants.repair(target, data, labels, plain, misfit)
         plan = Plan(data, labels, found)
         plan.unrolled, plan.notices = analysis, [notice]
         return plan

@@ -6,12 +6,12 @@ import copy
 from typing import Any, Callable
 
 from mxfix import events
-from mxfix.family import NEVER_RUN, Member, descriptions_of, member_of, notes_of
 from mxfix.graph.model import size
 from mxfix.host import mx
 from mxfix.rebind import states
 from mxfix.rebind.executors import bind_like, is_fused, nesting
 from mxfix.rebind.planning import Plan, plan_batch, plan_shapes, signature, target_of
+from mxfix.rebind.record import NEVER_RUN, Member, descriptions_of, member_of, notes_of
 from mxfix.settings import settings
 from mxfix.shapes.batch import Reading, described, read
 from mxfix.shapes.fitting import Misfit, fit_inputs

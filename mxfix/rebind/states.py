@@ -6,10 +6,11 @@ from typing import Any
 
 from mxfix import events
 from mxfix.errors import ShapeError
-from mxfix.family import Family, Member, state_arrays
 from mxfix.graph.model import Shape
 from mxfix.host import mx
 from mxfix.rebind.planning import Plan
+from mxfix.rebind.record import Member
+from mxfix.training.family import Family, state_arrays
 
 
 def array_for(family: Family, name: str, device: int, shape: Shape, like: Any) -> Any:

@@ -7,7 +7,6 @@ from typing import Any, Collection
 
 from mxfix import events
 from mxfix.errors import UnrollError
-from mxfix.family import Member, Recent
 from mxfix.graph import coverage
 from mxfix.graph.loops.reroll import Inference, Inputs, Rerolled, reroll
 from mxfix.graph.loops.series import Loops
@@ -15,12 +14,12 @@ from mxfix.graph.loops.sources import Obstacle
 from mxfix.graph.model import Shape, Shapes
 from mxfix.host import mx
 from mxfix.ordering import ranks
+from mxfix.recent import Recent
 from mxfix.settings import settings
-from mxfix.shapes.batch import rows_of
-from mxfix.shapes.fitting import FittedShapes, Misfit, Target, device_rows, fit_inputs, headline, share
+from mxfix.shapes.fitting import headline
 from mxfix.shapes.inference import Analysis, Rejected, infer
 
-_MOVE_TO_BUCKETS = (
+MOVE_TO_BUCKETS = (
     "Build the graph for each length instead: mx.mod.BucketingModule(lambda length: (network(length), data_names, "
     "label_names), default_bucket_key=longest). If the operator does not depend on the length, vouch for it with "
     "mxfix.unroll(symbol, length_free=[its name], **shapes)."
@@ -43,13 +42,13 @@ def unroll(symbol: Any, length_free: Collection[str] = (), **input_shapes: Any) 
     if unknown or not inputs or any(min(shape, default=0) < 1 for shape in inputs.values()):
         raise ValueError(f"Give positive shapes for inputs among {analysis.arguments}; got {input_shapes}.")
     try:
-        unrolled = _unrolled(analysis, inputs, None, [length_free] if isinstance(length_free, str) else length_free)
+        unrolled = unrolled_for(analysis, inputs, None, [length_free] if isinstance(length_free, str) else length_free)
         if unrolled is None:
             _check_needs_nothing(analysis, inputs)
     except Obstacle as obstacle:
         inputs_given = [mx.io.DataDesc(name, shape) for name, shape in inputs.items()]
         message = f"{headline('This graph cannot be unrolled for', inputs_given, {})}\n{obstacle}"
-        notice = events.Notice(events.REFUSE, "cannot unroll", message, _MOVE_TO_BUCKETS, UnrollError)
+        notice = events.Notice(events.REFUSE, "cannot unroll", message, MOVE_TO_BUCKETS, UnrollError)
         raise events.refusal(notice) from None
     return symbol if unrolled is None else unrolled[0]
 
@@ -69,7 +68,7 @@ def _check_needs_nothing(analysis: Analysis, inputs: Inputs) -> None:
             raise Obstacle(tail.operator, f"crops axis {tail.axis} to the old length, {tail.stop}")
 
 
-def _unrolled(
+def unrolled_for(
     analysis: Analysis, inputs: Inputs, bound: Inputs | None, vouched: Collection[str]
 ) -> tuple[Any, Rerolled] | None:
     survey = analysis.survey()
@@ -100,37 +99,3 @@ def _unrolled(
     symbol = mx.sym.Group([loaded[index] for index in range(result.outputs)])
     ranks.impose(symbol, analysis.symbol.list_inputs())
     return symbol, result
-
-
-def repair(
-    target: Target, data: list[Any], labels: list[Any], member: Member, misfit: Misfit
-) -> tuple[Analysis, FittedShapes, events.Notice]:
-    """The graph unrolled for these inputs. If there is none, raises `misfit` with what stands in the way."""
-    rows = device_rows([*data, *labels], target.workload)[0]
-    inputs = share([*data, *labels], rows)
-    described = [target.descriptions.get(name) for name in inputs]
-    bound = share(described, rows) if None not in described and rows_of(described) else None
-    try:
-        result = _unrolled(target.analysis, inputs, bound, ())
-        if result is None:
-            raise misfit
-        lengths = tuple(result[1].lengths.items())
-        # One graph serves every batch size of a length.
-        analysis = member.unrolled.get(lengths) or member.unrolled.add(lengths, Analysis(result[0]))
-        if (analysis.arguments, analysis.auxiliary) != (target.analysis.arguments, target.analysis.auxiliary):
-            raise Obstacle(lengths[0][0].node.name, "gives too few steps to use the weights as the module does")
-        found = fit_inputs(target._replace(analysis=analysis), data, labels)
-    except (Obstacle, Misfit) as obstacle:
-        if obstacle is misfit:
-            raise
-        misfit.reason += f"\nNor can it be unrolled again. {obstacle}"
-        misfit.kind, misfit.remedy, misfit.error = "cannot unroll", _MOVE_TO_BUCKETS, UnrollError
-        raise misfit from None
-    changes = " and ".join(dict.fromkeys(f"{length} steps in place of {source.length}" for source, length in lengths))
-    message = f"The graph was unrolled again, for {changes}, to run {', '.join(repr(each.name) for each in data)}."
-    remedy = "Use a BucketingModule, or pad to the graph's own length."
-    return (
-        analysis,
-        found,
-        events.Notice(events.REPAIR, "unrolled again", message, remedy, UnrollError, (AssertionError,)),
-    )

@@ -7,26 +7,26 @@ from typing import Any, Hashable
 
 from mxfix import events
 from mxfix.errors import BucketError
-from mxfix.family import Family, Member, member_of
 from mxfix.settings import settings
+from mxfix.training.family import Family, share_of
 
 
 def slots_of(module: Any) -> list[str]:
     """The parameters of the module that made the optimizer, in order; for buckets, those of the default one."""
-    return member_of(module).slots or module._param_names
+    return share_of(module).slots or module._param_names
 
 
 def lend_slots(borrower: Any, lender: Any) -> None:
     slots = slots_of(lender)
     own = [name for name in borrower._param_names if name not in slots] if slots != borrower._param_names else []
     if own:
-        slots = member_of(lender).slots = slots + own
-    member_of(borrower).slots = slots
+        slots = share_of(lender).slots = slots + own
+    share_of(borrower).slots = slots
 
 
-def group_in_slots(module: Any, member: Member) -> Any:
+def group_in_slots(module: Any) -> Any:
     """The executor group with each weight at its slot. MXNet skips a slot that has no gradient."""
-    group, slots = module._exec_group, member.slots
+    group, slots = module._exec_group, share_of(module).slots
     if slots is None or slots == group.param_names or group.grad_arrays is None:
         return group
     weights, gradients = (dict(zip(group.param_names, arrays)) for arrays in (group.param_arrays, group.grad_arrays))

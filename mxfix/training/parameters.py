@@ -5,17 +5,8 @@ from __future__ import annotations
 from typing import Any, Iterable
 
 from mxfix import events
-from mxfix.family import buckets_of, default_bucket, member_of
 from mxfix.host import mx
-from mxfix.undo import Temporarily
-
-
-def in_default_bucket(module: Any) -> Temporarily:
-    """The default bucket has every weight, and its positions are the family's."""
-    buckets_of(module)
-    if module._default_bucket_key not in module._buckets:
-        return Temporarily(module)
-    return Temporarily(module, _curr_module=default_bucket(module))
+from mxfix.training.family import family_of
 
 
 def _has_every_weight(module: Any) -> bool:
@@ -24,18 +15,18 @@ def _has_every_weight(module: Any) -> bool:
 
 def before_reading(module: Any) -> None:
     """Stock keeps this flag for each module alone, though they share the arrays."""
-    if module.binded and member_of(module).family.host_copy_is_stale:
+    if module.binded and family_of(module).host_copy_is_stale:
         module._params_dirty = True
 
 
 def after_reading(module: Any) -> None:
     if module.binded and _has_every_weight(module):
-        member_of(module).family.host_copy_is_stale = False
+        family_of(module).host_copy_is_stale = False
 
 
 def fetch_omitted(module: Any, arg_params: Any, aux_params: Any) -> None:
     """Weights that a partial `init_params` leaves out are written back from the host, so bring those up to date."""
-    if not (module._params_dirty or member_of(module).family.host_copy_is_stale):
+    if not (module._params_dirty or family_of(module).host_copy_is_stale):
         return
     hosted = module._arg_params, module._aux_params
     for held, given, current in zip(hosted, (arg_params, aux_params), _averages(module)):
@@ -61,12 +52,12 @@ def level_devices(module: Any) -> None:
         if name in hosted and any((array.asnumpy() != hosted[name].asnumpy()).any() for array in arrays):
             for array in arrays:
                 (weights if name in weights else statistics)[name].astype(array.dtype).copyto(array)
-    family = member_of(module).family
+    family = family_of(module)
     family.weights_changed(family.host_copy_is_stale)
 
 
 def after_writing(module: Any, names: Iterable[str], host_copy_is_stale: bool) -> None:
-    member_of(module).family.weights_changed(host_copy_is_stale)
+    family_of(module).weights_changed(host_copy_is_stale)
     if module.optimizer_initialized and module._update_on_kvstore and "dist" not in module._kvstore.type:
         _write_to_kvstore(module, set(names))
 

@@ -1,0 +1,14 @@
+"""Names for MXNet's objects. MXNet has no annotations, so each is Any to a type checker; the names are for readers."""
+
+from typing import Any
+
+Batch = Any  # anything with `.data`, or a list of those, one for each device
+BucketingModule = Any
+Context = Any
+DataDesc = Any
+Executor = Any
+ExecutorGroup = Any
+Module = Any
+Monitor = Any
+NDArray = Any
+Symbol = Any

@@ -1,0 +1,57 @@
+"""What the modules that share weights have in common, and each one's part in it."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from mxfix.host.types import Module
+from mxfix.recent import Recent
+
+
+class Family:
+    def __init__(self) -> None:
+        self.weights_version = 0
+        # Counts all that can give a batch which has run before something new to do.
+        self.changes = 0
+        self.host_copy_is_stale = False
+        # One array for each state name, device and shape.
+        self.states: Recent[Any] = Recent(1024)
+        self.warned: dict[str, set[str]] = {}
+
+    def weights_changed(self, host_copy_is_stale: bool) -> None:
+        self.weights_version += 1
+        self.changes += 1
+        self.host_copy_is_stale = host_copy_is_stale
+
+    def take_states(self, group: Any) -> None:
+        """The values are in this group's arrays, whichever were known before."""
+        for key, array in state_arrays(group).items():
+            self.states.add(key, array)
+
+
+class Share:
+    """One Module's part in its family."""
+
+    def __init__(self) -> None:
+        self.family = Family()
+        self.is_bucket = False
+        # The names behind the optimizer's indices, when they are another module's.
+        self.slots: list[str] | None = None
+
+
+def share_of(module: Module) -> Share:
+    if "_mxfix_share" not in vars(module):
+        module._mxfix_share = Share()
+    return module._mxfix_share
+
+
+def family_of(module: Module) -> Family:
+    return share_of(module).family
+
+
+def state_arrays(group: Any) -> dict[tuple[Any, ...], Any]:
+    return {
+        (name, device, array.shape, array.dtype): array
+        for name, arrays in zip(group.state_names, group.state_arrays)
+        for device, array in enumerate(arrays)
+    }
