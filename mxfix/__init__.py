@@ -3,6 +3,7 @@
 from importlib import import_module as _import_module
 from typing import TYPE_CHECKING, Any
 
+from mxfix import patching as _patching
 from mxfix.errors import (
     BucketError,
     CheckpointError,
@@ -70,4 +71,5 @@ if not TYPE_CHECKING:
         return sorted({*globals(), *_LAZY})
 
 
+_patching.load_wrappers_with(lambda: _import_module("mxfix.patches"))
 _hook.arm()

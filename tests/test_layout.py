@@ -7,14 +7,24 @@ from models import ROOT
 PACKAGE = ROOT / "mxfix"
 # A part may import from its own layer and from those before it.
 LAYERS = [
-    ["errors", "switches", "tables", "undo", "wrappers", "padding"],
-    ["events", "host", "patching"],
+    ["errors", "settings", "tables", "undo", "recent"],
+    ["events", "usage"],
+    ["reporting"],
+    ["host", "compat"],
+    ["patching"],
     ["graph"],
-    ["family", "network", "compat"],
-    ["binding", "training", "ordering", "reporting"],
-    ["patches", "hook"],
+    ["shapes"],
+    ["ordering"],
+    ["rewrite", "data"],
+    ["training"],
+    ["rebind"],
+    ["bucketing"],
+    ["scoring"],
+    ["patches", "serving"],
     ["__init__"],
-    ["testing", "cli", "__main__"],
+    ["testing", "comparing"],
+    ["cli"],
+    ["__main__"],
 ]
 LEVEL = {part: level for level, layer in enumerate(LAYERS) for part in layer}
 

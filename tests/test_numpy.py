@@ -11,9 +11,9 @@ pytestmark = needs(1, 9)
 @pytest.fixture
 def check(taken_out, tmp_path):
     preamble = f"""
-        import mxfix, mxfix.compat
+        import mxfix
         from mxfix import patching
-        patching.TABLE[:] = [row for row in patching.TABLE if row.name != {taken_out!r}]
+        patching.adaptations()[:] = [row for row in patching.adaptations() if row.name != {taken_out!r}]
         import numpy as np
         before = dict(vars(np))
         import mxnet as mx

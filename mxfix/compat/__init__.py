@@ -1,4 +1,4 @@
-"""Lets MXNet run on today's NumPy and Python. Importing this enters its rows in the table."""
+"""Lets MXNet run on today's NumPy and Python. Importing this enters every adaptation in the registry."""
 
 from mxfix.compat import adaptations
 

@@ -7,8 +7,8 @@ from types import ModuleType
 from typing import Any
 
 from mxfix.compat.imports import distutils_removed, private_imports
+from mxfix.compat.registry import adaptation
 from mxfix.compat.view import aliases_removed, is_numpy_2, numpy_view
-from mxfix.patching import adaptation
 
 # Each of these turns arguments into the text that C++ parses.
 _WRITERS = ("mxnet._ctypes.ndarray", "mxnet._ctypes.symbol", "mxnet.symbol.symbol", "mxnet.io.io")

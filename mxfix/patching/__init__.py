@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import importlib
+import functools
 import sys
 import warnings
 from types import MethodType, ModuleType
@@ -30,7 +30,7 @@ class Patch:
         _warn_without_raising(f"mxfix could not apply its patch for {self.name}: {error!r}")
 
 
-class Adaptation(Patch):
+class Adapting(Patch):
     """Changes each of MXNet's modules as it is imported, and is never undone."""
 
     def apply_to(self, module: ModuleType) -> None:
@@ -117,7 +117,7 @@ class Wrapping(Patch):
         return MethodWrapper(original, method)
 
 
-TABLE: list[Patch] = []
+TABLE: list[Wrapping] = []
 
 
 def _always() -> bool:
@@ -146,24 +146,26 @@ def patch(
     return enter
 
 
-def adaptation(name: str, needed: Callable[[], bool]) -> Callable[[Function], Function]:
-    """Enter a function in the table that is called with each of MXNet's modules."""
+class _Host:
+    loaded = False
+    # The wrappers import this package, so it is told how to load them and does not import them itself.
+    enter_wrappers: Callable[[], object]
 
-    def enter(function: Function) -> Function:
-        TABLE.append(Adaptation(name, "numpy", function, needed))
-        return function
 
-    return enter
+@functools.lru_cache(maxsize=None)
+def adaptations() -> list[Adapting]:
+    from mxfix.compat.registry import ADAPTATIONS
+
+    return [Adapting(each.name, "numpy", each.adapt, each.needed) for each in ADAPTATIONS]
+
+
+def load_wrappers_with(enter_wrappers: Callable[[], object]) -> None:
+    _Host.enter_wrappers = enter_wrappers
 
 
 def whole_table() -> list[Patch]:
-    importlib.import_module("mxfix.compat")
-    importlib.import_module("mxfix.patches")
-    return TABLE
-
-
-class _Host:
-    loaded = False
+    _Host.enter_wrappers()
+    return [*adaptations(), *TABLE]
 
 
 def host_loaded() -> None:

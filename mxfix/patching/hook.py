@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import importlib
 import sys
 from importlib.machinery import ModuleSpec
 from types import ModuleType
@@ -43,10 +42,8 @@ class _Loader:
 
 
 def _adapt(module: ModuleType) -> None:
-    importlib.import_module("mxfix.compat")
-    for row in patching.TABLE:
-        if isinstance(row, patching.Adaptation):
-            row.apply_to(module)
+    for row in patching.adaptations():
+        row.apply_to(module)
 
 
 def arm() -> None:
