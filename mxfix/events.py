@@ -48,6 +48,7 @@ class Log:
 
     def __init__(self) -> None:
         self.counts: dict[Event, int] = {}
+        self.stood_aside: dict[tuple[str, str], int] = {}
         self.listeners: list[Callable[[Event], Any]] = []
 
     def add(self, event: Event) -> None:
@@ -80,6 +81,11 @@ def emit(notice: Notice, warned: dict[str, set[str]] | None = None) -> None:
 
 def fixed(cause: str, message: str) -> None:
     emit(Notice(FIX, cause, message))
+
+
+def stood_aside(what: str, why: str) -> None:
+    """Count a call that was left to MXNet, since we could not tell what it would do. Both texts are constants."""
+    log.stood_aside[what, why] = log.stood_aside.get((what, why), 0) + 1
 
 
 def refusal(notice: Notice) -> errors.MxfixError:
