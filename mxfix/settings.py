@@ -15,6 +15,7 @@ GROUPS = {
     "reuse": "Recent executors are kept. Needs `rebind`",
     "names": "Inputs, weights and optimizer state follow their names",
     "checkpoints": "Checkpoints are whole, and training resumes exactly",
+    "scores": "`predict` and metrics pair each row with its own example and label",
     "order": "Inputs keep their order through partitioning",
     "control_flow": "`foreach`, `while_loop` and `cond` keep their inputs apart",
 }
@@ -30,6 +31,8 @@ class Settings:
         self.kept_executors = 8
         self.kept_bytes = 64 * 2**20
         self.max_unroll_steps = 10_000
+        self.fuse_loops = False
+        self.exact_scores = False
         # What a module has cached holds only while this stays the same.
         self.generation = 0
 
@@ -65,12 +68,18 @@ def strict(enabled: bool = True) -> Change:
 
 
 def configure(
-    *, kept_executors: int | None = None, kept_bytes: int | None = None, max_unroll_steps: int | None = None
+    *,
+    kept_executors: int | None = None,
+    kept_bytes: int | None = None,
+    max_unroll_steps: int | None = None,
+    fuse_loops: bool | None = None,
+    exact_scores: bool | None = None,
 ) -> Change:
-    """Change limits; those not named stay as they are. A call, or a context manager."""
+    """Change limits and features; those not named stay as they are. A call, or a context manager."""
+    features = {"fuse_loops": fuse_loops, "exact_scores": exact_scores}
     given = {"kept_executors": kept_executors, "kept_bytes": kept_bytes, "max_unroll_steps": max_unroll_steps}
     limits = {name: operator.index(value) for name, value in given.items() if value is not None}
     for name, value in limits.items():
         if value < 0:
             raise ValueError(f"{name} must be 0 or more, not {value}")
-    return Change(**limits)
+    return Change(**limits, **{name: bool(value) for name, value in features.items() if value is not None})
