@@ -1,0 +1,242 @@
+"""What a variable is for, judged by the operators that read it and never by its name."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from typing import Hashable, Iterable, Iterator, NamedTuple
+
+from mxfix.graph.model import Entry, Graph, Node
+
+# These give a prediction, and read their label only for the gradient.
+PREDICTING_LOSSES = frozenset(
+    [
+        "SoftmaxOutput",
+        "Softmax",
+        "SVMOutput",
+        "WarpCTC",
+        "LinearRegressionOutput",
+        "MAERegressionOutput",
+        "LogisticRegressionOutput",
+    ]
+)
+CTC_LOSSES = frozenset(["CTCLoss", "ctc_loss", "_contrib_CTCLoss", "_contrib_ctc_loss"])
+# These give the loss itself, which cannot be computed without the label.
+MEASURING_LOSSES = CTC_LOSSES | {"softmax_cross_entropy"}
+LOSSES = PREDICTING_LOSSES | MEASURING_LOSSES
+
+# These rearrange or recode their inputs, which keep their role.
+_CARRIERS = frozenset(
+    [
+        "Reshape",
+        "reshape",
+        "Flatten",
+        "flatten",
+        "expand_dims",
+        "squeeze",
+        "transpose",
+        "SwapAxis",
+        "swapaxes",
+        "reverse",
+        "flip",
+        "Cast",
+        "cast",
+        "amp_cast",
+        "SliceChannel",
+        "split",
+        "_split_v2",
+        "slice",
+        "slice_axis",
+        "crop",
+        "Concat",
+        "concat",
+        "stack",
+        "_copy",
+        "identity",
+        "BlockGrad",
+        "stop_gradient",
+        "one_hot",
+        "_plus_scalar",
+        "_minus_scalar",
+        "_rminus_scalar",
+        "_mul_scalar",
+        "_div_scalar",
+    ]
+)
+_EMBEDDINGS = frozenset(["Embedding", "_contrib_SparseEmbedding"])
+_LAYERS = frozenset(["FullyConnected", "Convolution", "Deconvolution", "dot"])
+_TAKE_WEIGHTS = _LAYERS | _EMBEDDINGS | {"BatchNorm", "LayerNorm", "InstanceNorm", "LeakyReLU", "RNN"}
+
+
+class Use(NamedTuple):
+    """A node, and which of its inputs."""
+
+    node: int
+    slot: int
+
+
+class Output(NamedTuple):
+    labels: tuple[str, ...]  # the variables that its losses take as labels, even if other nodes read them too
+    needs_label: bool  # its value changes with a label
+
+
+def labels(graph: Graph) -> list[str]:
+    """The variables that are read only as the label of a loss, in the order of the graph's arguments."""
+    return _names(graph, _label_nodes(graph))
+
+
+def unread_labels(graph: Graph) -> list[str]:
+    """The labels whose values no output depends on. A predictor can do without them."""
+    read = {name for node in graph.nodes if node.op in MEASURING_LOSSES for name in _wired(graph, node)}
+    return [name for name in labels(graph) if name not in read]
+
+
+def outputs(graph: Graph) -> list[Output]:
+    """How each output stands to the labels. Only the losses that are nearest to an output count as its own."""
+    wired: list[tuple[str, ...]] = []
+    needs_label: list[bool] = []
+    for node in graph.nodes:
+        if node.op in LOSSES:
+            wired.append(tuple(_wired(graph, node)))
+        else:
+            wired.append(tuple(dict.fromkeys(name for source, _ in node.inputs for name in wired[source])))
+        read = node.inputs[:1] if node.op in PREDICTING_LOSSES else node.inputs
+        needs_label.append(node.op in MEASURING_LOSSES or any(needs_label[source] for source, _ in read))
+    return [Output(wired[index], needs_label[index]) for index, _ in graph.heads]
+
+
+def word_ids(graph: Graph) -> dict[str, int]:
+    """The variables that an embedding looks up, with the number of words that it knows. They have no gradient."""
+    found: dict[str, int] = {}
+    for node in graph.nodes:
+        if node.op in _EMBEDDINGS:
+            words = node.number("input_dim", 0)
+            for name in _names(graph, carried(graph, node.inputs[:1])):
+                found[name] = min(words, found.get(name, words))
+    return found
+
+
+def weights(graph: Graph) -> list[str]:
+    """The variables that a layer takes as its weight, bias or statistics. A weight in plain arithmetic is not seen."""
+    taken = [
+        entry
+        for node in graph.nodes
+        if node.op in _TAKE_WEIGHTS
+        for entry in (node.inputs[1:2] if node.op == "RNN" else node.inputs[1:])
+    ]
+    return _names(graph, carried(graph, taken))
+
+
+def states(graph: Graph) -> list[str]:
+    """The variables that a recurrence starts from. One that was learned is among them: leave out what has a value."""
+    of_operators = [
+        entry
+        for node in graph.nodes
+        if node.op == "RNN"
+        for entry in node.inputs[2 : 4 if node.attrs.get("mode") == "lstm" else 3]
+    ]
+    found = carried(graph, of_operators) | _Recurrences(graph).starts()
+    # A cell's `begin_state` marks its variables so, which shows them in a graph of a single step too.
+    found.update(
+        index
+        for index, node in enumerate(graph.nodes)
+        if node.is_variable and node.attrs.get("__layout__") == "NC" and node.numbers("__shape__")[:1] == (0,)
+    )
+    inputs = carried(graph, [node.inputs[0] for node in graph.nodes if node.op == "RNN" or node.op in _EMBEDDINGS])
+    return _names(graph, found - inputs)
+
+
+def label_slots(node: Node) -> list[int]:
+    """Which inputs of a node are labels, or the lengths of labels."""
+    if node.op in CTC_LOSSES and node.flag("use_label_lengths"):
+        return [1, len(node.inputs) - 1]
+    return [1] if node.op in LOSSES and len(node.inputs) > 1 else []
+
+
+def carried(graph: Graph, entries: Iterable[Entry]) -> set[int]:
+    """The variables that arrive at `entries` as they are, or merely rearranged."""
+    seen = {index for index, _ in entries}
+    waiting = list(seen)
+    while waiting:
+        node = graph.nodes[waiting.pop()]
+        if node.op in _CARRIERS:
+            sources = {source for source, _ in node.inputs} - seen
+            seen |= sources
+            waiting.extend(sources)
+    return {index for index in seen if graph.nodes[index].is_variable}
+
+
+def _names(graph: Graph, variables: Iterable[int]) -> list[str]:
+    return list(dict.fromkeys(graph.nodes[index].name for index in sorted(variables)))
+
+
+def _wired(graph: Graph, loss: Node) -> list[str]:
+    return [name for slot in label_slots(loss) for name in _names(graph, carried(graph, [loss.inputs[slot]]))]
+
+
+def _label_nodes(graph: Graph) -> set[int]:
+    as_label: list[Entry] = []
+    otherwise = list(graph.heads)
+    for node in graph.nodes:
+        if node.op not in _CARRIERS:
+            slots = label_slots(node)
+            for slot, entry in enumerate(node.inputs):
+                (as_label if slot in slots else otherwise).append(entry)
+    # Variables of one name are one argument.
+    other_names = set(_names(graph, carried(graph, otherwise)))
+    return {index for index in carried(graph, as_label) if graph.nodes[index].name not in other_names}
+
+
+class _Recurrences:
+    """Finds the states of unrolled loops: where the first step reads a variable, a later one reads its result.
+
+    Two nodes are the same part of two steps if they apply one operator to the same weights, or to gates that are
+    made from the same weights.
+    """
+
+    def __init__(self, graph: Graph) -> None:
+        self.graph = graph
+        self.weights = set(graph.variables(weights(graph)))
+        self.kinds: list[int] = []
+        known: dict[Hashable, int] = {}
+        for node in graph.nodes:
+            kind = node.name if node.is_variable else self._part(node, without=0 if node.op in _LAYERS else None)
+            self.kinds.append(known.setdefault(kind, len(known)))
+
+    def starts(self) -> set[int]:
+        places: dict[Hashable, list[Use]] = defaultdict(list)
+        for place, use in self._places():
+            places[place].append(use)
+        fed_back: dict[int, Use] = {}
+        for first, *later in places.values():
+            variables = carried(self.graph, [self._entry(first)]) - self.weights if later else set()
+            after = self.graph.downstream([first.node]) if variables else set()
+            if later and self._entry(later[0])[0] in after:
+                fed_back.update(dict.fromkeys(variables, later[0]))
+        # A layer that is merely applied twice takes in nothing new on the way.
+        others = [index for index, node in enumerate(self.graph.nodes) if node.is_variable and index not in fed_back]
+        with_input = self.graph.downstream(set(others) - self.weights)
+        return {variable for variable, use in fed_back.items() if self._entry(use)[0] in with_input}
+
+    def _places(self) -> Iterator[tuple[Hashable, Use]]:
+        for index, node in enumerate(self.graph.nodes):
+            if node.op in _LAYERS:
+                source = node.inputs[0][0]
+                joined = self.graph.nodes[source]
+                if joined.op == "Concat":
+                    yield from (((self.kinds[index], slot), Use(source, slot)) for slot in range(len(joined.inputs)))
+                else:
+                    yield self.kinds[index], Use(index, 0)
+            elif node.op in ("elemwise_mul", "_mul", "_Mul", "broadcast_mul"):
+                for slot in (0, 1):
+                    if self.graph.nodes[node.inputs[1 - slot][0]].op in ("Activation", "sigmoid", "hard_sigmoid"):
+                        yield self._part(node, without=slot), Use(index, slot)
+
+    def _part(self, node: Node, without: int | None) -> Hashable:
+        read = [
+            None if slot == without else (self.kinds[source], output)
+            for slot, (source, output) in enumerate(node.inputs)
+        ]
+        return node.op, tuple(read)
+
+    def _entry(self, use: Use) -> Entry:
+        return self.graph.nodes[use.node].inputs[use.slot]

@@ -1,0 +1,114 @@
+"""Cuts the losses off a graph. It works on the JSON, so a loss that this build of MXNet lacks is no obstacle."""
+
+from __future__ import annotations
+
+from typing import Any, Iterable
+
+from mxfix.graph import roles
+from mxfix.graph.model import Entry, Graph, Node
+
+_MAKE_LOSS = frozenset(["MakeLoss", "make_loss"])
+_IDENTITIES = _MAKE_LOSS | {"SVMOutput", "LinearRegressionOutput", "MAERegressionOutput", "IdentityAttachKLSparseReg"}
+
+
+def without_losses(graph: Graph, heads: list[Entry] | None = None) -> dict[str, Any]:
+    """The JSON document of a graph that computes `heads`, or else the predictions, and reads no label for a loss.
+
+    A loss becomes what it computes in inference, under its own name: `SoftmaxOutput(x, label)` becomes `softmax(x)`.
+    An output that is the value of a loss is left out if the graph has others. If it has none, CTC and cross entropy
+    give way to the probabilities that they judge.
+    """
+    if heads is None:
+        heads = _predictions(graph)
+        measuring = _judges(graph) if not heads else []
+        heads = heads or [(index, 0) for index in measuring] or graph.heads
+    else:
+        measuring = []
+    writer = _Writer()
+    for index in _needed(graph, heads, measuring):
+        node = graph.nodes[index]
+        if node.op in roles.PREDICTING_LOSSES or node.op in _IDENTITIES or index in measuring:
+            writer.places[index] = _prediction(writer, node, graph.nodes[node.inputs[0][0]])
+        else:
+            inputs = [[writer.places[source], *rest] for source, *rest in node.raw["inputs"]]
+            raw = {key: value for key, value in node.raw.items() if key != "control_deps"}
+            writer.places[index] = writer.append({**raw, "inputs": inputs})
+    return {
+        "nodes": writer.nodes,
+        "arg_nodes": [index for index, raw in enumerate(writer.nodes) if raw["op"] == "null"],
+        "heads": [[writer.places[index], output, 0] for index, output in heads],
+        "attrs": graph.attrs,
+    }
+
+
+def _predictions(graph: Graph) -> list[Entry]:
+    """The outputs that are neither the value of a loss nor a label that is handed on to a metric."""
+    outputs = roles.outputs(graph)
+    heads = [
+        head
+        for head, output in zip(graph.heads, outputs)
+        if not output.needs_label and graph.nodes[head[0]].op not in _MAKE_LOSS
+    ]
+    wired = set(graph.variables(name for output in outputs for name in output.labels))
+    echoes = [head for head in heads if _variables(graph, [head]) <= wired and roles.carried(graph, [head])]
+    others = [head for head in heads if head not in echoes]
+    read = _variables(graph, others)
+    return [head for head in heads if head in others or _variables(graph, [head]) <= read]
+
+
+def _judges(graph: Graph) -> list[int]:
+    return [index for index, node in enumerate(graph.nodes) if node.op in roles.MEASURING_LOSSES]
+
+
+def _variables(graph: Graph, heads: list[Entry]) -> set[int]:
+    return {index for index in _needed(graph, heads, []) if graph.nodes[index].is_variable}
+
+
+def _needed(graph: Graph, heads: list[Entry], measuring: list[int]) -> list[int]:
+    needed = {index for index, _ in heads}
+    waiting = list(needed)
+    while waiting:
+        index = waiting.pop()
+        node = graph.nodes[index]
+        is_cut = node.op in roles.PREDICTING_LOSSES or node.op in _IDENTITIES or index in measuring
+        sources = {source for source, _ in (node.inputs[:1] if is_cut else node.inputs)} - needed
+        needed |= sources
+        waiting.extend(sources)
+    return sorted(needed)
+
+
+def _prediction(writer: _Writer, loss: Node, scores: Node) -> int:
+    source, output = loss.inputs[0]
+    data = (writer.places[source], output)
+    if loss.op in _IDENTITIES:
+        return writer.add("_copy", loss.name, [data])
+    if loss.op == "LogisticRegressionOutput":
+        return writer.add("sigmoid", loss.name, [data])
+    if loss.flag("multi_output"):
+        return writer.add("softmax", loss.name, [data], axis="1")
+    if loss.op not in ("SoftmaxOutput", "Softmax") or loss.flag("preserve_shape") or _is_matrix(scores):
+        return writer.add("softmax", loss.name, [data], axis="-1")
+    # By default each row is one distribution, however many axes it has.
+    rows = writer.add("Flatten", f"{loss.name}_rows", [data])
+    shares = writer.add("softmax", f"{loss.name}_shares", [(rows, 0)], axis="-1")
+    return writer.add("reshape_like", loss.name, [(shares, 0), data])
+
+
+def _is_matrix(node: Node) -> bool:
+    if node.op == "Reshape":
+        spec = node.numbers("shape")
+        return len(spec) == 2 and not {-2, -4} & set(spec)
+    return node.op == "Flatten" or (node.op == "FullyConnected" and node.flag("flatten", default=True))
+
+
+class _Writer:
+    def __init__(self) -> None:
+        self.nodes: list[dict[str, Any]] = []
+        self.places: dict[int, int] = {}
+
+    def append(self, raw: dict[str, Any]) -> int:
+        self.nodes.append(raw)
+        return len(self.nodes) - 1
+
+    def add(self, op: str, name: str, inputs: Iterable[Entry], **attrs: str) -> int:
+        return self.append({"op": op, "name": name, "attrs": attrs, "inputs": [[*entry, 0] for entry in inputs]})
