@@ -31,6 +31,7 @@ def _with_mxnet(python: str, mxnet: str, numpy: str, *more: str) -> Environment:
 
 _HERE = "{}.{}".format(*sys.version_info)
 _OLD = ("==1.14.6", "matplotlib<3.2")
+_ONNX = ("onnx", "onnxruntime")
 MATRIX = {
     "1.1.0": _with_mxnet("3.7", "1.1.0.post0", *_OLD),
     "1.3.1": _with_mxnet("3.7", "1.3.1", *_OLD),
@@ -40,12 +41,12 @@ MATRIX = {
     "1.8.0": _with_mxnet("3.7", "1.8.0.post0", "==1.21.6"),
     "1.9.1": _with_mxnet("3.7", "1.9.1", "==1.21.6"),
     "numpy1": _with_mxnet("3.12", "1.9.1", "==1.26.4"),
-    "numpy2": _with_mxnet("3.13", "1.9.1", ">=2"),
+    "numpy2": _with_mxnet("3.13", "1.9.1", ">=2", *_ONNX),
 }
 ENVIRONMENTS = {
     **MATRIX,
     # What `pip install mxnet` gives on the Python that runs this script.
-    "default": _with_mxnet(_HERE, "1.9.1", "<2" if sys.version_info < (3, 13) else ">=2"),
+    "default": _with_mxnet(_HERE, "1.9.1", "<2" if sys.version_info < (3, 13) else ">=2", *_ONNX),
     "lint": Environment("3.13", [], ["ruff", "mypy"]),
     "clients": Environment(
         "3.7",
