@@ -5,6 +5,7 @@ import json
 import mxnet as mx
 import numpy as np
 import pytest
+from models import needs
 
 from mxfix.graph import roles
 from mxfix.graph.model import Graph
@@ -39,9 +40,10 @@ def test_what_is_also_read_as_data_is_no_label():
     assert roles.labels(graph_of(S.SoftmaxOutput(X, Y), S.BlockGrad(Y))) == []
 
 
+@needs(1, 3)
 def test_the_value_of_some_losses_needs_the_label():
     ctc = S.contrib.ctc_loss(X, Y, Z, S.var("n"), use_data_lengths=True, use_label_lengths=True)
-    entropy = S.softmax_cross_entropy(data=X, label=S.var("c"))
+    entropy = S.softmax_cross_entropy(X, S.var("c"))
     graph = graph_of(S.MakeLoss(ctc), entropy, S.SoftmaxOutput(X, S.var("s")))
     assert roles.labels(graph) == ["y", "n", "c", "s"]
     assert roles.unread_labels(graph) == ["s"]
