@@ -40,7 +40,7 @@ def test_what_is_also_read_as_data_is_no_label():
     assert roles.labels(graph_of(S.SoftmaxOutput(X, Y), S.BlockGrad(Y))) == []
 
 
-@needs(1, 3)
+@needs(1, 6)
 def test_the_value_of_some_losses_needs_the_label():
     ctc = S.contrib.ctc_loss(X, Y, Z, S.var("n"), use_data_lengths=True, use_label_lengths=True)
     entropy = S.softmax_cross_entropy(X, S.var("c"))
