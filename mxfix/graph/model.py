@@ -11,6 +11,7 @@ Entry = Tuple[int, int]  # a node, and which of its outputs
 Shapes = Dict[Entry, Shape]
 
 SLICES = frozenset(["slice_axis", "slice"])
+MERGES = frozenset(["Concat", "stack", "add_n"])
 
 
 class Node:
@@ -26,6 +27,11 @@ class Node:
     @property
     def is_variable(self) -> bool:
         return self.op == "null"
+
+    @property
+    def is_merge(self) -> bool:
+        """Whether it takes any number of inputs."""
+        return self.op in MERGES
 
     def flag(self, name: str, default: bool = False) -> bool:
         return self.attrs[name].lower() in ("1", "true") if name in self.attrs else default

@@ -8,8 +8,9 @@ from typing import Any, Collection
 from mxfix import events
 from mxfix.errors import UnrollError
 from mxfix.graph import coverage
+from mxfix.graph.loops.description import Description
+from mxfix.graph.loops.recovery import describe
 from mxfix.graph.loops.reroll import Inference, Inputs, Rerolled, reroll
-from mxfix.graph.loops.series import Loops
 from mxfix.graph.loops.sources import Obstacle
 from mxfix.graph.model import Shape, Shapes
 from mxfix.host import mx
@@ -68,12 +69,17 @@ def _check_needs_nothing(analysis: Analysis, inputs: Inputs) -> None:
             raise Obstacle(tail.operator, f"crops axis {tail.axis} to the old length, {tail.stop}")
 
 
+def loops_of(analysis: Analysis) -> Description:
+    """Recovered once for each symbol. Its node indices are those of `analysis.survey()`."""
+    if analysis.loops is None:
+        analysis.loops = describe(analysis.survey().graph)
+    return analysis.loops
+
+
 def unrolled_for(
     analysis: Analysis, inputs: Inputs, bound: Inputs | None, vouched: Collection[str]
 ) -> tuple[Any, Rerolled] | None:
     survey = analysis.survey()
-    if analysis.loops is None:
-        analysis.loops = Loops(survey.graph)
     loaded = None
 
     def of_old_graph(shapes: Inputs) -> Shapes | None:
@@ -92,7 +98,7 @@ def unrolled_for(
             raise Obstacle(rejection.operator, f"objects to the new length: {rejection.reason.rstrip('.')}") from None
 
     result = reroll(
-        analysis.loops, inputs, bound, Inference(of_old_graph, of_heads), vouched, settings.max_unroll_steps
+        loops_of(analysis), inputs, bound, Inference(of_old_graph, of_heads), vouched, settings.max_unroll_steps
     )
     if result is None or loaded is None:
         return None

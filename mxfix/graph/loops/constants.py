@@ -9,9 +9,9 @@ from __future__ import annotations
 
 from typing import Collection, Optional, Tuple
 
-from mxfix.graph.loops.emit import MERGES, Emitter, Witness
+from mxfix.graph.loops.emit import Emitter, Witness
 from mxfix.graph.loops.sources import FEWEST_STEPS, Obstacle
-from mxfix.graph.model import SLICES, Node, Shape, Shapes, size
+from mxfix.graph.model import MERGES, SLICES, Node, Shape, Shapes, size
 
 # Their attributes, apart from _SCALARS, are axes, modes, or widths that a weight pins down.
 _FREE = frozenset(

@@ -5,12 +5,10 @@ from __future__ import annotations
 import re
 from typing import Any, NamedTuple, Tuple, Union
 
-from mxfix.graph.loops.series import Loops, Place, Series
+from mxfix.graph.loops.description import Description, Fixed, Irregular, Place, Run, Series, Stepping, Wire
+from mxfix.graph.loops.series import spans_source
 from mxfix.graph.loops.sources import Obstacle, Source
-from mxfix.graph.loops.wiring import Fixed, Run, Stepping, Wire, runs, stand_ins, wires
-from mxfix.graph.model import Entry
-
-MERGES = frozenset(["Concat", "stack", "add_n"])
+from mxfix.graph.model import MERGES, Entry
 
 # A node of the new graph: an old node's index, or a series and a step.
 Wanted = Union[int, Tuple[Series, int]]
@@ -29,7 +27,7 @@ class Witness(NamedTuple):
 class Emitter:
     """`lengths` holds the sources whose length changes. All else is copied."""
 
-    def __init__(self, loops: Loops, lengths: dict[Source, int]) -> None:
+    def __init__(self, loops: Description, lengths: dict[Source, int]) -> None:
         self.loops, self.lengths = loops, lengths
         self.nodes: list[dict[str, Any]] = []
         self.witnesses: dict[Any, Witness] = {}
@@ -38,8 +36,12 @@ class Emitter:
         self._wires: dict[Series, list[Wire]] = {}
         self._splits = {source.index: length for source, length in lengths.items() if source.is_split}
 
-    def heads(self, entries: list[Entry]) -> list[Entry]:
-        outputs = [output for _, output in self._merged(entries, "at the outputs")]
+    def heads(self, entries: list[Entry] | None = None) -> list[Entry]:
+        """Writes these edges of the old graph, or else its outputs."""
+        if entries is None:
+            outputs = [output for _, output in self._merged(None)]
+        else:
+            outputs = [self._outside(entry, "at the outputs") for entry in entries]
         # An explicit stack, since the chain of steps may be thousands long.
         stack: list[tuple[Wanted, Any]] = [(wanted, None) for wanted, _ in reversed(outputs)]
         while stack:
@@ -69,13 +71,13 @@ class Emitter:
         if isinstance(wanted, int):
             node = nodes[wanted]
             if node.op in MERGES:
-                return self._merged(node.inputs, node.name)
+                return self._merged(wanted)
             return [(entry, self._outside(entry, wanted)) for entry in node.inputs]
         series, step = wanted
         if not series.members:
             return [(series.source.sequence, self._outside(series.source.sequence, series.source.index))]
         if series not in self._wires:
-            self._wires[series] = self._checked(series, wires(self.loops, series))
+            self._wires[series] = self._checked(series, series.reads)
         template = series.members[series.last]
         return [
             (old, self._follow(series, step, wire)) for old, wire in zip(nodes[template].inputs, self._wires[series])
@@ -83,6 +85,8 @@ class Emitter:
 
     def _checked(self, series: Series, found: list[Wire]) -> list[Wire]:
         for wire in found:
+            if isinstance(wire, Irregular):
+                raise Obstacle(*wire)
             if isinstance(wire, Stepping) and self._growth(wire.series.source) != self._growth(series.source):
                 one, other = (self.lengths.get(each, each.length) for each in (series.source, wire.series.source))
                 raise Obstacle(self._name(series), f"pairs two sequences step by step, of {one} and {other} steps")
@@ -98,6 +102,7 @@ class Emitter:
         reader = series.members[series.last]
         if isinstance(wire, Fixed):
             return self._outside(wire.entry, reader)
+        assert isinstance(wire, Stepping)
         open_end = series.first if wire.offset < 0 else series.last + self._growth(series.source)
         if wire.initial is not None and step == open_end:
             return self._outside(wire.initial, reader)
@@ -130,35 +135,34 @@ class Emitter:
 
     def _at(self, series: Series, step: int, output: int) -> Output:
         source = series.source
-        if not series.spans_source:
+        if not spans_source(series):
             raise Obstacle(
                 self._name(series), f"runs for steps {series.first} to {series.last} only, of {source.length}"
             )
         if series.first <= step <= series.last + self._growth(source):
             return (source.index, step) if source.is_split and not series.members else ((series, step), output)
-        peeled = stand_ins(self.loops).get(Place(series, step, output))
+        peeled = _stand_ins(self.loops).get(Place(series, step, output))
         if peeled is not None and 0 <= step < series.first:
             return self._outside(peeled, series.members[series.first])
         raise Obstacle(self._name(series), f"needs a longer sequence than {self.lengths[source]}")
 
-    def _merged(self, entries: list[Entry], reader: str) -> list[tuple[Entry, Output]]:
+    def _merged(self, index: int | None) -> list[tuple[Entry, Output]]:
+        reader = "at the outputs" if index is None else self.loops.graph.nodes[index].name
         merged: list[tuple[Entry, Output]] = []
-        if not any(place and place.series.source in self.lengths for place in map(self.loops.place, entries)):
-            return [(entry, entry) for entry in entries]
-        parts = list(runs(self.loops, entries))
+        parts = self.loops.reads(index)
+        for part in parts:
+            if isinstance(part, Place):
+                self._check_is_an_end(part.series.entry(part.step), reader)  # first, so that this operator is named
         for part in parts:
             if not isinstance(part, Run):
-                self._check_is_an_end(part, reader)  # first, so that this operator is the one named
-        for part in parts:
-            if not isinstance(part, Run):
-                merged.append((part, self._outside(part, reader)))
+                entry = part.entry if isinstance(part, Fixed) else part.series.entry(part.step, part.output)
+                merged.append((entry, self._outside(entry, reader)))
             elif part.series.source in self.lengths:
                 steps = range(part.skipped, self.lengths[part.series.source] - part.dropped)
-                ordered = reversed(steps) if part.reverse else steps
-                merged += [(part.sample, self._at(part.series, step, part.output)) for step in ordered]
+                ordered, sample = reversed(steps) if part.reverse else steps, part.entries()[0]
+                merged += [(sample, self._at(part.series, step, part.output)) for step in ordered]
             else:
-                start, count = entries.index(part.sample), part.series.source.length - part.skipped - part.dropped
-                merged += [(entry, entry) for entry in entries[start : start + count]]
+                merged += [(entry, entry) for entry in part.entries()]
         if not merged:
             raise Obstacle(reader, "would have no step left to merge")
         return merged
@@ -197,6 +201,31 @@ class Emitter:
             parts[parts.index(str(series.last))] = str(step)
             return "".join(parts)
         return f"{name}_step{step}"
+
+
+def _stand_ins(loops: Description) -> dict[Place, Entry]:
+    """What plays a series' part in a first step that was written apart, as the start of a running sum is."""
+    wiring = {series: series.reads for series in loops.series if spans_source(series)}
+    waiting = [
+        (Place(wire.series, series.first + wire.offset, wire.output), wire.initial)
+        for series, found in wiring.items()
+        for wire in found
+        if isinstance(wire, Stepping) and wire.initial is not None and wire.offset < 0
+    ]
+    standing: dict[Place, Entry] = {}
+    while waiting:
+        place, entry = waiting.pop()
+        if place in standing or place.step < 0 or place.series not in wiring:
+            continue
+        standing[place] = entry
+        node, usual = loops.graph.nodes[entry[0]], loops.graph.nodes[place.series.members[place.series.first]]
+        if (node.op, node.attrs) == (usual.op, usual.attrs):
+            waiting += [
+                (Place(wire.series, place.step + wire.offset, wire.output), read)
+                for wire, read in zip(wiring[place.series], node.inputs)
+                if isinstance(wire, Stepping)
+            ]
+    return standing
 
 
 _NUMBER = re.compile(r"(\d+)")

@@ -6,10 +6,9 @@ import itertools
 from typing import Any, Callable, Collection, Dict, Iterator, NamedTuple
 
 from mxfix.graph.loops.constants import Inspection
+from mxfix.graph.loops.description import Description, stepping
 from mxfix.graph.loops.emit import Emitter
-from mxfix.graph.loops.series import Loops
 from mxfix.graph.loops.sources import Obstacle, Source
-from mxfix.graph.loops.wiring import Stepping, wires
 from mxfix.graph.model import Shape, Shapes, size
 
 Inputs = Dict[str, Shape]
@@ -29,7 +28,7 @@ class Rerolled(NamedTuple):
 
 
 def reroll(
-    loops: Loops, inputs: Inputs, bound: Inputs | None, inference: Inference, vouched: Collection[str], limit: int
+    loops: Description, inputs: Inputs, bound: Inputs | None, inference: Inference, vouched: Collection[str], limit: int
 ) -> Rerolled | None:
     """None if no loop changes its length. `bound` are shapes that the old graph is known to have run."""
     old = inference.of_old_graph(bound) if bound else None
@@ -39,7 +38,7 @@ def reroll(
     if not lengths:
         return None
     emitter = Emitter(loops, lengths)
-    heads = emitter.heads(loops.graph.heads)
+    heads = emitter.heads()
     for node in emitter.nodes:
         if node["op"] == "null" and node["name"] in inputs and "__shape__" in node.get("attrs", ()):
             node["attrs"] = {name: value for name, value in node["attrs"].items() if name != "__shape__"}
@@ -52,7 +51,7 @@ def reroll(
 
 
 def _new_lengths(
-    loops: Loops, inputs: Inputs, old: Shapes | None, inference: Inference, limit: int
+    loops: Description, inputs: Inputs, old: Shapes | None, inference: Inference, limit: int
 ) -> dict[Source, int]:
     """A later loop may read what an earlier one merged, so each is measured on the graph so far."""
     lengths: dict[Source, int] = {}
@@ -83,21 +82,21 @@ def _new_lengths(
     return lengths
 
 
-def _length_of_partner(loops: Loops, source: Source, lengths: dict[Source, int]) -> dict[Source, int]:
+def _length_of_partner(loops: Description, source: Source, lengths: dict[Source, int]) -> dict[Source, int]:
     """Labels whose shape was not given grow with the loop whose steps they are paired with."""
     for series in loops.series:
-        paired = {series.source, *(wire.series.source for wire in wires(loops, series) if isinstance(wire, Stepping))}
+        paired = {series.source, *(wire.series.source for wire in stepping(series))}
         for partner in paired & lengths.keys() if source in paired else ():
             return {source: source.length + lengths[partner] - partner.length}
     return {}
 
 
-def _keeps_all_values(loops: Loops, shapes: Shapes) -> bool:
+def _keeps_all_values(loops: Description, shapes: Shapes) -> bool:
     reshapes = [(node.inputs[0], (index, 0)) for index, node in enumerate(loops.graph.nodes) if node.op == "Reshape"]
     return all(size(shapes[one]) == size(shapes[other]) for one, other in reshapes if one in shapes and other in shapes)
 
 
-def _old_shapes(loops: Loops, inputs: Inputs, lengths: dict[Source, int], inference: Inference) -> Shapes:
+def _old_shapes(loops: Description, inputs: Inputs, lengths: dict[Source, int], inference: Inference) -> Shapes:
     """A checkpoint does not say what it was bound for, so find inputs at which each loop has its own length."""
     for guess in itertools.islice(_guesses(inputs, lengths), MOST_GUESSES):
         shapes = inference.of_old_graph(guess)

@@ -2,16 +2,17 @@
 
 A node takes its step from its oldest kind of input, which is the one that carries the current element of the
 sequence. A node that reads only the previous step's result therefore counts as part of that step, and its copy
-in the first step, which reads the initial state, lies outside the loop.
+in the first step, which reads the initial state, lies outside the loop until `recovery` moves both.
 """
 
 from __future__ import annotations
 
 from collections import Counter, defaultdict
-from typing import Any, Dict, Iterable, Iterator, NamedTuple, Tuple
+from typing import Any, Dict, Iterator, Tuple
 
+from mxfix.graph.loops.description import Description, Series
 from mxfix.graph.loops.sources import FEWEST_STEPS, Obstacle, Source, candidates
-from mxfix.graph.model import Entry, Graph, Node
+from mxfix.graph.model import Graph, Node
 
 MOST_SOURCES = 64
 _WEIGHTED = frozenset(["FullyConnected", "Convolution", "Deconvolution", "Embedding", "BatchNorm", "LayerNorm", "dot"])
@@ -21,73 +22,47 @@ _SOURCE_KIND = 0
 Labels = Dict[int, Tuple[int, int]]  # each node's kind and step
 
 
-class Series:
-    """The node that plays one part in each step. The source's own outputs form a series without members."""
-
-    def __init__(self, source: Source, members: dict[int, int], reads: Iterable[Entry] = ()) -> None:
-        self.source, self.members = source, members
-        self.first = min(members, default=0)
-        self.last = max(members, default=source.length - 1)
-        # One step may be skipped at either end, and a node that feeds only the next step lacks one more.
-        missing = self.first, source.length - 1 - self.last
-        reads_source = any(entry in source.steps for entry in reads)
-        self.spans_source = sum(missing) <= 2 and (max(missing) <= 1 or not reads_source)
-
-
-class Place(NamedTuple):
-    series: Series
-    step: int
-    output: int
+def find_series(graph: Graph) -> Description:
+    """The sources and series of a graph, not yet wired."""
+    finder = _Finder(graph)
+    tried = 0
+    for source in candidates(graph):
+        if not finder.found.is_repeated(source.index):
+            tried += 1
+            if tried > MOST_SOURCES:
+                raise Obstacle(source.node.name, f"is one of more than {MOST_SOURCES} that cut a sequence into steps")
+            finder.claim(source)
+    return finder.found
 
 
-class Loops:
-    """All that is recovered from one graph."""
+def spans_source(series: Series) -> bool:
+    """One step may be skipped at either end, and a node that feeds only the next step lacks one more."""
+    missing = series.first, series.source.length - 1 - series.last
+    reads_source = any(entry in series.source.steps for entry in series.node.inputs)
+    return sum(missing) <= 2 and (max(missing) <= 1 or not reads_source)
 
+
+class _Finder:
     def __init__(self, graph: Graph) -> None:
         self.graph = graph
         self.twins = _twins(graph)
-        self.sources: list[Source] = []
-        self.series: list[Series] = []
-        self._source_places: dict[Entry, Place] = {}
-        self._member_places: dict[int, tuple[Series, int]] = {}
+        self.found = Description(graph, self.twins)
         self._readers = Counter(
             (entry, node.op, slot) for node in graph.nodes for slot, entry in enumerate(node.inputs)
         )
-        tried = 0
-        for source in candidates(graph):
-            if not self.is_repeated(source.index):
-                tried += 1
-                if tried > MOST_SOURCES:
-                    raise Obstacle(
-                        source.node.name, f"is one of more than {MOST_SOURCES} that cut a sequence into steps"
-                    )
-                self._claim(source)
 
-    def place(self, entry: Entry) -> Place | None:
-        member = self._member_places.get(entry[0])
-        return Place(*member, entry[1]) if member else self._source_places.get(entry)
-
-    def is_repeated(self, index: int) -> bool:
-        return index in self._member_places or (index, 0) in self._source_places
-
-    def _claim(self, source: Source) -> None:
+    def claim(self, source: Source) -> None:
         labels = self._label(source)
-        found = []
+        body = []
         for nodes in _chains(self.graph, labels):
-            members = {labels[index][1]: index for index in nodes if not self.is_repeated(index)}
-            whole = len(members) == len(nodes) and max(members) - min(members) + 1 == len(members)
-            if whole:
-                found.append(Series(source, members, self.graph.nodes[nodes[-1]].inputs))
-        if not (
-            any(series.spans_source for series in found) or source.node.flag("squeeze_axis") or self._is_merged(source)
-        ):
-            return
-        self.sources.append(source)
-        self.series += found
-        own = Series(source, {})
-        self._source_places.update({entry: Place(own, step, 0) for entry, step in source.steps.items()})
-        for series in found:
-            self._member_places.update({index: (series, step) for step, index in series.members.items()})
+            members = {labels[index][1]: index for index in nodes if not self.found.is_repeated(index)}
+            if len(members) == len(nodes):
+                body.append(Series(source, self.graph.nodes[nodes[-1]], members))
+        if any(map(spans_source, body)) or source.squeezes or self._is_merged(source):
+            self.found.add_source(source)
+            self.found.series += body
+            for series in body:
+                self.found.assign(series, series.members)
 
     def _is_merged(self, source: Source) -> bool:
         readers = [self.graph.nodes[index].inputs for index in self.graph.readers[source.index]]
@@ -117,12 +92,12 @@ class Loops:
                     )
             if 0 < len({each[2] for each in timed}) < FEWEST_STEPS:  # more is a merge
                 _, kind, step, slot, output = min(timed)
-                key = (_identity(node), kind, slot, output, tuple(others) if node.op in _WEIGHTED else ())
+                key = (identity(node), kind, slot, output, tuple(others) if node.op in _WEIGHTED else ())
                 labels[index] = kinds.setdefault(key, len(kinds) + 1), -step
         return labels
 
 
-def _identity(node: Node) -> tuple[Any, ...]:
+def identity(node: Node) -> tuple[Any, ...]:
     return node.op, frozenset(node.attrs.items()), len(node.inputs)
 
 
@@ -135,7 +110,7 @@ def _twins(graph: Graph) -> list[int]:
             twins.append(index)
         else:
             inputs = tuple([(twins[source], output) for source, output in node.inputs])
-            twins.append(seen.setdefault((_identity(node), inputs), index))
+            twins.append(seen.setdefault((identity(node), inputs), index))
     return twins
 
 

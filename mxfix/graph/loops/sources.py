@@ -18,11 +18,15 @@ class Obstacle(Exception):
 
 
 class Source:
+    """`sequence` is cut along `axis` into `length` steps. `index` and `node` are the split, or the first slice."""
+
     def __init__(self, index: int, node: Node, axis: int, steps: dict[Entry, int]) -> None:
         self.index, self.node, self.axis, self.steps = index, node, axis, steps
         self.sequence = node.inputs[0]
         self.length = max(steps.values()) + 1
         self.is_split = node.op == "SliceChannel"
+        self.squeezes = node.flag("squeeze_axis")  # if not, each piece keeps the axis, and a split's may be thick
+        self.entries = {step: entry for entry, step in steps.items()}
 
     def attrs_at(self, step: int) -> dict[str, str]:
         """The attributes of the slice that takes this step."""
