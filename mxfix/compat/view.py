@@ -6,8 +6,9 @@ import functools
 from types import ModuleType, SimpleNamespace
 from typing import Any, Callable
 
+from mxfix.compat.removed import BUILTIN_ALIASES, removed_names
+
 _FINANCIAL = ("mirr", "npv", "pmt", "ppmt", "pv", "rate")
-_BUILTIN_ALIASES = {"bool": bool, "int": int, "float": float, "object": object, "str": str, "complex": complex}
 
 
 @functools.lru_cache(maxsize=None)
@@ -31,7 +32,8 @@ def numpy_view() -> ModuleType:
     import numpy
 
     view = ModuleType("numpy")
-    vars(view).update({**_removed_names(numpy), **vars(numpy), **_BUILTIN_ALIASES})
+    financial = {name: _moved_out(name) for name in _FINANCIAL}
+    vars(view).update({**financial, **removed_names(), **vars(numpy), **BUILTIN_ALIASES})
     vars(view)["__getattr__"] = functools.partial(getattr, numpy)  # submodules that load late
     if is_numpy_2():
         from numpy.lib.array_utils import normalize_axis_tuple
@@ -41,38 +43,6 @@ def numpy_view() -> ModuleType:
             compat=SimpleNamespace(basestring=str),
         )
     return view
-
-
-def _removed_names(numpy: Any) -> dict[str, Any]:
-    def in1d(first: Any, second: Any, *args: Any, **kwargs: Any) -> Any:
-        return numpy.isin(first, second, *args, **kwargs).reshape(-1)
-
-    def msort(array: Any) -> Any:
-        return numpy.sort(array, axis=0)
-
-    renamed = {"alltrue": "all", "sometrue": "any", "product": "prod", "round_": "round", "trapz": "trapezoid"}
-    return {
-        **dict.fromkeys(["Inf", "PINF"], numpy.inf),
-        **dict.fromkeys(["NaN", "NAN"], numpy.nan),
-        "NINF": -numpy.inf,
-        "PZERO": 0.0,
-        "NZERO": -0.0,
-        "in1d": in1d,
-        "msort": msort,
-        "asscalar": lambda array: array.item(),
-        **{old: _alias(numpy, old, new) for old, new in renamed.items()},
-        **{name: _moved_out(name) for name in _FINANCIAL},
-    }
-
-
-def _alias(numpy: Any, old: str, new: str) -> Callable[..., Any]:
-    """A function of its own: MXNet keys its dispatch table by function, so the new one would lose its entry."""
-
-    def alias(*args: Any, **kwargs: Any) -> Any:
-        return getattr(numpy, new)(*args, **kwargs)
-
-    alias.__name__ = alias.__qualname__ = old
-    return alias
 
 
 def _moved_out(name: str) -> Callable[..., Any]:

@@ -1,0 +1,55 @@
+"""Gives the whole process back what NumPy and Python have removed, on request only."""
+
+from __future__ import annotations
+
+import re
+import sys
+from importlib.machinery import ModuleSpec, PathFinder
+from pathlib import Path
+
+from mxfix.compat.removed import UNEXPORTED, removed_names
+
+# NumPy 1's words, NumPy 2's, and Python's for `from numpy import name`.
+_MISSING_NAME = re.compile(
+    r"module 'numpy' has no attribute '(\w+)'|`np\.(\w+)` was removed|cannot import name '(\w+)' from 'numpy'"
+)
+
+
+class _LentDistutils:
+    """Stands last among the finders, so that Python's distutils or that of setuptools comes first."""
+
+    def find_spec(self, name: str, path: object = None, target: object = None) -> ModuleSpec | None:
+        return PathFinder.find_spec(name, [str(Path(__file__).with_name("lent"))]) if name == "distutils" else None
+
+
+_FINDER = _LentDistutils()
+
+
+def legacy() -> None:
+    """Put NumPy's removed aliases, such as `np.float`, and `distutils` back, for every module of this process.
+
+    Call it before importing the old code. Nothing that NumPy or Python still has is replaced.
+    """
+    import numpy
+
+    names = removed_names()
+    vars(numpy).update(names)
+    vars(numpy)["__all__"] += sorted(names.keys() - UNEXPORTED.keys())
+    if _FINDER not in sys.meta_path:
+        sys.meta_path.append(_FINDER)
+
+
+def missed_by(error: BaseException) -> str | None:
+    """What `legacy()` would have supplied, if this error or one that led to it is about such a thing."""
+    seen: set[int] = set()
+    link: BaseException | None = error
+    while link is not None and id(link) not in seen:
+        seen.add(id(link))
+        if isinstance(link, ModuleNotFoundError) and link.name == "distutils":
+            return "distutils"
+        found = _MISSING_NAME.match(str(link)) if isinstance(link, (AttributeError, ImportError)) else None
+        name = "".join(found.groups("")) if found else None
+        if name and name in removed_names():
+            return f"np.{name}"
+        link = link.__cause__ or link.__context__
+    return None
