@@ -3,15 +3,43 @@
 from __future__ import annotations
 
 import argparse
+import os
 import sys
 from typing import Sequence
 
 import mxfix
-from mxfix.cli import buckets, check, run, status
-from mxfix.cli.usage import UsageError
+from mxfix.cli import buckets, check, report, run, status
+from mxfix.cli.usage import INTERRUPTED, PIPE_CLOSED, UsageError
+
+# Each has a docstring for its help, `add_arguments(parser)`, and `execute(options)`, which returns the exit code.
+COMMANDS = {"run": run, "report": report, "status": status, "check": check, "buckets": buckets}
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
+    """Whatever goes wrong in a command ends here, in a message and an exit code."""
+    prefix = "mxfix"
+    try:
+        try:
+            options = _parser().parse_args(arguments)
+            prefix = f"mxfix {options.command}"
+            return options.execute(options)
+        finally:
+            # A closed pipe or a full disk shows only now. A program that was run may have closed the stream.
+            if sys.stdout is sys.__stdout__ and sys.stdout and not sys.stdout.closed:
+                sys.stdout.flush()
+    except BrokenPipeError:
+        _discard_output()
+        return PIPE_CLOSED
+    except KeyboardInterrupt:
+        return INTERRUPTED
+    except Exception as error:
+        if "dev" in sys._xoptions:
+            raise
+        print(f"{prefix}: {_explain(error)}", file=sys.stderr)
+        return 2
+
+
+def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="mxfix",
         description="Run MXNet 1.x programs under mxfix, and check graphs and corpora.",
@@ -19,14 +47,23 @@ def main(arguments: Sequence[str] | None = None) -> int:
     )
     parser.add_argument("--version", action="version", version=f"mxfix {mxfix.__version__}")
     commands = parser.add_subparsers(title="commands", dest="command", metavar="COMMAND", required=True)
-    for name, command in {"run": run, "status": status, "check": check, "buckets": buckets}.items():
+    for name, command in COMMANDS.items():
         summary = (command.__doc__ or "").partition("\n")[0]
         subparser = commands.add_parser(name, help=summary, description=command.__doc__)
         command.add_arguments(subparser)
         subparser.set_defaults(execute=command.execute)
-    options = parser.parse_args(arguments)
-    try:
-        return options.execute(options)
-    except UsageError as error:
-        print(f"mxfix {options.command}: {error}", file=sys.stderr)
-        return 2
+    return parser
+
+
+def _explain(error: Exception) -> str:
+    if isinstance(error, OSError) and error.strerror:
+        return error.strerror if error.filename is None else f"{error.filename}: {error.strerror}"
+    if isinstance(error, (UsageError, mxfix.MxfixError, ImportError, OSError)):
+        return str(error)
+    return f"{type(error).__name__}: {error}\n  `python -X dev -m mxfix ...` shows where this happened."
+
+
+def _discard_output() -> None:
+    """Python flushes once more as it exits, and would complain of the pipe again."""
+    with open(os.devnull, "w") as nowhere:
+        os.dup2(nowhere.fileno(), sys.stdout.fileno())

@@ -6,44 +6,44 @@ The program keeps its arguments, its __main__ and its exit code. Options for mxf
 from __future__ import annotations
 
 import argparse
-import importlib.util
 import os
-import runpy
 import sys
 from pathlib import Path
 
 import mxfix
-from mxfix import patching
-from mxfix.cli.usage import UsageError
+from mxfix.cli.usage import INTERRUPTED, UsageError, add_program, program_of
+from mxfix.compat.legacy import missed_by
+from mxfix.launching import Switches, show_failure
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.usage = "mxfix run [-h] [--strict] [--report FILE] (SCRIPT | -m MODULE) [ARGS ...]"
+    parser.usage = (
+        "mxfix run [-h] [--strict] [--legacy] [--fuse] [--exact-scores] [--report FILE] (SCRIPT | -m MODULE) [ARGS ...]"
+    )
     parser.add_argument("--strict", action="store_true", help="raise an error in place of each repair and warning")
+    parser.add_argument("--legacy", action="store_true", help="put back np.float, its kin and distutils, for old code")
+    parser.add_argument("--fuse", action="store_true", help="run unrolled cells as one operator; changes rounding")
+    parser.add_argument("--exact-scores", action="store_true", help="leave padding out of metrics; changes scores")
     parser.add_argument("--report", metavar="FILE", help="write the report as JSON, however the program ends")
-    parser.add_argument("-m", dest="as_module", action="store_true", help="the program is a module, as for python -m")
-    parser.add_argument("program", nargs=argparse.REMAINDER, metavar="SCRIPT", help="the program and its arguments")
+    add_program(parser)
 
 
 def execute(options: argparse.Namespace) -> int:
-    program = options.program[1:] if options.program[:1] == ["--"] else options.program
-    if not program:
-        raise UsageError("name a script, or a module with -m")
-    name = program[0]
-    sys.path[0] = os.getcwd() if options.as_module else os.path.dirname(os.path.realpath(name))
-    if not (importlib.util.find_spec(name.partition(".")[0] or ".") if options.as_module else os.path.exists(name)):
-        raise UsageError(f"there is no {'module' if options.as_module else 'file'} {name!r}")
+    program = program_of(options)
     report = Path(options.report).absolute() if options.report else None  # the program may change directory
-    if report and (report.is_dir() or not os.access(report.parent, os.W_OK)):
+    if report and (report.is_dir() or not os.access(report if report.exists() else report.parent, os.W_OK)):
         raise UsageError(f"cannot write the report to {options.report!r}")
-    if options.strict:
-        patching.mode("strict")
-    sys.argv, process = list(program), os.getpid()
+    mode = "strict" if options.strict else None
+    Switches(mode, legacy=options.legacy, fuse_loops=options.fuse, exact_scores=options.exact_scores).apply()
+    process = os.getpid()
     try:
-        if options.as_module:
-            runpy.run_module(name, run_name="__main__", alter_sys=True)
-        else:
-            runpy.run_path(name, run_name="__main__")
+        program.run()
+    except (Exception, KeyboardInterrupt) as error:
+        show_failure(error)
+        missed = missed_by(error)
+        if missed:
+            print(f"mxfix: {missed} has been removed. `mxfix run --legacy` puts it back.", file=sys.stderr)
+        return INTERRUPTED if isinstance(error, KeyboardInterrupt) else 1
     finally:
         if report and os.getpid() == process:  # and not a child that the program forked
             report.write_text(mxfix.report().to_json() + "\n", encoding="utf-8")
