@@ -32,6 +32,30 @@ def pytest_generate_tests(metafunc):
     metafunc.parametrize("taken_out", [pytest.param(None, id="patched"), *without], indirect=True)
 
 
+@pytest.hookimpl(hookwrapper=True, tryfirst=True)
+def pytest_runtest_makereport(item, call):
+    """Without its patch a test has to show MXNet's fault. A slip in the test or in mxfix proves nothing."""
+    report = (yield).get_result()
+    if hasattr(report, "wasxfail") and item.get_closest_marker("mends") and not shows_a_fault(item, call):
+        report.outcome = "failed"
+        report.sections.append(("mends", "If this error is MXNet's fault, name its class with `raises=`."))
+        del report.wasxfail
+
+
+def shows_a_fault(item, call):
+    """A check that failed, an error that arose inside MXNet, or one that the marker names."""
+    if call.when != "call":
+        return False
+    named = [marker.kwargs["raises"] for marker in item.iter_markers("mends") if "raises" in marker.kwargs]
+    if call.excinfo.errisinstance((pytest.fail.Exception, mxfix.MxfixError, mxfix.MxfixWarning, *named)):
+        return True
+    for entry in reversed(call.excinfo.traceback):
+        module = entry.frame.f_globals["__name__"]
+        if module.startswith(("mxnet", "mxfix")) and not module.startswith("mxfix.testing"):
+            return module.startswith("mxnet")
+    return call.excinfo.errisinstance(AssertionError)
+
+
 def pytest_collection_modifyitems(items):
     """Without its patch, a parametrized test runs only in its first form."""
     first = {}
