@@ -1,15 +1,7 @@
-"""One file for each MXNet class or entry point. Importing this enters them in the table."""
+"""One file for each MXNet class or entry point. Importing this enters them all in the table."""
 
-from mxfix.patches import (  # noqa: F401
-    base_module,
-    bucketing_module,
-    checkpoints,
-    control_flow,
-    executor,
-    io,
-    module,
-    native,
-    parameters,
-    sequential_module,
-    symbol,
-)
+import importlib
+import pkgutil
+
+for _file in pkgutil.iter_modules(__path__):
+    importlib.import_module(f"{__name__}.{_file.name}")
