@@ -19,6 +19,7 @@ setup(
     extras_require={
         # An extra, so that installing mxfix never replaces a GPU build.
         "cpu": ["mxnet>=1.1,<2"],
+        "onnx": ["onnx>=1.13", "onnxruntime>=1.14"],
         "plot": ["matplotlib"],
         "test": ["pytest>=7", "pytest-xdist", "hypothesis", "matplotlib"],
     },

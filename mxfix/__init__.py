@@ -7,6 +7,7 @@ from mxfix import patching as _patching
 from mxfix.errors import (
     BucketError,
     CheckpointError,
+    ExportError,
     GraphError,
     MxfixError,
     MxfixWarning,
@@ -31,6 +32,7 @@ __all__ = [
     "BucketError",
     "CheckpointError",
     "Event",
+    "ExportError",
     "GraphError",
     "MxfixError",
     "MxfixWarning",

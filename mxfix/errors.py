@@ -35,6 +35,10 @@ class CheckpointError(MxfixError):
     """A checkpoint cannot be written or read."""
 
 
+class ExportError(MxfixError):
+    """A network cannot be exported to ONNX, or the exported file computes something else."""
+
+
 def make(kind: type[MxfixError], message: str, also: tuple[type, ...] = ()) -> MxfixError:
     """An error that handlers written for stock MXNet still catch."""
     host = getattr(sys.modules.get("mxnet.base"), "MXNetError", None)
