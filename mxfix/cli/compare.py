@@ -1,0 +1,83 @@
+"""Show whether mxfix changes what an unedited program computes.
+
+The program runs more than once: on stock MXNet, then under mxfix, and several times more if the two differ. Whatever
+else it does, such as writing files, it does each time. Its own output is not shown.
+Exit codes: 0 if identical, 1 if different, 2 if the program is not repeatable or computes nothing.
+"""
+
+from __future__ import annotations
+
+import argparse
+import contextlib
+import itertools
+import os
+import sys
+import time
+from collections import Counter
+
+from mxfix.cli.usage import add_program, positive, program_of
+from mxfix.comparing import wording
+from mxfix.comparing.verdict import Comparison, Different, NotRepeatable
+from mxfix.launching import Switches
+
+_MOST_FILES_SEARCHED = 20_000
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.usage = "mxfix compare [-h] [--steps N] [--legacy] [--fuse] (SCRIPT | -m MODULE) [ARGS ...]"
+    parser.add_argument("--steps", type=positive, metavar="N", help="stop each run after N forward passes")
+    parser.add_argument("--legacy", action="store_true", help="give every run np.float, its kin and distutils")
+    parser.add_argument("--fuse", action="store_true", help="fuse loops under mxfix, and show how far results move")
+    add_program(parser)
+
+
+def execute(options: argparse.Namespace) -> int:
+    program, start = program_of(options), time.time()
+    with contextlib.closing(_Progress()) as progress:
+        switches = Switches(legacy=options.legacy, fuse_loops=options.fuse)
+        verdict = Comparison(program, switches, options.steps, progress.show).verdict()
+    if isinstance(verdict, Different):
+        print(wording.different(verdict))
+        return 1
+    if isinstance(verdict, NotRepeatable):
+        print(wording.not_repeatable(verdict, _written_since(start)))
+        return 2
+    if not verdict.stock.last_of_kind:
+        print(wording.nothing_compared(verdict.stock))
+        return 2
+    print(wording.identical(verdict.stock))
+    return 0
+
+
+class _Progress:
+    """On a terminal, one line that is rewritten. In a log, a line for each run and then two a minute."""
+
+    def __init__(self) -> None:
+        self._on_terminal = sys.stderr.isatty()
+        self._interval = 0.1 if self._on_terminal else 30
+        self._title, self._shown_at = "", 0.0
+
+    def show(self, title: str, counts: Counter[str]) -> None:
+        if title == self._title and time.monotonic() < self._shown_at + self._interval:
+            return
+        self._title, self._shown_at = title, time.monotonic()
+        self._write(f"Running {title}" + (f": {wording.counted(counts)}" if counts else ""))
+
+    def close(self) -> None:
+        if self._on_terminal:
+            self._write("")
+
+    def _write(self, line: str) -> None:
+        sys.stderr.write(f"\r\033[K{line}" if self._on_terminal else f"{line}\n")
+        sys.stderr.flush()
+
+
+def _written_since(start: float) -> list[str]:
+    """Files under this folder. What one run leaves behind is the usual reason that the next one differs."""
+    paths = (os.path.join(folder, name) for folder, _, names in os.walk(".") for name in names)
+    written = []
+    for path in itertools.islice(paths, _MOST_FILES_SEARCHED):
+        with contextlib.suppress(OSError):
+            if not path.endswith(".pyc") and os.path.getmtime(path) >= start:
+                written.append(os.path.normpath(path))
+    return sorted(written)

@@ -1,0 +1,186 @@
+"""Watches the calls through which results leave MXNet. It lies over the patches, and knows nothing of them."""
+
+from __future__ import annotations
+
+import functools
+import numbers
+import os
+import sys
+import threading
+import traceback
+from types import FrameType
+from typing import Any, Callable, Iterable, Iterator, NamedTuple, Sequence
+
+from mxfix.comparing.observations import BACKWARD, ERROR, FORWARD, METRIC, RESULT, UPDATE, Array, Observation
+from mxfix.host import mx, watched
+
+_LIBRARIES = ("mxfix", "mxnet", "wrapt", "runpy")
+_LONGEST_MESSAGE = 300
+
+
+class Call(NamedTuple):
+    instance: Any
+    arguments: Sequence[Any]  # those by position, then those by name
+    result: Any
+
+
+class Watch(NamedTuple):
+    kind: str
+    read: Callable[[Call], watched.Named]
+    # Given the modules of the calling frames, innermost first: is this call the program's own?
+    is_wanted: Callable[[list[str]], bool] = lambda callers: True
+
+
+class Recorder:
+    def __init__(self, send: Callable[[Observation], None]) -> None:
+        self._send = send
+        self._thread = threading.local()
+
+    def install(self) -> None:
+        for kind in (mx.mod.Module, mx.mod.BucketingModule):
+            self._watch(kind, "forward", Watch(FORWARD, lambda call: watched.module_outputs(call.instance)))
+            self._watch(kind, "update", Watch(UPDATE, lambda call: watched.module_weights(call.instance)))
+        for kind in (mx.mod.BaseModule, mx.mod.Module, mx.mod.BucketingModule, mx.mod.SequentialModule):
+            for name in ("predict", "get_outputs", "get_input_grads", "get_params"):
+                self._watch(kind, name, Watch(RESULT, functools.partial(_returned, name), _by_the_program_alone))
+
+        outputs = Watch(FORWARD, lambda call: watched.executor_outputs(call.instance), _not_by_mxfix)
+        gradients = Watch(BACKWARD, lambda call: watched.executor_gradients(call.instance), _not_through_a_module)
+        self._watch(mx.executor.Executor, "forward", outputs)
+        self._watch(mx.executor.Executor, "backward", gradients)
+        self._watch(mx.optimizer.Updater, "__call__", Watch(UPDATE, _updated_weights, _not_by_mxfix))
+
+        self._watch(mx.gluon.HybridBlock, watched.RUN_HYBRIDIZED, Watch(FORWARD, _block_outputs, _not_by_mxfix))
+        for name in ("step", "update"):
+            self._watch(mx.gluon.Trainer, name, Watch(UPDATE, lambda call: watched.trainer_weights(call.instance)))
+
+        self._watch_metric(mx.metric.EvalMetric)
+        mx.metric.EvalMetric.__init_subclass__ = classmethod(lambda kind: self._watch_metric(kind))
+
+    def _watch_metric(self, kind: type[object]) -> None:
+        for name in ("get", "get_global"):
+            self._watch(kind, name, Watch(METRIC, _metric_values))
+        for subclass in kind.__subclasses__():
+            self._watch_metric(subclass)
+
+    def _watch(self, kind: type, name: str, watch: Watch) -> None:
+        original = vars(kind).get(name)
+        if not callable(original):  # inherited, or not in this version
+            return
+
+        @functools.wraps(original)
+        def watcher(instance: Any, *args: Any, **kwargs: Any) -> Any:
+            method = original.__get__(instance, type(instance))
+            if getattr(self._thread, "busy", False) or not watch.is_wanted(_callers()):
+                return method(*args, **kwargs)
+            self._thread.busy = watch.kind != RESULT  # the forward passes inside `predict` count too
+            try:
+                result = method(*args, **kwargs)
+                # MXNet computes late, so an operator's error may only arise here, and is raised only once.
+                arrays = _copied(watch.read(Call(instance, [*args, *kwargs.values()], result)))
+            except Exception as error:
+                self._send(failure(ERROR, error, _place(_stack())))
+                raise
+            finally:
+                self._thread.busy = False
+            if watch.kind in (UPDATE, BACKWARD):
+                arrays.sort(key=lambda array: array.name)
+            self._send(Observation(watch.kind, _place(_stack()), arrays))
+            return result
+
+        setattr(kind, name, watcher)
+
+
+def failure(kind: str, error: BaseException, place: str = "") -> Observation:
+    place = place or _place(reversed(list(traceback.walk_tb(error.__traceback__))))
+    # mxfix's own errors stand for those of stock, from which they derive. Any other has to be of the same class.
+    classes = type(error).__mro__ if type(error).__module__ == "mxfix" else [type(error)]
+    # From 1.7 MXNet puts its C++ stack before the message.
+    lines = [line for line in str(error).splitlines() if line.strip() and not line.startswith(("Traceback", "  File"))]
+    message = lines[0][:_LONGEST_MESSAGE] if lines else ""
+    return Observation(kind, place, outcomes=[f"raises {each.__name__}" for each in classes], detail=message)
+
+
+def _stack() -> Iterator[tuple[FrameType, int]]:
+    """The frames of the program, innermost first, without ours and those that started it."""
+    for frame, line in traceback.walk_stack(sys._getframe()):
+        if _module(frame) == "mxfix.launching":
+            return
+        if _module(frame) != __name__:
+            yield frame, line
+
+
+def _module(frame: FrameType) -> str:
+    return str(frame.f_globals.get("__name__"))
+
+
+def _place(frames: Iterable[tuple[FrameType, int]]) -> str:
+    for frame, line in frames:
+        if not _is_in(_module(frame), *_LIBRARIES):
+            return f"{os.path.normpath(frame.f_code.co_filename)}:{line}"
+    return ""
+
+
+def _callers() -> list[str]:
+    return [_module(frame) for frame, _ in _stack()]
+
+
+def _is_in(module: str, *packages: str) -> bool:
+    return any(module == package or module.startswith(package + ".") for package in packages)
+
+
+def _not_by_mxfix(callers: list[str]) -> bool:
+    """mxfix runs graphs of its own, to check a rewrite before it uses it."""
+    return not _is_in(next((each for each in callers if not _is_in(each, "mxnet", "wrapt")), ""), "mxfix")
+
+
+def _not_through_a_module(callers: list[str]) -> bool:
+    """A module's gradients show in its weights."""
+    return _not_by_mxfix(callers) and not _is_in(callers[0], "mxnet.module")
+
+
+def _by_the_program_alone(callers: list[str]) -> bool:
+    """How often MXNet or mxfix ask for a value, perhaps through the program's subclass, is their own affair."""
+    return not any(_is_in(each, "mxnet", "mxfix") for each in callers)
+
+
+def _returned(method: str, call: Call) -> watched.Named:
+    return _flattened(f"{method}()", call.result)
+
+
+def _block_outputs(call: Call) -> watched.Named:
+    return _flattened(f"{call.instance.name} output", call.result)
+
+
+def _updated_weights(call: Call) -> watched.Named:
+    index, _gradient, weight = call.arguments
+    return _flattened(f"weight {index}", weight)
+
+
+def _metric_values(call: Call) -> watched.Named:
+    names, values = call.result if isinstance(call.result, tuple) and len(call.result) == 2 else ("value", call.result)
+    for name, value in zip(names, values) if isinstance(names, list) else [(names, values)]:
+        yield from _flattened(str(name), value)
+
+
+def _flattened(name: str, value: Any) -> watched.Named:
+    if isinstance(value, dict):
+        for key in sorted(value, key=str):
+            yield from _flattened(f"{name}[{key!r}]", value[key])
+    elif isinstance(value, (list, tuple)):
+        for position, item in enumerate(value):
+            yield from _flattened(f"{name}[{position}]", item)
+    else:
+        yield name, value
+
+
+def _copied(named: watched.Named) -> list[Array]:
+    import numpy
+
+    arrays = []
+    for name, value in named:
+        if isinstance(value, mx.nd.NDArray):
+            arrays.append(Array(name, value.asnumpy()))
+        elif isinstance(value, (numbers.Number, numpy.ndarray)) and numpy.asarray(value).dtype.kind in "biuf":
+            arrays.append(Array(name, numpy.array(value)))
+    return arrays
