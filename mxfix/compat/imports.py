@@ -1,4 +1,4 @@
-"""Answers MXNet's own `import` statements while its modules run. Other importers get what they ask for."""
+"""Answers MXNet's own `import` statements while its code runs. Other importers get what they ask for."""
 
 from __future__ import annotations
 
@@ -7,9 +7,12 @@ import re
 import sys
 from contextlib import contextmanager
 from types import SimpleNamespace
-from typing import Any, Iterator
+from typing import Any, Callable, Iterator
 
 from mxfix.compat.view import aliases_removed, numpy_view
+
+# Takes a module's dotted name, and gives what MXNet gets in its place, or None for the real one.
+Answer = Callable[[str], Any]
 
 
 def _release_numbers(version: str) -> tuple[int, ...]:
@@ -26,19 +29,32 @@ def distutils_removed() -> bool:
 
 @contextmanager
 def private_imports() -> Iterator[None]:
+    """MXNet gets its view of NumPy, and a stand-in for `distutils`."""
+    if aliases_removed() or distutils_removed():
+        with answering(_numpy_or_distutils):
+            yield
+    else:
+        yield
+
+
+def _numpy_or_distutils(name: str) -> Any:
+    if name == "numpy" and aliases_removed():
+        return numpy_view()
+    return _DISTUTILS_VERSION if name == "distutils.version" else None
+
+
+@contextmanager
+def answering(answer: Answer) -> Iterator[None]:
     earlier = builtins.__import__
-    if getattr(earlier, "__module__", None) == __name__ or not (aliases_removed() or distutils_removed()):
+    if getattr(earlier, "answer", None) is answer:
         yield
         return
 
     def private_import(name: str, globals: Any = None, locals: Any = None, fromlist: Any = (), level: int = 0) -> Any:
-        if level == 0 and name in ("numpy", "distutils.version") and _is_mxnet(globals):
-            if name != "numpy":
-                return _DISTUTILS_VERSION
-            if aliases_removed():
-                return numpy_view()
-        return earlier(name, globals, locals, fromlist, level)
+        private = answer(name) if level == 0 and _is_mxnet(globals) else None
+        return earlier(name, globals, locals, fromlist, level) if private is None else private
 
+    vars(private_import)["answer"] = answer
     builtins.__import__ = private_import
     try:
         yield
