@@ -10,6 +10,7 @@ from mxfix.graph import roles
 from mxfix.graph.model import Graph, Node, Shape
 from mxfix.host import mx
 from mxfix.host.types import Symbol
+from mxfix.rewrite.documents import symbol_of
 from mxfix.rewrite.losses import without_losses
 from mxfix.rewrite.spelling import spelled_for_onnx
 from mxfix.shapes.inference import Rejected, Survey
@@ -65,16 +66,7 @@ def with_plain_attributes(export: Export, weights: dict[str, Shape]) -> Export:
         attrs = _plain_attributes(node, len(shapes.get(node.inputs[0], ())) if node.inputs else 0)
         if attrs != node.attrs:
             node.raw["attrs"], changed = attrs, True
-    if not changed:
-        return export
-    nodes = [node.raw for node in survey.graph.nodes]
-    document = {
-        "nodes": nodes,
-        "arg_nodes": [index for index, raw in enumerate(nodes) if raw["op"] == "null"],
-        "heads": [[*head, 0] for head in survey.graph.heads],
-        "attrs": survey.graph.attrs,
-    }
-    return export._replace(symbol=mx.sym.load_json(json.dumps(document)))
+    return export._replace(symbol=symbol_of(survey.graph, survey.graph.heads)) if changed else export
 
 
 def _plain_attributes(node: Node, input_rank: int) -> dict[str, str]:
