@@ -9,10 +9,10 @@ import argparse
 import os
 import sys
 from collections import Counter
-from typing import Any, TextIO
+from typing import Any, Iterator, TextIO
 
 from mxfix.cli.usage import UsageError, positive
-from mxfix.data.bucket_lengths import suggest_buckets
+from mxfix.data.bucket_lengths import best_buckets
 from mxfix.data.sentences import left_out, occupancy
 from mxfix.tables import table
 
@@ -24,34 +24,65 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("corpus", metavar="CORPUS", help="the text file")
     parser.add_argument("--count", type=positive, required=True, metavar="N", help="the most buckets to use")
     parser.add_argument("--batch-size", type=positive, required=True, metavar="B", help="sentences in a batch")
+    parser.add_argument("--max-length", type=positive, metavar="L", help="leave out sentences of more words")
+    parser.add_argument("--min-size", type=positive, default=1, metavar="S", help="the fewest sentences in a bucket")
     parser.add_argument("--plot", metavar="FILE", help="draw the lengths and the bucket edges (needs the extra `plot`)")
 
 
 def execute(options: argparse.Namespace) -> int:
     figure = _new_figure() if options.plot else None
-    try:
-        with open(options.corpus, encoding="utf-8-sig") as stream:
-            lengths = _count_lengths(stream)
-    except OSError as error:
-        raise UsageError(f"cannot read {options.corpus}: {error.strerror}") from None
-    except UnicodeDecodeError as error:
-        raise UsageError(f"{options.corpus} is not UTF-8 text ({error.reason}); save it as UTF-8") from None
-    if not lengths:
-        raise UsageError(f"{options.corpus} holds no sentence")
-    longest, words = max(lengths), sum(length * count for length, count in lengths.items())
-    proposed = suggest_buckets(lengths, options.count)
-    count = min(options.count, longest)
-    even = [-(-longest * step // count) for step in range(1, count + 1)]
-    rows = []
-    for name, buckets in {"proposed": proposed, "evenly spaced": even}.items():
-        cells = sum((bucket or 0) * number for bucket, number in occupancy(lengths, buckets).items())
-        padding = f"{cells - words} ({(cells - words) / cells:.1%})"
-        rows.append((name, padding, left_out(lengths, buckets, options.batch_size), buckets))
-    print(f"{sum(lengths.values())} sentences, {words} words, {min(lengths)} to {longest} words long\n")
+    lengths = _read_lengths(options.corpus)
+    limit = options.max_length or max(lengths)
+    kept = Counter({length: count for length, count in lengths.items() if length <= limit})
+    if not kept:
+        raise UsageError(f"--max-length {limit} leaves no sentence: the shortest has {min(lengths)} words")
+    if sum(kept.values()) < options.min_size:
+        raise UsageError(f"--min-size {options.min_size} is more than all {sum(kept.values())} sentences")
+    proposed = best_buckets(kept, options.count, options.min_size)
+    count = min(options.count, max(kept))
+    even = [-(-max(kept) * step // count) for step in range(1, count + 1)]
+    rows = [
+        (name, _padding(kept, buckets), left_out(lengths, buckets, options.batch_size), buckets)
+        for name, buckets in {"proposed": proposed, "evenly spaced": even}.items()
+    ]
+    print(f"{sum(lengths.values())} sentences, {_words(lengths)} words, {min(lengths)} to {max(lengths)} words long\n")
     print(table(["", "padding", "sentences left out", "buckets"], rows))
+    print("", *_advice(lengths, proposed, options.batch_size), sep="\n")
     if figure is not None:
         _plot(figure, lengths, proposed, options.plot)
     return 0
+
+
+def _words(lengths: Counter[int]) -> int:
+    return sum(length * count for length, count in lengths.items())
+
+
+def _padding(lengths: Counter[int], buckets: list[int]) -> str:
+    cells = sum((bucket or 0) * count for bucket, count in occupancy(lengths, buckets).items())
+    return f"{cells - _words(lengths)} ({1 - _words(lengths) / cells:.1%})"
+
+
+def _advice(lengths: Counter[int], buckets: list[int], batch_size: int) -> Iterator[str]:
+    counts = occupancy(lengths, buckets)
+    if counts[None]:
+        yield f"Sentences over --max-length: {counts[None]}. They count as left out; cut or remove them."
+    too_small = [bucket for bucket in buckets if counts[bucket] < batch_size]
+    if too_small:
+        yield f"Buckets {too_small} cannot fill one batch. Try --min-size {batch_size}, or --max-length for outliers."
+    yield "BucketSentenceIter leaves out what does not fill a bucket's last batch. mxfix.SequenceIter yields it."
+
+
+def _read_lengths(path: str) -> Counter[int]:
+    try:
+        with open(path, encoding="utf-8-sig") as stream:
+            lengths = _count_lengths(stream)
+    except OSError as error:
+        raise UsageError(f"cannot read {path}: {error.strerror}") from None
+    except UnicodeDecodeError as error:
+        raise UsageError(f"{path} is not UTF-8 text ({error.reason}); save it as UTF-8") from None
+    if not lengths:
+        raise UsageError(f"{path} holds no sentence")
+    return lengths
 
 
 def _count_lengths(stream: TextIO) -> Counter[int]:
