@@ -22,6 +22,7 @@ from mxfix.settings import configure, strict
 if TYPE_CHECKING:
     from mxfix.bucketing.routing import limit_buckets, set_key_rule
     from mxfix.data.bucket_lengths import suggest_buckets
+    from mxfix.data.sequence_iter import SequenceIter
     from mxfix.ordering.loading import subgraph_order
     from mxfix.reporting import report
     from mxfix.rewrite.unroll import unroll
@@ -36,6 +37,7 @@ __all__ = [
     "GraphError",
     "MxfixError",
     "MxfixWarning",
+    "SequenceIter",
     "ShapeError",
     "UnrollError",
     "configure",
@@ -54,6 +56,7 @@ __all__ = [
 
 # Loaded on first use, to keep `import mxfix` quick.
 _LAZY = {
+    "SequenceIter": "mxfix.data.sequence_iter",
     "limit_buckets": "mxfix.bucketing.routing",
     "report": "mxfix.reporting",
     "set_key_rule": "mxfix.bucketing.routing",
