@@ -83,6 +83,11 @@ def fixed(cause: str, message: str) -> None:
     emit(Notice(FIX, cause, message))
 
 
+def noted(notice: Notice) -> None:
+    """Count a doubt in the report only. It is too common for a warning, or for an error in strict mode."""
+    _record(notice, WARN)
+
+
 def stood_aside(what: str, why: str) -> None:
     """Count a call that was left to MXNet, since we could not tell what it would do. Both texts are constants."""
     log.stood_aside[what, why] = log.stood_aside.get((what, why), 0) + 1

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import bisect
+import copy
 import itertools
 from collections import Counter
-from typing import Any, Sequence
+from typing import Any, Iterable, Sequence
 
 from mxfix import events
 from mxfix.errors import BucketError
@@ -13,16 +14,23 @@ from mxfix.errors import BucketError
 _TOLERATED_SHARE = 0.1
 
 
-def usable_buckets(lengths: Counter[int], batch_size: int, buckets: Sequence[int] | None) -> list[int]:
+def read_once(sentences: Iterable[Any]) -> Sequence[Any]:
+    """The sentences in a form that can be read again. A stream may give others next time, or reuse its buffer."""
+    return sentences if type(sentences) is list else [copy.copy(sentence) for sentence in sentences]
+
+
+def automatic_buckets(lengths: Counter[int], batch_size: int) -> list[int]:
+    """The lengths that fill a batch by themselves."""
+    buckets = [length for length, count in lengths.items() if length > 0 and count >= batch_size]
+    if not buckets:
+        most = max((count for length, count in lengths.items() if length > 0), default=0)
+        message = f"No bucket can be formed: batch_size is {batch_size}, and at most {most} sentences share a length."
+        raise _refusal(message, "Lower batch_size, name the buckets, or use mxfix.SequenceIter.")
+    return buckets
+
+
+def used_buckets(lengths: Counter[int], buckets: Sequence[int]) -> list[int]:
     """The buckets that hold any sentence, in a list of our own."""
-    if buckets is None or len(buckets) == 0:
-        buckets = [length for length, count in lengths.items() if length > 0 and count >= batch_size]
-        if not buckets:
-            most = max((count for length, count in lengths.items() if length > 0), default=0)
-            message = (
-                f"No bucket can be formed: batch_size is {batch_size}, and at most {most} sentences share a length."
-            )
-            raise _refusal(message, "Lower batch_size, or pass buckets=mxfix.suggest_buckets(lengths, count).")
     used = sorted(bucket for bucket in occupancy(lengths, buckets) if bucket is not None)
     if not used:
         shortest = f"the shortest sentence has {min(lengths)} words" if lengths else "there are no sentences"
@@ -61,18 +69,20 @@ def report_left_out(lengths: Counter[int], buckets: Sequence[int], batch_size: i
     message = f"BucketSentenceIter leaves out {lost} of {total} sentences in each epoch; {counts[None]} are too long."
     if too_small:
         message += f"\nBuckets {too_small} cannot fill one batch of {batch_size}, and are never used."
-    outcome = events.WARN if too_small or lost > _TOLERATED_SHARE * total else events.FIX
-    remedy = "Use fewer buckets, a larger last one or a smaller batch; `mxfix buckets` proposes some."
-    events.emit(events.Notice(outcome, "sentences left out", message, remedy, BucketError))
+    remedy = "Use mxfix.SequenceIter, which yields every sentence; `mxfix buckets` proposes buckets that hold them."
+    tell = events.emit if too_small or lost > _TOLERATED_SHARE * total else events.noted
+    tell(events.Notice(events.WARN, "sentences left out", message, remedy, BucketError))
 
 
 def with_unknown_token(
     sentences: Any, vocab: dict[Any, int], unknown_token: Any, start_label: int, invalid_label: int
 ) -> list[list[Any]]:
     """The sentences with each unknown word replaced; the token enters `vocab` under an id that no word has."""
-    known = [[word if word in vocab else unknown_token for word in sentence] for sentence in sentences]
-    if unknown_token not in vocab and any(unknown_token in sentence for sentence in known):
+    words = [list(sentence) for sentence in sentences]
+    if all(word in vocab for sentence in words for word in sentence):
+        return words
+    if unknown_token not in vocab:
         taken = {*vocab.values(), invalid_label}
         vocab[unknown_token] = next(label for label in itertools.count(start_label) if label not in taken)
-        events.fixed("unknown words", f"Unknown words were given the id {vocab[unknown_token]}, which no word has.")
-    return known
+    events.fixed("unknown words", f"Unknown words were all given the id {vocab[unknown_token]}, which no word has.")
+    return [[word if word in vocab else unknown_token for word in sentence] for sentence in words]

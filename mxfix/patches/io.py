@@ -2,25 +2,65 @@
 
 from __future__ import annotations
 
+import contextlib
 import inspect
 from collections import Counter
-from typing import Any
+from collections.abc import Iterator, Sized
+from numbers import Integral
+from typing import Any, Callable
 
+from mxfix import events
 from mxfix.data import sentences as sentence_rules
+from mxfix.data.sentence_index import SentenceIndex
 from mxfix.host import mx
+from mxfix.host.iterators import pads_only_once, refuses_short_data
+from mxfix.host.types import Batch, DataIter, NDArray
 from mxfix.patching import patch
+from mxfix.undo import Temporarily
+
+_INDEX = "_mxfix"  # where a BucketSentenceIter holds its SentenceIndex
 
 
 @patch("mxnet.rnn.io", "BucketSentenceIter.__init__", "sentences")
 def make_sentence_iter(
-    original: Any, iterator: Any, sentences: Any, batch_size: int, buckets: Any = None, *args: Any, **kwargs: Any
+    original: Any, iterator: DataIter, sentences: Any, batch_size: int, buckets: Any = None, *args: Any, **kwargs: Any
 ) -> None:
     """Skip empty buckets, leave the arguments alone, and say how many sentences are really left out."""
-    sentences = sentences if hasattr(sentences, "__len__") else list(sentences)
-    lengths = Counter(map(len, sentences))
-    usable = sentence_rules.usable_buckets(lengths, batch_size, buckets)
-    sentence_rules.report_left_out(lengths, usable, batch_size)
-    original(sentences, batch_size, usable, *args, **kwargs)
+    if not (isinstance(batch_size, Integral) and batch_size > 0 and (_is_unset(buckets) or isinstance(buckets, Sized))):
+        return original(sentences, batch_size, buckets, *args, **kwargs)
+    if _is_unset(buckets):
+        # Stock reads the sentences once for this and once to keep them, which a generator does not survive.
+        sentences = sentence_rules.read_once(sentences) if isinstance(sentences, Iterator) else sentences
+        buckets = sentence_rules.automatic_buckets(Counter(map(len, sentences)), batch_size)
+    sentences = sentence_rules.read_once(sentences)
+    counts = Counter(map(len, sentences))
+    used = sentence_rules.used_buckets(counts, buckets)
+    if all(getattr(type(iterator), name) is getattr(mx.rnn.BucketSentenceIter, name) for name in ("next", "reset")):
+        sentence_rules.report_left_out(counts, used, batch_size)
+    else:
+        events.stood_aside("counting the sentences left out", "a subclass of BucketSentenceIter makes the batches")
+    vars(iterator)[_INDEX] = SentenceIndex(sentences, used)
+    return original(sentences, batch_size, used, *args, **kwargs)
+
+
+def _is_unset(buckets: Any) -> bool:
+    return len(buckets) == 0 if isinstance(buckets, Sized) else not buckets
+
+
+@patch("mxnet.rnn.io", "BucketSentenceIter.reset", "sentences")
+def reset_sentence_iter(original: Any, iterator: DataIter) -> None:
+    """Note where the shuffle puts each sentence."""
+    index = vars(iterator).get(_INDEX)
+    return original() if index is None else index.follow_reset(iterator, original)
+
+
+@patch("mxnet.rnn.io", "BucketSentenceIter.next", "sentences")
+def next_sentences(original: Any, iterator: DataIter) -> Batch:
+    """Give the batch an `index`: the positions of its sentences in the corpus."""
+    batch, index = original(), vars(iterator).get(_INDEX)
+    if index is not None:
+        index.mark(iterator, batch)
+    return batch
 
 
 def _takes_unknown_token() -> bool:
@@ -38,17 +78,66 @@ def encode_sentences(
     unknown_token: Any = None,
 ) -> Any:
     """Give all unknown words one id, which no other word has."""
-    if vocab is not None and unknown_token:
+    if unknown_token and vocab is not None:
         sentences = sentence_rules.with_unknown_token(sentences, vocab, unknown_token, start_label, invalid_label)
-    # With no vocabulary there are no unknown words, yet stock would replace every word by the token.
+    elif unknown_token:
+        events.fixed("unknown words", "A new vocabulary was built from the words, not from the unknown token alone.")
     return original(sentences, vocab, invalid_label, invalid_key, start_label)
 
 
 @patch("mxnet.io", "ResizeIter.next", "buckets")
-def next_resized(original: Any, iterator: Any) -> Any:
+def next_resized(original: Any, iterator: DataIter) -> Batch:
     """Keep each batch's bucket key, so that workers can even out their numbers of batches."""
     batch, source = original(), iterator.current_batch
-    if getattr(source, "bucket_key", None) is not None:
-        for name in ("bucket_key", "provide_data", "provide_label"):
-            setattr(batch, name, getattr(source, name, None))
+    # A subclass may hand out other arrays than those that the key stands for.
+    if getattr(source, "bucket_key", None) is not None and batch.data is source.data:
+        batch.bucket_key = source.bucket_key
+        with contextlib.suppress(Exception):  # stock does not read these, so they may be properties that raise
+            batch.provide_data = source.provide_data
+            batch.provide_label = source.provide_label if batch.label is source.label else None
     return batch
+
+
+@patch("mxnet.io", "NDArrayIter.__init__", "scores", needed=refuses_short_data)
+def make_array_iter(
+    original: Any,
+    iterator: DataIter,
+    data: Any,
+    label: Any = None,
+    batch_size: int = 1,
+    shuffle: bool = False,
+    last_batch_handle: str = "pad",
+    *args: Any,
+    **kwargs: Any,
+) -> None:
+    """Accept fewer rows than one batch, if the batch is to be padded."""
+    try:
+        original(data, label, batch_size, shuffle, last_batch_handle, *args, **kwargs)
+    except AssertionError:
+        if last_batch_handle != "pad" or not 0 < getattr(iterator, "num_data", 0) < batch_size:
+            raise
+        # Only these three are set after the assertion.
+        iterator.cursor, iterator.batch_size, iterator.last_batch_handle = -batch_size, batch_size, last_batch_handle
+
+
+@patch("mxnet.io", "NDArrayIter.getdata", "scores", needed=pads_only_once)
+def data_of_arrays(original: Any, iterator: DataIter) -> list[NDArray]:
+    """Repeat the rows as often as it takes to fill a batch."""
+    return _filled(original, iterator)
+
+
+@patch("mxnet.io", "NDArrayIter.getlabel", "scores", needed=pads_only_once)
+def labels_of_arrays(original: Any, iterator: DataIter) -> list[NDArray]:
+    """Repeat the labels as often as it takes to fill a batch."""
+    return _filled(original, iterator)
+
+
+def _filled(read: Callable[[], list[NDArray]], iterator: DataIter) -> list[NDArray]:
+    rows, batch_size = iterator.num_data, iterator.batch_size
+    if not (0 < 2 * rows < batch_size and iterator.last_batch_handle == "pad" and iterator.cursor == 0):
+        return read()
+    with Temporarily(iterator, batch_size=rows):
+        arrays = read()
+    if arrays:
+        events.fixed("few rows", f"{rows} rows were repeated to pad a batch of {batch_size}.")
+    return [mx.nd.concatenate([array] * (batch_size // rows + 1))[:batch_size] for array in arrays]
