@@ -43,11 +43,14 @@ def examples(key, seed=0):
     return batch(random.rand(4, 5, 3), random.rand(4, 1), key)
 
 
+def halving():
+    return {"learning_rate": 0.1, "lr_scheduler": mx.lr_scheduler.FactorScheduler(2, 0.5)}
+
+
 def trainer(bucketing=False, context=ONE, optimizer="adam", key="both"):
     module = mx.mod.BucketingModule(two_heads, key, context=context) if bucketing else None
     module = ready(module or mx.mod.Module(*two_heads(key), context=context), (4, 5, 3), (4, 1))
-    schedule = mx.lr_scheduler.FactorScheduler(2, 0.5)
-    module.init_optimizer(optimizer=optimizer, optimizer_params={"learning_rate": 0.1, "lr_scheduler": schedule})
+    module.init_optimizer(optimizer=optimizer, optimizer_params=halving())
     return module
 
 
@@ -61,7 +64,7 @@ def contents(prefix):
     return {name: open(os.path.join(folder, name), "rb").read() for name in os.listdir(folder)}
 
 
-@mends("BucketingModule.save_optimizer_states", "BucketingModule.load_optimizer_states")
+@mends("BucketingModule.save_optimizer_states", "BucketingModule.load_optimizer_states", raises=AttributeError)
 @mends("Module.save_optimizer_states", "Module.load_optimizer_states")
 @on_one_and_two_devices
 @pytest.mark.parametrize("bucketing", [True, False])
@@ -94,7 +97,7 @@ def test_states_are_restored_by_name_on_other_devices_too(context, key, prefix):
 def resume(prefix):
     module = mx.mod.Module.load(prefix, 1, load_optimizer_states=True, label_names=["label"])
     module.bind([("data", (4, 5, 3))], [("label", (4, 1))])
-    module.init_optimizer(optimizer="adam")
+    module.init_optimizer(optimizer="adam", optimizer_params=halving())
     step(module, examples(None))
     return module
 
@@ -111,7 +114,7 @@ def test_stock_and_mxfix_read_each_others_files_and_an_outdated_companion_is_ign
         module.save_checkpoint(prefix, 1, save_optimizer_states=True)
         on_stock = resume(prefix)
     assert_same_weights(resume(prefix), on_stock)
-    os.remove(prefix + "-0001.states.json")
+    os.remove(prefix + "-0001.states.mxfix.json")
     assert_same_weights(resume(prefix), on_stock)
 
 
@@ -119,7 +122,7 @@ def test_the_companion_may_be_resaved_by_an_editor_and_damage_is_named(prefix, t
     module = trainer()
     train(module, ["both"] * 3)
     module.save_checkpoint(prefix, 1, save_optimizer_states=True)
-    companion = tmp_path / "model-0001.states.json"
+    companion = tmp_path / "model-0001.states.mxfix.json"
     text = companion.read_text()
     companion.write_bytes(codecs.BOM_UTF8 + text.replace("\n", "\r\n\r\n").encode())
     assert resume(prefix)._optimizer.num_update == 4
@@ -133,7 +136,7 @@ def test_the_companion_may_be_resaved_by_an_editor_and_damage_is_named(prefix, t
     }
     for named, content in damaged.items():
         companion.write_text(content)
-        with refused(named, "model-0001.states.json", error=mxfix.CheckpointError):
+        with refused(named, "model-0001.states.mxfix.json", error=mxfix.CheckpointError):
             resume(prefix)
 
 
@@ -219,7 +222,7 @@ def test_an_interrupted_save_leaves_the_previous_files_whole(moment, prefix, mon
     for save in SAVES.values():
         save(module, prefix)
     before = contents(prefix)
-    rename, renames = os.rename, []
+    rename, renames = os.replace, []
 
     def half_written(name, arrays):
         with open(name, "wb") as stream:
@@ -232,7 +235,7 @@ def test_an_interrupted_save_leaves_the_previous_files_whole(moment, prefix, mon
         if len(renames) == 1:
             raise KeyboardInterrupt
 
-    monkeypatch.setattr(*((mx.nd, "save", half_written) if moment == "writing" else (os, "rename", renamed_once)))
+    monkeypatch.setattr(*((mx.nd, "save", half_written) if moment == "writing" else (os, "replace", renamed_once)))
     for save in SAVES.values():
         del renames[:]
         with pytest.raises(KeyboardInterrupt):

@@ -1,19 +1,77 @@
-"""Checkpoints of a BucketingModule whose keys are not all integers, or whose layers have no names."""
+"""Checkpoints of a BucketingModule: with any keys, with unnamed layers, with optimizer states, without `sym_gen`."""
 
 from __future__ import annotations
 
-import numbers
+import os
 from types import SimpleNamespace
-from typing import Any, Callable, Hashable
-from urllib.parse import quote
+from typing import Any, Callable, Hashable, NamedTuple
 
-from mxfix.bucketing.pool import bucket_symbols
+from mxfix import errors, events
+from mxfix.bucketing import saved_keys
+from mxfix.bucketing.pool import bucket_symbols, pool_of
+from mxfix.graph import roles
 from mxfix.host import mx
-from mxfix.training import files
+from mxfix.host.modules import BucketingParts, ModuleParts, default_bucket
+from mxfix.host.optimizers import updater_of
+from mxfix.host.overrides import runs_users_code
+from mxfix.host.types import BucketingModule, Module, Symbol
+from mxfix.training import companions, files, formats, loading, resume
 from mxfix.undo import Temporarily
 
-FORMAT = "mxfix bucket keys"
-_DEEPEST_KEY = 16
+_STATES_WANTED, _STATES_AWAITED = "_mxfix_states_wanted", "_mxfix_states_awaited"
+
+
+class Network(NamedTuple):
+    """What `sym_gen` returns."""
+
+    symbol: Symbol
+    data_names: list[str]
+    label_names: list[str]
+
+
+def holder_of_optimizer(module: BucketingModule) -> Module:
+    assert module.optimizer_initialized, "call init_optimizer first"
+    pool_of(module)
+    return default_bucket(module)
+
+
+def await_states(module: BucketingModule, path: str) -> None:
+    """The name is kept on the module itself, since a forced re-bind replaces its buckets."""
+    setattr(module, _STATES_AWAITED, path)
+
+
+def load_awaited_states(module: BucketingModule) -> None:
+    if _STATES_AWAITED in vars(module):
+        module.load_optimizer_states(vars(module)[_STATES_AWAITED])
+        delattr(module, _STATES_AWAITED)
+
+
+class SavingStates:
+    """Stands for the module in `module_checkpoint`, whose flag arrives in the place of `remove_amp_cast`.
+
+    The call goes on as it came, since an override may expect it so. The wish for states travels beside it.
+    """
+
+    def __init__(self, module: BucketingModule) -> None:
+        self.module = module
+
+    def save_checkpoint(self, *arguments: object) -> None:
+        with Temporarily(self.module, **{_STATES_WANTED: True}):
+            self.module.save_checkpoint(*arguments)
+
+
+def callback_wants_states(module: BucketingModule) -> bool:
+    """Stock runs the callback without error, so states that cannot be saved are left out with a warning."""
+    if _STATES_WANTED not in vars(module) or not module.optimizer_initialized:
+        return False
+    holder = holder_of_optimizer(module)
+    if updater_of(holder) is None and not resume.states_go_through_users_code(holder):
+        message = "The optimizer's states are on the kvstore's servers, and are not saved."
+        remedy = "Set MXNET_UPDATE_ON_KVSTORE=0 to keep them on the workers."
+        notice = events.Notice(events.WARN, "states not saved", message, remedy, errors.CheckpointError)
+        events.emit(notice, pool_of(module).family.warned)
+        return False
+    return True
 
 
 class _Label(int):
@@ -25,76 +83,144 @@ class _Label(int):
         return self.text
 
 
-def _plain(key: Any, depth: int = 0) -> Any:
-    """A key in Python's own types; a tuple comes back from JSON as a list."""
-    if isinstance(key, (tuple, list)) and depth < _DEEPEST_KEY:
-        return tuple(_plain(part, depth + 1) for part in key)
-    if key is None or type(key) in (str, bool):
-        return key
-    if isinstance(key, numbers.Real):
-        return int(key) if isinstance(key, numbers.Integral) else float(key)
-    raise files.refusal(f"The bucket key {key!r} cannot be stored.", "Use numbers, strings, or tuples of them.")
-
-
-def _file_part(key: Any) -> str:
-    return quote(str(_plain(key)), safe="(), '")
-
-
-def save(original: Callable[..., None], module: Any, prefix: Any, *args: Any, **kwargs: Any) -> None:
-    symbols = bucket_symbols(module)
-    keys = [_plain(key) for key in symbols]
-    integers = all(type(key) is int and abs(key) < 2**31 for key in keys)
-    labelled = {}
-    for position, (key, symbol) in enumerate(zip(keys, symbols.values())):
-        label = _Label(key if integers else position)
-        label.text = _file_part(key)
-        labelled[label] = SimpleNamespace(symbol=symbol)
-    if len({str(label) for label in labelled}) < len(labelled):
+def save(
+    original: Any, module: BucketingModule, prefix: str, epoch: int, *, remove_amp_cast: bool, with_states: bool
+) -> None:
+    """MXNet's method does the writing, on a stand-in that has the keys as integers and every bucket's graph."""
+    default_key, bound = BucketingParts(module).default_key, bucket_symbols(module)
+    keys: list[Any] = sorted(bound, key=lambda key: key != default_key)  # `load` takes the first for the default
+    try:
+        plain_keys = [saved_keys.plain(key) for key in keys]
+    except TypeError:
+        events.stood_aside("saving buckets", "a key is not a number, a string or a tuple of them")
+        original(prefix, epoch, remove_amp_cast)
+        if with_states:
+            module.save_optimizer_states(loading.states_name(prefix, epoch))
+        return None
+    integers = all(type(key) is int and abs(key) < 2**31 for key in plain_keys)
+    if len(set(map(saved_keys.in_file_name, keys))) < len(keys):
         raise files.refusal(f"Two of the bucket keys {keys} would get the same file name.", "Rename one of them.")
-    params = module.get_params()
-    # The graphs that are bound, not new ones: sym_gen would number unnamed layers otherwise.
-    handed = Temporarily(
-        module,
-        _buckets=labelled,
-        _sym_gen=lambda label: (labelled[label].symbol, None, None),
-        get_params=lambda: params,
-    )
-    with files.staged(prefix) as staged:
-        with handed:
-            original(staged, *args, **kwargs)
-        if not integers:
-            files.write_companion(f"{staged}.buckets", FORMAT, {"keys": keys})
+    holder = holder_of_optimizer(module) if with_states else None
+    symbols = {}
+    for position, key in enumerate(keys):
+        label = _Label(key if integers else position)
+        label.text = saved_keys.in_file_name(key)
+        symbols[label] = _graph_to_save(module, key, bound[key])
+    # An outdated companion must not pass for this file's: the keys 0 and 1 look like two positions.
+    lists_keys = not integers or companions.beside(prefix + saved_keys.SUFFIX, saved_keys.FORMAT)
+
+    def write(name: str) -> None:
+        stand_in = SimpleNamespace(save_params=module.save_params)
+        parts = BucketingParts(stand_in)
+        parts.buckets, parts.sym_gen = dict(symbols.items()), lambda label: (symbols[label], None, None)
+        original.__func__(stand_in, name, epoch, remove_amp_cast)
+        if lists_keys:
+            companions.write(name + saved_keys.SUFFIX, saved_keys.FORMAT, {"keys": plain_keys})
+        if with_states:
+            module.save_optimizer_states(loading.states_name(name, epoch))
+
+    if runs_users_code(module, "save_params", *(["save_optimizer_states"] if with_states else [])) or (
+        holder is not None and resume.states_go_through_users_code(holder)
+    ):
+        events.stood_aside("saving files together", "the program's own code writes one of them")
+        return write(prefix)
+    parts = [
+        *(files.Part(saved_keys.graph_suffix(key), formats.graph_is_cut_short) for key in keys),
+        files.Part(saved_keys.SUFFIX, formats.arrays_are_cut_short),
+        files.Part(loading.params_name("", epoch), formats.arrays_are_cut_short),
+        *([files.Part(loading.states_name("", epoch))] if with_states else []),
+    ]
+    return files.save(write, prefix, parts)
 
 
-def _stored_keys(prefix: Any, default_key: Hashable) -> list[Any]:
-    path = f"{prefix}.buckets"
-    rows = mx.nd.load(path)[0].asnumpy().tolist()
-    companion = files.read_companion(path, FORMAT)
-    if companion is not None and not isinstance(companion.get("keys"), list):
-        raise files.refusal(f"{path}.json lists no keys.", "Restore it.")
-    keys = [_plain(key) for key in (companion["keys"] if companion else rows)]
-    if default_key not in keys:
-        remedy = f"Pass the default key that it was saved with, and keep {path}.json, if there was one, beside it."
-        raise files.refusal(f"{path} has the keys {keys}, and not the default key {default_key!r}.", remedy)
-    if hasattr(default_key, "_fields"):
-        return [type(default_key)(*key) for key in keys]
-    return keys
+def _graph_to_save(module: BucketingModule, key: Hashable, bound: Symbol) -> Symbol:
+    """What `sym_gen` returns now, as on stock; but the bound graph if that numbers unnamed layers otherwise."""
+    symbol, data_names, label_names = BucketingParts(module).sym_gen(key)
+    known = {*bound.list_inputs(), *(data_names or ()), *(label_names or ())}
+    return symbol if known.issuperset(symbol.list_inputs()) else bound
 
 
-def load(prefix: Any, epoch: int, sym_gen: Any, default_key: Hashable, options: dict[str, Any]) -> Any:
-    keys = _stored_keys(prefix, default_key)
-    symbols = {key: mx.sym.load(f"{prefix}-{_file_part(key)}-symbol.json") for key in keys}
-    arg_params, aux_params = mx.model.load_params(prefix, epoch)
-    module = mx.mod.BucketingModule(sym_gen, default_key, **options)
+class SavedNetworks:
+    """A `sym_gen` that knows the graphs of a checkpoint. An input is a variable that has no saved value."""
+
+    def __init__(
+        self, prefix: str, symbols: dict[Hashable, Symbol], params: formats.Params, state_names: list[str]
+    ) -> None:
+        self.prefix = prefix
+        self.networks: dict[Hashable, Network] = {}
+        default_inputs: set[str] = set()
+        for key, symbol in symbols.items():  # the default comes first
+            weights = loading.arranged(symbol, params)
+            graph = loading.graph_of(symbol)
+            inputs = [name for name in symbol.list_arguments() if name not in {*weights.arguments, *state_names}]
+            unused = sorted({*weights.arguments, *weights.auxiliary} - set(symbol.list_inputs()))
+            unknown = [name for name in inputs if name not in default_inputs]
+            lacking = [name for name in roles.weights(graph) if name in unknown]
+            if unused and lacking:
+                message = f"The graph of bucket {key!r} reads {lacking}, but {prefix} has {unused}."
+                remedy = "Stock MXNet saves unnamed layers under other names than their weights. Pass sym_gen."
+                raise files.refusal(message, remedy, AssertionError)
+            default_inputs = default_inputs or set(inputs)
+            labels = [name for name in roles.labels(graph) if name in inputs]
+            self.networks[key] = Network(symbol, [name for name in inputs if name not in labels], labels)
+
+    def __call__(self, key: Hashable) -> Network:
+        if key not in self.networks:
+            message = (
+                f"{self.prefix} has no graph for bucket {key!r}, only for {list(self.networks)}.\n"
+                "  Pad the batch to one of those, or pass sym_gen to `load`."
+            )
+            raise errors.make(errors.BucketError, message)
+        return self.networks[key]
+
+
+def load(
+    prefix: str, epoch: int, sym_gen: Callable[[Hashable], Any] | None, default_key: Hashable, options: dict[str, Any]
+) -> BucketingModule:
+    keys = _keys_with_default_first(prefix, default_key)
+    paths = {key: prefix + saved_keys.graph_suffix(key) for key in keys}
+    if sym_gen is None and "://" not in prefix:
+        paths = {key: path for key, path in paths.items() if key == keys[0] or os.path.exists(path)}
+    symbols = {key: mx.sym.load(path) for key, path in paths.items()}
+    params = formats.Params(*mx.model.load_params(prefix, epoch))
+    if sym_gen is None:
+        sym_gen = SavedNetworks(prefix, symbols, params, list(options.get("state_names") or ()))
+    module = mx.mod.BucketingModule(sym_gen, keys[0] if default_key is None else default_key, **options)
+    parts = BucketingParts(module)
     for key, symbol in symbols.items():
-        generated, data_names, label_names = module._call_sym_gen(key)
-        # Stock saves graphs whose unnamed layers are numbered otherwise than its weights.
-        weights = set(symbol.list_inputs()) - {*(data_names or ()), *(label_names or ()), *module._state_names}
-        if not weights <= {*arg_params, *aux_params}:
-            symbol = generated
-        fixed = [name for name in module._fixed_param_names if name in symbol.list_arguments()]
-        module._buckets[key] = mx.mod.Module(symbol, data_names, label_names, **{**options, "fixed_param_names": fixed})
-    default = module._curr_module = module._buckets[default_key]
-    default._arg_params, default._aux_params = arg_params, aux_params
+        parts.buckets[key] = _loaded_bucket(parts, key, symbol, params, options)
+    default = parts.current = default_bucket(module)
+    ModuleParts(default).arg_params, ModuleParts(default).aux_params = params
     default.params_initialized = module.params_initialized = True
     return module
+
+
+def _keys_with_default_first(prefix: str, default_key: Any) -> list[Any]:
+    keys: list[Any] = saved_keys.listed_keys(prefix)
+    if default_key is None:
+        return keys
+    if default_key not in keys:
+        path = prefix + saved_keys.SUFFIX
+        message = f"{path} has the keys {keys}, and not the default key {default_key!r}."
+        remedy = (
+            f"Pass the default key that it was saved with, and keep {files.companion_name(path)}, if there was one."
+        )
+        raise files.refusal(message, remedy, AttributeError)
+    if hasattr(default_key, "_fields"):
+        keys = [type(default_key)(*key) for key in keys]
+    return sorted(keys, key=lambda key: key != default_key)
+
+
+def _loaded_bucket(
+    parts: BucketingParts, key: Hashable, saved: Symbol, params: formats.Params, options: dict[str, Any]
+) -> Module:
+    """Stock saves graphs whose unnamed layers are numbered otherwise than its weights. Those are built anew."""
+    generated, data_names, label_names = parts.call_sym_gen(key)
+    known = {*params.arguments, *params.auxiliary, *generated.list_inputs()}
+    misnamed = set(saved.list_inputs()) - known
+    unread = set(generated.list_inputs()).intersection([*params.arguments, *params.auxiliary]) - set(
+        saved.list_inputs()
+    )
+    symbol = generated if misnamed and unread else saved
+    fixed = [name for name in parts.fixed_param_names if name in symbol.list_arguments()]
+    return mx.mod.Module(symbol, data_names, label_names, **{**options, "fixed_param_names": fixed})

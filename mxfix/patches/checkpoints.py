@@ -2,83 +2,164 @@
 
 from __future__ import annotations
 
-from typing import Any
+import os
+from typing import Any, Callable
 
+from mxfix import events
 from mxfix.bucketing import checkpoints as bucket_checkpoints
-from mxfix.bucketing.pool import pool_of
-from mxfix.host.modules import default_bucket
+from mxfix.host import mx
+from mxfix.host.modules import BucketingParts, ModuleParts
+from mxfix.host.overrides import runs_users_code
+from mxfix.host.types import BucketingModule, Module, Symbol
 from mxfix.patching import patch
-from mxfix.training import files, resume
+from mxfix.training import files, formats, loading, resume
 
-MODULE, BUCKETING = "mxnet.module.module", "mxnet.module.bucketing_module"
-
-
-@patch("mxnet.model mxnet.callback", "save_checkpoint", "checkpoints")
-def save_checkpoint(original: Any, prefix: Any, *args: Any, **kwargs: Any) -> None:
-    """Leave the previous files whole if `do_checkpoint` or `model.save_checkpoint` is interrupted."""
-    with files.staged(prefix) as staged:
-        original(staged, *args, **kwargs)
+BASE, MODULE, BUCKETING = "mxnet.module.base_module", "mxnet.module.module", "mxnet.module.bucketing_module"
+Original = Callable[..., Any]
 
 
-@patch("mxnet.module.base_module", "BaseModule.save_params", "checkpoints")
-def save_params(original: Any, module: Any, fname: Any) -> None:
-    """Leave the previous file whole if interrupted."""
-    with files.staged(fname) as staged:
-        original(staged)
+def _graph_and_weights(epoch: int) -> list[files.Part]:
+    return [
+        files.Part("-symbol.json", formats.graph_is_cut_short),
+        files.Part(loading.params_name("", epoch), formats.arrays_are_cut_short),
+    ]
+
+
+@patch("mxnet.model mxnet.callback mxnet.rnn.rnn", "save_checkpoint", "checkpoints")
+def save_checkpoint(original: Original, prefix: Any, epoch: int, symbol: Symbol, *args: Any, **kwargs: Any) -> None:
+    """Replace the files of `do_checkpoint`, `save_rnn_checkpoint` and `model.save_checkpoint` only with whole ones."""
+    if symbol is not None and runs_users_code(symbol, "save"):
+        events.stood_aside("saving files together", "the program's own code writes one of them")
+        return original(prefix, epoch, symbol, *args, **kwargs)
+    parts = _graph_and_weights(epoch)[symbol is None :]
+    return files.save(lambda name: original(name, epoch, symbol, *args, **kwargs), str(prefix), parts)
+
+
+@patch(BASE, "BaseModule.save_params", "checkpoints")
+def save_params(original: Original, module: Module, fname: Any) -> None:
+    """Replace the previous file only with a whole one."""
+    if not isinstance(fname, (str, os.PathLike)):
+        return original(fname)
+    return files.save(original, os.fsdecode(fname), [files.Part("", formats.arrays_are_cut_short)])
 
 
 @patch(MODULE, "Module.save_checkpoint", "checkpoints")
-def save_module(original: Any, module: Any, prefix: Any, *args: Any, **kwargs: Any) -> None:
+def save_module(
+    original: Original,
+    module: Module,
+    prefix: Any,
+    epoch: int,
+    save_optimizer_states: bool = False,
+    *args: Any,
+    **kwargs: Any,
+) -> None:
     """Replace graph, weights and optimizer states together, or none of them."""
-    with files.staged(prefix) as staged:
-        original(staged, *args, **kwargs)
+
+    def write(name: Any) -> None:
+        original(name, epoch, save_optimizer_states, *args, **kwargs)
+
+    parts = _graph_and_weights(epoch)
+    by_user = runs_users_code(module, "save_params") or runs_users_code(ModuleParts(module).symbol, "save")
+    if save_optimizer_states:
+        parts.append(files.Part(loading.states_name("", epoch)))
+        by_user |= runs_users_code(module, "save_optimizer_states") or resume.states_go_through_users_code(module)
+    if by_user:  # it gets the real name, and its call of `super()` still writes that one file whole
+        events.stood_aside("saving files together", "the program's own code writes one of them")
+        return write(prefix)
+    return files.save(write, str(prefix), parts)
+
+
+@patch(BASE, "BaseModule.load_params", "checkpoints")
+def load_params(original: Original, module: Module, fname: Any) -> None:
+    """Refuse a truncated or foreign file by name, and take names without "arg:" as Gluon writes them."""
+    if not isinstance(fname, str) or formats.mxnet_can_sort(fname):
+        return original(fname)
+    return module.set_params(*formats.read_params(fname))
+
+
+@patch("mxnet.model mxnet.module.module mxnet.rnn.rnn", "load_checkpoint", "checkpoints")
+def load_checkpoint(original: Original, prefix: Any, epoch: int) -> Any:
+    """Refuse a truncated or foreign file by name, in `Module.load` too."""
+    path = loading.params_name(str(prefix), epoch)
+    if formats.mxnet_can_sort(path):
+        return original(prefix, epoch)
+    symbol = mx.sym.load(f"{prefix}-symbol.json")
+    return (symbol, *loading.arranged(symbol, formats.read_params(path)))
+
+
+@patch("mxnet.model mxnet.module.bucketing_module", "load_params", "checkpoints", optional=True)
+def load_params_by_epoch(original: Original, prefix: Any, epoch: int) -> Any:
+    """Refuse a truncated or foreign file by name."""
+    formats.check_arrays(loading.params_name(str(prefix), epoch))
+    return original(prefix, epoch)
 
 
 @patch(MODULE, "Module.save_optimizer_states", "checkpoints")
-def save_states(original: Any, module: Any, fname: Any) -> None:
+def save_states(original: Original, module: Module, fname: Any) -> None:
     """Write names and update counts beside MXNet's file."""
     resume.save(original, module, fname)
 
 
 @patch(MODULE, "Module.load_optimizer_states", "checkpoints")
-def load_states(original: Any, module: Any, fname: Any) -> None:
-    """Restore states and update counts by name, if they were saved."""
-    if not module.optimizer_initialized:
-        return original(fname)
-    return resume.load(original, module, fname)
-
-
-def _holder_of_optimizer(module: Any) -> Any:
-    assert module.optimizer_initialized, "call init_optimizer first"
-    pool_of(module)
-    return default_bucket(module)
+def load_states(original: Original, module: Module, fname: Any) -> None:
+    """Restore states by name, and update counts if the schedule is the one that was saved."""
+    resume.load(original, module, fname)
 
 
 @patch(BUCKETING, "BucketingModule.save_optimizer_states", "checkpoints", adds=True)
-def save_optimizer_states(self: Any, fname: Any) -> None:
+def save_optimizer_states(self: BucketingModule, fname: Any) -> None:
     """Save the optimizer's states and update counts, as a Module does."""
-    _holder_of_optimizer(self).save_optimizer_states(fname)
+    bucket_checkpoints.holder_of_optimizer(self).save_optimizer_states(fname)
 
 
 @patch(BUCKETING, "BucketingModule.load_optimizer_states", "checkpoints", adds=True)
-def load_optimizer_states(self: Any, fname: Any) -> None:
+def load_optimizer_states(self: BucketingModule, fname: Any) -> None:
     """Load the optimizer's states and update counts, as a Module does."""
-    _holder_of_optimizer(self).load_optimizer_states(fname)
+    bucket_checkpoints.holder_of_optimizer(self).load_optimizer_states(fname)
 
 
 @patch(BUCKETING, "BucketingModule.save_checkpoint", "checkpoints", optional=True)
-def save_buckets(original: Any, module: Any, prefix: Any, *args: Any, **kwargs: Any) -> None:
-    """Save the graphs that are in use, evicted ones too, under integer, tuple or string keys."""
-    if not module._buckets:
-        return original(prefix, *args, **kwargs)
-    return bucket_checkpoints.save(original, module, prefix, *args, **kwargs)
+def save_buckets(
+    original: Original,
+    module: BucketingModule,
+    prefix: Any,
+    epoch: int,
+    remove_amp_cast: bool = False,
+    *,
+    save_optimizer_states: bool = False,
+) -> None:
+    """Save every bucket's graph, evicted ones too, under integer, tuple or string keys; and the states if asked."""
+    if not BucketingParts(module).buckets:
+        return original(prefix, epoch, remove_amp_cast)
+    with_states = save_optimizer_states or bucket_checkpoints.callback_wants_states(module)
+    return bucket_checkpoints.save(
+        original, module, str(prefix), epoch, remove_amp_cast=remove_amp_cast, with_states=with_states
+    )
+
+
+@patch("mxnet.callback", "module_checkpoint", "checkpoints", needed=lambda: hasattr(mx.mod.BucketingModule, "load"))
+def module_checkpoint(
+    original: Original, mod: Any, prefix: Any, period: int = 1, save_optimizer_states: bool = False
+) -> Any:
+    """Save the optimizer states of a BucketingModule too, if asked to."""
+    if save_optimizer_states and isinstance(mod, mx.mod.BucketingModule):
+        mod = bucket_checkpoints.SavingStates(mod)
+    return original(mod, prefix, period, save_optimizer_states)
 
 
 @patch(BUCKETING, "BucketingModule.load", "checkpoints", optional=True)
 def load_buckets(
-    original: Any, prefix: Any, epoch: int, sym_gen: Any = None, default_bucket_key: Any = None, **kwargs: Any
-) -> Any:
-    """Load buckets with integer, tuple or string keys, and with unnamed layers."""
-    if sym_gen is None or default_bucket_key is None:
-        return original(prefix, epoch, sym_gen, default_bucket_key, **kwargs)
-    return bucket_checkpoints.load(prefix, epoch, sym_gen, default_bucket_key, kwargs)
+    original: Original,
+    prefix: Any,
+    epoch: int,
+    sym_gen: Any = None,
+    default_bucket_key: Any = None,
+    *,
+    load_optimizer_states: bool = False,
+    **kwargs: Any,
+) -> BucketingModule:
+    """Load buckets with any keys and with unnamed layers, with or without `sym_gen`; and the states if asked."""
+    module = bucket_checkpoints.load(str(prefix), epoch, sym_gen, default_bucket_key, kwargs)
+    if load_optimizer_states:
+        bucket_checkpoints.await_states(module, loading.states_name(str(prefix), epoch))
+    return module

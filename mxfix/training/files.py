@@ -1,77 +1,197 @@
-"""Writing files whole, and the small JSON files that go beside MXNet's."""
+"""Replaces the files of a checkpoint together, or none of them.
+
+MXNet writes them into a hidden folder, the stage. They are checked there, and only then put in their places.
+"""
 
 from __future__ import annotations
 
-import hashlib
-import json
+import contextlib
+import errno
 import logging
 import os
 import shutil
-import tempfile
-from contextlib import contextmanager
-from pathlib import Path
-from typing import Any, Iterator
+import stat
+import uuid
+from typing import Callable, NamedTuple, Union
 
 from mxfix import events
 from mxfix.errors import CheckpointError
+from mxfix.host import mx
 
-VERSION = 1
-LARGEST_COMPANION = 64 * 2**20
+FileName = Union[str, "os.PathLike[str]"]
 _STAGE = ".mxfix-saving-"
+_COMPANION = ".mxfix.json"
+_LONGEST_NAME = 255
 
 
-def refusal(message: str, remedy: str) -> Exception:
-    return events.refusal(events.Notice(events.REFUSE, "checkpoint", message, remedy, CheckpointError, (ValueError,)))
+def refusal(message: str, remedy: str, *also: type) -> Exception:
+    """`also` are the classes that stock raises here."""
+    classes = [kind for kind in (*also, ValueError) if not issubclass(kind, (RuntimeError, mx.base.MXNetError))]
+    notice = events.Notice(events.REFUSE, "checkpoint", message, remedy, CheckpointError, tuple(dict.fromkeys(classes)))
+    return events.refusal(notice)
 
 
-def is_local(path: Any) -> bool:
-    return "://" not in str(path)
+def companion_name(path: str) -> str:
+    """The JSON file in which mxfix keeps what MXNet's file lacks. A name that would be too long ends in a hash."""
+    folder, name = os.path.split(path)
+    if len(os.fsencode(name + _COMPANION)) > _LONGEST_NAME:
+        name = f"{name[:40]}-{uuid.uuid5(uuid.NAMESPACE_URL, ascii(name)).hex}"
+    return os.path.join(folder, name + _COMPANION)
 
 
-@contextmanager
-def staged(path: Any) -> Iterator[Any]:
-    """A stand-in for a file name or prefix. What is written under it takes its place only if all goes well."""
-    folder, name = os.path.split(os.fspath(path) if isinstance(path, os.PathLike) else str(path))
-    special = os.path.exists(path) and not os.path.isfile(path) and not os.path.isdir(path)
-    if special or not is_local(path) or _STAGE in folder or not os.access(folder or ".", os.W_OK):
-        yield path
+class Part(NamedTuple):
+    """One file of a checkpoint: what follows the prefix in its name, and how to see that its end is missing."""
+
+    suffix: str = ""
+    is_cut_short: Callable[[str], bool] | None = None
+
+
+def save(write: Callable[[str], object], prefix: str, parts: list[Part]) -> None:
+    """Call `write` with a stand-in for `prefix`, and then put the files that it wrote in their places."""
+    if "://" in prefix or _STAGE in prefix:  # the stage of an outer call will be checked by that call
+        write(prefix)
         return
-    with tempfile.TemporaryDirectory(prefix=_STAGE, dir=folder or ".") as stage:
-        new, old = os.path.join(stage, "new"), os.path.join(stage, "old")
-        os.mkdir(new)
-        os.mkdir(old)
-
-        def show_final_names(record: logging.LogRecord) -> bool:
-            if new in record.getMessage():
-                record.msg, record.args = record.getMessage().replace(new + os.sep, os.path.join(folder, "")), ()
-            return True
-
-        logging.root.addFilter(show_final_names)
-        try:
-            yield os.path.join(new, name)
-        finally:
-            logging.root.removeFilter(show_final_names)
-        _move_all(new, folder, old)
-
-
-def _move_all(source: str, folder: str, spare: str) -> None:
-    """Each file is replaced in one step; if that is cut short, those already replaced are put back."""
-    targets = {name: os.path.realpath(os.path.join(folder, name)) for name in sorted(os.listdir(source))}
-    moved = []
+    stage = _Stage(prefix, parts)
+    if not stage.can_stand_in():
+        events.stood_aside("saving whole files", "a file or its folder is special, or cannot be written")
+        write(prefix)
+        _check(prefix, prefix, parts, "Free some space, and save again.")
+        return
+    # Not a `finally`: an interrupt can also arrive during the first attempt to clear up.
     try:
-        for name, target in targets.items():
-            if os.path.isfile(target):
-                shutil.copymode(target, os.path.join(source, name))
-                _second_name(target, os.path.join(spare, name))
-            moved.append(name)
-            shutil.move(os.path.join(source, name), target)
+        stage.save(write)
+        stage.clear()
     except BaseException:
-        for name in moved:
-            if os.path.exists(os.path.join(spare, name)):
-                shutil.move(os.path.join(spare, name), targets[name])
-            elif os.path.isfile(targets[name]):
-                os.remove(targets[name])
+        stage.clear()
         raise
+
+
+def _check(written: str, prefix: str, parts: list[Part], remedy: str) -> None:
+    """MXNet does not look at the result of closing a file, which is when the last block is written."""
+    for suffix, is_cut_short in parts:
+        path = written + suffix
+        if is_cut_short and os.path.isfile(path) and os.access(path, os.R_OK) and is_cut_short(path):
+            raise refusal(f"{prefix}{suffix} could not be written to its end; is the disk full?", remedy, OSError)
+
+
+def can_be_written(path: str) -> bool:
+    """Whether `path` is an ordinary file that may be written, or a free name in a folder that takes new files."""
+    try:
+        return stat.S_ISREG(os.stat(path).st_mode) and os.access(path, os.W_OK)
+    except FileNotFoundError:
+        folder = os.path.dirname(os.path.realpath(path))
+        return bool(os.path.basename(path)) and os.access(folder, os.W_OK | os.X_OK)
+    except (OSError, ValueError):
+        return False
+
+
+class _Stage:
+    def __init__(self, prefix: str, parts: list[Part]) -> None:
+        self.prefix, self.parts = prefix, parts
+        self.folder, name = os.path.split(prefix)
+        self.root = os.path.join(self.folder, _STAGE + uuid.uuid4().hex[:8])
+        self.stand_in = os.path.join(self.root, "new", name)
+
+    def can_stand_in(self) -> bool:
+        """Otherwise MXNet gets the real names, and succeeds or fails as it does on stock."""
+        return (
+            all(can_be_written(self.prefix + part.suffix) for part in self.parts)
+            and os.access(self.folder or os.curdir, os.W_OK | os.X_OK)
+            and not any(_is_too_long(companion_name(self.stand_in + part.suffix)) for part in self.parts)
+        )
+
+    def save(self, write: Callable[[str], object]) -> None:
+        remedy = "The earlier files are unchanged. Free some space, and save again."
+        try:
+            os.makedirs(os.path.dirname(self.stand_in))
+        except OSError as error:
+            raise refusal(f"{self.prefix} cannot be saved: {error.strerror}.", remedy, OSError) from None
+        logging.root.addFilter(self.show_real_names)
+        write(self.stand_in)
+        _check(self.stand_in, self.prefix, self.parts, remedy)
+        replacements = self.replacements()
+        try:
+            for replacement in replacements:
+                replacement.make()
+        except BaseException:
+            for replacement in replacements:
+                replacement.take_back()
+            raise
+
+    def replacements(self) -> list[_Replacement]:
+        """A link is written through, and a companion goes beside the file that the link leads to."""
+        targets = {}
+        for part in self.parts:
+            new, target = self.stand_in + part.suffix, os.path.realpath(self.prefix + part.suffix)
+            targets[new] = target
+            if can_be_written(companion_name(target)):
+                targets[companion_name(new)] = companion_name(target)
+        return [
+            _Replacement(new, target, spare=os.path.join(self.root, str(number)))
+            for number, (new, target) in enumerate(targets.items())
+            if os.path.exists(new)
+        ]
+
+    def show_real_names(self, record: logging.LogRecord) -> bool:
+        if isinstance(record.args, tuple):
+            record.args = tuple(
+                each.replace(self.stand_in, self.prefix) if type(each) is str else each for each in record.args
+            )
+        return True
+
+    def clear(self) -> None:
+        logging.root.removeFilter(self.show_real_names)
+        shutil.rmtree(self.root, ignore_errors=True)
+
+
+def _is_too_long(path: str) -> bool:
+    try:
+        os.lstat(path)
+    except OSError as error:
+        return error.errno == errno.ENAMETOOLONG
+    return False
+
+
+class _Replacement:
+    """Puts a new file in place, and keeps the old content under the name `spare` until all are done."""
+
+    def __init__(self, new: str, target: str, spare: str) -> None:
+        self.new, self.target, self.spare = new, target, spare
+        self.take_back: Callable[[], object] = lambda: None
+
+    def make(self) -> None:
+        if not os.path.exists(self.target):
+            self.take_back = self.remove
+            shutil.move(self.new, self.target)
+        elif not self.swap():
+            self.overwrite()
+
+    def swap(self) -> bool:
+        """One atomic step, which leaves a whole file even if the process is killed. False if it is not to be had."""
+        old, new = os.stat(self.target), os.stat(self.new)
+        if old.st_nlink > 1 or (old.st_uid, old.st_gid, old.st_dev) != (new.st_uid, new.st_gid, new.st_dev):
+            return False  # the file has to stay the same file, with its other names and its owner
+        try:
+            shutil.copystat(self.target, self.new)
+            os.utime(self.new)
+            _second_name(self.target, self.spare)
+            self.take_back = lambda: os.replace(self.spare, self.target)
+            os.replace(self.new, self.target)
+        except OSError:  # a file that is a mount point, or that is open on Windows
+            self.take_back = lambda: None
+            return False
+        return True
+
+    def overwrite(self) -> None:
+        copy = self.spare + "-copy"
+        if os.access(self.target, os.R_OK):
+            shutil.copyfile(self.target, copy)
+            self.take_back = lambda: shutil.copyfile(copy, self.target)
+        shutil.copyfile(self.new, self.target)
+
+    def remove(self) -> None:
+        with contextlib.suppress(FileNotFoundError):
+            os.remove(self.target)
 
 
 def _second_name(path: str, name: str) -> None:
@@ -79,40 +199,3 @@ def _second_name(path: str, name: str) -> None:
         os.link(path, name)
     except OSError:  # not every file system has hard links
         shutil.copy2(path, name)
-
-
-def _digest(path: Any) -> str:
-    digest = hashlib.sha256()
-    with open(path, "rb") as stream:
-        for block in iter(lambda: stream.read(2**20), b""):
-            digest.update(block)
-    return digest.hexdigest()
-
-
-def write_companion(path: Any, kind: str, content: dict[str, Any]) -> None:
-    document = {"format": kind, "version": VERSION, "sha256": _digest(path), **content}
-    Path(f"{path}.json").write_text(json.dumps(document, indent=1) + "\n", encoding="utf-8")
-
-
-def read_companion(path: Any, kind: str) -> dict[str, Any] | None:
-    """None if there is none, or if the file that it describes has been overwritten since."""
-    companion = Path(f"{path}.json")
-    if not companion.is_file():
-        return None
-    remedy = "Restore it, or delete it to load as stock MXNet does."
-    if companion.stat().st_size > LARGEST_COMPANION:
-        raise refusal(f"{companion} is larger than {LARGEST_COMPANION} bytes.", remedy)
-    try:
-        document = json.loads(companion.read_bytes())
-    except (ValueError, RecursionError) as error:
-        raise refusal(f"{companion} is not valid JSON: {error}.", remedy) from None
-    if not isinstance(document, dict) or document.get("format") != kind:
-        raise refusal(f"{companion} is not a file of the format {kind!r}.", remedy)
-    if document.get("version") != VERSION:
-        raise refusal(
-            f"{companion} has version {document.get('version')!r}; this mxfix reads {VERSION}.", "Upgrade mxfix."
-        )
-    if document.get("sha256") != _digest(path):
-        events.fixed("outdated companion", f"{companion} describes an earlier {path}, and was ignored.")
-        return None
-    return document

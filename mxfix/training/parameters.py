@@ -1,88 +1,112 @@
-"""Keeps the host's copy of the weights, the devices and the kvstore in step, for a whole family."""
+"""Keeps the host's copy of the weights and the devices in step, for a whole family.
+
+The host's copy is what `get_params` returns. A program may edit it, so a weight is fetched again only when it is
+stale, which is when the devices have moved on from it.
+"""
 
 from __future__ import annotations
 
-from typing import Any, Iterable
+from typing import Container
 
-from mxfix import events
-from mxfix.host import mx
+from mxfix.host.modules import ModuleParts
+from mxfix.host.optimizers import read_devices
+from mxfix.host.types import Module, NDArray
 from mxfix.training.family import family_of
+from mxfix.training.formats import Params
 
 
-def _has_every_weight(module: Any) -> bool:
-    return len(module._param_names) + len(module._aux_names) >= len(module._arg_params) + len(module._aux_params)
+class Lagging:
+    """The names for which a copy of a family's weights is behind the devices."""
+
+    def __init__(self) -> None:
+        self.on_host: set[str] = set()
+        self.in_kvstore: set[str] = set()
 
 
-def before_reading(module: Any) -> None:
-    """Stock keeps this flag for each module alone, though they share the arrays."""
-    if module.binded and family_of(module).host_copy_is_stale:
-        module._params_dirty = True
+def lagging(module: Module) -> Lagging:
+    attributes = vars(family_of(module))
+    return attributes.get("lagging") or attributes.setdefault("lagging", Lagging())
 
 
-def after_reading(module: Any) -> None:
-    if module.binded and _has_every_weight(module):
-        family_of(module).host_copy_is_stale = False
+def _own_names(module: Module) -> list[str]:
+    parts = ModuleParts(module)
+    return parts.param_names + parts.aux_names
 
 
-def fetch_omitted(module: Any, arg_params: Any, aux_params: Any) -> None:
+def stale_names(module: Module) -> set[str]:
+    """Stock keeps one flag for each module, though modules share the arrays."""
+    names = set(_own_names(module))
+    return names if ModuleParts(module).params_dirty else names & lagging(module).on_host
+
+
+def devices_changed(module: Module) -> None:
+    """The devices have new values that the host's copy lacks."""
+    lagging(module).on_host.update(_own_names(module))
+    family_of(module).weights_changed(host_copy_is_stale=True)
+
+
+def host_was_written(module: Module) -> None:
+    """The host's copy has new values, and the devices have been given them."""
+    copies_agree(module)
+    family_of(module).weights_changed(host_copy_is_stale=bool(lagging(module).on_host))
+
+
+def before_reading(module: Module) -> None:
+    if module.binded and stale_names(module):
+        ModuleParts(module).params_dirty = True
+
+
+def copies_agree(module: Module) -> None:
+    stale = lagging(module).on_host
+    stale.difference_update(_own_names(module))
+    family_of(module).host_copy_is_stale = bool(stale)
+
+
+def on_devices(module: Module) -> dict[str, NDArray]:
+    """Copies of the weights and auxiliary states, averaged over the devices as by `get_params`."""
+    copies = Params(*({name: array.copy() for name, array in held.items()} for held in _host_copy(module)))
+    read_devices(module, *copies)
+    return {**copies.arguments, **copies.auxiliary}
+
+
+def _host_copy(module: Module) -> Params:
+    parts = ModuleParts(module)
+    return Params(parts.arg_params, parts.aux_params)
+
+
+def fetch_omitted(module: Module, given: Container[str]) -> None:
     """Weights that a partial `init_params` leaves out are written back from the host, so bring those up to date."""
-    if not (module._params_dirty or family_of(module).host_copy_is_stale):
-        return
-    hosted = module._arg_params, module._aux_params
-    for held, given, current in zip(hosted, (arg_params, aux_params), _averages(module)):
-        for name in set(held) - set(given or ()):
+    omitted = {name for name in stale_names(module) if name not in given}
+    current = on_devices(module) if omitted else {}
+    for held in _host_copy(module):
+        for name in omitted.intersection(held):
             current[name].copyto(held[name])
 
 
-def _averages(module: Any) -> list[dict[str, Any]]:
-    """Weights and auxiliary states averaged over the devices, with the host's copy left alone."""
-    fresh = [{name: array.copy() for name, array in held.items()} for held in (module._arg_params, module._aux_params)]
-    module._exec_group.get_params(*fresh)
-    return fresh
-
-
-def level_devices(module: Any) -> None:
-    """After a forced re-bind, stock has the same values on all devices, though their statistics had drifted apart."""
-    group = module._exec_group
-    if len(group.execs) < 2 or not module.params_initialized:
+def level_devices(module: Module) -> None:
+    """After a forced re-bind, stock gives every device the host's copy. Where that is stale, they get their average."""
+    if not module.params_initialized:
         return
-    hosted, (weights, statistics) = {**module._arg_params, **module._aux_params}, _averages(module)
-    for name, arrays in zip(group.param_names + group.aux_names, group.param_arrays + group.aux_arrays):
-        # The average of three equal values is not always that value.
-        if name in hosted and any((array.asnumpy() != hosted[name].asnumpy()).any() for array in arrays):
-            for array in arrays:
-                (weights if name in weights else statistics)[name].astype(array.dtype).copyto(array)
-    family = family_of(module)
-    family.weights_changed(family.host_copy_is_stale)
+    held = _host_copy(module)
+    stale = stale_names(module) if set(_own_names(module)) <= {*held.arguments, *held.auxiliary} else None
+    if stale is None:
+        return  # a checkpoint that lacks some weights has no host's copy to read them into
+    current = on_devices(module) if stale else {}
+    values = [{name: current[name] if name in stale else array for name, array in each.items()} for each in held]
+    ModuleParts(module).group.set_params(*values, allow_extra=True)
+    family_of(module).weights_changed(host_copy_is_stale=bool(lagging(module).on_host))
 
 
-def after_writing(module: Any, names: Iterable[str], host_copy_is_stale: bool) -> None:
-    family_of(module).weights_changed(host_copy_is_stale)
-    if module.optimizer_initialized and module._update_on_kvstore and "dist" not in module._kvstore.type:
-        _write_to_kvstore(module, set(names))
+class HostRollback:
+    """Puts the values of the host's copy back if the block fails, as when an initializer stops halfway."""
 
+    def __init__(self, module: Module) -> None:
+        self.saved = [(array, array.copy()) for held in _host_copy(module) for array in held.values()]
 
-def _write_to_kvstore(module: Any, names: set[str]) -> None:
-    """A kvstore that updates holds weights of its own, and its next update would overwrite the new ones."""
-    import numpy
+    def __enter__(self) -> None:
+        return None
 
-    kvstore, group = module._kvstore, module._exec_group
-    changed = {}
-    for name, (weight, *_) in zip(group.param_names, group.param_arrays):
-        if name in names and weight.stype == "default" and numpy.issubdtype(weight.dtype, numpy.floating):
-            stored = mx.nd.empty(weight.shape, weight.context, dtype=weight.dtype)
-            kvstore.pull(name, out=stored)
-            # `fit` sets the average over devices after each epoch, which is the same but for rounding.
-            rounding = len(group.execs) * numpy.finfo(weight.dtype).eps
-            if not numpy.allclose(stored.asnumpy(), weight.asnumpy(), rtol=rounding, atol=0, equal_nan=True):
-                changed[name] = weight
-    if not changed:
-        return
-    updater = kvstore._updater
-    try:
-        kvstore._set_updater(lambda key, pushed, stored: pushed.copyto(stored))
-        for name, weight in changed.items():
-            kvstore.push(name, weight)
-    finally:
-        kvstore._set_updater(updater)
-    events.fixed("weights in the kvstore", "New weights were also written to the kvstore, which updates them.")
+    def __exit__(self, failure: type | None, *details: object) -> None:
+        if failure is not None:
+            for array, earlier in self.saved:
+                earlier.copyto(array)

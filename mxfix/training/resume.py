@@ -4,88 +4,187 @@ from __future__ import annotations
 
 import copy
 import os
-from typing import Any, Callable
+from typing import Any, Callable, Hashable, NamedTuple
 
-from mxfix import host
-from mxfix.training import files
-from mxfix.training.optimizer import state_keys, updater_of
+from mxfix import events
+from mxfix.host.modules import ModuleParts
+from mxfix.host.optimizers import Optimizer, Updater, counting_optimizer, update_count_tables, updater_of
+from mxfix.host.overrides import runs_users_code
+from mxfix.host.types import Module
+from mxfix.training import companions, files, schedules
+from mxfix.training.optimizer import Owner, owners_of_states, slots_of
 from mxfix.undo import Rollback
 
 FORMAT = "mxfix optimizer states"
 
 
-def save(original: Callable[[Any], None], module: Any, path: Any) -> None:
-    with files.staged(path) as staged:
-        original(staged)
-        if os.path.isfile(staged):
-            files.write_companion(staged, FORMAT, _progress(module))
+class SavedState(NamedTuple):
+    key: Hashable  # in MXNet's file
+    owner: Owner
+    updates: int
 
 
-def _progress(module: Any) -> dict[str, Any]:
+class Progress(NamedTuple):
+    """What a companion holds. Older ones have no `slots`, `schedules` or `begin_num_update`."""
+
+    states: list[SavedState]
+    num_update: int
+    m_schedule: float | None
+    slots: list[str] | None
+    schedules: list[str] | None
+    begin_num_update: int
+
+
+def note_new_optimizer(module: Module) -> None:
     updater = updater_of(module)
-    optimizer = updater.optimizer
-    tables = host.update_count_tables(optimizer, module._context)
+    optimizer = updater and counting_optimizer(updater.optimizer)
+    if optimizer is not None:
+        schedules.note_start(updater, optimizer)
+
+
+def states_go_through_users_code(module: Module) -> bool:
+    parts = ModuleParts(module)
+    methods = "save_optimizer_states", "load_optimizer_states"
+    return bool(parts.update_on_kvstore) and runs_users_code(parts.kvstore, *methods)
+
+
+def _known_updater(module: Module, path: object) -> Updater | None:
+    """The updater, if it is MXNet's own code that moves its states to and from a file of this name."""
+    updater = updater_of(module) if module.optimizer_initialized else None
+    if updater is None or states_go_through_users_code(module) or runs_users_code(updater, "get_states", "set_states"):
+        events.stood_aside("optimizer states", "they are on servers, or in a custom kvstore or updater")
+        return None
+    return updater if isinstance(path, (str, bytes, os.PathLike)) else None
+
+
+def save(original: Callable[[Any], None], module: Module, path: Any) -> None:
+    updater = _known_updater(module, path)
+    if updater is None:
+        return original(path)
+
+    def write(name: str) -> None:
+        original(name)
+        companions.write(name, FORMAT, _describe(module, updater))
+
+    return files.save(write, os.fsdecode(path), [files.Part()])
+
+
+def _describe(module: Module, updater: Updater) -> dict[str, Any]:
+    optimizer = counting_optimizer(updater.optimizer)
+    tables = [{}] if optimizer is None else update_count_tables(optimizer, ModuleParts(module).contexts)
     states = [
-        {"key": key, "name": name, "device": device, "count": int(max(table.get(key, 0) for table in tables))}
-        for key, (name, device) in state_keys(module).items()
+        {"key": key, **owner._asdict(), "count": int(max(table.get(key, 0) for table in tables))}
+        for key, owner in owners_of_states(module, updater.states).items()
         if key in updater.states
     ]
-    progress = {"num_update": int(optimizer.num_update), "states": states}
-    if hasattr(optimizer, "m_schedule"):  # Nadam's running product
-        progress["m_schedule"] = float(optimizer.m_schedule)
-    return progress
+    fields = {"num_update": 0, "states": states, "slots": list(slots_of(module)), "schedules": []}
+    if optimizer is not None:
+        fields["num_update"], fields["begin_num_update"] = int(optimizer.num_update), int(optimizer.begin_num_update)
+        fields["schedules"] = schedules.fingerprints(updater, optimizer)
+        if hasattr(optimizer, "m_schedule"):  # Nadam's running product
+            fields["m_schedule"] = float(optimizer.m_schedule)
+    return fields
 
 
-def load(original: Callable[[Any], None], module: Any, path: Any) -> None:
-    progress = files.read_companion(path, FORMAT)
-    updater = updater_of(module)
-    if progress is None or updater is None:
-        original(path)
-        return
+def _progress_in(companion: companions.Companion) -> Progress:
+    fields = companion.fields
     try:
-        saved = {(str(row["name"]), int(row["device"])): (row["key"], int(row["count"])) for row in progress["states"]}
-        sources = {source for source, _ in saved.values()}
-        scalars = {"num_update": int(progress["num_update"])}
-        extra = {"m_schedule": float(progress["m_schedule"])} if "m_schedule" in progress else {}
+        states = {
+            row["key"]: SavedState(row["key"], Owner(str(row["name"]), int(row["device"])), int(row["count"]))
+            for row in fields["states"]
+        }
+        return Progress(
+            list(states.values()),
+            int(fields["num_update"]),
+            float(fields["m_schedule"]) if "m_schedule" in fields else None,
+            list(map(str, fields["slots"])) if "slots" in fields else None,
+            list(fields["schedules"]) if "schedules" in fields else None,
+            int(fields.get("begin_num_update", 0)),
+        )
     except (KeyError, TypeError, ValueError, OverflowError) as error:
-        raise _damaged(path, repr(error)) from None
+        raise companion.damaged(repr(error)) from None
+
+
+def load(original: Callable[[Any], None], module: Module, path: Any) -> None:
+    updater = _known_updater(module, path)
+    if updater is None:
+        return original(path)
+    companion = companions.read(os.fsdecode(path), FORMAT)
     with Rollback(vars(updater)):
+        _load_or_refuse(original, path)
+        if companion is None:
+            return None
+        progress = _progress_in(companion)
+        if not all(saved.key in updater.states for saved in progress.states):
+            raise companion.damaged(f"it lists states that {os.fsdecode(path)} lacks")
+        sources = _sources(module, progress)
+        updater.states = _rearranged(updater.states, sources, progress)
+        updater.states_synced = dict.fromkeys(updater.states, False)
+    optimizer = counting_optimizer(updater.optimizer)
+    if optimizer is None or not _continues(optimizer, progress):
+        return events.stood_aside("restoring update counts", "the schedule is not known to be the one that was saved")
+    counts = {key: saved.updates for key, saved in sources.items() if saved.updates}
+    return _restore_counts(module, optimizer, counts, progress)
+
+
+def _load_or_refuse(original: Callable[[Any], None], path: Any) -> None:
+    try:
         original(path)
-        if not sources <= set(updater.states):
-            raise _damaged(path, f"it lists states that {path} lacks")
-        states, counts = _by_name(module, updater.states, saved)
-    updater.states, updater.states_synced = states, dict.fromkeys(states, False)
-    optimizer = updater.optimizer
-    for table in host.update_count_tables(optimizer, module._context):
+    except (OSError, MemoryError, ImportError):
+        raise  # these say what is wrong, and it is not the file's content
+    except Exception as error:  # unpickling can raise anything
+        message = f"{os.fsdecode(path)} is cut short, or is not a file of optimizer states: {error!r}."
+        stock = type(error) if not isinstance(error, UnicodeError) else ValueError
+        raise files.refusal(message, "The optimizer is unchanged. Restore the file, or load another.", stock) from error
+
+
+def _sources(module: Module, progress: Progress) -> dict[Hashable, SavedState]:
+    """The saved state for each key. This module may order its weights otherwise, or have other devices."""
+    owners = owners_of_states(module)
+    as_on_stock = {saved.key: saved for saved in progress.states}
+    if _were_renamed(progress.slots, slots_of(module)) and as_on_stock.keys() <= owners.keys():
+        return as_on_stock
+    # A state of a name that this module lacks keeps its key: it is another module's, or its weight has a new name.
+    names = {owner.name for owner in owners.values()}
+    sources = {key: saved for key, saved in as_on_stock.items() if saved.owner.name not in names}
+    by_owner = {saved.owner: saved for saved in progress.states}
+    for key, owner in owners.items():
+        saved = by_owner.get(owner) or by_owner.get(Owner(owner.name, device=0))
+        if saved is not None:
+            sources[key] = saved
+    return sources
+
+
+def _were_renamed(saved: list[str] | None, slots: list[str]) -> bool:
+    """Unnamed layers are numbered on each time that a network is built, so one name can pass to another weight."""
+    return saved is not None and len(saved) == len(slots) and set(saved) != set(slots)
+
+
+def _rearranged(loaded: dict[Hashable, Any], sources: dict[Hashable, SavedState], progress: Progress) -> Any:
+    listed = {saved.key for saved in progress.states}
+    states = {key: state for key, state in loaded.items() if key not in listed}
+    handed_out = set()
+    for key, saved in sources.items():
+        states[key] = copy.deepcopy(loaded[saved.key]) if saved.key in handed_out else loaded[saved.key]
+        handed_out.add(saved.key)
+    return states
+
+
+def _continues(optimizer: Optimizer, progress: Progress) -> bool:
+    """Whether the program left the counting to us. One that moves its schedule or its first count has seen to it."""
+    if progress.schedules is None:
+        return True
+    starts_alike = optimizer.begin_num_update in (progress.begin_num_update, progress.num_update)
+    return starts_alike and schedules.fingerprint(optimizer) in progress.schedules
+
+
+def _restore_counts(module: Module, optimizer: Optimizer, counts: dict[Hashable, int], progress: Progress) -> None:
+    for table in update_count_tables(optimizer, ModuleParts(module).contexts):
         table.clear()
         table.update(counts)
-    vars(optimizer).update(scalars, **{name: value for name, value in extra.items() if hasattr(optimizer, name)})
+    optimizer.num_update = progress.num_update
+    if progress.m_schedule is not None and hasattr(optimizer, "m_schedule"):
+        optimizer.m_schedule = progress.m_schedule
     if hasattr(optimizer, "cumgrads"):  # LBSGD warms up by a count of its own
         start = optimizer.init_updates - optimizer.begin_num_update
         optimizer.cumgrads = {key: {"cum_grad": 0, "num_cums": start + count} for key, count in counts.items()}
-
-
-def _damaged(path: Any, problem: str) -> Exception:
-    return files.refusal(f"{path}.json is incomplete or damaged: {problem}.", "Restore it, or delete it.")
-
-
-def _by_name(module: Any, loaded: dict[Any, Any], saved: dict[Any, Any]) -> tuple[dict[Any, Any], dict[Any, int]]:
-    """The module may order its weights otherwise, or have other devices, than the one that was saved."""
-    states, counts, keys = {}, {}, state_keys(module)
-    names = {name for name, _ in keys.values()}
-    # A weight that has been renamed since gets the state at its position, as on stock.
-    renamed = {source: count for (name, _), (source, count) in saved.items() if name not in names}
-    for key, (name, device) in keys.items():
-        if (name, device) in saved:
-            source, count = saved[name, device]
-            states[key] = loaded[source]
-        elif (name, 0) in saved:
-            source, count = saved[name, 0]
-            states[key] = copy.deepcopy(loaded[source])
-        elif key in renamed:
-            states[key], count = loaded[key], renamed[key]
-        else:
-            continue
-        if count:
-            counts[key] = count
-    return states, counts

@@ -1,0 +1,275 @@
+"""Checks new weights before any is written, and puts them in the graph's packing where stock would reject them."""
+
+from __future__ import annotations
+
+import json
+from typing import Any, Callable, Collection, Mapping, NamedTuple
+
+from mxfix import errors, events, host
+from mxfix.graph import roles
+from mxfix.graph.model import Graph, Shape
+from mxfix.host import mx
+from mxfix.host.modules import ModuleParts
+from mxfix.host.types import Module, NDArray, Symbol
+from mxfix.settings import settings
+from mxfix.training import matching, packing
+from mxfix.training.family import family_of
+from mxfix.training.formats import Params
+
+Initializer = Callable[[str, NDArray], None]
+UNCHANGED = "The module is unchanged."
+
+
+def params_name(prefix: str, epoch: int) -> str:
+    return prefix + "-%04d.params" % epoch  # noqa: UP031 (as MXNet does it, which also takes a float)
+
+
+def states_name(prefix: str, epoch: int) -> str:
+    return params_name(prefix, epoch)[: -len("params")] + "states"
+
+
+def graph_of(symbol: Symbol) -> Graph:
+    return Graph(json.loads(host.whole_json(symbol), strict=False))
+
+
+def arranged(symbol: Symbol, given: Params, shapes: Mapping[str, Shape] | None = None) -> Params:
+    """The same weights in this graph's packing, sorted into arguments and auxiliary states as the graph has them."""
+    arguments, auxiliary = set(symbol.list_arguments()), set(symbol.list_auxiliary_states())
+    preferred = {name: array for name, array in given.auxiliary.items() if name in auxiliary}
+    result = Params({}, {})
+    for name, array in packing.repack(
+        graph_of(symbol), {**given.auxiliary, **given.arguments, **preferred}, shapes
+    ).items():
+        is_auxiliary = name in auxiliary or (name not in arguments and name not in given.arguments)
+        (result.auxiliary if is_auxiliary else result.arguments)[name] = array
+    return result
+
+
+class Request(NamedTuple):
+    """New weights as a program hands them over. Either dict may be None, or any other container."""
+
+    arg_params: Any
+    aux_params: Any
+    allow_missing: bool
+    allow_extra: bool
+    initializer: Initializer | None = None
+
+    def can_be_read(self) -> bool:
+        """Reading a container of the program's own may load a file, or count."""
+        methods = "__contains__", "__getitem__", "__iter__"
+        return all(
+            each is None or (isinstance(each, dict) and all(_is_builtin(type(each), name) for name in methods))
+            for each in (self.arg_params, self.aux_params)
+        )
+
+    def params(self) -> Params:
+        return Params(self.arg_params or {}, self.aux_params or {})
+
+    def runs_initializer(self) -> bool:
+        leaves_some = self.allow_missing or self.arg_params is None or self.aux_params is None
+        return self.initializer is not None and leaves_some
+
+
+def _is_builtin(kind: type, method: str) -> bool:
+    return hasattr(getattr(kind, method), "__objclass__")
+
+
+class _Verdict:
+    """What stock would make of the given weights. Each kind of problem is a list of names."""
+
+    def __init__(self, needed: Params, given: Params) -> None:
+        self.mismatches = [matching.compare(_shapes(ours), _shapes(theirs)) for ours, theirs in zip(needed, given)]
+        self.misshapen = [name for each in self.mismatches for name in each.misshapen]
+        self.missing = [name for each in self.mismatches for name in each.missing]
+        self.surplus = [name for each in self.mismatches for name in each.surplus]
+        self.not_arrays = {
+            name: type(value).__name__
+            for ours, theirs in zip(needed, given)
+            for name, value in theirs.items()
+            if name in ours and _is_no_array(value)
+        }
+
+    def refusal(self, symbols: list[Symbol], harmless: Collection[str], *stock: type) -> Exception:
+        """`harmless` are names that may be missing. `stock` are the classes that stock raises, besides MXNetError."""
+        lines = [f"{name!r} is a {kind}, and has to be an NDArray." for name, kind in self.not_arrays.items()]
+        for each in self.mismatches:
+            lines += each._replace(missing=[name for name in each.missing if name not in harmless]).lines()
+        missing = [name for name in self.missing if name not in harmless]
+        states = [name for symbol in symbols for name in roles.states(graph_of(symbol)) if name in missing]
+        remedy = _declare(states) if states else self.how_to_load_the_rest()
+        also = (
+            *([errors.ShapeError] if self.misshapen else []),
+            *([AttributeError] if self.not_arrays else []),
+            *stock,
+        )
+        return _refusal("\n".join(["These weights do not fit the graph.", *lines]), remedy, also)
+
+    def how_to_load_the_rest(self) -> str:
+        if self.not_arrays:
+            return "Convert with mx.nd.array."
+        unfit = self.misshapen + self.surplus
+        if not unfit:
+            return (
+                "To load the rest, call init_params() and then set_params(arg_params, aux_params, allow_missing=True)."
+            )
+        return (
+            "To load the rest, as for a new head, call init_params() on the bound module and then:\n"
+            f"    rest = [{{k: v for k, v in p.items() if k not in {unfit}}} for p in (arg_params, aux_params)]\n"
+            "    module.set_params(*rest, allow_missing=True)"
+        )
+
+
+def _shapes(arrays: Mapping[str, object]) -> dict[str, Shape | None]:
+    """MXNet reads an empty shape or a zero as "unknown" in some modes, so those are left for it to judge."""
+    shapes = {
+        name: getattr(each, "shape", ()) if isinstance(each, mx.nd.NDArray) else () for name, each in arrays.items()
+    }
+    return {name: shape if shape and all(shape) else None for name, shape in shapes.items()}
+
+
+def _is_no_array(value: object) -> bool:
+    import numpy
+
+    return value is None or isinstance(value, (numpy.ndarray, list, tuple, int, float, str))
+
+
+def _refusal(message: str, remedy: str, also: tuple[type, ...]) -> Exception:
+    notice = events.Notice(events.REFUSE, "weights", message, f"{UNCHANGED} {remedy}", errors.CheckpointError, also)
+    return events.refusal(notice)
+
+
+def _declare(states: list[str]) -> str:
+    return f"To start a recurrence from zeros, and not from a weight, create the module with state_names={states}."
+
+
+def _in_packing_of(modules: list[Module], given: Params, needed: Params) -> Params:
+    shapes = {name: array.shape for name, array in needed.arguments.items()}
+    for module in modules:
+        given = arranged(ModuleParts(module).symbol, given, shapes)
+    return given
+
+
+def _note_repacking() -> None:
+    events.fixed("weights repacked", "Weights were put in the packing that the graph reads.")
+
+
+def for_init(modules: list[Module], request: Request, labels_of: Callable[[Module], list[str]]) -> Request:
+    """The request that `init_params` can carry out whole on these modules, or a refusal.
+
+    Stock fills the host's copy name by name, and ignores other names. The labels of a module may be missing.
+    """
+    held = [ModuleParts(module) for module in modules]
+    if not request.allow_extra:
+        for module in modules:
+            _check_that_it_holds_the_family(module)
+    if not request.can_be_read():
+        events.stood_aside("checking weights", "they are in a container of the program's own")
+        return request
+    # A dict that is None leaves all its weights to the initializer.
+    skips = [each is None and request.initializer is not None for each in (request.arg_params, request.aux_params)]
+    needed = Params(
+        {} if skips[0] else {name: array for each in held for name, array in each.arg_params.items()},
+        {} if skips[1] else {name: array for each in held for name, array in each.aux_params.items()},
+    )
+    given = request.params()
+    verdict = _Verdict(needed, given)
+    harmless: Collection[str] = verdict.missing if request.allow_missing else ()
+    if verdict.missing and verdict.surplus and request.allow_missing:
+        _warn_of_other_packing(modules, given, needed)
+    elif verdict.missing and not request.allow_missing:
+        harmless = {name for module in modules for name in labels_of(module)}
+        if verdict.surplus and not set(verdict.missing) <= harmless:
+            given = _in_packing_of(modules, given, needed)
+            verdict = _Verdict(needed, given)
+            request = request._replace(arg_params=given.arguments, aux_params=None if skips[1] else given.auxiliary)
+            if set(verdict.missing) <= harmless and not verdict.misshapen:
+                _note_repacking()
+    if verdict.misshapen or verdict.not_arrays or not set(verdict.missing) <= set(harmless):
+        stock = [TypeError] if request.arg_params is None or request.aux_params is None else []
+        raise verdict.refusal([each.symbol for each in held], harmless, *stock)
+    return request
+
+
+def _check_that_it_holds_the_family(module: Module) -> None:
+    """Stock writes the whole host's copy to the devices, and that is shared with modules that may have more."""
+    parts = ModuleParts(module)
+    executor = parts.group.execs[0]
+    others = sorted({*parts.arg_params, *parts.aux_params} - {*executor.arg_dict, *executor.aux_dict})
+    if others:
+        message = f"This module shares its weights with one that also has {others}."
+        raise _refusal(message, "Set the weights through that one, or pass allow_extra=True.", (ValueError,))
+
+
+def for_partial_set(module: Module, request: Request) -> Request:
+    """The same for `set_params` with `allow_missing`, which writes straight to any array of the executors."""
+    if not request.can_be_read() or request.arg_params is None:
+        events.stood_aside("checking weights", "they are in a container of the program's own")
+        return request
+    parts = ModuleParts(module)
+    executor = parts.group.execs[0]
+    needed, given = Params(executor.arg_dict, executor.aux_dict), request.params()
+    verdict = _Verdict(needed, given)
+    if verdict.surplus and request.allow_extra:
+        _warn_of_other_packing([module], given, needed)
+    elif verdict.surplus:
+        given = _in_packing_of([module], given, needed)
+        verdict = _Verdict(needed, given)
+        request = request._replace(arg_params=given.arguments, aux_params=given.auxiliary)
+        if not (verdict.surplus or verdict.misshapen):
+            _note_repacking()
+    rejects_surplus = verdict.surplus and not request.allow_extra
+    if verdict.misshapen or verdict.not_arrays or rejects_surplus:
+        raise verdict.refusal([], verdict.missing, *([ValueError] if rejects_surplus else []))
+    return request
+
+
+def _warn_of_other_packing(modules: list[Module], given: Params, needed: Params) -> None:
+    """Told that names may be missing and surplus, stock runs on without these weights."""
+    packed = _in_packing_of(modules, given, needed).arguments
+    lost = [name for name in packed if name not in given.arguments and name not in given.auxiliary]
+    if lost:
+        message = f"{lost} are given in another packing, and are left out, as on stock."
+        remedy = "To load them, call set_params with allow_missing=True and without allow_extra."
+        notice = events.Notice(events.WARN, "weights left out", message, remedy, errors.CheckpointError)
+        events.emit(notice, family_of(modules[0]).warned)
+
+
+def before_first_bind(module: Module) -> None:
+    """`bind` writes the weights of `Module.load` to the executors, and stock rejects a name that those lack."""
+    parts = ModuleParts(module)
+    if not (module.params_initialized and settings.is_on("checkpoints")):
+        return
+    request = Request(parts.arg_params, parts.aux_params, allow_missing=True, allow_extra=False)
+    if not request.can_be_read():
+        return
+    needed = Params(dict.fromkeys(parts.symbol.list_arguments()), dict.fromkeys(parts.aux_names))
+    if _Verdict(needed, request.params()).surplus:
+        given = arranged(parts.symbol, request.params())
+        verdict = _Verdict(needed, given)
+        if verdict.surplus:
+            inputs = [*parts.data_names, *parts.label_names, *parts.state_names, *roles.labels(graph_of(parts.symbol))]
+            raise verdict.refusal([], inputs, ValueError)
+        parts.arg_params, parts.aux_params = given
+        _note_repacking()
+
+
+class GuardedInitializer:
+    """Calls the program's initializer, and looks at the graph when that does not know a name."""
+
+    def __init__(self, module: Module, initializer: Initializer, labels_of: Callable[[Module], list[str]]) -> None:
+        self.module, self.initializer, self.labels_of = module, initializer, labels_of
+        self.labels: list[str] = []  # those that it did not know
+
+    def __call__(self, name: str, array: NDArray) -> None:
+        try:
+            self.initializer(name, array)
+        except ValueError:
+            if name in self.labels_of(self.module):
+                self.labels.append(str(name))
+                return
+            parts = ModuleParts(self.module)
+            states = [each for each in roles.states(graph_of(parts.symbol)) if each in parts.param_names]
+            if name not in states:
+                raise
+            message = f"{str(name)!r} is the initial state of a recurrence, but the module takes it for a weight."
+            raise _refusal(message, _declare([*parts.state_names, *states]), (ValueError,)) from None

@@ -1,0 +1,60 @@
+"""Recognises a learning-rate schedule as the one that was saved.
+
+Stock MXNet counts updates from zero after it loads states, and programs make up for that by moving their schedule.
+Restoring the count under such a schedule would move it twice.
+"""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import logging
+import numbers
+
+from mxfix.host.optimizers import Optimizer, Updater
+
+_AT_START = "_mxfix_schedule"
+_DEEPEST = 6
+
+
+def note_start(updater: Updater, optimizer: Optimizer) -> None:
+    """A scheduler changes its own attributes as it runs, and a resumed program will bring a new one."""
+    setattr(updater, _AT_START, (optimizer.lr_scheduler, fingerprint(optimizer)))
+
+
+def fingerprints(updater: Updater, optimizer: Optimizer) -> list[str]:
+    """Of the schedule as it started, and as it is now, for a program that saves its scheduler too."""
+    scheduler, at_start = vars(updater).get(_AT_START, (None, None))
+    found = [at_start if scheduler is optimizer.lr_scheduler else None, fingerprint(optimizer)]
+    return [each for each in dict.fromkeys(found) if each is not None]
+
+
+def fingerprint(optimizer: Optimizer) -> str | None:
+    """A digest of the scheduler's class and attributes. None if it holds something opaque, such as a function."""
+    try:
+        description = json.dumps(_plain(optimizer.lr_scheduler, _DEEPEST), sort_keys=True)
+    except (TypeError, OverflowError):
+        return None
+    return hashlib.sha256(description.encode()).hexdigest()
+
+
+def _plain(value: object, depth: int) -> object:
+    import numpy
+
+    if value is None or isinstance(value, str):
+        return value
+    if isinstance(value, numbers.Real):
+        return float(value)
+    if isinstance(value, logging.Logger):
+        return "logger"
+    if depth == 0:
+        raise TypeError("nested too deeply")
+    if isinstance(value, (numpy.ndarray, numpy.generic)):
+        return _plain(value.tolist(), depth - 1)
+    if isinstance(value, (list, tuple, range)):
+        return [_plain(each, depth - 1) for each in value]
+    if isinstance(value, dict):
+        return {str(key): _plain(each, depth - 1) for key, each in value.items()}
+    if type(value).__module__ in ("builtins", "functools"):
+        raise TypeError("its attributes do not say what it does")
+    return [type(value).__name__, _plain(vars(value), depth - 1)]
