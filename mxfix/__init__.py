@@ -21,6 +21,7 @@ from mxfix.settings import configure, strict
 
 if TYPE_CHECKING:
     from mxfix.bucketing.routing import limit_buckets, set_key_rule
+    from mxfix.compat.legacy import legacy
     from mxfix.data.bucket_lengths import suggest_buckets
     from mxfix.data.sequence_iter import SequenceIter
     from mxfix.ordering.loading import subgraph_order
@@ -44,6 +45,7 @@ __all__ = [
     "disable",
     "disabled",
     "enable",
+    "legacy",
     "limit_buckets",
     "report",
     "set_key_rule",
@@ -56,6 +58,7 @@ __all__ = [
 
 # Loaded on first use, to keep `import mxfix` quick.
 _LAZY = {
+    "legacy": "mxfix.compat.legacy",
     "SequenceIter": "mxfix.data.sequence_iter",
     "limit_buckets": "mxfix.bucketing.routing",
     "report": "mxfix.reporting",

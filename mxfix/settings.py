@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import operator
-import os
 from typing import Any
+
+from mxfix.environment import starting_mode
 
 GROUPS = {
     "numpy": "MXNet on today's NumPy and Python. Always on",
@@ -24,8 +25,6 @@ SWITCHABLE = frozenset(GROUPS) - {"numpy"}
 
 class Settings:
     def __init__(self, mode: str) -> None:
-        if mode not in ("on", "off", "strict"):
-            raise ValueError(f"MXFIX={mode!r} is not understood. Use MXFIX=on, MXFIX=off or MXFIX=strict.")
         self.off = SWITCHABLE if mode == "off" else frozenset()
         self.strict = mode == "strict"
         self.kept_executors = 8
@@ -40,7 +39,7 @@ class Settings:
         return group not in self.off
 
 
-settings = Settings(os.environ.get("MXFIX") or "on")
+settings = Settings(starting_mode())
 
 
 class Change:

@@ -7,11 +7,12 @@ from models import ROOT
 PACKAGE = ROOT / "mxfix"
 # A part may import from its own layer and from those before it.
 LAYERS = [
-    ["errors", "settings", "tables", "undo", "recent"],
+    ["environment", "errors", "settings", "tables", "undo", "recent"],
     ["events", "usage"],
     ["reporting"],
     ["host", "compat"],
     ["patching"],
+    ["launching"],
     ["graph"],
     ["shapes"],
     ["ordering"],
