@@ -14,14 +14,19 @@ class Family:
         # Counts all that can give a batch which has run before something new to do.
         self.changes = 0
         self.host_copy_is_stale = False
+        # Weights that have moved on from the host's copy.
+        self.stale_names: set[str] = set()
+        # Weights that were set, and that the kvstore has yet to take.
+        self.unsent_names: set[str] = set()
         # One array for each state name, device and shape.
         self.states: Recent[Any] = Recent(1024)
         self.warned: dict[str, set[str]] = {}
 
-    def weights_changed(self, host_copy_is_stale: bool) -> None:
+    def weights_changed(self, host_copy_is_stale: bool | None = None) -> None:
         self.weights_version += 1
         self.changes += 1
-        self.host_copy_is_stale = host_copy_is_stale
+        if host_copy_is_stale is not None:
+            self.host_copy_is_stale = host_copy_is_stale
 
     def take_states(self, group: Any) -> None:
         """The values are in this group's arrays, whichever were known before."""
