@@ -48,6 +48,27 @@ ENVIRONMENTS = {
     # What `pip install mxnet` gives on the Python that runs this script.
     "default": _with_mxnet(_HERE, "1.9.1", "<2" if sys.version_info < (3, 13) else ">=2", *_ONNX),
     "lint": Environment("3.13", [], ["ruff", "mypy"]),
+    "gluon-clients": Environment(
+        "3.12",
+        ["mxnet==1.9.1", "gluoncv==0.10.5.post0", "gluonts==0.14.4", "gluonnlp==0.10.0"],
+        [
+            "numpy==1.26.4",
+            "requests",
+            "graphviz<0.9",
+            "pandas<2.2",
+            "pydantic<2",
+            "toolz",
+            "tqdm",
+            "typing-extensions",
+            "scipy<1.14",
+            "opencv-python-headless<4.11",
+            "matplotlib<3.10",
+            "portalocker",
+            "pyyaml",
+            "yacs",
+            "scikit-learn<1.6",
+        ],
+    ),
     "clients": Environment(
         "3.7",
         ["mxnet==1.5.1.post0", "sockeye==1.18.106", "keras-mxnet==2.2.4.3"],

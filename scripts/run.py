@@ -41,8 +41,8 @@ def matrix(*arguments: str) -> int:
 
 
 def clients(*arguments: str) -> int:
-    """train Sockeye and keras-mxnet with and without mxfix"""
-    return python("clients", *PYTEST, "tests/clients", *arguments)
+    """run Sockeye, keras-mxnet, GluonTS, GluonCV and GluonNLP with and without mxfix"""
+    return max(python(name, *PYTEST, "tests/clients", *arguments) for name in ("clients", "gluon-clients"))
 
 
 def benchmarks(*arguments: str) -> int:

@@ -1,7 +1,8 @@
-"""Programs that others wrote on BucketingModule, run unedited. `python scripts/run.py clients` installs them."""
+"""Libraries that others wrote on MXNet, run unedited. `python scripts/run.py clients` installs them."""
 
 import importlib.util
 import json
+import re
 from pathlib import Path
 
 import mxnet as mx
@@ -56,3 +57,20 @@ def test_keras_trains_the_same_weights(tmp_path):
     assert keys == {"train", "test", "pred"}
     stock, patched = (dict(np.load(tmp_path / f"{name}.npz")) for name in ("stock", "patched"))
     np.testing.assert_equal(patched, stock)
+
+
+@pytest.mark.parametrize(
+    ("script", "least_passes"),
+    [
+        pytest.param("gluonts_forecasting.py", 10, marks=needs_installed("gluonts")),
+        pytest.param("gluoncv_module.py", 10, marks=needs_installed("gluoncv")),
+        pytest.param("gluonnlp_beam_search.py", 6, marks=needs_installed("gluonnlp")),
+    ],
+)
+def test_a_gluon_toolkit_runs_with_legacy_and_computes_what_it_does_on_stock(script, least_passes, tmp_path):
+    program = Path(__file__).with_name(script).absolute()
+    result = python("-m", "mxfix", "compare", "--legacy", program, cwd=tmp_path, HOME=str(tmp_path))
+    assert result.returncode == 0, result.stdout
+    # Anything after the counts would say that both runs ended in the same error.
+    passes = re.fullmatch(r"Identical: (\d+) forward passes[\w, ]*\.\n", result.stdout)
+    assert passes and int(passes.group(1)) >= least_passes, result.stdout
