@@ -5,7 +5,9 @@ from __future__ import annotations
 import functools
 import numbers
 import os
+import re
 import sys
+import textwrap
 import threading
 import traceback
 from types import FrameType
@@ -16,6 +18,7 @@ from mxfix.host import mx, watched
 
 _LIBRARIES = ("mxfix", "mxnet", "wrapt", "runpy")
 _LONGEST_MESSAGE = 300
+_NATIVE_STACK = re.compile(r"(?m)^\s*(Traceback|File \"|Stack trace|\[bt\]).*")
 
 
 class Call(NamedTuple):
@@ -95,9 +98,7 @@ def failure(kind: str, error: BaseException, place: str = "") -> Observation:
     place = place or _place(reversed(list(traceback.walk_tb(error.__traceback__))))
     # mxfix's own errors stand for those of stock, from which they derive. Any other has to be of the same class.
     classes = type(error).__mro__ if type(error).__module__ == "mxfix" else [type(error)]
-    # From 1.7 MXNet puts its C++ stack before the message.
-    lines = [line for line in str(error).splitlines() if line.strip() and not line.startswith(("Traceback", "  File"))]
-    message = lines[0][:_LONGEST_MESSAGE] if lines else ""
+    message = textwrap.shorten(_NATIVE_STACK.sub("", str(error)), _LONGEST_MESSAGE, placeholder=" ...")
     return Observation(kind, place, outcomes=[f"raises {each.__name__}" for each in classes], detail=message)
 
 

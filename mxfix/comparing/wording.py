@@ -153,7 +153,7 @@ def _explanation(verdict: Different) -> list[str]:
     lines = [line for event in now for line in _event("mxfix did this", event)]
     if verdict.group:
         lines.append(f"It comes with the group `{verdict.group}`: {GROUPS[verdict.group]}.")
-        lines.append("mxfix's page docs/differences.md lists the faults of MXNet that this group mends.")
+        lines.append("docs/differences.md lists what that group is meant to change. Anything else is mxfix's fault.")
     earlier = [event for event in verdict.departure.events if event not in now]
     return lines + [line for event in earlier for line in _event("Earlier", event)]
 
