@@ -55,7 +55,7 @@ class SentenceIndex:
         return all(
             row[: len(self.sentences[position])].tolist() == list(self.sentences[position])
             for rows, positions in zip(iterator.data, self.positions)
-            for row, position in zip(rows, positions)
+            for row, position in zip(rows, positions.tolist())
         )
 
     def mark(self, iterator: DataIter, batch: Batch) -> None:
