@@ -4,6 +4,7 @@ import os
 import re
 import textwrap
 import time
+import tracemalloc
 from collections import Counter
 
 import numpy as np
@@ -76,15 +77,17 @@ def test_a_valid_program_is_identical_whatever_it_draws_and_however_it_runs_its_
         block.initialize()
         block.hybridize()
         trainer = mx.gluon.Trainer(block.collect_params(), "sgd")
-        while True:
+        for _ in range(2):
             with mx.autograd.record():
                 output = block(x)
             output.backward()
             trainer.step(8)
+
+        module.forward(mx.io.DataBatch([x[:3]]))  # past the limit; only stock fails here
     """
     code, printed = compare(MODULE, program, arguments=["--steps", "5", "-m", "train", "--steps", "7"])
     counts = "5 forward passes, 5 updates, 2 metrics, 1 backward pass, 1 returned value"
-    assert (code, printed) == (0, f"Identical: {counts}. The runs were stopped there.\n")
+    assert (code, printed) == (0, f"Identical: {counts}. That is the limit of --steps.\n")
 
 
 def test_a_repair_is_shown_with_its_line_even_if_the_program_enables_mxfix_itself(compare):
@@ -202,3 +205,19 @@ def test_a_silent_fix_is_traced_to_an_event_or_its_group(compare):
     assert code == 1
     assert f"forward pass 2, {line_of('module.forward(')}.\n  'out_output' of shape (4, 1) differs in 4 of 4" in printed
     assert re.search("the group `rebind`|mxfix did this: fix", printed)
+
+
+@only_in_the_long_profile
+def test_memory_does_not_grow_with_the_run(compare):
+    program = """
+        import mxnet as mx
+        executor = (mx.sym.var("x") + 1).simple_bind(mx.cpu(), x=(250_000,))
+        while True:
+            executor.forward()
+    """
+    tracemalloc.start()
+    try:
+        assert compare(program, arguments=["--steps", "200", "train.py"])[0] == 0
+        assert tracemalloc.get_traced_memory()[1] < 20 * 4 * 250_000
+    finally:
+        tracemalloc.stop()

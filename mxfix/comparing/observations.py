@@ -26,6 +26,7 @@ class Observation(NamedTuple):
     # For an error or an end: what happened, as in "raises KeyError", and then all that a handler would take it for.
     outcomes: Sequence[str] = ()
     detail: str = ""
+    failed: str = ""  # for an error, the kind of observation that the call would have made
     events: Sequence[Event] = ()  # since the observation before
 
     def summary(self) -> Summary:

@@ -82,7 +82,7 @@ class Recorder:
                 # MXNet computes late, so an operator's error may only arise here, and is raised only once.
                 arrays = _copied(watch.read(Call(instance, [*args, *kwargs.values()], result)))
             except Exception as error:
-                self._send(failure(ERROR, error, _place(_stack())))
+                self._send(failure(ERROR, error, _place(_stack()))._replace(failed=watch.kind))
                 raise
             finally:
                 self._thread.busy = False

@@ -100,11 +100,11 @@ def _with_last_words(end: Observation, errors: IO[bytes]) -> Observation:
 
 
 def _limited(observations: Iterator[Observation], steps: int | None) -> Iterator[Observation]:
-    """Ends at the forward pass after the last one wanted, so that the last one's update and metrics still count."""
+    """The last pass that is wanted still has its update and metrics. How the program fares after them is no matter."""
     passes = 0
     for observation in observations:
-        if steps is not None and passes == steps and observation.kind == FORWARD:
-            yield Observation(END, outcomes=[OUT_OF_STEPS])
+        if passes == steps and (observation.kind in (FORWARD, END) or observation.failed == FORWARD):
+            yield Observation(END, outcomes=[OUT_OF_STEPS], detail=observation.detail, events=observation.events)
             return
         passes += observation.kind == FORWARD
         yield observation

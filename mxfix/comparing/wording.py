@@ -44,7 +44,7 @@ def counted(counts: Counter[str]) -> str:
 
 def identical(run: Run) -> str:
     outcome = run.latest.outcomes[0]
-    endings = {FINISHES: "", OUT_OF_STEPS: " The runs were stopped there."}
+    endings = {FINISHES: "", OUT_OF_STEPS: " That is the limit of --steps."}
     return f"Identical: {counted(run.counts)}." + endings.get(outcome, f" Each run then {_deed(run.latest)}")
 
 
