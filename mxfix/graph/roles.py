@@ -117,10 +117,14 @@ def word_ids(graph: Graph) -> dict[str, int]:
 
 def weights(graph: Graph) -> list[str]:
     """The variables that a layer takes as its weight, bias or statistics. A weight in plain arithmetic is not seen."""
+    return _taken_by(graph, _TAKE_WEIGHTS - {"dot"})
+
+
+def _taken_by(graph: Graph, layers: frozenset[str]) -> list[str]:
     taken = [
         entry
         for node in graph.nodes
-        if node.op in _TAKE_WEIGHTS
+        if node.op in layers
         for entry in (node.inputs[1:2] if node.op == "RNN" else node.inputs[1:])
     ]
     return _names(graph, carried(graph, taken))
@@ -134,7 +138,7 @@ def states(graph: Graph) -> list[str]:
         if node.op == "RNN"
         for entry in node.inputs[2 : 4 if node.attrs.get("mode") == "lstm" else 3]
     ]
-    found = carried(graph, of_operators) | _Recurrences(graph).starts()
+    found = carried(graph, of_operators) | set(_Recurrences(graph).starts())
     # A cell's `begin_state` marks its variables so, which shows them in a graph of a single step too.
     found.update(
         index
@@ -143,6 +147,11 @@ def states(graph: Graph) -> list[str]:
     )
     inputs = carried(graph, [node.inputs[0] for node in graph.nodes if node.op == "RNN" or node.op in _EMBEDDINGS])
     return _names(graph, found - inputs)
+
+
+def successors(graph: Graph) -> dict[str, Entry]:
+    """For each state of an unrolled loop, what the second step reads in its place."""
+    return {graph.nodes[index].name: entry for index, entry in _Recurrences(graph).starts().items()}
 
 
 def label_slots(node: Node) -> list[int]:
@@ -195,27 +204,27 @@ class _Recurrences:
 
     def __init__(self, graph: Graph) -> None:
         self.graph = graph
-        self.weights = set(graph.variables(weights(graph)))
+        self.weights = set(graph.variables(_taken_by(graph, _TAKE_WEIGHTS)))
         self.kinds: list[int] = []
         known: dict[Hashable, int] = {}
         for node in graph.nodes:
             kind = node.name if node.is_variable else self._part(node, without=0 if node.op in _LAYERS else None)
             self.kinds.append(known.setdefault(kind, len(known)))
 
-    def starts(self) -> set[int]:
+    def starts(self) -> dict[int, Entry]:
         places: dict[Hashable, list[Use]] = defaultdict(list)
         for place, use in self._places():
             places[place].append(use)
-        fed_back: dict[int, Use] = {}
+        fed_back: dict[int, Entry] = {}
         for first, *later in places.values():
             variables = carried(self.graph, [self._entry(first)]) - self.weights if later else set()
             after = self.graph.downstream([first.node]) if variables else set()
             if later and self._entry(later[0])[0] in after:
-                fed_back.update(dict.fromkeys(variables, later[0]))
+                fed_back.update(dict.fromkeys(variables, self._entry(later[0])))
         # A layer that is merely applied twice takes in nothing new on the way.
         others = [index for index, node in enumerate(self.graph.nodes) if node.is_variable and index not in fed_back]
         with_input = self.graph.downstream(set(others) - self.weights)
-        return {variable for variable, use in fed_back.items() if self._entry(use)[0] in with_input}
+        return {variable: entry for variable, entry in fed_back.items() if entry[0] in with_input}
 
     def _places(self) -> Iterator[tuple[Hashable, Use]]:
         for index, node in enumerate(self.graph.nodes):

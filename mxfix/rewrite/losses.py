@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from typing import Any, Iterable
+from typing import Any
 
 from mxfix.graph import roles
 from mxfix.graph.model import Entry, Graph, Node
+from mxfix.graph.writer import Writer
 
 _MAKE_LOSS = frozenset(["MakeLoss", "make_loss"])
 _IDENTITIES = _MAKE_LOSS | {"SVMOutput", "LinearRegressionOutput", "MAERegressionOutput", "IdentityAttachKLSparseReg"}
@@ -24,21 +25,14 @@ def without_losses(graph: Graph, heads: list[Entry] | None = None) -> dict[str, 
         heads = heads or [(index, 0) for index in measuring] or graph.heads
     else:
         measuring = []
-    writer = _Writer()
+    writer = Writer(graph)
     for index in _needed(graph, heads, measuring):
         node = graph.nodes[index]
         if node.op in roles.PREDICTING_LOSSES or node.op in _IDENTITIES or index in measuring:
-            writer.places[index] = _prediction(writer, node, graph.nodes[node.inputs[0][0]])
+            writer.places[index] = _prediction(writer, node, graph.nodes[node.inputs[0][0]])[0]
         else:
-            inputs = [[writer.places[source], *rest] for source, *rest in node.raw["inputs"]]
-            raw = {key: value for key, value in node.raw.items() if key != "control_deps"}
-            writer.places[index] = writer.append({**raw, "inputs": inputs})
-    return {
-        "nodes": writer.nodes,
-        "arg_nodes": [index for index, raw in enumerate(writer.nodes) if raw["op"] == "null"],
-        "heads": [[writer.places[index], output, 0] for index, output in heads],
-        "attrs": graph.attrs,
-    }
+            writer.copy(index)
+    return writer.document(heads)
 
 
 def _predictions(graph: Graph) -> list[Entry]:
@@ -77,9 +71,8 @@ def _needed(graph: Graph, heads: list[Entry], measuring: list[int]) -> list[int]
     return sorted(needed)
 
 
-def _prediction(writer: _Writer, loss: Node, scores: Node) -> int:
-    source, output = loss.inputs[0]
-    data = (writer.places[source], output)
+def _prediction(writer: Writer, loss: Node, scores: Node) -> Entry:
+    data = writer.moved(loss.inputs[0])
     if loss.op in _IDENTITIES:
         return writer.add("_copy", loss.name, [data])
     if loss.op == "LogisticRegressionOutput":
@@ -90,8 +83,8 @@ def _prediction(writer: _Writer, loss: Node, scores: Node) -> int:
         return writer.add("softmax", loss.name, [data], axis="-1")
     # By default each row is one distribution, however many axes it has.
     rows = writer.add("Flatten", f"{loss.name}_rows", [data])
-    shares = writer.add("softmax", f"{loss.name}_shares", [(rows, 0)], axis="-1")
-    return writer.add("reshape_like", loss.name, [(shares, 0), data])
+    shares = writer.add("softmax", f"{loss.name}_shares", [rows], axis="-1")
+    return writer.add("reshape_like", loss.name, [shares, data])
 
 
 def _is_matrix(node: Node) -> bool:
@@ -99,16 +92,3 @@ def _is_matrix(node: Node) -> bool:
         spec = node.numbers("shape")
         return len(spec) == 2 and not {-2, -4} & set(spec)
     return node.op == "Flatten" or (node.op == "FullyConnected" and node.flag("flatten", default=True))
-
-
-class _Writer:
-    def __init__(self) -> None:
-        self.nodes: list[dict[str, Any]] = []
-        self.places: dict[int, int] = {}
-
-    def append(self, raw: dict[str, Any]) -> int:
-        self.nodes.append(raw)
-        return len(self.nodes) - 1
-
-    def add(self, op: str, name: str, inputs: Iterable[Entry], **attrs: str) -> int:
-        return self.append({"op": op, "name": name, "attrs": attrs, "inputs": [[*entry, 0] for entry in inputs]})

@@ -1,0 +1,39 @@
+"""Writes the JSON of a graph that is a copy of another, with some nodes replaced."""
+
+from __future__ import annotations
+
+from typing import Any, Iterable
+
+from mxfix.graph.model import Entry, Graph
+
+
+class Writer:
+    def __init__(self, graph: Graph) -> None:
+        self.graph = graph
+        self.nodes: list[dict[str, Any]] = []
+        self.places: dict[int, int] = {}  # for each old node, the new one that stands for it
+
+    def moved(self, entry: Entry) -> Entry:
+        return self.places[entry[0]], entry[1]
+
+    def add(self, op: str, name: str, inputs: Iterable[Entry], **attrs: object) -> Entry:
+        texts = {key: str(value) for key, value in attrs.items()}
+        self.nodes.append({"op": op, "name": name, "attrs": texts, "inputs": [[*entry, 0] for entry in inputs]})
+        return len(self.nodes) - 1, 0
+
+    def copy(self, index: int, attrs: dict[str, str] | None = None) -> None:
+        """Once only. Its inputs must have their places."""
+        if index not in self.places:
+            raw = {key: value for key, value in self.graph.nodes[index].raw.items() if key != "control_deps"}
+            raw["inputs"] = [[self.places[source], *rest] for source, *rest in raw["inputs"]]
+            self.places[index] = len(self.nodes)
+            self.nodes.append(raw if attrs is None else {**raw, "attrs": attrs})
+
+    def document(self, heads: Iterable[Entry]) -> dict[str, Any]:
+        """`heads` are edges of the old graph."""
+        return {
+            "nodes": self.nodes,
+            "arg_nodes": [index for index, raw in enumerate(self.nodes) if raw["op"] == "null"],
+            "heads": [[*self.moved(head), 0] for head in heads],
+            "attrs": self.graph.attrs,
+        }
