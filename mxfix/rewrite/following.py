@@ -1,0 +1,186 @@
+"""Rewrites an operator that holds the length so that it measures the length itself.
+
+total / 35                      becomes  broadcast_div(total, sum(ones_like(one value for each step of the input)))
+slice_axis(x, begin=34, end=35) becomes  slice_axis(x, begin=-1, end=None)
+reshape(x, (-1, 35, 8))         becomes  reshape(x, (0, -1, 8)), or a reshape_like
+"""
+
+from __future__ import annotations
+
+import math
+from collections import Counter
+from typing import Any, Mapping, NamedTuple
+
+from mxfix.graph.loops.sources import Obstacle
+from mxfix.graph.model import SLICES, Entry, Graph, Node, Shape
+from mxfix.graph.writer import Writer
+
+# For each operator with a scalar: its form with two arrays, and whether the scalar comes first.
+_WITH_AN_ARRAY = {
+    "_plus_scalar": ("broadcast_add", False),
+    "_minus_scalar": ("broadcast_sub", False),
+    "_rminus_scalar": ("broadcast_sub", True),
+    "_mul_scalar": ("broadcast_mul", False),
+    "_div_scalar": ("broadcast_div", False),
+    "_rdiv_scalar": ("broadcast_div", True),
+}
+_POWERS: dict[float, list[str]] = {1: [], -1: ["reciprocal"], 0.5: ["sqrt"], -0.5: ["sqrt", "reciprocal"]}
+_OFFSETS = (0, -1, 1, -2, 2)
+
+
+class Axes(NamedTuple):
+    """Of one input."""
+
+    batch: int
+    time: int | None
+
+
+class Reading(NamedTuple):
+    """An operator at one length."""
+
+    extent: int  # of the input's time axis
+    node: Node
+    before: Shape
+    after: Shape
+
+
+class Follower(NamedTuple):
+    place: tuple[int, str]  # a node and one of its attributes
+    input: str  # whose length it follows
+    readings: list[Reading]  # three: two settle a rule, and one more checks it
+
+
+def following(
+    graph: Graph, followers: list[Follower], axes: Mapping[str, Axes], shapes: Mapping[str, Shape], dtype: str
+) -> dict[str, Any]:
+    """The graph's JSON with every follower rewritten. Raises Obstacle at one that has no such form."""
+    rewriter = _Rewriter(graph, axes, shapes, dtype)
+    inputs = Counter(index for index, _ in {(each.place[0], each.input) for each in followers})
+    by_node = {each.place[0]: each for each in followers}
+    for index, node in enumerate(graph.nodes):
+        if index not in by_node:
+            rewriter.writer.copy(index)
+        elif inputs[index] > 1 or not rewriter.rewrite(index, by_node[index]):
+            raise Obstacle(node.name, f"holds the length in its attribute {by_node[index].place[1]!r}")
+    return rewriter.writer.document(graph.heads)
+
+
+def _common(values: list[float]) -> float | None:
+    return values[0] if all(math.isclose(value, values[0], rel_tol=1e-6) for value in values) else None
+
+
+class _Rewriter:
+    def __init__(self, graph: Graph, axes: Mapping[str, Axes], shapes: Mapping[str, Shape], dtype: str) -> None:
+        self.graph, self.axes, self.shapes, self.dtype = graph, axes, shapes, dtype
+        self.writer = Writer(graph)
+
+    def rewrite(self, index: int, follower: Follower) -> bool:
+        node = self.graph.nodes[index]
+        if node.op in _WITH_AN_ARRAY:
+            result = self._arithmetic(node, follower)
+        elif node.op in SLICES:
+            result = self._slice(node, follower.readings)
+        else:
+            result = self._reshape(node, follower) if node.op == "Reshape" else None
+        if result:
+            self.writer.places[index] = result[0]
+        return result is not None
+
+    def _add(self, op: str, *inputs: Entry, **attrs: object) -> Entry:
+        return self.writer.add(op, f"mxfix_length{len(self.writer.nodes)}", inputs, **attrs)
+
+    def _ones_along(self, name: str, kept: int | None) -> Entry:
+        """A vector of ones, as long as one axis of an input."""
+        variable = self.graph.variables([name])[0]
+        self.writer.copy(variable)
+        entry = self.writer.moved((variable, 0))
+        for axis in range(len(self.shapes[name])):
+            if axis != kept:
+                entry = self._add("slice_axis", entry, axis=axis, begin=0, end=1)
+        return self._add("ones_like", self._add("Cast", self._add("Reshape", entry, shape=(-1,)), dtype=self.dtype))
+
+    def _arithmetic(self, node: Node, follower: Follower) -> Entry | None:
+        """The scalar is factor * (length + offset) ** power, or the length plus a constant."""
+        points = [(each.extent, float(each.node.attrs["scalar"])) for each in follower.readings]
+        rules: list[tuple[float | None, float, float]] = [
+            (_common([value / (extent + offset) ** power for extent, value in points]), offset, power)
+            for offset in _OFFSETS
+            for power in _POWERS
+        ]
+        shift = _common([value - extent for extent, value in points])
+        fitting = [rule for rule in rules if rule[0] is not None] or ([] if shift is None else [(1, shift, 1)])
+        if len(fitting) != 1:
+            return None
+        factor, offset, power = fitting[0]
+        length = self._add(
+            "sum", self._ones_along(follower.input, self.axes[follower.input].time), axis=0, keepdims=True
+        )
+        value = self._add("_plus_scalar", length, scalar=offset) if offset else length
+        for op in _POWERS[power]:
+            value = self._add(op, value)
+        operands = [self.writer.moved(node.inputs[0]), self._add("_mul_scalar", value, scalar=factor)]
+        op, is_first = _WITH_AN_ARRAY[node.op]
+        return self.writer.add(op, node.name, reversed(operands) if is_first else operands)
+
+    def _slice(self, node: Node, readings: list[Reading]) -> Entry | None:
+        """A bound that keeps its distance from the end counts from there."""
+        attrs = dict(node.attrs)
+        for name in ("begin", "end"):
+            bounds: list[int | None] = []
+            for axis, values in zip(node.slice_bounds(), zip(*(each.node.numbers(name) for each in readings))):
+                gaps = {None if value is None else each.before[axis] - value for value, each in zip(values, readings)}
+                if len(set(values)) == 1:
+                    bounds.append(values[0])
+                elif len(gaps) == 1 and (values[0] or 0) > 0 and set(node.numbers("step")) <= {None, 1}:
+                    bounds.append(-(gaps.pop() or 0) or None)
+                else:
+                    return None
+            attrs[name] = str(bounds[0] if node.op == "slice_axis" else tuple(bounds))
+        return self.writer.add(node.op, node.name, [self.writer.moved(node.inputs[0])], **attrs)
+
+    def _reshape(self, node: Node, follower: Follower) -> Entry | None:
+        readings, data = follower.readings, self.writer.moved(node.inputs[0])
+        specs = [each.node.numbers("shape") for each in readings]
+        if node.flag("reverse") or not specs[0] or any(code is None or code < -1 for code in specs[0]):
+            return None
+        spec = [codes[0] if len(set(codes)) == 1 else -1 for codes in zip(*specs)]
+        # The readings share one batch size, so only the axis that holds the length is known to copy its input's.
+        for axis, code in enumerate(specs[0]):
+            if code != spec[axis] and all(
+                each.before[axis : axis + 1] == each.after[axis : axis + 1] for each in readings
+            ):
+                spec[axis] = 0
+        if spec.count(-1) <= 1:
+            return self.writer.add("Reshape", node.name, [data], shape=tuple(spec))
+        if len(readings[0].before) > 1 and spec[0] == -1 and spec.count(-1) == 2 and self._leads_with_rows(follower):
+            return self.writer.add("Reshape", node.name, [data], shape=(0, *spec[1:]))
+        like = self._grid(follower, spec)
+        return like and self.writer.add("reshape_like", node.name, [data, like])
+
+    def _rows(self, name: str) -> int:
+        return self.shapes[name][self.axes[name].batch]
+
+    def _leads_with_rows(self, follower: Follower) -> bool:
+        """Before and after, and no other axis could be mistaken for the batch's."""
+        rows = self._rows(follower.input)
+        is_first = all(each.before[0] == each.after[0] == rows for each in follower.readings)
+        return is_first and rows > 1 and any(all(size % rows for size in each.before[1:]) for each in follower.readings)
+
+    def _grid(self, follower: Follower, spec: list[int | None]) -> Entry | None:
+        """An array of the result's shape, if its two open sizes are the batch size and the length."""
+        name, readings = follower.input, follower.readings
+        open_axes = [axis for axis, code in enumerate(spec) if code == -1]
+        times = [axis for axis in open_axes if all(each.after[axis] == each.extent for each in readings)]
+        batches = [axis for axis in open_axes if all(each.after[axis] == self._rows(name) for each in readings)]
+        if 0 in spec or len(open_axes) != 2 or len(times) != 1 or len(batches) != 1:
+            return None
+        lines = [
+            self._add(
+                "Reshape",
+                self._ones_along(name, along),
+                shape=tuple(-1 if at == axis else 1 for at in range(len(spec))),
+            )
+            for axis, along in [(times[0], self.axes[name].time), (batches[0], self.axes[name].batch)]
+        ]
+        rest = self._add("_ones", shape=tuple(1 if code == -1 else code for code in spec), dtype=self.dtype)
+        return self._add("broadcast_mul", self._add("broadcast_mul", *lines), rest)

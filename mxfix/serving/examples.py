@@ -1,0 +1,85 @@
+"""Finds shapes at which a recurrent graph runs. A checkpoint does not record what it was bound for.
+
+Only speed and the predictor's description rest on this: if nothing is found, the first request serves as the example.
+"""
+
+from __future__ import annotations
+
+import itertools
+from typing import Callable, Iterator, Mapping
+
+from mxfix.graph.model import Node, Shape, size
+from mxfix.serving.interface import Inputs
+from mxfix.serving.original import Original, objection
+
+ROWS = 2  # fewer than any loop has steps, so that the two axes cannot be mistaken for each other
+_ANY_LENGTH = 7
+_MOST_TRIES = 200
+_MOST_WIDTHS = 5
+_GATES = {"lstm": 4, "gru": 3}
+
+
+def guess(
+    original: Original, inputs: list[str], weights: Mapping[str, Shape], with_states: Callable[[Inputs, int], Inputs]
+) -> Inputs | None:
+    for rows in _batch_sizes(original) if original.cuts else ():
+        options = {name: _candidates(original, name, rows, weights) for name in inputs}
+        for shapes in _combinations(original, options, {}, iter(range(_MOST_TRIES))):
+            whole = with_states(shapes, rows)
+            operators = [cut.shape(whole) for cut in original.cuts if cut.steps is None]
+            if all(shape and shape[1:2] == (rows,) for shape in operators) and not original.misfit(whole):
+                return shapes
+    return None
+
+
+def _combinations(
+    original: Original, options: dict[str, list[Shape]], chosen: Inputs, tries: Iterator[int]
+) -> Iterator[Inputs]:
+    """One input after another, dropping each choice that shape inference already rejects."""
+    name = next((name for name in options if name not in chosen), None)
+    if name is None:
+        yield chosen
+        return
+    for shape, _ in zip(options[name], tries):
+        if not objection(original.analysis, {**chosen, name: shape}, partial=True):
+            yield from _combinations(original, options, {**chosen, name: shape}, tries)
+
+
+def _batch_sizes(original: Original) -> list[int]:
+    """A graph may have its batch size written into a state of zeros or a reshape."""
+    written = [
+        node.numbers("shape")[-2 if node.op == "_zeros" else 0]
+        for node in original.graph.nodes
+        if node.op in ("_zeros", "Reshape") and len(node.numbers("shape")) > 1
+    ]
+    return list(dict.fromkeys([ROWS, *(rows for rows in written if rows and rows > 0)]))[:3]
+
+
+def _candidates(original: Original, name: str, rows: int, weights: Mapping[str, Shape]) -> list[Shape]:
+    """The usual layouts first. A step may stand in front of the input, or be dropped from it."""
+    steps = list(dict.fromkeys(cut.steps or _ANY_LENGTH for cut in original.cuts_after(name) or original.cuts))
+    graph = original.graph
+    readers = [graph.nodes[index] for index in sorted(graph.downstream(graph.variables([name])))]
+    layers = [(node, weights.get(graph.nodes[node.inputs[1][0]].name)) for node in readers if len(node.inputs) > 1]
+    fitting = (width for node, weight in layers if weight for width in _widths(node, weight) if width > 0)
+    widths = list(dict.fromkeys(fitting))[:_MOST_WIDTHS]
+    found: list[Shape] = []
+    for length in [length + offset for offset in (0, -1, 1) for length in steps[:2]]:
+        found += [(rows, length), (length, rows)]
+        for width in widths:
+            found += [(rows, length, width), (length, rows, width), (rows, width)]
+        found += [(rows,), (rows, length, 1), (length, rows, 1)]
+        found += itertools.chain.from_iterable([(rows, width, length), (rows, length * width)] for width in widths[:1])
+    return list(dict.fromkeys(found))
+
+
+def _widths(node: Node, weight: Shape) -> list[int]:
+    """How many features this layer may take from a step."""
+    if node.op == "FullyConnected":
+        # It may take the step joined to a state, for one gate or several.
+        return [weight[-1], *(weight[-1] - weight[0] // gates for gates in (1, 4, 2) if weight[0] % gates == 0)]
+    if node.op == "RNN":
+        state, directions = node.number("state_size", 1), 2 if node.flag("bidirectional") else 1
+        later_layers = (node.number("num_layers", 1) - 1) * (directions * state + state + 2)
+        return [size(weight) // (_GATES.get(node.attrs["mode"], 1) * state * directions) - later_layers - state - 2]
+    return {"Convolution": list(weight[1:2]), "dot": [weight[0]]}.get(node.op, [])

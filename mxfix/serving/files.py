@@ -1,0 +1,60 @@
+"""Finds and reads the files of a checkpoint."""
+
+from __future__ import annotations
+
+import glob
+import json
+import os
+import re
+from typing import Any, Dict, Hashable
+
+from mxfix.bucketing import saved_keys
+from mxfix.graph.model import Graph
+from mxfix.training import files
+
+Document = Dict[str, Any]
+_GRAPH = "-symbol.json"
+
+
+def graphs_of(prefix: str) -> dict[Hashable, str]:
+    """The graph files by bucket key. A checkpoint's plain graph stands under its own file name."""
+    found = {key: path for key, path in saved_keys.graph_files(prefix).items() if os.path.exists(path)}
+    if os.path.exists(prefix + _GRAPH):
+        found[prefix + _GRAPH] = prefix + _GRAPH
+    if not found:
+        # Before 1.6 a BucketingModule cannot save itself, and people wrote its graphs one by one.
+        keys = {path[len(prefix) + 1 : -len(_GRAPH)]: path for path in glob.glob(f"{glob.escape(prefix)}-*{_GRAPH}")}
+        found = {int(key): path for key, path in keys.items() if key.isdecimal()}
+    if not found:
+        raise files.refusal(
+            f"There is no file {prefix}{_GRAPH}, and no bucket's.", "Check the prefix.", FileNotFoundError
+        )
+    return found
+
+
+def with_siblings(symbol_path: str, params_path: str) -> dict[Hashable, str]:
+    """All the buckets, if this graph is one of those that were saved with these weights."""
+    buckets = saved_keys.graph_files(re.sub(r"-\d+\.params$", "", params_path))
+    found = {key: path for key, path in buckets.items() if os.path.exists(path)}
+    is_one_of_them = os.path.exists(symbol_path) and any(os.path.samefile(symbol_path, path) for path in found.values())
+    return found if is_one_of_them else {symbol_path: symbol_path}
+
+
+def read_graph(path: str) -> Document:
+    try:
+        with open(path, encoding="utf-8-sig") as file:
+            document = json.load(file)
+        graph = Graph(document)
+        reads = [(source, index) for index, node in enumerate(graph.nodes) for source, _ in node.inputs]
+        if graph.heads and all(
+            0 <= source < index for source, index in reads + [(head, len(graph.nodes)) for head, _ in graph.heads]
+        ):
+            return document
+        reason = "a node reads one that does not come before it"
+    except OSError as error:
+        raise files.refusal(f"{path} cannot be read: {error.strerror}.", "Check the name.", type(error)) from None
+    except (ValueError, RecursionError) as error:
+        reason = str(error)
+    except (LookupError, TypeError, AttributeError):
+        reason = "it has no list of nodes and heads"
+    raise files.refusal(f"{path} is not a graph of MXNet's: {reason}.", "Restore it.")

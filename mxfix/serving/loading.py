@@ -1,0 +1,222 @@
+"""From the files of a checkpoint, or a symbol and its weights, to a Network."""
+
+from __future__ import annotations
+
+import difflib
+import json
+import operator
+import os
+import re
+from typing import Any, Collection, Dict, Hashable, Iterable, Mapping, NamedTuple, Sequence
+
+import numpy as np
+
+from mxfix import host
+from mxfix.errors import CheckpointError, GraphError
+from mxfix.graph import matching, roles
+from mxfix.graph.model import Entry, Graph, Node
+from mxfix.graph.writer import Writer
+from mxfix.host import mx
+from mxfix.host.types import Context, NDArray, Symbol
+from mxfix.rewrite.losses import without_losses
+from mxfix.serving import files
+from mxfix.serving.files import Document
+from mxfix.serving.interface import Inputs, Interface, as_array, refusal
+from mxfix.serving.network import CHOOSE_ONE, Network
+from mxfix.serving.original import Original
+from mxfix.shapes.inference import native_reason
+from mxfix.training.formats import read_params
+from mxfix.training.packing import repack
+
+Weights = Dict[str, NDArray]
+
+
+class Options(NamedTuple):
+    """As the arguments of `Predictor`."""
+
+    outputs: str | Sequence[str] | None = None
+    trained_on: Any = None
+    context: Context | None = None
+    length_free: str | Collection[str] = ()
+
+
+def from_checkpoint(prefix: str | os.PathLike[str], epoch: int, *options: Any) -> Network:
+    params_path = f"{os.fspath(prefix)}-{operator.index(epoch):04d}.params"
+    return _from_paths(files.graphs_of(os.fspath(prefix)), params_path, Options(*options))
+
+
+def from_files(symbol_path: str, params_path: str, *options: Any, **named: Any) -> Network:
+    paths = files.with_siblings(os.fspath(symbol_path), os.fspath(params_path))
+    return _from_paths(paths, params_path, Options(*options, **named))
+
+
+def _from_paths(paths: dict[Hashable, str], params_path: str, options: Options) -> Network:
+    documents = {key: files.read_graph(path) for key, path in paths.items()}
+    params = read_params(params_path)
+    return _network(documents, {**params.arguments, **params.auxiliary}, options)
+
+
+def from_memory(symbol: Symbol | Mapping[Hashable, Symbol], params: Any, *options: Any) -> Network:
+    symbols = symbol if isinstance(symbol, Mapping) else {None: symbol}
+    if not symbols or not all(isinstance(each, mx.sym.Symbol) for each in symbols.values()):
+        raise TypeError(f"Expected a Symbol, or a dict of them by bucket key, not {type(symbol).__name__}.")
+    parts = params if isinstance(params, (list, tuple)) else [params]
+    if not all(hasattr(part, "items") for part in parts):
+        raise TypeError("Expected the weights as a dict by name, or as the pair that get_params() returns.")
+    weights = {re.sub("^(arg|aux):", "", name): _array(name, value) for part in parts for name, value in part.items()}
+    documents = {key: json.loads(host.whole_json(each)) for key, each in symbols.items()}
+    return _network(documents, weights, Options(*options))
+
+
+def _array(name: str, value: Any) -> NDArray:
+    if isinstance(value, mx.gluon.Parameter):
+        return value.list_data()[0]
+    return value if isinstance(value, mx.nd.NDArray) else mx.nd.array(as_array(name, value, np.dtype("float32")))
+
+
+def _network(documents: dict[Hashable, Document], stored: Weights, options: Options) -> Network:
+    context = options.context or mx.cpu()
+    if not isinstance(context, mx.Context):
+        raise TypeError(f"Expected one context, such as mx.cpu(), not {context!r}.")
+    whole = {key: _readable(document) for key, document in documents.items()}
+    graphs = {key: Graph(without_losses(graph, _heads(graph, options.outputs))) for key, graph in whole.items()}
+    graphs = _distinct(graphs)
+    given = _shapes_given(options.trained_on)
+    longest = next(iter(graphs))
+    stored = repack(graphs[longest], stored, _declared(graphs[longest]))
+    # Stock numbers the unnamed layers of some buckets otherwise than it names their weights.
+    graphs = {key: graph for key, graph in graphs.items() if not _missing(graph, stored, given)} or {
+        longest: graphs[longest]
+    }
+    first = next(iter(graphs.values()))
+    weights = _weights(list(graphs.values()), stored, given, context)
+    known = {**_declared(first), **{name: array.shape for name, array in stored.items()}, **given}
+    interface = Interface(first, weights, known)
+    _check_inputs(graphs.values(), weights, interface)
+    trained_on = _trained_on(given, known, interface, whole[longest])
+    originals = [
+        Original(_symbol(_stamped(graph, weights)), key, has_siblings=len(graphs) > 1) for key, graph in graphs.items()
+    ]
+    vouched = [options.length_free] if isinstance(options.length_free, str) else list(options.length_free)
+    return Network(originals, weights, interface, trained_on, vouched, context)
+
+
+def _check_inputs(graphs: Iterable[Graph], weights: Weights, interface: Interface) -> None:
+    if not interface.inputs:
+        raise refusal("Every variable of this graph has a weight, so it takes no input.", error=CheckpointError)
+    for graph in graphs:
+        inputs = [name for name in _variables(graph) if name not in weights]
+        if not set(inputs) <= set(interface.dtypes):
+            message = f"The graphs of this checkpoint take different inputs: {list(interface.dtypes)} and {inputs}."
+            raise refusal(message, CHOOSE_ONE, CheckpointError)
+
+
+def _declared(graph: Graph) -> Inputs:
+    shapes = {name: node.numbers("__shape__") for name, node in _variables(graph).items()}
+    return {name: tuple(size or 0 for size in shape) for name, shape in shapes.items() if shape}
+
+
+def _variables(graph: Graph) -> dict[str, Node]:
+    return {node.name: node for node in graph.nodes if node.is_variable}
+
+
+def _symbol(document: Document) -> Symbol:
+    try:
+        return mx.sym.load_json(json.dumps(document))
+    except mx.base.MXNetError as error:
+        raise refusal(f"This build of MXNet cannot load the graph: {native_reason(error)}", error=GraphError) from None
+
+
+def _readable(document: Document) -> Graph:
+    """MXNet brings the JSON of its older versions up to date, if it has every operator in it."""
+    try:
+        return Graph(json.loads(host.whole_json(mx.sym.load_json(json.dumps(document)))))
+    except mx.base.MXNetError:
+        return Graph(document)
+
+
+def _heads(graph: Graph, outputs: str | Sequence[str] | None) -> list[Entry] | None:
+    if outputs is None:
+        return None
+    names = [outputs] if isinstance(outputs, str) else list(outputs)
+    if not names:
+        raise ValueError("`outputs` is empty. Name at least one layer, or leave it out.")
+    layers: dict[str, set[Entry]] = {}
+    for index, node in enumerate(graph.nodes):
+        if not node.is_variable:
+            parts = {f"_output{part}": part for part in range(node.number("num_outputs", 0))}
+            if node.op == "RNN" and node.flag("state_outputs"):
+                parts = {"_state": 1, **({"_state_cell": 2} if node.attrs["mode"] == "lstm" else {})}
+            for ending, part in {"": 0, "_output": 0, **parts}.items():
+                layers.setdefault(node.name + ending, set()).add((index, part))
+    for name in names:
+        if name not in layers:
+            nearest = difflib.get_close_matches(str(name), {node.name for node in graph.nodes if node.inputs}, cutoff=0)
+            raise refusal(f"The graph has no layer {name!r}.", f"The nearest names are {nearest}.", GraphError)
+        if len(layers[name]) > 1:
+            raise refusal(f"{len(layers[name])} layers are called {name!r}.", "Name another.", GraphError)
+    return [min(layers[name]) for name in names]
+
+
+def _distinct(graphs: dict[Hashable, Graph]) -> dict[Hashable, Graph]:
+    """The largest first. The buckets of a graph that is free of the length are all one."""
+    kept: dict[Hashable, Graph] = {}
+    for key, graph in sorted(graphs.items(), key=lambda item: -len(item[1].nodes)):
+        if all(
+            len(other.nodes) != len(graph.nodes) or matching.first_difference(other, graph) for other in kept.values()
+        ):
+            kept[key] = graph
+    return kept
+
+
+def _missing(graph: Graph, named: Collection[str], given: Inputs) -> list[str]:
+    return [name for name in roles.weights(graph) if name not in named and name not in given]
+
+
+def _weights(graphs: list[Graph], named: Weights, given: Inputs, context: Context) -> Weights:
+    """Copies, so that training on does not change the predictor."""
+    missing = _missing(graphs[0], named, given)
+    if missing:
+        message = f"There are no values for {len(missing)} of the graph's weights: {missing[:8]}."
+        raise refusal(message, "Do the graph and the weights belong to one model?", CheckpointError)
+    read = {name for graph in graphs for name in _variables(graph) if name in named and name not in given}
+    weights = {name: named[name].copyto(context) for name in sorted(read)}
+    # A Module saves a state that nobody declared as a weight, with the batch size of its training.
+    for name in roles.states(graphs[0]):
+        if name in weights and not weights[name].asnumpy().any():
+            del weights[name]
+    return weights
+
+
+def _stamped(graph: Graph, weights: Weights) -> Document:
+    """Each weight states its shape, so that all inference is held to it. An input states none."""
+    writer = Writer(graph)
+    for index, node in enumerate(graph.nodes):
+        attrs = {name: value for name, value in node.attrs.items() if name != "__shape__"}
+        if node.name in weights:
+            attrs["__shape__"] = str(tuple(map(int, weights[node.name].shape)))
+        writer.copy(index, attrs if node.is_variable else None)
+    return writer.document(graph.heads)
+
+
+def _shapes_given(trained_on: Any) -> Inputs:
+    """From a dict, or a list such as an iterator's `provide_data`. A bare shape gets the name ""."""
+    try:
+        if trained_on is None or isinstance(trained_on, Mapping):
+            pairs = list((trained_on or {}).items())
+        else:
+            pairs = [("", trained_on)] if np.isscalar(trained_on[0]) else trained_on
+        return {name: tuple(map(operator.index, shape)) for name, shape, *_ in pairs}
+    except (TypeError, ValueError, IndexError):
+        raise TypeError(f"Expected trained_on like {{'data': (32, 35)}}, not {trained_on!r}.") from None
+
+
+def _trained_on(given: Inputs, known: Inputs, interface: Interface, whole: Graph) -> Inputs | None:
+    """Without `given`, the shapes that the graph's inputs declare, if they are whole."""
+    if "" in given and len(interface.inputs) == 1:
+        given = known = {interface.inputs[0]: given[""]}
+    shapes = {name: known[name] for name in interface.inputs if min(known.get(name, ()), default=0) > 0}
+    is_whole = len(shapes) == len(interface.inputs)
+    if given and not (is_whole and set(given) <= set(_variables(whole))):
+        raise ValueError(f"trained_on needs a shape with positive sizes for each of {interface.inputs}; got {given}.")
+    return shapes if is_whole else None

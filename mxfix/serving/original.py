@@ -1,0 +1,156 @@
+"""One graph as it was saved, but for its losses, and the shapes that it is right for."""
+
+from __future__ import annotations
+
+from typing import Hashable, Iterator, NamedTuple
+
+from mxfix.graph import coverage, roles
+from mxfix.graph.loops.sources import FEWEST_STEPS, Obstacle, Source
+from mxfix.graph.model import Shape
+from mxfix.host.types import Symbol
+from mxfix.rewrite.unroll import loops_of
+from mxfix.serving.interface import Inputs
+from mxfix.shapes.inference import Analysis, Rejected, infer
+
+
+class Cut(NamedTuple):
+    """A place where a sequence is taken step by step."""
+
+    node: int
+    name: str
+    sequence: Symbol
+    axis: int
+    steps: int | None  # None for an operator that takes any number
+    is_split: bool = False
+
+    def shape(self, shapes: Inputs) -> Shape | None:
+        """The sequence's shape for these inputs, whether or not the rest of the graph would run them."""
+        names = self.sequence.list_inputs()
+        try:
+            shape = infer(self.sequence, {name: shape for name, shape in shapes.items() if name in names})[1][0]
+        except Rejected:
+            return None
+        return shape if shape and -len(shape) <= self.axis < len(shape) else None
+
+    def extent(self, shapes: Inputs) -> int | None:
+        shape = self.shape(shapes)
+        return shape[self.axis] if shape else None
+
+    def axis_of(self, name: str, shapes: Inputs) -> int | None:
+        """The axis of an input that the number of steps follows."""
+        extent = self.extent(shapes)
+        for axis, size in enumerate(shapes[name]):
+            if self.extent({**shapes, name: resized(shapes[name], axis, 2 * size + 8)}) not in (extent, None):
+                return axis
+        return None
+
+
+def resized(shape: Shape, axis: int, size: int) -> Shape:
+    return (*shape[:axis], size, *shape[axis + 1 :])
+
+
+class Original:
+    def __init__(self, symbol: Symbol, key: Hashable, *, has_siblings: bool) -> None:
+        self.analysis = Analysis(symbol)
+        self.graph = self.analysis.survey().graph
+        self.key, self.has_siblings = key, has_siblings
+        self.trained_on: Inputs | None = None
+        try:
+            self.sources: list[Source] = loops_of(self.analysis).sources
+        except Obstacle:
+            self.sources = []
+        self.cuts = sorted(self._cuts(), key=lambda cut: cut.node)
+
+    @property
+    def lengths(self) -> tuple[int, ...]:
+        return tuple(source.length for source in self.sources)
+
+    def _cuts(self) -> Iterator[Cut]:
+        symbols = self.analysis.survey().nodes()
+        may_be_short = self.has_siblings and not self.sources  # a bucket of one or two steps shows no loop
+
+        def cut(index: int, axis: int, steps: int | None) -> Cut:
+            node = self.graph.nodes[index]
+            return Cut(index, node.name, symbols[index].get_children()[0], axis, steps, node.op == "SliceChannel")
+
+        yield from (cut(source.index, source.axis, source.length) for source in self.sources)
+        for index, node in enumerate(self.graph.nodes):
+            if node.op in ("RNN", "_foreach"):
+                yield cut(index, 0, None)
+            elif may_be_short and node.op == "SliceChannel" and node.number("num_outputs", 0) < FEWEST_STEPS:
+                yield cut(index, node.number("axis", 1), node.number("num_outputs", 0))
+
+    def cuts_after(self, name: str) -> list[Cut]:
+        reached = self.graph.downstream(self.graph.variables([name]))
+        return [cut for cut in self.cuts if self.graph.nodes[cut.node].inputs[0][0] in reached]
+
+    def time_axis(self, name: str, shapes: Inputs) -> int | None:
+        """The axis of an input that the first loop to read it runs along."""
+        return next((cut.axis_of(name, shapes) for cut in self.cuts_after(name)), None)
+
+    def misfit(self, shapes: Inputs) -> str | None:
+        """Why this graph, as it is, is not the one for these shapes."""
+        return objection(self.analysis, shapes) or self._other_steps(shapes) or self._doubt(shapes)
+
+    def _other_steps(self, shapes: Inputs) -> str | None:
+        """Slices accept a longer sequence, and a split accepts a multiple of its length."""
+        for cut in self.cuts:
+            extent = cut.extent(shapes) if cut.steps else None
+            if not cut.steps or not extent or extent == cut.steps:
+                continue
+            if self.trained_on and extent == cut.extent(self.trained_on):
+                continue
+            for name, shape in shapes.items():
+                axis = cut.axis_of(name, shapes)
+                if axis is None:
+                    continue
+                if not cut.is_split:
+                    return f"Operator {cut.name} is one of the slices that read {cut.steps} steps of {extent}."
+                # If it would run with one value for each step too, no weight vouches for several.
+                single = resized(shape, axis, max(1, shape[axis] * cut.steps // extent))
+                if self.trained_on or not objection(self.analysis, {name: single}, partial=True):
+                    return f"Operator {cut.name} splits a sequence into {cut.steps} steps; the request has {extent}."
+        return None
+
+    def _doubt(self, shapes: Inputs) -> str | None:
+        if self.sources or not (self.analysis.slices or self.trained_on):
+            return None
+        run = self._run(shapes)
+        reference = self._run(self.trained_on) if self.trained_on else None
+        doubt = coverage.doubt(run, reference)
+        if doubt:
+            return f"The graph {doubt}."
+        if reference is not None:
+            return self._old_length(shapes, reference.inputs)
+        for tail in coverage.unread_tails(run):
+            if tail.steps == tail.stop and (self.has_siblings or (tail.steps > 1 and self._shares_weights())):
+                return f"Operator {tail.operator} is one of the slices that read {tail.stop} steps of {tail.size}."
+        return None
+
+    def _run(self, shapes: Inputs) -> coverage.Run:
+        rows = next(iter(shapes.values()))[0]
+        return coverage.Run(self.graph, self.analysis.survey().shapes(shapes), shapes, rows)
+
+    def _shares_weights(self) -> bool:
+        return any(len(self.graph.readers[index]) > 1 for index in self.graph.variables(roles.weights(self.graph)))
+
+    def _old_length(self, shapes: Inputs, trained_on: Inputs) -> str | None:
+        """An RNN operator takes any length, but the arithmetic around it may hold the one that it was trained on."""
+        lengths = {cut.extent(trained_on) for cut in self.cuts if cut.extent(trained_on) != cut.extent(shapes)}
+        for node in self.graph.nodes:
+            scalar = abs(float(node.attrs.get("scalar", 0))) if node.op.endswith("_scalar") else 0
+            for length in lengths if scalar not in (0, 1) else ():
+                if length and any(abs(scalar / length**power - 1) < 1e-4 for power in (1, -1, 0.5, -0.5)):
+                    return f"Operator {node.name} holds the constant {scalar:g}, which may come from the length."
+        return None
+
+
+def objection(analysis: Analysis, shapes: Inputs, *, partial: bool = False) -> str | None:
+    """What shape inference has against these inputs. With `partial`, others are still to come."""
+    try:
+        outputs = analysis.shapes(shapes).outputs
+    except Rejected as rejection:
+        return f"Operator {rejection.operator} objects: {rejection.reason.rstrip('.')}."
+    if None in outputs and not partial and not analysis.is_dynamic():
+        return "An output would be empty, or its shape cannot be inferred."
+    return None

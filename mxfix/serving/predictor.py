@@ -1,0 +1,84 @@
+"""The public face of serving."""
+
+from __future__ import annotations
+
+import os
+import threading
+from typing import Any, Collection, Hashable, Iterable, Mapping, Sequence
+
+import numpy as np
+
+from mxfix.host.types import Context, Symbol
+from mxfix.serving import loading
+from mxfix.serving.network import Network
+from mxfix.serving.runner import Runner
+from mxfix.serving.sequences import run_each
+
+
+class Predictor:
+    """A trained network that is called on arrays, at any batch size and length.
+
+    `params` is a dict of weights by name, or the pair that `get_params` returns. `outputs` names the layers to return.
+    `trained_on` gives the input shapes of the training, as in `{"data": (32, 35)}`. `length_free` names operators
+    whose constants you know to be free of the length.
+    """
+
+    def __init__(
+        self,
+        symbol: Symbol | Mapping[Hashable, Symbol],
+        params: Any,
+        outputs: str | Sequence[str] | None = None,
+        trained_on: Any = None,
+        context: Context | None = None,
+        *,
+        length_free: Collection[str] = (),
+    ) -> None:
+        self._serve(loading.from_memory(symbol, params, outputs, trained_on, context, length_free))
+
+    @classmethod
+    def load(
+        cls,
+        prefix: str | os.PathLike[str],
+        epoch: int,
+        outputs: str | Sequence[str] | None = None,
+        trained_on: Any = None,
+        context: Context | None = None,
+        *,
+        length_free: Collection[str] = (),
+    ) -> Predictor:
+        """From the checkpoint of a Module or a BucketingModule, or from a Gluon export."""
+        predictor = cls.__new__(cls)
+        predictor._serve(loading.from_checkpoint(prefix, epoch, outputs, trained_on, context, length_free))
+        return predictor
+
+    def _serve(self, network: Network) -> None:
+        self._network, self._runner = network, Runner(network)
+        self._lock = threading.Lock()
+
+    def __call__(*arrays: Any, **named: Any) -> np.ndarray | list[np.ndarray]:
+        """The output for these inputs, or a list if the network has several. A state that is not passed is zero."""
+        self: Predictor = arrays[0]  # so that an input may be called "self"
+        request = self._network.interface.read(arrays[1:], named)
+        with self._lock:
+            return self._shown(self._runner.run(request))
+
+    def each(self, sequences: Iterable[Any]) -> list[Any]:
+        """One result for each sequence, in their order. Those of equal length run together; none is padded.
+
+        A sequence has no batch axis. Give a dict by name for each if the network has several inputs.
+        """
+        return [self._shown(result) for result in run_each(self._runner, sequences, self._lock)]
+
+    def _shown(self, outputs: list[np.ndarray]) -> np.ndarray | list[np.ndarray]:
+        return outputs[0] if len(outputs) == len(self._network.outputs) == 1 else outputs
+
+    def __repr__(self) -> str:
+        network = self._network
+        states = f", states={_short(list(network.states))}" if network.states else ""
+        with self._lock:
+            length = network.lengths()
+        return f"<Predictor inputs={network.inputs}{states}, outputs={_short(network.outputs)}, length: {length}>"
+
+
+def _short(names: list[str]) -> str:
+    return str(names) if len(names) <= 8 else f"[{names[0]!r}, ..., {names[-1]!r}]"

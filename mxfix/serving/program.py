@@ -1,0 +1,30 @@
+"""One graph with its weights, ready to be called at any shapes that fit it."""
+
+from __future__ import annotations
+
+from typing import Mapping
+
+import numpy as np
+
+from mxfix.host import mx
+from mxfix.host.types import Context, NDArray
+from mxfix.serving.interface import Arrays
+from mxfix.shapes.inference import Analysis
+
+
+class Program:
+    """A CachedOp takes a new shape without a bind, and holds no buffer between calls."""
+
+    def __init__(self, analysis: Analysis, weights: Mapping[str, NDArray], context: Context) -> None:
+        self.analysis, symbol = analysis, analysis.symbol
+        # A CachedOp builds the backward graph too, and fails on an operator that has none.
+        outputs = mx.sym.Group([mx.sym.BlockGrad(output, name="served") for output in symbol])
+        self._operator = mx.nd.CachedOp(outputs)
+        self._names: list[str] = outputs.list_inputs()
+        self._weights, self._context = weights, context
+
+    def __call__(self, arrays: Arrays) -> list[np.ndarray]:
+        given = {name: mx.nd.array(array, self._context, array.dtype) for name, array in arrays.items()}
+        with mx.autograd.pause(train_mode=False):
+            results = self._operator(*[given[name] if name in given else self._weights[name] for name in self._names])
+        return [result.asnumpy() for result in (results if isinstance(results, list) else [results])]

@@ -1,0 +1,124 @@
+"""Runs many sequences, those of equal shape together, and gives each its own result."""
+
+from __future__ import annotations
+
+import sys
+import threading
+from collections import defaultdict
+from typing import Any, Iterable, Iterator, Mapping
+
+import numpy as np
+
+from mxfix.errors import MxfixError
+from mxfix.graph.model import size
+from mxfix.scoring.placement import Placement, placements
+from mxfix.serving.interface import Arrays, Inputs
+from mxfix.serving.mixing import mixes_rows
+from mxfix.serving.original import resized
+from mxfix.serving.runner import Runner
+from mxfix.shapes.inference import Rejected
+
+MOST_ROWS = 64
+MOST_VALUES = 2**20  # in the inputs of one batch
+
+
+def run_each(runner: Runner, sequences: Iterable[Any], lock: threading.Lock) -> list[list[np.ndarray]]:
+    """The outputs for each sequence. Other threads get their turn between batches."""
+    requests = [_read(runner, position, sequence) for position, sequence in enumerate(sequences)]
+    groups: dict[tuple[Any, ...], list[int]] = defaultdict(list)
+    for position, request in enumerate(requests):
+        groups[tuple(sorted((name, array.shape) for name, array in request.items()))].append(position)
+    results: dict[int, list[np.ndarray]] = {}
+    shows_progress = bool(requests) and sys.stderr is not None and sys.stderr.isatty()
+    try:
+        for positions in groups.values():
+            with lock:
+                group = _Group(runner, requests[positions[0]])
+            for start in range(0, len(positions), group.rows):
+                batch = positions[start : start + group.rows]
+                with lock:
+                    results.update(zip(batch, group.run([requests[position] for position in batch])))
+                if shows_progress:
+                    print(f"\r{len(results)} of {len(requests)} sequences", end="", file=sys.stderr, flush=True)
+    finally:
+        if shows_progress:
+            print(file=sys.stderr)
+    return [results[position] for position in range(len(requests))]
+
+
+def _read(runner: Runner, position: int, sequence: Any) -> Arrays:
+    interface = runner.network.interface
+    try:
+        if isinstance(sequence, Mapping):
+            return interface.read((), sequence, has_batch_axis=False)
+        is_one_for_each = isinstance(sequence, tuple) and len(interface.inputs) > 1
+        return interface.read(sequence if is_one_for_each else [sequence], {}, has_batch_axis=False)
+    except MxfixError as error:
+        error.args = (f"Sequence {position}: {error}",)
+        raise
+
+
+class _Group:
+    """How sequences of one shape are joined into a batch, and its outputs parted again."""
+
+    def __init__(self, runner: Runner, sample: Arrays) -> None:
+        self.runner = runner
+        # Whichever axis the loop runs along, the batch's is the other one of the first two.
+        self.axes = runner.network.batch_axes({name: (1, *array.shape) for name, array in sample.items()})
+        shapes = {name: np.expand_dims(array, self.axes[name]).shape for name, array in sample.items()}
+        self.placements, is_batched = self._placements(shapes)
+        values = sum(array.size for array in sample.values())
+        self.rows = max(1, min(MOST_ROWS, MOST_VALUES // values)) if is_batched else 1
+        self.is_folded = [placement is not None and placement.width > 1 for placement in self.placements]
+        self._look_at_a_longer_sequence(shapes)
+
+    def _placements(self, shapes: Inputs) -> tuple[list[Placement | None], bool]:
+        """Where each output holds the rows, and whether it is proven that they do not affect each other."""
+        survey = self.runner.prepare(shapes)[0].analysis.survey(keep=False)
+        try:
+            # At a single row, broadcasting would hide which axes are the batch.
+            two, four = (survey.shapes(self.runner.network.with_states(self._for(shapes, rows))) for rows in (2, 4))
+        except Rejected:
+            return [None] * len(survey.graph.heads), False
+        found = placements(survey.graph, two, four, self.axes, 2)
+        return found, None not in found and not mixes_rows(survey.graph, two, four)
+
+    def _for(self, shapes: Inputs, rows: int) -> Inputs:
+        return {name: resized(shape, self.axes[name], rows) for name, shape in shapes.items()}
+
+    def _look_at_a_longer_sequence(self, shapes: Inputs) -> None:
+        """A single step that is folded into the batch axis looks like no step at all, but has to keep its axis."""
+        network = self.runner.network
+        if all(self.is_folded) or all(min(shape[:2]) > 1 or max(shape[:2]) > 3 for shape in shapes.values()):
+            return
+        times = {name: axes.time for name, axes in network.axes(shapes).items() if axes.time is not None}
+        times = times or {
+            name: 1 for name in network.inputs if network.interface.vocabularies[name] and shapes[name][1:]
+        }
+        longer = {
+            **shapes,
+            **{name: resized(shapes[name], axis, shapes[name][axis] + 4) for name, axis in times.items()},
+        }
+        for other in (longer, network.example):
+            try:
+                found = self._placements(other)[0] if other else []
+            except MxfixError:
+                continue
+            if len(found) == len(self.placements):
+                self.is_folded = [was or bool(now and now.width > 1) for was, now in zip(self.is_folded, found)]
+            return
+
+    def run(self, requests: list[Arrays]) -> Iterator[list[np.ndarray]]:
+        batch = {name: np.stack([request[name] for request in requests], self.axes[name]) for name in requests[0]}
+        outputs = self.runner.run(batch)
+        for row in range(len(requests)):
+            parts = zip(outputs, self.placements, self.is_folded)
+            yield [_row(output, placement, row, keeps_axis=is_folded) for output, placement, is_folded in parts]
+
+
+def _row(output: np.ndarray, placement: Placement | None, row: int, *, keeps_axis: bool) -> np.ndarray:
+    if placement is None:
+        return output
+    before, after = output.shape[: placement.axis], output.shape[placement.axis + 1 :]
+    by_row = output.reshape(size(before) * placement.outer, -1, placement.inner * size(after))
+    return by_row[:, row].copy().reshape(before + ((placement.width,) if keeps_axis else ()) + after)
