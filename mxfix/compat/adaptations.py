@@ -8,23 +8,11 @@ from typing import Any
 
 from mxfix.compat.imports import distutils_removed, private_imports
 from mxfix.compat.registry import adaptation
-from mxfix.compat.view import aliases_removed, is_numpy_2, numpy_view
+from mxfix.compat.substitution import is_exported, substitute
+from mxfix.compat.view import aliases_removed, is_numpy_2, numpy_view, uses_the_view
 
 # Each of these turns arguments into the text that C++ parses.
 _WRITERS = ("mxnet._ctypes.ndarray", "mxnet._ctypes.symbol", "mxnet.symbol.symbol", "mxnet.io.io")
-
-
-def _substitute(module: ModuleType, name: str, inside: Any, outside: Any) -> None:
-    """Give the module's own code one value, and `from module import *` another."""
-
-    def assign(module: ModuleType, value: Any) -> None:
-        vars(module)[name] = value
-
-    def read(module: ModuleType) -> Any:
-        return outside if vars(module)[name] is inside else vars(module)[name]
-
-    assign(module, inside)
-    module.__class__ = type("module", (type(module),), {name: property(read, assign)})
 
 
 @adaptation("removed NumPy names", aliases_removed)
@@ -34,7 +22,10 @@ def lend_removed_names(module: ModuleType) -> None:
 
     for name, value in list(vars(module).items()):
         if value is numpy or value is numpy_view():
-            _substitute(module, name, numpy_view(), numpy)
+            if is_exported(module, name) and not uses_the_view(module, name):
+                setattr(module, name, numpy)
+            else:
+                substitute(module, name, numpy_view(), numpy)
 
 
 @adaptation("distutils", distutils_removed)
@@ -66,7 +57,7 @@ class _PlainText(metaclass=_LikeStr):
 def print_scalars_plainly(module: ModuleType) -> None:
     """A shape or attribute may hold NumPy scalars, which NumPy 2 prints as `np.int64(6)`."""
     if module.__name__ in _WRITERS:
-        _substitute(module, "str", _PlainText, str)
+        substitute(module, "str", _PlainText, str)
 
 
 @adaptation("metric precision", is_numpy_2)
@@ -115,6 +106,6 @@ def pack_records(module: Any) -> None:
         encoded, buffer = opencv.imencode(*args)
         return encoded, asarray(buffer)
 
-    _substitute(module, "np", _Overlay(numpy, asarray=asarray), numpy)
+    substitute(module, "np", _Overlay(numpy, asarray=asarray), numpy)
     if opencv is not None:
-        _substitute(module, "cv2", _Overlay(opencv, imencode=imencode), opencv)
+        substitute(module, "cv2", _Overlay(opencv, imencode=imencode), opencv)

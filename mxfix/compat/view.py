@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import functools
+import re
+from pathlib import Path
 from types import ModuleType, SimpleNamespace
 from typing import Any, Callable
 
@@ -43,6 +45,19 @@ def numpy_view() -> ModuleType:
             compat=SimpleNamespace(basestring=str),
         )
     return view
+
+
+def uses_the_view(module: ModuleType, alias: str) -> bool:
+    """Whether the module, which knows NumPy by this alias, may ask it for something that only the view has."""
+    import numpy
+
+    path = getattr(module, "__file__", None) or ""
+    if not path.endswith(".py") or not Path(path).is_file():
+        return True
+    source = Path(path).read_text("utf-8")
+    view, real = vars(numpy_view()), vars(numpy)
+    asked = set(re.findall(rf"{alias}\.(\w+)", source))
+    return f"attr({alias}," in source or any(name in view and view[name] is not real.get(name) for name in asked)
 
 
 def _moved_out(name: str) -> Callable[..., Any]:
