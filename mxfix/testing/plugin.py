@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from typing import Any, Iterator
+from typing import TYPE_CHECKING, Any, Iterator, TypeVar
 
 import pytest
 
@@ -11,23 +11,34 @@ from mxfix import events, patching
 from mxfix.host import mx
 from mxfix.settings import settings
 
-_KEY: pytest.StashKey[Plugin] = pytest.StashKey()
+if TYPE_CHECKING:  # pytest 6 has none of these names
+    from pytest import Config, Mark, TerminalReporter, TestReport
+
+Value = TypeVar("Value")
+
+# By pytest's configuration, of which there are several when it is run from within a test. Pytest 6 has no stash.
+_plugins: dict[Config, Plugin] = {}
 
 
-def of(config: Any) -> Plugin:
-    if _KEY not in config.stash:
-        config.stash[_KEY] = Plugin(config)
-    return config.stash[_KEY]
+def of(config: Config) -> Plugin:
+    if config not in _plugins:
+        _plugins[config] = Plugin(config)
+    return _plugins[config]
 
 
 class Plugin:
-    def __init__(self, config: Any) -> None:
+    def __init__(self, config: Config) -> None:
         self._config = config
         # A test may have imported mxfix by itself, and used it, before we hear of it.
         self._unreported = Counter(events.log.counts)
-        self._binds, self._budget = 0, None
+        self._binds = 0
+        self._budget: int | None = None
         events.log.listeners.append(self._note)
-        config.add_cleanup(lambda: events.log.listeners.remove(self._note))
+        config.add_cleanup(self._close)
+
+    def _close(self) -> None:
+        events.log.listeners.remove(self._note)
+        del _plugins[self._config]
 
     def _note(self, event: events.Event) -> None:
         self._unreported[event] += 1
@@ -36,7 +47,7 @@ class Plugin:
         self._unreported.clear()  # of an earlier run in this process
         self._config.add_cleanup(patching.mode(mode).__exit__)
 
-    def in_mode(self, mode: str | None, value: Any = None) -> Iterator[Any]:
+    def in_mode(self, mode: str | None, value: Value) -> Iterator[Value]:
         """With no mode, the patches are on, and as strict as they were."""
         with patching.mode(mode or ("strict" if settings.strict else "on")):
             yield value
@@ -51,7 +62,7 @@ class Plugin:
         yield seen
         events.log.listeners.remove(listen)
 
-    def marked(self, marker: Any) -> Iterator[None]:
+    def marked(self, marker: Mark | None) -> Iterator[None]:
         if marker is None:  # parametrized tests share one list of fixtures
             yield
             return
@@ -65,7 +76,7 @@ class Plugin:
             else:
                 yield from self._count_binds(budget)
 
-    def _count_binds(self, budget: Any) -> Iterator[None]:
+    def _count_binds(self, budget: int) -> Iterator[None]:
         create = mx.executor.Executor.__init__
 
         def counted(*args: Any, **kwargs: Any) -> None:
@@ -76,26 +87,29 @@ class Plugin:
         yield
         self._budget, mx.executor.Executor.__init__ = None, create
 
-    def annotate(self, report: Any) -> None:
+    def annotate(self, report: TestReport) -> None:
         """Plain data on the report is what reaches the controller under pytest-xdist."""
         if report.when == "call" and report.passed and self._budget is not None and self._binds > self._budget:
             report.outcome = "failed"
             report.longrepr = f"mxfix: the test bound {self._binds} executors, and max_binds is {self._budget}."
         self._binds = 0
-        causes: dict[tuple[str, str], list[Any]] = {}
+        counts: Counter[tuple[str, str]] = Counter()
+        messages: dict[tuple[str, str], str] = {}
         for event, count in self._unreported.items():
             if event.outcome in (events.REPAIR, events.WARN):
-                first = [event.outcome, event.cause, " ".join(event.message.split()), 0]
-                causes.setdefault(event[:2], first)[-1] += count
-        report.mxfix = list(causes.values())
+                counts[event.outcome, event.cause] += count
+                messages.setdefault((event.outcome, event.cause), " ".join(event.message.split()))
+        vars(report)["mxfix"] = [
+            f"{outcome}, {count} x {cause}: {messages[outcome, cause]}" for (outcome, cause), count in counts.items()
+        ]
         self._unreported.clear()
 
-    def summarise(self, terminal: Any, reports: list[Any]) -> None:
+    def summarise(self, terminal: TerminalReporter, reports: list[TestReport]) -> None:
         terminal.section("mxfix repairs and warnings")
         last = None
         for report in sorted(reports, key=lambda report: report.nodeid):
             if report.nodeid != last:
                 last = report.nodeid
                 terminal.line(last)
-            for outcome, cause, message, count in report.mxfix:
-                terminal.line(f"  {outcome}, {count} x {cause}: {message}")
+            for line in report.mxfix:
+                terminal.line(f"  {line}")
