@@ -104,7 +104,7 @@ def test_a_graph_that_mxnet_wrote_is_left_alone_even_when_renumbered():
     level = mx.sym.var("level")
     symbol, _ = mx.sym.contrib.foreach(lambda row, _: (level - row, []), mx.sym.var("rows"), [])
     document = json.loads(symbol.tojson())
-    assert subgraphs.prepare(document, None) == []
+    assert subgraphs.choose_readings(document, None) == []
     body = document["nodes"][-1]["subgraphs"][0]
     body["nodes"][:2] = body["nodes"][1::-1]
     for entry in body["nodes"][2]["inputs"]:
@@ -193,11 +193,106 @@ def test_namesakes_that_a_body_reads_stay_distinct():
     assert (sine.name, cosine.name) == ("wave", "wave")
 
 
-def test_each_branch_may_read_its_own_variable_of_one_name():
-    first, second = mx.sym.var("value"), mx.sym.var("value")
-    branch = mx.sym.contrib.cond(mx.sym.var("flag") > 0, lambda: first * 2, lambda: second * 3)
-    assert branch.list_arguments() == ["flag", "value", "value"]
-    close(branch.bind(mx.cpu(), [mx.nd.array([value]) for value in (-1, 5, 7)]).forward()[0], [21])
+def test_a_branch_does_not_take_an_operator_for_the_variable_of_its_name():
+    angle, value = mx.sym.var("angle"), draw(3)
+    sine, named_alike = mx.sym.sin(angle, name="wave"), mx.sym.var("wave_output")
+    flag, values = mx.sym.var("flag") > 0, {"angle": value, "flag": [-1]}
+    made_there = mx.sym.contrib.cond(flag, lambda: sine * 1, lambda: mx.sym.var("wave") * 2)
+    close(evaluate(made_there, wave=value, **values), 2 * value)
+    read_there = mx.sym.contrib.cond(flag, lambda: named_alike * 1, lambda: sine * 2)
+    close(evaluate(read_there, wave_output=value, **values), 2 * np.sin(value))
+
+
+def layer(data):
+    return mx.sym.FullyConnected(data, num_hidden=2, no_bias=True, name="layer")
+
+
+def scan(rows, start):
+    return mx.sym.contrib.foreach(lambda row, state: ([], layer(row + state)), rows, start)[1]
+
+
+def branch(then, otherwise):
+    return mx.sym.contrib.cond(mx.sym.var("flag") > 0, then, otherwise)
+
+
+def counting(x):
+    return mx.sym.contrib.while_loop(
+        lambda state: mx.sym.sum(state) < mx.sym.var("limit"), lambda state: ([], [layer(state)]), [x], 3
+    )[1][0]
+
+
+def used_again_after_a_branch(x, _rows):
+    shared = mx.gluon.nn.Dense(2, in_units=2, prefix="shared_")
+    return shared(branch(lambda: shared(x), lambda: x * 1))
+
+
+def declared_outside(x, _rows):
+    first, second = mx.sym.var("layer_weight"), mx.sym.var("layer_weight")
+    return branch(lambda: mx.sym.dot(x, first), lambda: mx.sym.dot(x, second) + layer(x))
+
+
+VALID_ON_STOCK = {
+    "a loop with its own layer": lambda x, rows: scan(rows, x),
+    "a while loop with its own layer and limit": lambda x, _: counting(x),
+    "a loop in each branch": lambda x, rows: branch(lambda: scan(rows, x), lambda: scan(rows * 2, x)),
+    "if, elif, else": lambda x, _: branch(lambda: layer(x), lambda: branch(lambda: layer(x) * 2, lambda: layer(x))),
+    "once or twice": lambda x, _: branch(lambda: layer(x), lambda: layer(layer(x))),
+    "declared outside": declared_outside,
+    "used again after a branch": used_again_after_a_branch,
+    "a control character": lambda x, rows: scan(rows, x + mx.sym.var("offset", attr={"__fields__": "a\x1fb"})),
+}
+
+
+def structure(document):
+    return [
+        (
+            (each["op"], each["name"], each["inputs"]),
+            {key: value for key, value in each.get("attrs", {}).items() if key.endswith("_locs")},
+            list(map(structure, each.get("subgraphs", ()))),
+        )
+        for each in document["nodes"]
+    ]
+
+
+@pytest.mark.parametrize("name", VALID_ON_STOCK)
+def test_what_stock_builds_correctly_is_the_same_graph(name):
+    def built():
+        with mx.name.NameManager():
+            text = VALID_ON_STOCK[name](mx.sym.var("x"), mx.sym.var("rows")).tojson()
+        return structure(json.loads(text, strict=False))
+
+    with mxfix.disabled():
+        stock = built()
+    assert built() == stock
+
+
+def test_a_loop_in_a_branch_leaves_its_layer_to_that_branch():
+    """The branch that is not taken computes no gradient, so one summed over both uses would hold stale values."""
+    shared, x = mx.gluon.nn.Dense(2, in_units=2, use_bias=False, prefix="shared_"), mx.sym.var("x")
+    inside = branch(lambda: mx.sym.contrib.foreach(lambda row, _: (shared(row), []), x, [])[0], lambda: x * 1)
+    assert shared(inside).list_arguments().count("shared_weight") == 2
+
+
+def test_a_layer_may_be_shared_by_an_inner_loop_and_the_body_around_it():
+    shared = mx.gluon.nn.Dense(2, in_units=2, use_bias=False, prefix="shared_")
+
+    def block(rows, _):
+        return shared(mx.sym.sum(mx.sym.contrib.foreach(lambda row, _: (shared(row), []), rows, [])[0], axis=0)), []
+
+    symbol, blocks, weight = mx.sym.contrib.foreach(block, mx.sym.var("blocks"), [])[0], draw(2, 3, 1, 2), draw(2, 2)
+    assert symbol.list_arguments() == ["blocks", "shared_weight"]
+    close(evaluate(symbol, blocks=blocks, shared_weight=weight), blocks.sum(axis=1).dot(weight.T).dot(weight.T))
+
+
+def test_with_control_flow_off_a_loop_is_read_as_on_stock():
+    rows, level = draw(4, 3), draw(3)
+    with mxfix.disabled("control_flow"):
+        close(evaluate(mx.sym.load_json(loop_json()), rows=rows, level=level), rows - level)
+
+
+def test_text_after_the_graph_is_ignored_as_on_stock():
+    text = scan(mx.sym.var("rows"), mx.sym.var("x")).tojson() + "\n# saved by hand"
+    assert mx.sym.load_json(text).list_arguments() == ["rows", "x", "layer_weight"]
 
 
 def test_a_nested_loop_may_run_over_what_the_outer_one_does():

@@ -1,6 +1,7 @@
 import contextlib
 import copy
 import ctypes
+import gc
 import json
 import os
 import pickle
@@ -11,6 +12,7 @@ import pytest
 from models import arrays, close, draw, mends, needs, ready, towers
 
 import mxfix
+from mxfix.ordering import ranks
 from mxfix.testing import assert_input_order, assert_same_outputs
 
 LIBRARY = mx.base._LIB
@@ -117,6 +119,76 @@ def test_variables_of_one_name_stay_distinct_when_bound():
     executor = symbol.simple_bind(mx.cpu(), "null", value=(3,))
     executor.arg_arrays[0][:], executor.arg_arrays[1][:] = first, second
     close(executor.forward()[0], first * 3 - second)
+
+
+@pytest.mark.skipif(hasattr(mx, "runtime") and mx.runtime.Features().is_enabled("MKLDNN"), reason="stock fails")
+def test_variables_of_one_name_share_one_buffer_as_on_stock():
+    buffer, symbol = {}, mx.sym.var("value") * 2 + mx.sym.var("value")
+    executor = symbol.simple_bind(mx.cpu(), "null", shared_buffer=buffer, value=(2,))
+    buffer["value"][:] = 1
+    close(executor.forward()[0], [3, 3])
+    assert list(buffer) == ["value"]
+
+
+@pytest.mark.parametrize("name", ["partial", "self", "name", "original", "_original", "_symbol", "call", "two\nlines"])
+def test_a_variable_may_have_any_name(name):
+    names = ("data", "scale", "offset", name)
+    symbol, values = gated(names), gated_values()
+    shapes = [value.shape for value in values]
+    assert symbol.infer_shape(*shapes)[0] == shapes
+    if name not in ("partial", "self"):  # stock cannot take these as keywords either
+        assert symbol.infer_shape(**dict(zip(names, shapes)))[0] == shapes
+        executor = symbol.simple_bind(mx.cpu(), **dict(zip(names, shapes)))
+        assert [array.shape for array in executor.arg_arrays] == shapes
+    if hasattr(LIBRARY, "MXGenBackendSubgraph"):
+        composed = partition(symbol, ["broadcast_mul"])(*map(mx.sym.var, "abcd"))
+        close(composed.eval(**arrays(dict(zip("abcd", values))))[0], gated_numpy(*values))
+
+
+@needs(1, 4)
+def test_a_subclass_of_cached_op_gets_its_own_arguments_and_stays_its_own_class():
+    class ByName(mx.nd.CachedOp):
+        def __init__(self, symbol):
+            super().__init__(symbol)
+            self.names = symbol.list_inputs()
+
+        def __call__(self, by_name):
+            return mx.nd.CachedOp.__call__(self, *[by_name[name] for name in self.names])
+
+    gc.collect()
+    plain_call, values = mx.nd.CachedOp.__call__, gated_values()
+    operator = ByName(partition(gated(), ["broadcast_mul"]))
+    close(operator(arrays(dict(zip(gated().list_inputs(), values)))), gated_numpy(*values))
+    assert type(operator) is ByName
+    del operator
+    assert mx.nd.CachedOp.__call__ is plain_call
+
+
+@needs(1, 4)
+def test_other_symbols_are_not_searched_for_ranks(monkeypatch):
+    partition(gated(), ["broadcast_mul"])
+    searched, alike = [], gated()
+    monkeypatch.setattr(ranks, "variables", lambda *args, real=ranks.variables: searched.append(args) or real(*args))
+    gated(("data", "unrelated_scale", "unrelated_offset", "unrelated_gate")).list_arguments()
+    assert searched == []
+    assert alike.list_arguments() == alike.list_arguments() == ["data", "scale", "offset", "gate"]
+    assert len(searched) == 1
+
+
+@needs(1, 4)
+def test_a_reshaped_executor_keeps_its_names_when_mxfix_is_disabled():
+    shapes = dict(zip(gated().list_arguments(), (value.shape for value in gated_values())))
+    executor = partition(gated(), ["broadcast_mul"]).simple_bind(mx.cpu(), **shapes).reshape(**shapes)
+    with mxfix.disabled():
+        assert {name: array.shape for name, array in executor.arg_dict.items()} == shapes
+
+
+@needs(1, 4)
+def test_with_order_off_a_saved_partition_is_read_as_on_stock():
+    text = partition(gated(), ["broadcast_mul"]).tojson()
+    assert mx.sym.load_json(text).tojson()
+    with mxfix.disabled("order"), pytest.raises(mx.base.MXNetError):
+        mx.sym.load_json(text).tojson()
 
 
 def operators_of(symbol):
@@ -276,7 +348,7 @@ def faults(seed, reloads):
 
 @needs(1, 4)
 def test_random_graphs_partitioned_by_random_operators_equal_the_unpartitioned():
-    seeds = range(150)
+    seeds = range(1500 if os.environ.get("MXFIX_PROFILE") == "long" else 60)
     assert {seed: wrong for seed in seeds for wrong in [faults(seed, reloads=True)] if wrong} == {}
     with mxfix.disabled():
         assert {fault for seed in seeds for fault in faults(seed, reloads=False)} == {"at bind", "explicit", "order"}

@@ -63,15 +63,20 @@ def depth_first_variables(graph: Document) -> list[int]:
     return found
 
 
-def prepare(document: Document, choice: str | None) -> list[str]:
-    """Rewrites the document in place as MXNet has to read it, and returns the names of the nodes changed."""
+def choose_readings(document: Document, choice: str | None) -> list[str]:
+    """Rewrites loops and branches in place as MXNet has to read them, and returns the names of those changed."""
     depth_first_variables(document)
+    return [
+        node["name"]
+        for node, graph, _ in operators_with_subgraphs(document)
+        if (node["op"] == "_foreach" or node["op"] in _INPUT_LOCS) and _choose_reading(node, graph, choice)
+    ]
+
+
+def restore_partitions(document: Document) -> list[str]:
+    """The same for partitions that were made by operator name."""
     changed = []
-    found = list(operators_with_subgraphs(document))
-    for node, graph, _ in found:
-        if (node["op"] == "_foreach" or node["op"] in _INPUT_LOCS) and _choose_reading(node, graph, choice):
-            changed.append(node["name"])
-    for node, _, depth in reversed(found):
+    for node, _, depth in reversed(list(operators_with_subgraphs(document))):
         # Loading restores the subgraph, but builds the operator only from this attribute.
         if node["op"] == "_CachedOp" and "subgraph" not in node.get("attrs", ()):
             if depth > DEEPEST_CACHED:
@@ -99,6 +104,10 @@ def undecided(document: Document) -> list[str]:
     return [node["name"] for node, _, _ in operators_with_subgraphs(document) if OTHER_READING in node.get("attrs", ())]
 
 
+def bearers_of(attribute: str, document: Document) -> list[str]:
+    return [node["name"] for node in document["nodes"] if attribute in node.get("attrs", ())]
+
+
 def _choose_reading(node: Document, graph: Document, choice: str | None) -> bool:
     attrs = node["attrs"] if "attrs" in node else node["attr"]
     earlier = attrs.pop(OTHER_READING, None) if choice else None
@@ -115,7 +124,7 @@ def _choose_reading(node: Document, graph: Document, choice: str | None) -> bool
     other = _counted_depth_first(node["op"], locs, orders, declared)
     if other == locs:
         return bool(earlier)
-    choice = choice or _by_names(node, graph, [_links(node, orders, reading) for reading in (locs, other)])
+    choice = choice or _by_names(node, graph, _links(node, orders, locs), _links(node, orders, other))
     written = {name: str(values) for name, values in other.items()}
     if choice == ARG_NODES:
         attrs.update(written)
@@ -166,15 +175,18 @@ def _links(node: Document, orders: list[list[int]], locs: Locs) -> Links:
     return [link for name, names in zip(_INPUT_LOCS[node["op"]], inner) for link in zip(locs[name], names)]
 
 
-def _by_names(node: Document, graph: Document, readings: list[Links]) -> str | None:
+def _by_names(node: Document, graph: Document, depth_first: Links, declared: Links) -> str | None:
     """The one reading that feeds no variable from another input than the one that it is named after."""
     outer = [graph["nodes"][entry[0]]["name"] for entry in node["inputs"]]
     known = set(outer)
-    agrees = []
-    for links, rival in zip(readings, reversed(readings)):
+
+    def agrees(links: Links, rival: Links) -> bool:
         disputed = [(outer[position], _namesakes(name, known)) for position, name in set(links) - set(rival)]
-        agrees.append(all(name in namesakes for name, namesakes in disputed if namesakes))
-    return None if agrees[0] == agrees[1] else DEPTH_FIRST if agrees[0] else ARG_NODES
+        return all(name in namesakes for name, namesakes in disputed if namesakes)
+
+    verdicts = {DEPTH_FIRST: agrees(depth_first, declared), ARG_NODES: agrees(declared, depth_first)}
+    possible = [reading for reading, verdict in verdicts.items() if verdict]
+    return possible[0] if len(possible) == 1 else None
 
 
 def _namesakes(inner: str, outer: set[str]) -> set[str]:

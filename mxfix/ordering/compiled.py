@@ -1,47 +1,67 @@
-"""Partitioning at bind time: the order in which C++ has an executor's inputs."""
+"""Partitioning at bind time: the order in which C++ hands back an executor's arrays."""
 
 from __future__ import annotations
 
-import re
-from typing import Any
-
 from mxfix import events, host
-from mxfix.ordering.notes import order_of
+from mxfix.host.graphs import ExecutorLists, Inputs, compiled_names, native_names
+from mxfix.host.types import Executor, Symbol
+from mxfix.ordering import ranks
+from mxfix.ordering.notes import Order, Orders, Reshaped, as_listed, as_order, order_of, share_notes
 
 
-def compiled_inputs(executor: Any) -> list[str]:
-    notes = order_of(executor)
-    if notes.compiled_inputs is None:
-        notes.compiled_inputs = re.findall(r"^Variable:(.*)$", executor.debug_str(), re.MULTILINE)
-    return notes.compiled_inputs
+def compiled_orders(executor: Executor, symbol: Symbol) -> Orders:
+    """For each input of the symbol as C++ lists it, its position in the graph that the executor runs."""
+    compiled = compiled_names(executor) if host.partitions_at_bind() else None
+    if compiled is None or compiled == native_names(symbol):
+        return Orders()
+    return Orders(*(_positions(native_names(symbol, kind), compiled) for kind in (Inputs.ARGUMENTS, Inputs.AUXILIARY)))
 
 
-def in_compiled_order(executor: Any, names: list[str]) -> list[str]:
+def _positions(names: list[str], compiled: list[str]) -> Order:
     wanted = set(names)
-    return [name for name in compiled_inputs(executor) if name in wanted]
+    found = [name for name in compiled if name in wanted]
+    if not len(names) == len(wanted) == len(found):
+        events.stood_aside("the order of an executor's arrays", "partitioning left their names in doubt")
+        return None
+    position = {name: at for at, name in enumerate(found)}
+    return as_order([position[name] for name in names])
 
 
-def file_arrays(executor: Any, found: tuple[list[str], list[str]], wanted: tuple[list[str], list[str]]) -> bool:
-    """The executor's arguments and auxiliary states stand in the `found` order; put them in the `wanted` one."""
-    if found == wanted or any(sorted(one) != sorted(other) for one, other in zip(found, wanted)):
-        return False
-    for attribute, side in (("arg_arrays", 0), ("grad_arrays", 0), ("aux_arrays", 1)):
-        if getattr(executor, attribute) is not None:
-            by_name = dict(zip(found[side], getattr(executor, attribute)))
-            setattr(executor, attribute, [by_name[name] for name in wanted[side]])
-    return True
+def file_arrays(executor: Executor, orders: Orders) -> None:
+    executor.arg_arrays = as_listed(orders.arguments, executor.arg_arrays)
+    executor.aux_arrays = as_listed(orders.auxiliary, executor.aux_arrays)
+    if executor.grad_arrays is not None:
+        executor.grad_arrays = as_listed(orders.arguments, executor.grad_arrays)
 
 
-def file_compiled_arrays(executor: Any, model: Any, wanted: tuple[list[str], list[str]]) -> None:
-    if file_arrays(executor, (in_compiled_order(model, wanted[0]), in_compiled_order(model, wanted[1])), wanted):
+def file_compiled_arrays(executor: Executor, orders: Orders) -> None:
+    if any(orders):
+        file_arrays(executor, orders)
         events.fixed("inputs reordered", "Partitioning reordered an executor's arrays; each was filed under its name.")
 
 
-def after_reshape(old: Any, new: Any) -> None:
+def file_ranked_arrays(executor: Executor, orders: Orders) -> None:
+    """Its dicts are made now, so that they stay right if mxfix is disabled."""
+    if not any(orders):
+        return
+    file_arrays(executor, orders)
+    lists = ExecutorLists(executor)
+    arguments, auxiliary = lists.symbol.list_arguments(), lists.symbol.list_auxiliary_states()
+    if len({*arguments, *auxiliary}) == len(arguments) + len(auxiliary):  # MXNet refuses a dict of namesakes
+        lists.arg_dict = dict(zip(arguments, executor.arg_arrays))
+        lists.aux_dict = dict(zip(auxiliary, executor.aux_arrays))
+        if executor.grad_arrays is not None:
+            lists.grad_dict = dict(zip(arguments, executor.grad_arrays))
+
+
+def after_reshape(old: Executor, new: Executor) -> None:
+    """Only the first reshape of a bind has to look at the graph."""
     if not host.has_entry_point("MXExecutorReshape"):  # 1.1 reshapes in Python, by name
         return
-    notes, inherited = order_of(old), order_of(new)
-    wanted = notes.distinct_names or (old._symbol.list_arguments(), old._symbol.list_auxiliary_states())
-    file_compiled_arrays(new, old, wanted)
-    inherited.compiled_inputs = notes.compiled_inputs
-    inherited.distinct_names, inherited.renamed = notes.distinct_names, notes.renamed
+    notes = order_of(old)
+    if notes.reshaped is None:
+        symbol = ExecutorLists(old).symbol if notes.bound_symbol is None else notes.bound_symbol
+        notes.reshaped = Reshaped(compiled_orders(old, symbol), ranks.orders(symbol))
+    share_notes(old, new)
+    file_compiled_arrays(new, notes.reshaped.compiled)
+    file_ranked_arrays(new, notes.reshaped.ranked)

@@ -5,14 +5,16 @@ from __future__ import annotations
 import codecs
 import json
 import threading
-from typing import Any, Callable
+from typing import Callable, Mapping
 
 from mxfix import events, host
 from mxfix.errors import GraphError
 from mxfix.graph import subgraphs
 from mxfix.graph.model import Shape
 from mxfix.host import mx
-from mxfix.ordering.ranks import RANK, Seen
+from mxfix.host.types import NDArray, Symbol
+from mxfix.ordering import ranks
+from mxfix.ordering.notes import notes_on
 from mxfix.settings import settings
 from mxfix.shapes.inference import Rejected, infer
 from mxfix.undo import Temporarily
@@ -24,6 +26,12 @@ class _Choice(threading.local):
 
 
 _choice = _Choice()
+
+
+class _Seen:
+    """Until a graph with such a loop is loaded, nothing has to look for one."""
+
+    undecided_loops = False
 
 
 def subgraph_order(order: str) -> Temporarily:
@@ -41,57 +49,78 @@ def _refusal(source: str, problem: str) -> Exception:
     return events.refusal(events.Notice(events.REFUSE, "malformed graph", f"{source} {problem}.", remedy, GraphError))
 
 
-def _parse(data: bytes, source: str) -> Any:
+def _parse(text: bytes, source: str) -> subgraphs.Document | None:
+    """None for what is not JSON in UTF-8. MXNet's reader accepts some of that, such as text after the end."""
     try:
-        return json.loads(data.decode("utf-8"), strict=False)
-    except UnicodeDecodeError as error:
-        raise _refusal(source, f"is not UTF-8 text: {error}") from None
-    except ValueError as error:
-        raise _refusal(source, f"is not valid JSON: {error}") from None
+        return json.loads(text.decode("utf-8"), strict=False)
+    except ValueError:
+        return None
     except RecursionError:
         raise _refusal(source, f"is nested too deeply; subgraphs may be nested {subgraphs.DEEPEST} deep") from None
+
+
+def _say_where_it_is_broken(text: bytes, source: str) -> None:
+    try:
+        json.loads(text.decode("utf-8"), strict=False)
+    except UnicodeDecodeError as error:
+        raise _refusal(source, f"is not UTF-8 text: {error}") from None
+    except (ValueError, RecursionError) as error:
+        raise _refusal(source, f"is not valid JSON: {error}") from None
+
+
+def _prepare(document: subgraphs.Document, source: str) -> list[str]:
+    """Rewrites the document as the groups that are on would have it. Returns the names of the nodes changed."""
+    changed = []
+    try:
+        if settings.is_on("control_flow"):
+            changed += subgraphs.choose_readings(document, _choice.order)
+            _Seen.undecided_loops |= bool(subgraphs.undecided(document))
+        if settings.is_on("order"):
+            changed += subgraphs.restore_partitions(document)
+        ranks.watch(subgraphs.bearers_of(ranks.RANK, document))
+    except subgraphs.Malformed as error:
+        raise _refusal(source, f"cannot be loaded: {error}") from None
+    except (KeyError, IndexError, TypeError, AttributeError, ValueError) as error:
+        raise _refusal(source, f"is not laid out as a graph: {error!r}") from None
+    return changed
 
 
 def load(data: bytes, source: str, as_it_is: Callable[[], int], rewritten: Callable[[bytes], int]) -> int:
     """Returns the status of whichever native call was made."""
     text = data[len(codecs.BOM_UTF8) :] if data.startswith(codecs.BOM_UTF8) else data
-    if b'"subgraphs"' in text:
-        document = _parse(text, source)
-        try:
-            changed = subgraphs.prepare(document, _choice.order)
-        except subgraphs.Malformed as error:
-            raise _refusal(source, f"cannot be loaded: {error}") from None
-        except (KeyError, IndexError, TypeError, AttributeError, ValueError) as error:
-            raise _refusal(source, f"is not laid out as a graph: {error!r}") from None
-        if changed:
-            text = subgraphs.dumps(document).encode("utf-8")
-            events.fixed(
-                "subgraph inputs", f"A loaded graph was rewritten for MXNet to read, at operator {changed[0]}."
-            )
-        Seen.undecided_loops |= subgraphs.OTHER_READING.encode() in text
-    Seen.ranks |= RANK.encode() in text
+    concerns_us = b'"subgraphs"' in text or ranks.RANK.encode() in text
+    document = _parse(text, source) if concerns_us else None
+    changed = [] if document is None else _prepare(document, source)
+    if document is not None and changed:
+        text = subgraphs.dumps(document).encode("utf-8")
+        events.fixed("subgraph inputs", f"A loaded graph was rewritten for MXNet to read, at operator {changed[0]}.")
     status = as_it_is() if text is data else rewritten(text)
     if status != 0:
-        _parse(text, source)  # for a message that says where
+        _say_where_it_is_broken(text, source)
+    elif concerns_us and document is None:
+        events.stood_aside("loading a graph with subgraphs", "MXNet reads it, but it is not JSON in UTF-8")
     return status
 
 
-def is_undecided(symbol: Any) -> bool:
-    return (
-        Seen.undecided_loops and settings.is_on("control_flow") and subgraphs.OTHER_READING in host.whole_json(symbol)
-    )
+def is_undecided(symbol: Symbol) -> bool:
+    if not _Seen.undecided_loops or not settings.is_on("control_flow"):
+        return False
+    notes = notes_on(symbol)
+    if notes.is_undecided is None:
+        notes.is_undecided = subgraphs.OTHER_READING in host.whole_json(symbol)
+    return notes.is_undecided
 
 
-def settle(symbol: Any, shapes: dict[str, Shape]) -> None:
+def settle(symbol: Symbol, shapes: Mapping[str, object]) -> None:
     """A loader has no shapes, so a graph that its names left undecided is decided by the first that it meets."""
     text = host.whole_json(symbol)
     with subgraph_order(subgraphs.DEPTH_FIRST):
         readings = [mx.sym.load_json(subgraphs.dumps(subgraphs.settled(text, other))) for other in (False, True)]
     names = set(symbol.list_inputs())
-    known = {name: tuple(shape) for name, shape in shapes.items() if name in names and shape is not None}
+    known = {str(name): shape for name, shape in shapes.items() if str(name) in names and isinstance(shape, tuple)}
     scores = [_how_well_it_fits(reading, known) for reading in readings]
-    if scores[0] == scores[1]:
-        if scores[0] < _COMPLETE:
+    if min(scores) == max(scores):
+        if max(scores) < _COMPLETE:
             return
         operators = ", ".join(subgraphs.undecided(json.loads(text, strict=False)))
         message = f"The inputs of {operators} can be read in two orders, and neither names nor shapes decide."
@@ -102,10 +131,15 @@ def settle(symbol: Any, shapes: dict[str, Shape]) -> None:
     symbol.handle, chosen.handle = chosen.handle, symbol.handle
 
 
+def settle_by_arrays(symbol: Symbol, arrays: list[NDArray] | dict[str, NDArray]) -> None:
+    named = arrays.items() if isinstance(arrays, dict) else zip(symbol.list_arguments(), arrays)
+    settle(symbol, {name: getattr(array, "shape", None) for name, array in named})
+
+
 _REJECTED, _INCOMPLETE, _COMPLETE = range(3)
 
 
-def _how_well_it_fits(symbol: Any, known: dict[str, Shape]) -> int:
+def _how_well_it_fits(symbol: Symbol, known: dict[str, Shape]) -> int:
     try:
         return _INCOMPLETE if None in infer(symbol, known)[0] else _COMPLETE
     except Rejected:

@@ -3,43 +3,47 @@
 from __future__ import annotations
 
 import copy
-import ctypes
-from typing import Any, Iterable
+from typing import Collection, TypeVar
 
-from mxfix.host import mx
+from mxfix.host.graphs import native_names, rename, variables
+from mxfix.host.types import Symbol
+from mxfix.ordering import ranks
 from mxfix.shapes.inference import Survey
 
-ALL, ARGUMENTS, AUXILIARY = 0, 1, 2
+Given = TypeVar("Given")
 
 
-def variables(symbol: Any, kind: int = ALL) -> list[Any]:
-    """The symbol's own variable nodes, in the order of C++. Changing one changes the symbol."""
-    count, handles = ctypes.c_uint(), ctypes.POINTER(ctypes.c_void_p)()
-    listing = mx.base._LIB.NNSymbolListInputVariables
-    mx.base.check_call(listing(symbol.handle, kind, ctypes.byref(count), ctypes.byref(handles)))
-    return [mx.sym.Symbol(ctypes.c_void_p(handle)) for handle in handles[: count.value]]
-
-
-def unused_name(name: str, taken: Any) -> str:
+def unused_name(name: str, taken: Collection[str]) -> str:
     number = len(taken)
     while f"{name}_namesake{number}" in taken:
         number += 1
     return f"{name}_namesake{number}"
 
 
-class Distinct:
-    """The symbol, or a copy of it in which no two variables, and if asked no two operators, share a name."""
+def has_namesakes(symbol: Symbol) -> bool:
+    names = native_names(symbol)
+    return len(set(names)) < len(names)
 
-    def __init__(self, symbol: Any, operators: bool = False) -> None:
+
+class Distinct:
+    """The symbol itself; after `separate_...`, a copy in which no two of those nodes share a name."""
+
+    def __init__(self, symbol: Symbol) -> None:
         self.symbol = symbol
         self.renamed: dict[str, str] = {}  # new name to old
-        names = symbol.list_inputs()
-        if operators or len(set(names)) < len(names):
-            self.symbol = copy.copy(symbol)
-            self._rename(Survey(self.symbol).nodes() if operators else variables(self.symbol))
 
-    def _rename(self, nodes: Iterable[Any]) -> None:
-        nodes = list(nodes)
+    def separate_variables(self) -> Distinct:
+        if has_namesakes(self.symbol):
+            self.symbol = copy.copy(self.symbol)
+            self._rename(variables(self.symbol))
+        return self
+
+    def separate_all_nodes(self) -> Distinct:
+        self.symbol = copy.copy(self.symbol)
+        self._rename(Survey(self.symbol).nodes())
+        return self
+
+    def _rename(self, nodes: list[Symbol]) -> None:
         taken, seen = {node.name for node in nodes}, set()
         for node in nodes:
             name = node.name
@@ -47,16 +51,17 @@ class Distinct:
                 new = unused_name(name, taken)
                 taken.add(new)
                 self.renamed[new] = name
-                node._set_attr(name=new)
+                rename(node, new)
+                ranks.watch_renamed(name, new)
             seen.add(name)
 
-    def spread(self, by_name: Any) -> Any:
-        """What was given for a name holds for all its bearers."""
+    def spread(self, by_name: Given) -> Given | dict[str, object]:
+        """What a dict gives for a name holds for all its bearers."""
         if not isinstance(by_name, dict) or not self.renamed:
             return by_name
         return {**by_name, **{new: by_name[old] for new, old in self.renamed.items() if old in by_name}}
 
-    def restore(self, result: Any) -> None:
+    def restore(self, result: Symbol) -> None:
         for node in Survey(result).nodes() if self.renamed else ():
             if node.name in self.renamed:
-                node._set_attr(name=self.renamed[node.name])
+                rename(node, self.renamed[node.name])

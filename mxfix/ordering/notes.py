@@ -1,19 +1,74 @@
-"""What is known of the order of an executor's inputs."""
+"""What is known of the order of a symbol's or an executor's inputs."""
 
 from __future__ import annotations
 
-from mxfix.host.types import Executor
+from typing import List, NamedTuple, Optional, Sequence, TypeVar
+
+from mxfix.host.graphs import Inputs
+from mxfix.host.types import Executor, Symbol
+
+_NOTES = "_mxfix_order"
+
+Item = TypeVar("Item")
+# For each input as we list it, its position in C++. None where the two agree.
+Order = Optional[List[int]]
+
+
+def as_order(positions: list[int]) -> Order:
+    return None if positions == list(range(len(positions))) else positions
+
+
+def as_listed(order: Order, native: list[Item]) -> list[Item]:
+    return native if order is None else [native[position] for position in order]
+
+
+def as_native(order: list[int], listed: Sequence[Item]) -> list[Item]:
+    at = dict(zip(order, listed))
+    return [at[position] for position in range(len(order))]
+
+
+class Orders(NamedTuple):
+    arguments: Order = None
+    auxiliary: Order = None
+
+
+class Reshaped(NamedTuple):
+    """The two steps that file a reshaped executor's arrays: to C++'s list of the symbol, and from there to ours."""
+
+    compiled: Orders
+    ranked: Orders
+
+
+class Listing(NamedTuple):
+    native: list[str]
+    order: Order
+
+
+class SymbolNotes:
+    def __init__(self) -> None:
+        self.listings: dict[Inputs, Listing] = {}
+        self.is_undecided: bool | None = None
+
+
+def notes_on(symbol: Symbol) -> SymbolNotes:
+    """They are kept on the handle, so they are not copied or pickled with the symbol, and go when its graph does."""
+    attributes = vars(symbol.handle)
+    return attributes.get("mxfix") or attributes.setdefault("mxfix", SymbolNotes())
 
 
 class OrderNotes:
+    """An executor shares these with all that are reshaped from it."""
+
     def __init__(self) -> None:
-        self.compiled_inputs: list[str] | None = None
-        # Where variables share a name: the arguments and auxiliary states as C++ knows them, and their true names.
-        self.distinct_names: tuple[list[str], list[str]] | None = None
+        # Where namesakes were told apart for the bind: the symbol that C++ was given, and its new names with the old.
+        self.bound_symbol: Symbol | None = None
         self.renamed: dict[str, str] = {}
+        self.reshaped: Reshaped | None = None
 
 
 def order_of(executor: Executor) -> OrderNotes:
-    if not hasattr(executor, "_mxfix_order"):
-        executor._mxfix_order = OrderNotes()
-    return executor._mxfix_order
+    return executor.__dict__.get(_NOTES) or executor.__dict__.setdefault(_NOTES, OrderNotes())
+
+
+def share_notes(source: Executor, target: Executor) -> None:
+    setattr(target, _NOTES, order_of(source))

@@ -3,17 +3,19 @@
 from __future__ import annotations
 
 import ctypes
-from typing import Any, Callable
+from typing import Any, Callable, Sequence
 
 from mxfix import events
 from mxfix.host import mx
+from mxfix.host.graphs import copy_of
+from mxfix.host.types import NDArray, Symbol
 from mxfix.ordering import ranks
 from mxfix.ordering.calls import rebound
 from mxfix.ordering.namesakes import Distinct
 from mxfix.shapes.inference import Rejected, infer
 
 
-def _keep_order(distinct: Distinct, result: Any) -> None:
+def _keep_order(distinct: Distinct, result: Symbol) -> None:
     if ranks.impose(result, distinct.symbol.list_inputs()):
         events.fixed(
             "inputs reordered", "Partitioning reordered a symbol's inputs; it lists them as the original does."
@@ -23,21 +25,21 @@ def _keep_order(distinct: Distinct, result: Any) -> None:
 
 def native(original: Callable[..., int], handle: Any, *rest: Any) -> int:
     """For C functions that take a symbol first and write a new one last."""
-    source, result = mx.sym.Symbol(ctypes.c_void_p()), mx.sym.Symbol(ctypes.c_void_p())
-    mx.base.check_call(mx.base._LIB.MXSymbolCopy(handle, ctypes.byref(source.handle)))
-    distinct = Distinct(source)
-    status = original(distinct.symbol.handle, *rest[:-1], ctypes.byref(result.handle))
+    *options, out = rest
+    distinct, result = Distinct(copy_of(handle)).separate_variables(), mx.sym.Symbol(ctypes.c_void_p())
+    status = original(distinct.symbol.handle, *options, ctypes.byref(result.handle))
     if status == 0:
         _keep_order(distinct, result)
-        ctypes.cast(rest[-1], ctypes.POINTER(ctypes.c_void_p))[0] = result.handle
+        ctypes.cast(out, ctypes.POINTER(ctypes.c_void_p))[0] = result.handle
     result.handle = ctypes.c_void_p()  # it is the caller's now
     return status
 
 
 def optimize_for(
-    original: Any, symbol: Any, backend: str, args: Any, rest: tuple[Any, ...], options: dict[str, Any]
-) -> Any:
-    distinct = Distinct(symbol, operators=str(options.get("dedup_subgraph")) == "True")
+    original: Any, symbol: Symbol, backend: str, args: Any, rest: Sequence[Any], options: dict[str, Any]
+) -> Symbol:
+    joins_outputs_by_name = str(options.get("dedup_subgraph")) == "True"
+    distinct = Distinct(symbol).separate_all_nodes() if joins_outputs_by_name else Distinct(symbol).separate_variables()
     call = rebound(original, distinct.symbol)
     if isinstance(args, list) and len(args) == len(symbol.list_arguments()):
         args = dict(zip(distinct.symbol.list_arguments(), args))
@@ -58,7 +60,7 @@ def optimize_for(
     return result
 
 
-def _fits(symbol: Any, arrays: dict[str, Any]) -> bool:
+def _fits(symbol: Symbol, arrays: dict[str, NDArray]) -> bool:
     try:
         infer(symbol, {name: arrays[name].shape for name in symbol.list_arguments() if name in arrays})
     except Rejected:

@@ -8,21 +8,19 @@ from __future__ import annotations
 import threading
 import zlib
 from collections import defaultdict
-from typing import Any, Sequence
+from typing import Iterable
 
 from mxfix import host
-from mxfix.ordering.namesakes import variables
+from mxfix.host.graphs import Inputs, native_names, set_attributes, variables
+from mxfix.host.types import Symbol
+from mxfix.ordering.notes import Item, Listing, Order, Orders, as_listed, as_order, notes_on
 from mxfix.settings import settings
 from mxfix.undo import Temporarily
 
 RANK = "__mxfix_rank__"
 
-
-class Seen:
-    """Until a graph with our marks turns up, nothing has to look for them."""
-
-    ranks = False
-    undecided_loops = False
+# Reading an attribute of every variable is slow. It is done only where two of them have one of these names.
+_ranked_names: set[str] = set()
 
 
 class _View(threading.local):
@@ -38,38 +36,66 @@ def native_order() -> Temporarily:
     return Temporarily(_view, native=True)
 
 
-def permutation(symbol: Any, kind: int) -> list[int] | None:
-    """For each input as we list it, its position in C++; None if they agree."""
-    if not Seen.ranks or _view.native or not settings.is_on("order"):
+def watch(names: Iterable[str]) -> None:
+    """Variables of these names may bear a rank."""
+    _ranked_names.update(names)
+
+
+def watch_renamed(old: str, new: str) -> None:
+    if old in _ranked_names:
+        _ranked_names.add(new)
+
+
+def order(symbol: Symbol, kind: Inputs, native: list[str] | None = None) -> Order:
+    """Worked out once for each symbol. A caller that has C++'s list at hand passes it."""
+    if not _ranked_names or _view.native or not settings.is_on("order"):
         return None
-    nodes = variables(symbol, kind)
+    listings = notes_on(symbol).listings
+    known = listings.get(kind)
+    if known is None or (native is not None and native != known.native):  # `_compose` works in place
+        native = native_names(symbol, kind) if native is None else list(native)
+        suspects = sum(map(_ranked_names.__contains__, native))
+        known = listings[kind] = Listing(native, _read_ranks(variables(symbol, kind)) if suspects > 1 else None)
+    return known.order
+
+
+def orders(symbol: Symbol) -> Orders:
+    return Orders(order(symbol, Inputs.ARGUMENTS), order(symbol, Inputs.AUXILIARY))
+
+
+def _read_ranks(nodes: list[Symbol]) -> Order:
     # Variables that were ranked together trade places only among themselves, so composing is harmless.
     groups: dict[str, list[tuple[int, int]]] = defaultdict(list)
     for position, node in enumerate(nodes):
         group, _, rank = (node.attr(RANK) or "").partition(":")
         if rank.isdecimal():
             groups[group].append((int(rank), position))
-    order = list(range(len(nodes)))
+    positions = list(range(len(nodes)))
     for members in groups.values():
         for (_, place), (_, position) in zip(members, sorted(members)):
-            order[place] = position
-    return None if order == sorted(order) else order
+            positions[place] = position
+    return as_order(positions)
 
 
-def listed(symbol: Any, kind: int, native: Sequence[Any] | None) -> Any:
-    order = None if native is None else permutation(symbol, kind)
-    return native if native is None or order is None else [native[position] for position in order]
+def listed_names(symbol: Symbol, kind: Inputs, native: list[str]) -> list[str]:
+    return as_listed(order(symbol, kind, native), native)
 
 
-def impose(symbol: Any, names: list[str]) -> bool:
+def listed(symbol: Symbol, kind: Inputs, native: list[Item] | None) -> list[Item] | None:
+    """Shapes or types that C++ returned, one for each input."""
+    return None if native is None else as_listed(order(symbol, kind), native)
+
+
+def impose(symbol: Symbol, names: list[str]) -> bool:
     """Make the symbol list these inputs in this order. Returns whether it did not already."""
     rank = {name: position for position, name in enumerate(names)}
     found = [rank[name] for name in symbol.list_inputs() if name in rank]
     if found == sorted(found) or not host.cached_op_is_patchable() or not settings.is_on("order"):
         return False
-    Seen.ranks = True
+    watch(names)
     group = zlib.crc32("\n".join(names).encode())
     for node in variables(symbol):
         if node.name in rank:
-            node._set_attr(**{RANK: f"{group:08x}:{rank[node.name]}"})
+            set_attributes(node, {RANK: f"{group:08x}:{rank[node.name]}"})
+    notes_on(symbol).listings.clear()
     return True

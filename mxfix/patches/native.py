@@ -6,7 +6,7 @@ import os
 from pathlib import Path
 from typing import Any
 
-from mxfix.host import mx
+from mxfix.host.graphs import create_from_json
 from mxfix.ordering import loading, partition
 from mxfix.patching import patch
 
@@ -35,6 +35,8 @@ def partition_graph(original: Any, *arguments: Any) -> int:
 def load_text(original: Any, text: Any, out: Any) -> int:
     """Read loops and partitions in JSON as they were meant, and say where malformed JSON goes wrong."""
     data = getattr(text, "value", text)
+    if not isinstance(data, bytes):  # a bare pointer
+        return original(text, out)
     return loading.load(data, "The graph", lambda: original(text, out), lambda new: original(new, out))
 
 
@@ -42,11 +44,8 @@ def load_text(original: Any, text: Any, out: Any) -> int:
 def load_file(original: Any, name: Any, out: Any) -> int:
     """The same for `load`, `Module.load` and `SymbolBlock.imports`, also when the file starts with a BOM."""
     path = os.fsdecode(getattr(name, "value", name))
-    if not os.path.isfile(path):  # MXNet reads URLs too, and has its own message for what is missing
+    # MXNet reads URLs and pipes too, and has its own message for what it cannot open.
+    if not (os.path.isfile(path) and os.access(path, os.R_OK)):
         return original(name, out)
-
-    def rewritten(text: bytes) -> int:
-        create = mx.base._LIB.MXSymbolCreateFromJSON
-        return getattr(create, "__wrapped__", create)(text, out)
-
-    return loading.load(Path(path).read_bytes(), path, lambda: original(name, out), rewritten)
+    data = Path(path).read_bytes()
+    return loading.load(data, path, lambda: original(name, out), lambda new: create_from_json(new, out))

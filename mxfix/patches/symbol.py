@@ -1,15 +1,15 @@
 """Symbol, and CachedOp, which takes its inputs by position too.
 
-Leading underscores keep our parameters clear of the user's input names.
+Where MXNet takes the user's variables as keywords, a wrapper has no named parameter that one could clash with.
 """
 
 from __future__ import annotations
 
 from typing import Any
 
-from mxfix.host import mx
-from mxfix.ordering import calls, loading, partition, ranks
-from mxfix.ordering.namesakes import ALL, ARGUMENTS, AUXILIARY
+from mxfix.host.graphs import Inputs, infers_types_in_part
+from mxfix.host.types import Executor, Symbol
+from mxfix.ordering import binding, cached, calls, loading, partition, ranks
 from mxfix.patching import patch
 from mxfix.settings import settings
 
@@ -17,90 +17,90 @@ HOME = "mxnet.symbol.symbol"
 
 
 @patch(HOME, "Symbol.list_inputs", "order")
-def list_inputs(original: Any, symbol: Any) -> list[str]:
+def list_inputs(original: Any, symbol: Symbol) -> list[str]:
     """List a partitioned symbol's inputs in the original's order."""
-    return ranks.listed(symbol, ALL, original())
+    return ranks.listed_names(symbol, Inputs.ALL, original())
 
 
 @patch(HOME, "Symbol.list_arguments", "order")
-def list_arguments(original: Any, symbol: Any) -> list[str]:
+def list_arguments(original: Any, symbol: Symbol) -> list[str]:
     """List a partitioned symbol's arguments in the original's order."""
-    return ranks.listed(symbol, ARGUMENTS, original())
+    return ranks.listed_names(symbol, Inputs.ARGUMENTS, original())
 
 
 @patch(HOME, "Symbol.list_auxiliary_states", "order")
-def list_auxiliary_states(original: Any, symbol: Any) -> list[str]:
+def list_auxiliary_states(original: Any, symbol: Symbol) -> list[str]:
     """List a partitioned symbol's auxiliary states in the original's order."""
-    return ranks.listed(symbol, AUXILIARY, original())
+    return ranks.listed_names(symbol, Inputs.AUXILIARY, original())
 
 
 @patch(HOME, "Symbol.bind", "order control_flow")
-def bind(
-    original: Any,
-    symbol: Any,
-    ctx: Any,
-    args: Any,
-    args_grad: Any = None,
-    grad_req: Any = "write",
-    aux_states: Any = None,
-    group2ctx: Any = None,
-    shared_exec: Any = None,
-) -> Any:
+def bind(original: Any, symbol: Symbol, *args: Any, **kwargs: Any) -> Executor:
     """Bind each array, gradient and `grad_req` to the input that it was listed for, namesakes included."""
     if loading.is_undecided(symbol):
-        named = args.items() if isinstance(args, dict) else zip(symbol.list_arguments(), args)
-        loading.settle(symbol, {name: array.shape for name, array in named})
-    arguments = ctx, args, args_grad, grad_req, aux_states, group2ctx, shared_exec
-    return calls.bind(original, symbol, *arguments) if settings.is_on("order") else original(*arguments)
+        loading.settle_by_arrays(symbol, binding.Bind(*args, **kwargs).args)
+    if settings.is_on("order") and binding.bind_needs_help(symbol):
+        return binding.bind(original, symbol, binding.Bind(*args, **kwargs))
+    return original(*args, **kwargs)
 
 
 @patch(HOME, "Symbol.simple_bind", "order control_flow")
-def simple_bind(_original: Any, _symbol: Any, ctx: Any, grad_req: Any = "write", *args: Any, **shapes: Any) -> Any:
+def simple_bind(*call: Any, **named: Any) -> Executor:
     """File each array under its own name, in the listed order."""
-    names = ("type_dict", "stype_dict", "group2ctx", "shared_arg_names", "shared_exec", "shared_buffer")
-    options = {**{name: shapes.pop(name, None) for name in names}, **dict(zip(names, args))}
-    if loading.is_undecided(_symbol):
-        loading.settle(_symbol, shapes)
-    if not settings.is_on("order"):
-        return _original(ctx, grad_req, **options, **shapes)
-    return calls.simple_bind(_original, _symbol, ctx, grad_req, options, shapes)
+    original, symbol, *args = call
+    if loading.is_undecided(symbol):
+        loading.settle(symbol, named)
+    if settings.is_on("order") and binding.simple_bind_needs_help(symbol):
+        return binding.simple_bind(original, symbol, *binding.split_shapes(args, named))
+    return original(*args, **named)
 
 
 @patch(HOME, "Symbol._infer_shape_impl", "order control_flow")
-def infer_shape(_original: Any, _symbol: Any, _partial: bool, *args: Any, **shapes: Any) -> Any:
+def infer_shape(*call: Any, **named: Any) -> Any:
     """Make `infer_shape` take and return shapes in the listed order, and decide an undecided loop."""
-    if loading.is_undecided(_symbol):
-        loading.settle(_symbol, shapes or dict(zip(_symbol.list_arguments(), args)))
-    if not settings.is_on("order"):
-        return _original(_partial, *args, **shapes)
-    return calls.infer(_original, _symbol, (_partial,), args, shapes)
+    original, symbol, *args = call
+    partial, shapes = args[:1], args[1:]
+    if loading.is_undecided(symbol):
+        loading.settle(symbol, {**dict(zip(symbol.list_arguments(), shapes)), **named})
+    return (
+        calls.infer(original, symbol, partial, shapes, named) if settings.is_on("order") else original(*args, **named)
+    )
 
 
 @patch(HOME, "Symbol._infer_type_impl", "order", optional=True)
-def infer_type_in_part(_original: Any, _symbol: Any, _partial: bool, *args: Any, **types: Any) -> Any:
+def infer_type_in_part(*call: Any, **named: Any) -> Any:
     """Make `infer_type` and `infer_type_partial` take and return types in the listed order."""
-    return calls.infer(_original, _symbol, (_partial,), args, types)
+    original, symbol, *args = call
+    partial, types = args[:1], args[1:]
+    return calls.infer(original, symbol, partial, types, named)
 
 
-@patch(HOME, "Symbol.infer_type", "order", needed=lambda: not hasattr(mx.sym.Symbol, "_infer_type_impl"))
-def infer_type(_original: Any, _symbol: Any, *args: Any, **types: Any) -> Any:
+@patch(HOME, "Symbol.infer_type", "order", needed=lambda: not infers_types_in_part())
+def infer_type(*call: Any, **named: Any) -> Any:
     """Take and return types in the listed order, before MXNet 1.5."""
-    return calls.infer(_original, _symbol, (), args, types)
+    original, symbol, *types = call
+    return calls.infer(original, symbol, (), types, named)
 
 
 @patch(HOME, "Symbol.__call__", "order")
-def compose(_original: Any, _symbol: Any, *args: Any, **named: Any) -> Any:
+def compose(*call: Any, **named: Any) -> Symbol:
     """Replace inputs that are given by position in the listed order."""
-    return calls.compose(_original, _symbol, args, named)
+    original, symbol, *inputs = call
+    return calls.compose(original, symbol, inputs, named)
 
 
 @patch(HOME, "Symbol.optimize_for", "order", optional=True)
-def optimize_for(original: Any, symbol: Any, backend: str, args: Any = None, *rest: Any, **options: Any) -> Any:
+def optimize_for(*call: Any, **named: Any) -> Symbol:
     """Keep the order of inputs, keep namesakes apart, and accept the arrays of a graph that is reordered."""
-    return partition.optimize_for(original, symbol, backend, args, rest, options)
+    original, symbol, *given = call
+
+    def optimize(backend: str, args: Any = None, *rest: Any, **options: Any) -> Symbol:
+        return partition.optimize_for(original, symbol, backend, args, rest, options)
+
+    return optimize(*given, **named)
 
 
 @patch("mxnet._ctypes.ndarray", "CachedOp.__init__", "order control_flow")
-def make_cached_op(original: Any, operator: Any, sym: Any, flags: Any = ()) -> None:
+def make_cached_op(original: Any, operator: cached.CachedOp, sym: Symbol, flags: cached.Flags = ()) -> None:
     """Take arrays in the listed order, as hybridized blocks pass them."""
-    calls.make_cached_op(original, operator, sym, flags)
+    cached.create(original, operator, sym, flags)

@@ -1,0 +1,136 @@
+"""The private parts of symbols, executors and cached operators that decide the order of inputs."""
+
+from __future__ import annotations
+
+import ctypes
+import enum
+import functools
+import os
+import re
+from typing import Any, Mapping, TypeVar
+
+from mxfix import host
+from mxfix.host import mx
+from mxfix.host.private import Private, View
+from mxfix.host.types import Executor, NDArray, Symbol
+
+Value = TypeVar("Value")
+
+
+class Inputs(enum.IntEnum):
+    """Which of a symbol's variables are meant, numbered as in C++."""
+
+    ALL, ARGUMENTS, AUXILIARY = range(3)
+
+
+class ExecutorLists(View):
+    """What an executor files its arrays by."""
+
+    symbol: Private[Symbol] = Private("_symbol")
+    grad_req: Private[Any] = Private("_grad_req")
+    arg_dict: Private[dict[str, NDArray] | None] = Private("_arg_dict")
+    grad_dict: Private[dict[str, NDArray] | None] = Private("_grad_dict")
+    aux_dict: Private[dict[str, NDArray] | None] = Private("_aux_dict")
+
+
+# Of inference, composition and `simple_bind`, which take the user's variables as further keywords.
+_PARAMETERS = frozenset(
+    [
+        "self",
+        "partial",
+        "name",
+        "ctx",
+        "grad_req",
+        "type_dict",
+        "stype_dict",
+        "group2ctx",
+        "shared_arg_names",
+        "shared_exec",
+        "shared_buffer",
+    ]
+)
+
+
+class _Keyword(str):
+    """Equals only itself, so Python never takes it for a parameter's name."""
+
+    def __eq__(self, other: object) -> bool:
+        return self is other
+
+    __hash__ = str.__hash__
+
+
+def keywords(by_name: Mapping[str, Value]) -> dict[str, Value]:
+    """For `**` in a call to a symbol: a variable may then be called `partial`, `ctx`, `name` or `self`."""
+    return {_Keyword(name) if name in _PARAMETERS else name: value for name, value in by_name.items()}
+
+
+def native_names(symbol: Symbol, kind: Inputs = Inputs.ALL) -> list[str]:
+    """In the order of C++, whatever the symbol's methods say."""
+    count, names = ctypes.c_uint(), ctypes.POINTER(ctypes.c_char_p)()
+    listing = mx.base._LIB.NNSymbolListInputNames
+    mx.base.check_call(listing(symbol.handle, int(kind), ctypes.byref(count), ctypes.byref(names)))
+    return [name.decode() for name in names[: count.value]]
+
+
+def variables(symbol: Symbol, kind: Inputs = Inputs.ALL) -> list[Symbol]:
+    """The symbol's own variable nodes, in the order of C++. Changing one changes the symbol."""
+    count, handles = ctypes.c_uint(), ctypes.POINTER(ctypes.c_void_p)()
+    listing = mx.base._LIB.NNSymbolListInputVariables
+    mx.base.check_call(listing(symbol.handle, int(kind), ctypes.byref(count), ctypes.byref(handles)))
+    return [mx.sym.Symbol(ctypes.c_void_p(handle)) for handle in handles[: count.value]]
+
+
+def variables_as_read(symbol: Symbol) -> list[Symbol]:
+    """One for each edge that leaves a variable, in the order in which a cut meets the edges."""
+    return mx.sym.contrib._get_graph_inputs(symbol)
+
+
+def set_attributes(node: Symbol, attributes: Mapping[str, str]) -> None:
+    node._set_attr(**attributes)
+
+
+def rename(node: Symbol, name: str) -> None:
+    node._set_attr(name=name)
+
+
+def placeholder_name(start: Symbol) -> str:
+    """What a loop calls the variable that stands for this data or state in its body."""
+    return mx.sym.contrib._get_sym_uniq_name(start)
+
+
+def copy_of(handle: ctypes.c_void_p) -> Symbol:
+    copied = ctypes.c_void_p()
+    mx.base.check_call(mx.base._LIB.MXSymbolCopy(handle, ctypes.byref(copied)))
+    return mx.sym.Symbol(copied)
+
+
+def create_from_json(text: bytes, out: Any) -> int:
+    """The entry point itself, beneath our wrapper."""
+    create = mx.base._LIB.MXSymbolCreateFromJSON
+    return getattr(create, "__wrapped__", create)(text, out)
+
+
+def infers_types_in_part() -> bool:
+    """From 1.5."""
+    return hasattr(mx.sym.Symbol, "_infer_type_impl")
+
+
+@functools.lru_cache(maxsize=None)
+def _default_backend() -> str:
+    return "MKLDNN" if host.simple_bind_restores_order() and host.fuses_by_default() else ""
+
+
+def will_partition() -> bool:
+    """Whether a bind that is made now hands the graph to a subgraph backend."""
+    # `mx.util.setenv` goes past `os.environ`.
+    getenv = mx.util.getenv if host.has_entry_point("MXGetEnv") else os.environ.get
+    backend = getenv("MXNET_SUBGRAPH_BACKEND") if host.partitions_at_bind() else ""
+    return (_default_backend() if backend is None else backend) not in ("", "NONE")
+
+
+def compiled_names(executor: Executor) -> list[str]:
+    """The inputs of the graph that the executor really runs."""
+    if hasattr(executor, "get_optimized_symbol"):
+        return native_names(executor.get_optimized_symbol())
+    return re.findall(r"^Variable:(.*)$", executor.debug_str(), re.MULTILINE)

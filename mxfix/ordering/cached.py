@@ -1,0 +1,90 @@
+"""`CachedOp`, through which hybridized blocks run, takes its arrays by position."""
+
+from __future__ import annotations
+
+import functools
+import threading
+import weakref
+from typing import Any, Callable, Sequence, Tuple
+
+from mxfix.graph.model import numbers
+from mxfix.host import mx
+from mxfix.host.graphs import Inputs
+from mxfix.host.types import NDArray, Symbol
+from mxfix.ordering import loading, ranks
+from mxfix.ordering.notes import Order, as_native
+
+CachedOp = Any
+Flags = Sequence[Tuple[str, Any]]
+
+
+class _Mapping:
+    """What has to happen at each call of one operator. The class has no room for it, so its handle keeps it."""
+
+    def __init__(self, order: Order, undecided: Symbol | None, flags: Flags) -> None:
+        self.order, self.undecided, self.flags = order, undecided, flags
+
+    def prepare(self, operator: CachedOp, arrays: Sequence[NDArray]) -> Sequence[NDArray]:
+        if self.undecided is not None:
+            symbol = self.undecided
+            loading.settle_by_arrays(symbol, dict(zip(symbol.list_inputs(), arrays)))
+            with ranks.native_order():
+                decided = mx.nd.CachedOp(symbol, self.flags)
+            operator.handle, decided.handle = decided.handle, operator.handle
+            operator.handle.mxfix, self.undecided = self, None
+        return arrays if self.order is None or len(arrays) != len(self.order) else as_native(self.order, arrays)
+
+
+class _MappedCalls:
+    """Wraps `CachedOp.__call__` for as long as any operator has a mapping.
+
+    A subclass reaches that method in the end, however it calls it. It is not a row of the table of patches: an
+    operator that was built for the listed order has to stay right when mxfix is disabled.
+    """
+
+    def __init__(self) -> None:
+        self._lock = threading.RLock()
+        self._mappings = 0
+        self._wrapper: Any = None
+
+    def keep_for(self, mapping: _Mapping) -> None:
+        with self._lock:
+            self._mappings += 1
+            if self._wrapper is None:
+                self._wrapper = mx.nd.CachedOp.__call__ = _mapped(mx.nd.CachedOp.__call__)
+        weakref.finalize(mapping, self._release).atexit = False
+
+    def _release(self) -> None:
+        with self._lock:
+            self._mappings -= 1
+            if not self._mappings and mx.nd.CachedOp.__call__ is self._wrapper:
+                mx.nd.CachedOp.__call__, self._wrapper = self._wrapper.__wrapped__, None
+
+
+def _mapped(original: Callable[..., Any]) -> Callable[..., Any]:
+    @functools.wraps(original)
+    def call(operator: CachedOp, *arrays: NDArray, **options: Any) -> Any:
+        mapping = vars(operator.handle).get("mxfix")
+        return original(operator, *(arrays if mapping is None else mapping.prepare(operator, arrays)), **options)
+
+    return call
+
+
+_calls = _MappedCalls()
+
+
+def create(original: Callable[..., None], operator: CachedOp, symbol: Symbol, flags: Flags) -> None:
+    order = ranks.order(symbol, Inputs.ALL)
+    if order is not None:
+        flags = [(name, _native_flag(name, value, order)) for name, value in flags]
+    original(symbol, flags)
+    undecided = symbol if loading.is_undecided(symbol) else None
+    if order is not None or undecided is not None:
+        operator.handle.mxfix = _Mapping(order, undecided, flags)
+        _calls.keep_for(operator.handle.mxfix)
+
+
+def _native_flag(name: str, value: Any, order: list[int]) -> Any:
+    if name not in ("data_indices", "param_indices"):
+        return value
+    return sorted(order[position or 0] for position in numbers(str(value)))
