@@ -24,11 +24,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
             prefix = f"mxfix {options.command}"
             return options.execute(options)
         finally:
-            # A closed pipe or a full disk shows only now. A program that was run may have closed the stream.
-            if sys.stdout is sys.__stdout__ and sys.stdout and not sys.stdout.closed:
-                sys.stdout.flush()
+            _flush()
     except BrokenPipeError:
-        _discard_output()
         return PIPE_CLOSED
     except KeyboardInterrupt:
         return INTERRUPTED
@@ -63,7 +60,14 @@ def _explain(error: Exception) -> str:
     return f"{type(error).__name__}: {error}\n  `python -X dev -m mxfix ...` shows where this happened."
 
 
-def _discard_output() -> None:
-    """Python flushes once more as it exits, and would complain of the pipe again."""
-    with open(os.devnull, "w") as nowhere:
-        os.dup2(nowhere.fileno(), sys.stdout.fileno())
+def _flush() -> None:
+    """A closed pipe or a full disk may show only now. A program that was run may have closed the stream."""
+    if sys.stdout is not sys.__stdout__ or not sys.stdout or sys.stdout.closed:
+        return
+    try:
+        sys.stdout.flush()
+    except OSError:
+        # Python flushes once more as it exits, and would complain again.
+        with open(os.devnull, "w") as nowhere:
+            os.dup2(nowhere.fileno(), sys.stdout.fileno())
+        raise
