@@ -1,14 +1,16 @@
+import codecs
 import json
+import os
 import subprocess
 import sys
 from pathlib import Path
 
 import mxnet as mx
 import pytest
-from models import dense, needs, python, sum_of_steps, towers
+from models import ROOT, dense, needs, python, sum_of_steps, towers
 
-from mxfix import cli
-from mxfix.cli import buckets
+import mxfix
+from mxfix import cli, events
 
 WRONG_KEY = """
 import os, sys
@@ -24,8 +26,27 @@ print(module.get_outputs()[0].asnumpy()[0, 0])
 """
 SELF_PORTRAIT = """
 import sys, neighbour
-print(sys.argv[1:], sys.argv[0].endswith("program.py"), __name__, vars(sys.modules["__main__"]) is globals())
+print(sys.argv, __file__, __spec__ and __spec__.name, sys.path[0], sorted(globals()))
+import atexit
+atexit.register(lambda: print(__name__, vars(sys.modules["__main__"]) is globals()))
 sys.exit(7)
+"""
+PARENT = """
+import multiprocessing, sys
+import numpy as np
+
+def describe(method):
+    settings = sys.modules["mxfix"].settings.settings
+    return method, np.float, settings.strict, settings.fuse_loops, settings.exact_scores, sys.argv[1:]
+
+def compute():
+    import mxnet as mx
+    return float(mx.nd.ones(3).sum().asscalar())
+
+if __name__ == "__main__":
+    for method in ("forkserver", "spawn"):
+        with multiprocessing.get_context(method).Pool(1) as pool:
+            print(*pool.apply(describe, [method]), pool.apply(compute) if method == "spawn" else "")
 """
 
 
@@ -43,7 +64,7 @@ def command(capsys):
     return run
 
 
-@pytest.mark.parametrize("name", ["run", "status", "check", "buckets"])
+@pytest.mark.parametrize("name", cli.COMMANDS)
 def test_each_command_has_help(command, name):
     assert name in command("--help")[1]
     code, text = command(name, "--help")
@@ -55,16 +76,19 @@ def test_the_command_is_installed():
     assert (result.returncode, result.stderr.split()[:2]) == (2, ["usage:", "mxfix"])
 
 
-@pytest.mark.parametrize("program", [["folder/program.py"], ["-m", "program"]])
+@pytest.mark.parametrize("program", [["folder/program.py"], ["-m", "program"], ["folder"]])
 def test_a_program_keeps_its_arguments_its_main_and_its_exit_code(program, tmp_path):
     (tmp_path / "folder").mkdir()
-    (tmp_path / "folder" / "program.py").write_text(SELF_PORTRAIT)
+    for name in ("program.py", "__main__.py"):
+        (tmp_path / "folder" / name).write_text(SELF_PORTRAIT)
     (tmp_path / "folder" / "neighbour.py").touch()
     arguments = [*program, "--strict", "-m", "--", "a b", "-h"]
     cwd = tmp_path / "folder" if "-m" in program else tmp_path
     ours, plain = python("-m", "mxfix", "run", *arguments, cwd=cwd), python(*arguments, cwd=cwd)
+    if program == ["folder"]:  # early Pythons leave this path relative
+        ours.stdout, plain.stdout = (each.stdout.replace(f"{tmp_path}{os.sep}", "") for each in (ours, plain))
     assert (ours.returncode, ours.stdout) == (7, plain.stdout)
-    assert plain.stdout.endswith("True __main__ True\n")
+    assert plain.stdout.endswith("__main__ True\n")
 
 
 @pytest.mark.parametrize(("options", "code", "outcome"), [([], 0, "repair"), (["--strict"], 1, "refuse")])
@@ -82,12 +106,86 @@ def test_an_unedited_program_is_repaired_and_reported_however_it_ends(options, c
         ([], "name a script"),
         (["no.py"], "no file"),
         (["-m", "no.such"], "no module"),
-        (["--report", "/no/r", "."], "report"),
+        (["-m", ".relative"], "no module"),
+        ([ROOT / "docs"], "no __main__.py"),
+        (["--report", "/no/r", __file__], "report"),
     ],
 )
-def test_run_explains_bad_arguments(arguments, named):
-    result = python("-m", "mxfix", "run", *arguments)
-    assert (result.returncode, named in result.stderr) == (2, True)
+def test_run_explains_bad_arguments(command, arguments, named):
+    code, text = command("run", *arguments)
+    assert (code, named in text, text.count("\n")) == (2, True, 1)
+
+
+def test_a_failing_program_shows_the_traceback_that_python_would(tmp_path):
+    (tmp_path / "program.py").write_text("def fail():\n    raise KeyError('mine')\nfail()")
+    ours, plain = python("-m", "mxfix", "run", "program.py", cwd=tmp_path), python("program.py", cwd=tmp_path)
+    assert (ours.returncode, ours.stderr) == (1, plain.stderr)
+
+
+def test_children_that_start_afresh_are_patched_and_inherit_the_switches(tmp_path):
+    (tmp_path / "parent.py").write_text(PARENT)
+    switches = ["--strict", "--legacy", "--fuse", "--exact-scores"]
+    result = python("-m", "mxfix", "run", *switches, "parent.py", "own", cwd=tmp_path)
+    inherited = "<class 'float'> True True True ['own']"
+    assert result.stdout.splitlines() == [f"forkserver {inherited} ", f"spawn {inherited} 3.0"], result.stderr
+
+
+def test_a_closed_pipe_ends_a_command_quietly(tmp_path):
+    (tmp_path / "report.json").write_text(mxfix.report().to_json())
+    reader, writer = os.pipe()
+    os.close(reader)
+    arguments = [sys.executable, "-m", "mxfix", "report", str(tmp_path / "report.json")]
+    result = subprocess.run(arguments, stdout=writer, stderr=subprocess.PIPE, cwd=ROOT)
+    os.close(writer)
+    assert (result.returncode, result.stderr) == (141, b"")
+
+
+def test_a_bad_mode_is_one_line_for_the_command_and_an_error_for_an_import():
+    result = python("-m", "mxfix", "status", MXFIX="loud")
+    assert (result.returncode, result.stderr.count("\n"), "MXFIX='loud'" in result.stderr) == (2, 1, True)
+    assert "ValueError: MXFIX='loud'" in python("-c", "import mxfix", MXFIX="loud").stderr
+
+
+@pytest.mark.parametrize(("error", "code", "text"), [(KeyboardInterrupt(), 130, ""), (KeyError(5), 2, "KeyError: 5")])
+def test_nothing_that_a_command_raises_ends_in_a_traceback(command, monkeypatch, error, code, text):
+    def fail(_options):
+        raise error
+
+    monkeypatch.setattr(cli.status, "execute", fail)
+    result, printed = command("status")
+    assert (result, text in printed) == (code, True)
+
+
+def test_a_saved_report_prints_as_the_live_one_however_it_was_saved(command, tmp_path):
+    events.fixed("inputs reordered", "for the report")
+    report, path = mxfix.report(), tmp_path / "report.json"
+    for content in (report.to_json().encode(), codecs.BOM_UTF8 + report.to_json().replace("\n", "\r\n").encode()):
+        path.write_bytes(content)
+        assert command("report", path) == (0, f"{report}\n")
+
+
+def test_a_report_without_the_count_of_what_was_left_alone_prints(command, tmp_path):
+    (tmp_path / "report.json").write_text('{"version": 1, "causes": [], "modules": []}')
+    assert command("report", tmp_path / "report.json") == (0, "mxfix has had nothing to fix.\n")
+
+
+@pytest.mark.parametrize(
+    ("content", "named"),
+    [
+        (None, "No such file"),
+        ("", "not JSON"),
+        ("[" * 100_000, "not JSON"),
+        ("[]", "not a report"),
+        ('{"version": 1}', "lacks 'causes'"),
+        ('{"version": 2}', "version 2"),
+    ],
+    ids=["missing", "empty", "deep", "list", "incomplete", "newer"],
+)
+def test_report_explains_a_bad_file(command, tmp_path, content, named):
+    if content is not None:
+        (tmp_path / "report.json").write_text(content)
+    code, text = command("report", tmp_path / "report.json")
+    assert (code, named in text, text.count("\n")) == (2, True, 1)
 
 
 def test_status_shows_versions_and_patches(command):
@@ -154,6 +252,7 @@ def test_check_lists_what_fusion_would_reorder(command, saved):
     ("content", "shape", "named"),
     [
         (None, "data=2,x", "positive whole number"),
+        (None, "data=2,2147483648", "too large"),
         (None, "2,3", "NAME=32,78"),
         (None, "input=2,3", "no input 'input'"),
         ("", "data=2,3", "not a graph"),
@@ -161,7 +260,7 @@ def test_check_lists_what_fusion_would_reorder(command, saved):
         ("[" * 100_000, "data=2,3", "not a graph"),
         ('{"nodes": [], "arg_nodes": [], "heads": [[4, 0, 0]]}', "data=2,3", "not a graph"),
     ],
-    ids=["size", "no name", "other name", "empty", "no object", "deep", "loose edge"],
+    ids=["size", "huge", "no name", "other name", "empty", "no object", "deep", "loose edge"],
 )
 def test_check_explains_bad_input(command, saved, content, shape, named):
     path = saved(sum_of_steps(5)[0])
@@ -176,62 +275,3 @@ def test_check_reads_a_graph_that_an_editor_saved(command, saved):
     clean = command("check", path, "--shape", "data=2,7,3")
     path.write_bytes(path.read_text().replace("\n", "\r\n").encode("utf-8-sig") + b"\r\n\r\n")
     assert command("check", path, "--shape", "data=2,7,3") == clean
-
-
-CORPUS = "".join("wörd " * length + "\n" for length in [2, 2, 2, 3, 9, 9, 10])
-
-
-@pytest.fixture
-def propose(command, tmp_path):
-    def run(content, *options):
-        (tmp_path / "corpus.txt").write_bytes(content)
-        return command("buckets", tmp_path / "corpus.txt", "--count", 2, "--batch-size", 2, *options)
-
-    return run
-
-
-def test_buckets_are_proposed_beside_evenly_spaced_ones(propose):
-    code, text = propose(CORPUS.encode())
-    assert code == 0
-    assert [" ".join(line.split()) for line in text.splitlines()] == [
-        "7 sentences, 37 words, 2 to 10 words long",
-        "",
-        "padding sentences left out buckets",
-        "proposed 5 (11.9%) 1 [3, 10]",
-        "evenly spaced 13 (26.0%) 1 [5, 10]",
-    ]
-
-
-def test_a_corpus_as_people_save_it_gives_the_same_result(propose):
-    untidy = "\n" + CORPUS.replace(" ", " \t").replace("\n", "\r\n  \r\n").rstrip()
-    assert propose(untidy.encode("utf-8-sig")) == propose(CORPUS.encode())
-
-
-@pytest.mark.parametrize(
-    ("content", "named"),
-    [
-        (b"\n \n", "no sentence"),
-        (CORPUS.encode("latin-1"), "not UTF-8"),
-        (CORPUS.encode("utf-16"), "not UTF-8"),
-        ("a b".encode("utf-16-le"), "NUL"),
-        (b"a\n" + b"a " * buckets.LONGEST_LINE, "line 2 has over"),
-    ],
-    ids=["blank", "latin-1", "utf-16", "utf-16 unmarked", "one long line"],
-)
-def test_a_bad_corpus_is_explained(propose, content, named):
-    code, text = propose(content)
-    assert (code, named in text) == (2, True)
-
-
-def test_progress_is_shown_on_a_terminal_only(propose, monkeypatch):
-    assert "Read" not in propose(b"a b\n" * 100_000)[1]
-    monkeypatch.setattr(sys.stderr, "isatty", lambda: True)
-    assert "\rRead 50000 lines, 5" in propose(b"a b\n" * 100_000)[1]
-
-
-def test_the_plot_is_drawn_or_its_failure_explained(propose, tmp_path, monkeypatch):
-    assert propose(CORPUS.encode(), "--plot", tmp_path / "lengths.png")[0] == 0
-    assert (tmp_path / "lengths.png").read_bytes().startswith(b"\x89PNG")
-    assert "cannot write" in propose(CORPUS.encode(), "--plot", tmp_path / "no" / "lengths.png")[1]
-    monkeypatch.setitem(sys.modules, "matplotlib.figure", None)
-    assert "extra `plot`" in propose(CORPUS.encode(), "--plot", tmp_path / "lengths.png")[1]

@@ -1,7 +1,10 @@
-"""Each test runs in a new interpreter, since these patches act while MXNet is imported."""
+"""Each test of a patch runs in a new interpreter, since these patches act while MXNet is imported."""
 
+import pickle
 import textwrap
+import types
 
+import mxnet as mx
 import pytest
 from models import mends, needs, run_code
 
@@ -45,6 +48,13 @@ def test_mxnet_works_and_the_users_numpy_is_unchanged(check):
         assert mx.np.msort(x).tolist() == [[2, 1], [3, 4]] and mx.np.in1d(x, x[0]).tolist() == [1, 1, 0, 0]
         assert mx.np.trapz(x[0]) == 2 and mx.np.alltrue(x) and mx.np.product(x) == 24 and np.prod(x) == 24
     """)
+
+
+def test_mxnets_modules_can_be_sent_to_a_worker_by_name():
+    """cloudpickle knows plain modules; any other has to say how it is pickled."""
+    assert {type(module) for module in (mx.init, mx.metric, mx.image, mx.io, mx.nd, mx.np)} == {types.ModuleType}
+    for module in (mx.test_utils, mx.recordio):
+        assert type(module) is types.ModuleType or pickle.loads(pickle.dumps(module)) is module
 
 
 @mends("distutils")

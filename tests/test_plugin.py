@@ -1,4 +1,8 @@
+import sys
+
 import pytest
+
+import mxfix.testing.plugin
 
 PRELUDE = """
 import mxfix, mxnet as mx, pytest
@@ -169,6 +173,14 @@ def test_the_summary_lists_repairs_by_test(suite, workers):
         consecutive=True,
     )
     result.stdout.no_fnmatch_line("*test_clean*")
+
+
+def test_it_needs_nothing_that_pytest_6_lacks(suite, monkeypatch):
+    for name in ("StashKey", "Config", "Mark", "TestReport"):
+        monkeypatch.delattr(pytest, name)
+    monkeypatch.delitem(sys.modules, "mxfix.testing.plugin")
+    monkeypatch.delattr(mxfix.testing, "plugin")
+    suite("def test_strict(mxfix_strict): assert mode() == 'strict'").assert_outcomes(passed=1)
 
 
 def test_a_clean_run_has_no_summary(suite):

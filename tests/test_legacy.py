@@ -1,0 +1,94 @@
+"""`legacy()` cannot be undone, so it is only called in other interpreters."""
+
+import importlib
+import itertools
+import operator
+
+import numpy as np
+import pytest
+from models import python, run_code
+
+from mxfix.compat.legacy import missed_by
+from mxfix.compat.lent.distutils import util, version
+
+aliases_are_gone = pytest.mark.skipif(np.lib.NumpyVersion(np.__version__) < "1.24.0", reason="NumPy still has them")
+
+
+def test_old_code_runs_and_nothing_that_exists_is_replaced(tmp_path):
+    code = """
+        import os, pickle
+        import mxfix, numpy as np
+        before = dict(vars(np))
+        mxfix.legacy()
+        mxfix.legacy()
+        assert all(vars(np)[name] is value for name, value in before.items())
+
+        from numpy import *
+        assert (np.float, np.int, np.object, np.str, np.complex) == (float, int, object, str, complex)
+        assert np.ones(1, np.bool).dtype == "bool" and np.float_ is np.float64 and isnan(NaN) and np.NINF < 0
+        assert pickle.loads(pickle.dumps(np.product))([2, 3]) == 6 and np.asscalar(np.ones(1)) == 1
+        assert np.asfarray([1]).dtype == "float64" and issubclass(np.VisibleDeprecationWarning, Warning)
+
+        import distutils.dir_util, distutils.spawn, distutils.util
+        from distutils.version import LooseVersion
+        assert LooseVersion("1.9.1") < "1.10" and distutils.util.strtobool("Yes") == 1
+        distutils.dir_util.mkpath("old/inner")
+        open("old/inner/file", "w").close()
+        assert distutils.dir_util.copy_tree("old", "new") == [os.path.join("new", "inner", "file")]
+        assert distutils.spawn.find_executable("file", os.path.join("new", "inner")).endswith("file")
+        distutils.dir_util.remove_tree("old")
+        print(os.listdir("."))
+    """
+    assert run_code(code, cwd=tmp_path) == "['new']\n"
+
+
+@aliases_are_gone
+def test_run_names_the_flag_and_the_flag_helps(tmp_path):
+    (tmp_path / "old.py").write_text("import numpy as np\nprint(np.float(2))")
+    failed = python("-m", "mxfix", "run", "old.py", cwd=tmp_path)
+    assert (failed.returncode, "--legacy" in failed.stderr.splitlines()[-1]) == (1, True)
+    assert python("-m", "mxfix", "run", "--legacy", "old.py", cwd=tmp_path).stdout == "2.0\n"
+
+
+@aliases_are_gone
+@pytest.mark.parametrize(
+    ("code", "missed"),
+    [
+        ("np.int", "np.int"),
+        ("from numpy import asscalar", "np.asscalar"),
+        ("try: np.float\nexcept AttributeError: raise ImportError('this library needs MXNet')", "np.float"),
+        ("raise ModuleNotFoundError(name='distutils')", "distutils"),
+        ("np.flaot", None),
+        ("import no_such_module", None),
+    ],
+)
+def test_the_flag_is_named_only_for_what_it_puts_back(code, missed):
+    with pytest.raises((AttributeError, ImportError)) as failure:
+        exec(code, {"np": np})
+    assert missed_by(failure.value) == missed
+
+
+def outcome(action, *arguments):
+    try:
+        return action(*arguments)
+    except (TypeError, ValueError) as error:
+        return type(error)
+
+
+@pytest.mark.parametrize("kind", ["LooseVersion", "StrictVersion"])
+def test_versions_compare_as_in_distutils(kind):
+    theirs, ours = getattr(pytest.importorskip("distutils.version"), kind), getattr(version, kind)
+    texts = ["1.9", "1.9.0", "1.10.2", "1.9.1b2", "1.9.1a10", "1.9.1", "2.0.0rc1", "1.7.0.post2", "1.6.0+MKL-1", "2"]
+    for first, second, compare in itertools.product(texts, texts, [operator.lt, operator.eq, operator.ge]):
+
+        def describe(parse, first=first, second=second, compare=compare):
+            return repr(parse(first)), parse(first).version, compare(parse(first), second)
+
+        assert outcome(describe, ours) == outcome(describe, theirs)
+
+
+def test_truth_values_are_read_as_in_distutils():
+    pytest.importorskip("distutils")
+    theirs = importlib.import_module("distutils.util").strtobool
+    words = ["y", "Yes", "TRUE", "on", "1", "n", "f", "Off", "0", "", "maybe"]
+    assert [outcome(util.strtobool, word) for word in words] == [outcome(theirs, word) for word in words]
