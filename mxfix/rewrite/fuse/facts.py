@@ -1,0 +1,51 @@
+"""The old graph with its shapes and loops."""
+
+from __future__ import annotations
+
+from typing import Iterable
+
+from mxfix.graph.loops.description import Description
+from mxfix.graph.model import Entry, Node, Shape, Shapes
+
+_MAY_CHANGE_NOTHING = frozenset(["Reshape", "Flatten", "_copy"])
+
+
+class Unfusable(Exception):
+    """Why a loop stays as it is. The text completes "The loop at ... is not fused, since"."""
+
+
+class Facts:
+    def __init__(self, loops: Description, shapes: Shapes, inputs: Iterable[str]) -> None:
+        self.loops, self.graph, self.shapes = loops, loops.graph, shapes
+        self.fed = self.graph.downstream(self.graph.variables(inputs))
+
+    def node(self, entry: Entry) -> Node:
+        return self.graph.nodes[entry[0]]
+
+    def shape(self, entry: Entry) -> Shape:
+        if entry not in self.shapes:
+            raise Unfusable(f"the shape of {self.node(entry).name} is not known")
+        return self.shapes[entry]
+
+    def twin(self, entry: Entry) -> Entry:
+        """The first edge that holds the same value: a loop may transpose one weight anew in each step."""
+        return self.loops.twins[entry[0]], entry[1]
+
+    def are_twins(self, entries: Iterable[Entry]) -> bool:
+        return len(set(map(self.twin, entries))) == 1
+
+    def bare(self, entry: Entry) -> Entry:
+        """The edge behind any copies, and reshapes that change nothing."""
+        node = self.node(entry)
+        while node.op in _MAY_CHANGE_NOTHING and self.shapes.get(entry, ()) == self.shapes.get(node.inputs[0]):
+            entry = node.inputs[0]
+            node = self.node(entry)
+        return entry
+
+    def variables_behind(self, entries: Iterable[Entry]) -> list[int]:
+        reached: set[int] = set()
+        waiting = {index for index, _ in entries}
+        while waiting:
+            reached |= waiting
+            waiting = {index for reader in waiting for index, _ in self.graph.nodes[reader].inputs} - reached
+        return sorted(index for index in reached if self.graph.nodes[index].is_variable)

@@ -1,0 +1,180 @@
+"""From a symbol to one whose cells are RNN operators."""
+
+from __future__ import annotations
+
+import json
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from mxfix import events
+from mxfix.errors import ShapeError
+from mxfix.graph.loops.sources import Obstacle
+from mxfix.graph.model import Shape
+from mxfix.host import mx
+from mxfix.host.types import Symbol
+from mxfix.ordering import ranks
+from mxfix.rewrite.fuse import selfcheck, support
+from mxfix.rewrite.fuse.chains import Chain, chain_of, is_running_total, name_of
+from mxfix.rewrite.fuse.facts import Facts, Unfusable
+from mxfix.rewrite.fuse.levels import Entangled, levels_of
+from mxfix.rewrite.fuse.replacement import Replacement
+from mxfix.rewrite.fuse.support import Use
+from mxfix.rewrite.unroll import loops_of
+from mxfix.shapes.inference import Analysis, Rejected, infer
+
+_USUAL = frozenset([None, "0", "float32"])
+
+
+class Layer(NamedTuple):
+    """An RNN operator of one layer and one direction. A loop that runs backward gets its data reversed."""
+
+    name: str
+    mode: str
+    width: int
+    reverse: bool
+
+
+class Left(NamedTuple):
+    """A loop that stays as it is."""
+
+    operator: str
+    reason: str
+
+    def __str__(self) -> str:
+        return f"The loop at {self.operator} is not fused, since {self.reason}."
+
+
+class Fusion(NamedTuple):
+    symbol: Symbol  # the old one if there are no layers; else its arguments may be listed in another order
+    layers: list[Layer]
+    left: list[Left]
+    tied: list[str]  # operators that still cut or list steps one by one, and so hold the length
+
+
+def fuse(symbol: Symbol, **input_shapes: Any) -> Symbol:
+    """The symbol with its LSTM, GRU and plain cells as RNN operators, on the same weights; or itself if it has none.
+
+    Loops that cannot be fused stay as they are, and `mxfix.report()` says why.
+    """
+    if not isinstance(symbol, mx.sym.Symbol):
+        raise TypeError(f"Expected a Symbol, not {type(symbol).__name__}.")
+    analysis = Analysis(symbol)
+    inputs = {name: tuple(map(int, shape)) for name, shape in input_shapes.items()}
+    if not inputs or set(inputs) - analysis.names or any(min(shape, default=0) < 1 for shape in inputs.values()):
+        raise ValueError(f"Give positive shapes for inputs among {analysis.arguments}; got {input_shapes}.")
+    try:
+        analysis.shapes(inputs)
+        fusion = in_the_same_order(fused_for(analysis, inputs, Use(gradients=True)), analysis)
+    except Rejected as rejection:
+        message = f"This graph cannot run inputs of shapes {inputs}: {rejection}"
+        remedy = "Give the shapes that it was built for, or call mxfix.unroll first."
+        raise events.refusal(events.Notice(events.REFUSE, "cannot fuse", message, remedy, ShapeError)) from None
+    report(fusion)
+    return fusion.symbol
+
+
+def report(fusion: Fusion) -> None:
+    for layer in fusion.layers:
+        events.fixed("loop fused", f"The loop of {layer.name} runs as one RNN operator, of mode {layer.mode}.")
+    for left in fusion.left:
+        events.stood_aside(f"the loop at {left.operator}", f"not fused, since {left.reason}")
+
+
+def in_the_same_order(fusion: Fusion, analysis: Analysis) -> Fusion:
+    """Makes the fused symbol list its inputs as the old one does, or gives it up."""
+    order = analysis.symbol.list_inputs()
+    if not fusion.layers or ranks.impose(fusion.symbol, order) or fusion.symbol.list_inputs() == order:
+        return fusion
+    return _given_up(analysis, fusion, "the order of the arguments can be kept only while the group 'order' is on")
+
+
+def fused_for(analysis: Analysis, inputs: dict[str, Shape], use: Use = Use()) -> Fusion:  # noqa: B008
+    """`inputs` are shapes at the graph's own length. Raises Rejected if they do not fit, and emits no event."""
+    try:
+        loops = loops_of(analysis)
+    except Obstacle:
+        return Fusion(
+            analysis.symbol, [], [Left(analysis.symbol.name or "the outputs", "it cuts too many sequences")], []
+        )
+    recurrences = [each for loop in loops.loops for each in loop.recurrences() if not is_running_total(each)]
+    unchanged = Fusion(analysis.symbol, [], [], [source.node.name for source in loops.sources])
+    objection = support.objection(use)
+    if objection or not recurrences:
+        return unchanged._replace(left=[Left(name_of(each), objection or "") for each in recurrences])
+
+    facts = Facts(loops, analysis.survey().shapes(inputs), inputs)
+    chains, left = [], unchanged.left
+    for recurrence in recurrences:
+        try:
+            chain = chain_of(facts, recurrence)
+            objection = support.objection_to(facts, chain, _dtype_of(chain, analysis, inputs, use))
+            if objection:
+                raise Unfusable(objection)
+            chains.append(chain)
+        except Unfusable as reason:
+            left.append(Left(name_of(recurrence), str(reason)))
+    levels = _drop_the_unfit(facts, chains, left, use)
+    if not chains:
+        return unchanged
+
+    replacement = Replacement(facts, chains, levels)
+    symbol = mx.sym.load_json(json.dumps(replacement.document, ensure_ascii=False, check_circular=False))
+    layers = [Layer(name, each.cell.mode, each.cell.width, each.reverse) for name, each in replacement.layers()]
+    fusion = Fusion(symbol, layers, left, replacement.tied())
+    if not _is_interchangeable(symbol, analysis, facts, inputs):
+        return _given_up(analysis, fusion, "the fused graph would not have the same arguments and outputs")
+    return fusion
+
+
+def _drop_the_unfit(facts: Facts, chains: list[Chain], left: list[Left], use: Use) -> dict[int, int]:
+    """Moves chains to `left` until the rest can be fused together, and returns their levels."""
+    while True:
+        try:
+            levels = levels_of(facts.graph, chains)
+            for chain in chains:
+                objection = selfcheck.objection(facts, chain, use)
+                if objection:
+                    raise Entangled(chain, objection)
+            return levels
+        except Entangled as reason:
+            chains.remove(reason.chain)
+            left.append(Left(reason.chain.name, str(reason)))
+
+
+def _dtype_of(chain: Chain, analysis: Analysis, inputs: dict[str, Shape], use: Use) -> str:
+    """Most graphs name no type but float32, and need no inference."""
+    nodes = analysis.survey().graph.nodes
+    if {*use.dtypes.values(), *(node.attrs.get("dtype") or node.attrs.get("__dtype__") for node in nodes)} <= _USUAL:
+        return "float32"
+    output = analysis.survey().nodes()[chain.steps[-1].output[0]]
+    declared = {node.name for node in nodes if node.is_variable and "__dtype__" in node.attrs}
+    known = {**dict.fromkeys(inputs.keys() - declared, "float32"), **use.dtypes}
+    try:
+        found = output.infer_type(**{name: known[name] for name in output.list_arguments() if name in known})[1]
+    except mx.base.MXNetError:
+        found = None
+    return np.dtype(found[0]).name if found else "an unknown type"
+
+
+def _is_interchangeable(symbol: Symbol, analysis: Analysis, facts: Facts, inputs: dict[str, Shape]) -> bool:
+    """The same variables and outputs, and from the same inputs the same shapes for them."""
+    arguments, auxiliary = symbol.list_arguments(), symbol.list_auxiliary_states()
+    if (sorted(arguments), sorted(auxiliary)) != (sorted(analysis.arguments), sorted(analysis.auxiliary)):
+        return False
+    try:
+        of_arguments, of_outputs, of_auxiliary = infer(symbol, inputs)
+    except Rejected:
+        return False
+    shapes = dict(zip(arguments + auxiliary, of_arguments + of_auxiliary))
+    variables = facts.graph.variables(shapes)
+    return (
+        symbol.list_outputs() == analysis.symbol.list_outputs()
+        and of_outputs == [facts.shapes.get(head) for head in facts.graph.heads]
+        and all(shapes[facts.graph.nodes[index].name] == facts.shapes.get((index, 0)) for index in variables)
+    )
+
+
+def _given_up(analysis: Analysis, fusion: Fusion, reason: str) -> Fusion:
+    left = [*fusion.left, *(Left(layer.name, reason) for layer in fusion.layers)]
+    return Fusion(analysis.symbol, [], left, [source.node.name for source in loops_of(analysis).sources])

@@ -1,0 +1,152 @@
+"""One step's operator, applied to all steps at once. Time is a new first axis, so other axes move up by one."""
+
+from __future__ import annotations
+
+from typing import Callable, NamedTuple, Sequence
+
+from mxfix.graph.model import Node, Shape
+from mxfix.rewrite.fuse.writing import New, Value, make, reshape
+
+# Losses are absent on purpose: they scale their gradients by what they are given at once.
+_VALUE_BY_VALUE = frozenset(
+    """
+    Activation BlockGrad Cast _copy abs clip cos erf exp expm1 hard_sigmoid log log1p negative ones_like reciprocal
+    relu rsqrt sigmoid sign sin smooth_l1 softsign sqrt square tanh zeros_like
+    """.split()  # noqa: SIM905
+)
+_AS_BROADCAST = {
+    **{f"elemwise_{name}": f"broadcast_{name}" for name in ("add", "sub", "mul", "div")},
+    **{f"_{name}": f"broadcast_{name}" for name in ("maximum", "minimum", "power")},
+}
+_REDUCTIONS = frozenset(["sum", "mean", "max", "min", "prod", "argmax", "argmin", "pick", "squeeze"])
+# The attributes that name axes, with their defaults. None has to be given.
+_AXES: dict[str, dict[str, int | None]] = {
+    **{op: {"axis": None} for op in (*_REDUCTIONS, "expand_dims", "slice_axis", "reverse")},
+    **{op: {"axis": -1} for op in ("softmax", "log_softmax", "pick", "LayerNorm")},
+    "Concat": {"dim": 1},
+    "SwapAxis": {"dim1": 0, "dim2": 0},
+    "stack": {"axis": 0},
+}
+_MOST_AXES = 5  # that MXNet broadcasts and transposes
+
+
+class Operand(NamedTuple):
+    value: Value
+    shape: Shape  # in one step
+    steps: bool  # whether `value` holds all steps, or what each of them reads
+
+
+def lift(node: Node, operands: Sequence[Operand], result: Shape) -> Value | None:
+    """None if there is no rule for the operator. At least one operand steps; `result` is one step's shape."""
+    rule = _rule(node, operands)
+    return rule(node, operands) if rule and len(result) < _MOST_AXES and _keeps_an_axis(node, operands) else None
+
+
+def repeated(operand: Operand, like: Value) -> Value:
+    """The operand for each step of `like`."""
+    if operand.steps:
+        return operand.value
+    zeros = make("zeros_like", make("slice_axis", reshape(like, 0, -1), axis=1, begin=0, end=1))
+    spread = reshape(zeros, 0, *[1] * len(operand.shape))
+    return make("broadcast_add", spread, make("expand_dims", operand.value, axis=0))
+
+
+def _rule(node: Node, operands: Sequence[Operand]) -> Callable[[Node, Sequence[Operand]], Value | None] | None:
+    only_the_first_steps = not any(operand.steps for operand in operands[1:])
+    if node.op in _VALUE_BY_VALUE or (node.op.endswith("_scalar") and len(operands) == 1):
+        return _unchanged
+    if node.op in _AS_BROADCAST or (node.op.startswith("broadcast_") and len(operands) == 2):
+        return None if node.op == "broadcast_like" else _binary
+    if node.op in ("add_n", "Concat", "stack", "pick"):
+        return _side_by_side
+    if not only_the_first_steps:
+        return None
+    return _with_axes_moved if node.op in _AXES else _WITH_FIXED_WEIGHTS.get(node.op)
+
+
+def _keeps_an_axis(node: Node, operands: Sequence[Operand]) -> bool:
+    """MXNet gives (1,) where no axis is left, and would not for all steps at once."""
+    if node.op not in _REDUCTIONS or node.flag("keepdims"):
+        return not node.flag("exclude")
+    return max(1, len(node.numbers("axis"))) < len(operands[0].shape) and not node.flag("exclude")
+
+
+def _like(node: Node, values: Sequence[Value], **changed: object) -> Value:
+    return New(node.op, values, {**node.attrs, **{name: str(value) for name, value in changed.items()}}), 0
+
+
+def _unchanged(node: Node, operands: Sequence[Operand]) -> Value:
+    return _like(node, [operand.value for operand in operands])
+
+
+def _binary(node: Node, operands: Sequence[Operand]) -> Value:
+    if all(operand.steps for operand in operands) and node.op in _AS_BROADCAST:
+        return _unchanged(node, operands)
+    rank = max(len(operand.shape) for operand in operands)
+    values = []
+    for operand in operands:
+        value = operand.value
+        for _ in range(rank - len(operand.shape) + (not operand.steps)):
+            value = make("expand_dims", value, axis=int(operand.steps))
+        values.append(value)
+    return make(_AS_BROADCAST.get(node.op, node.op), *values)
+
+
+def _side_by_side(node: Node, operands: Sequence[Operand]) -> Value | None:
+    like = next(operand for operand in operands if operand.steps)
+    stepping = [each._replace(value=repeated(each, like.value)) for each in operands]
+    return _with_axes_moved(node, stepping)
+
+
+def _with_axes_moved(node: Node, operands: Sequence[Operand]) -> Value | None:
+    moved: dict[str, object] = {}
+    for name, default in _AXES.get(node.op, {}).items():
+        given = node.numbers(name) if name in node.attrs else (default,)
+        axes = [axis + (axis >= 0) for axis in given if axis is not None]
+        if not axes:
+            return None
+        moved[name] = axes[0] if len(axes) == 1 else tuple(axes)
+    return _like(node, [operand.value for operand in operands], **moved)
+
+
+def _fully_connected(node: Node, operands: Sequence[Operand]) -> Value:
+    data, *weights = operands
+    flattens = node.flag("flatten", default=True) and len(data.shape) != 2
+    values = [reshape(data.value, 0, 0, -1) if flattens else data.value, *(each.value for each in weights)]
+    return _like(node, values, flatten=False)
+
+
+def _dot(node: Node, operands: Sequence[Operand]) -> Value | None:
+    is_plain = not node.flag("transpose_a") and all(len(operand.shape) == 2 for operand in operands)
+    return _unchanged(node, operands) if is_plain else None
+
+
+def _reshape(node: Node, operands: Sequence[Operand]) -> Value | None:
+    codes = (0, -1) if node.op == "Flatten" else node.numbers("shape")
+    return reshape(operands[0].value, 0, *codes) if codes and not node.flag("reverse") else None
+
+
+def _dropout(node: Node, operands: Sequence[Operand]) -> Value:
+    shared = tuple(axis + 1 for axis in node.numbers("axes") if axis is not None)
+    return _like(node, [operands[0].value], **({"axes": shared} if shared else {}))
+
+
+def _leaky_relu(node: Node, operands: Sequence[Operand]) -> Value | None:
+    return None if node.attrs.get("act_type") in ("prelu", "rrelu") else _unchanged(node, operands)
+
+
+def _softmax_activation(node: Node, operands: Sequence[Operand]) -> Value | None:
+    return make("softmax", operands[0].value, axis=-1) if len(operands[0].shape) == 2 else None
+
+
+_WITH_FIXED_WEIGHTS: dict[str, Callable[[Node, Sequence[Operand]], Value | None]] = {
+    "Dropout": _dropout,
+    "Embedding": _unchanged,
+    "Flatten": _reshape,
+    "FullyConnected": _fully_connected,
+    "LeakyReLU": _leaky_relu,
+    "Reshape": _reshape,
+    "SoftmaxActivation": _softmax_activation,
+    "dot": _dot,
+    "one_hot": _unchanged,
+}

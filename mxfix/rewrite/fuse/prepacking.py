@@ -1,0 +1,47 @@
+"""For inference: the weights of each RNN operator are joined once, not at every call."""
+
+from __future__ import annotations
+
+import json
+from typing import Collection, Mapping, NamedTuple
+
+from mxfix import host
+from mxfix.graph.model import Entry, Graph
+from mxfix.host import mx
+from mxfix.host.types import NDArray, Symbol
+from mxfix.rewrite.fuse.writing import New, Value, Writer
+
+
+class Prepacked(NamedTuple):
+    symbol: Symbol  # reads one variable for the weights of each operator
+    names: list[str]  # of those variables
+    packer: Symbol | None  # computes them from the parameters
+
+    def pack(self, parameters: Mapping[str, NDArray]) -> dict[str, NDArray]:
+        """The arrays for `names`, on the parameters' device."""
+        if self.packer is None:
+            return {}
+        arguments = {name: parameters[name] for name in self.packer.list_arguments()}
+        context = next(iter(arguments.values())).context
+        return dict(zip(self.names, self.packer.bind(context, arguments, grad_req="null").forward()))
+
+
+def prepack(symbol: Symbol, parameters: Collection[str]) -> Prepacked:
+    """Cuts off whatever computes an operator's weights from these parameters alone."""
+    graph = Graph(json.loads(host.whole_json(symbol)))
+    varying = graph.downstream(
+        index
+        for index, node in enumerate(graph.nodes)
+        if (node.is_variable and node.name not in parameters) or node.op.startswith(("Dropout", "_random", "_sample"))
+    )
+    variables: dict[Entry, Value] = {}
+    for node in graph.nodes:
+        if node.op == "RNN" and node.inputs[1][0] not in varying and not graph.nodes[node.inputs[1][0]].is_variable:
+            variables.setdefault(node.inputs[1], (New("null", [], {}, f"{node.name}_packed"), 0))
+    if not variables:
+        return Prepacked(symbol, [], None)
+    writer = Writer(graph, lambda entry: variables.get(entry, entry))
+    rest = writer.document([writer.as_output(head) for head in graph.heads])
+    packer = Writer(graph, lambda entry: entry).document(list(variables))
+    names = [writer.name_of(variable) for variable, _ in variables.values()]
+    return Prepacked(mx.sym.load_json(json.dumps(rest)), names, mx.sym.load_json(json.dumps(packer)))

@@ -1,0 +1,92 @@
+"""The graph in which chains are RNN operators, and what surrounds them works on whole sequences."""
+
+from __future__ import annotations
+
+import functools
+from typing import Callable
+
+from mxfix.graph.model import Entry
+from mxfix.rewrite.fuse.chains import Chain
+from mxfix.rewrite.fuse.facts import Facts
+from mxfix.rewrite.fuse.lifting import Operand, repeated
+from mxfix.rewrite.fuse.packing import operator_for
+from mxfix.rewrite.fuse.sequences import Sequences
+from mxfix.rewrite.fuse.writing import New, Value, Writer, reshape, reverse_time
+
+
+class Replacement:
+    def __init__(self, facts: Facts, chains: list[Chain], levels: dict[int, int]) -> None:
+        self.facts, self.chains, graph = facts, chains, facts.graph
+        self.sequences = Sequences(facts, levels)
+        self._operators: dict[New, Chain] = {}
+        self._memories: dict[Entry, New] = {}
+
+        work: dict[int, Callable[[], None]] = {}
+        for index in levels:
+            node = graph.nodes[index]
+            if node.op == "elemwise_add" or (node.is_merge and not facts.loops.is_repeated(index)):
+                work[index] = functools.partial(self._merge, index)
+        for source in facts.loops.sources:
+            for index in [index for index, _ in source.steps if index in levels][:1]:
+                work[index] = functools.partial(self.sequences.add_source, source)
+        for chain in chains:
+            results = filter(None, [*(step.output for step in chain.steps), chain.steps[-1].memory])
+            for index, _ in results:
+                work.pop(index, None)
+            work[chain.steps[0].output[0]] = functools.partial(self._fuse, chain)
+        for index in sorted(work.keys() & levels.keys(), key=lambda index: (levels[index], index)):
+            work[index]()
+        self.sequences.pieces(graph.heads)  # outputs that are listed step by step are still computed together
+
+        self._writer = Writer(graph, self._replace)
+        self.document = self._writer.document([self._writer.as_output(head) for head in graph.heads])
+        self._declare_weights()
+
+    def layers(self) -> list[tuple[str, Chain]]:
+        return [(self._writer.name_of(operator), chain) for operator, chain in self._operators.items()]
+
+    def tied(self) -> list[str]:
+        cuts = {index for source in self.facts.loops.sources for index, _ in source.steps}
+        written = self._writer.written
+        tied = [node for node in written if (node.holds_length if isinstance(node, New) else node in cuts)]
+        return list(map(self._writer.name_of, tied))
+
+    def _merge(self, index: int) -> None:
+        if not self.sequences.is_subtotal(index):
+            self.sequences.merge(index)
+
+    def _fuse(self, chain: Chain) -> None:
+        """A backward loop's inputs and outputs are listed in the order of the sequence, as its neighbours' are."""
+        facts, steps = self.facts, chain.steps[::-1] if chain.reverse else chain.steps
+        columns = list(zip(*(step.inputs for step in steps)))
+        # A context that every step reads is repeated for as many steps as another input has.
+        leading = next((column for column in columns if not facts.are_twins(column)), columns[0])
+        like = self.sequences.whole(leading)
+        inputs: list[Value] = []
+        for column in columns:
+            if column is not leading and facts.are_twins(column):
+                inputs.append(repeated(Operand(column[0], facts.shape(column[0]), steps=False), like))
+            else:
+                inputs.append(like if column is leading else self.sequences.whole(column))
+        memory = chain.steps[-1].memory
+        states = [None if facts.node(each).op in ("_zeros", "zeros_like") else each for each in chain.steps[0].previous]
+        turn = reverse_time if chain.reverse else lambda value: value
+        operator = operator_for(facts, chain, list(map(turn, inputs)), states or [None] * (2 if memory else 1))
+        self._operators[operator] = chain
+        self.sequences.add_sheet(turn((operator, 0)), [step.output for step in steps])
+        if memory:
+            self.sequences.replaced[memory] = reshape((operator, 2), -3, -2)
+            self._memories[memory] = operator
+
+    def _replace(self, entry: Entry) -> Value:
+        if entry in self._memories:
+            self._memories[entry].attrs["state_outputs"] = "True"
+        return self.sequences.replace(entry)
+
+    def _declare_weights(self) -> None:
+        """MXNet cannot infer shapes, nor before 1.5 types, backward through the joining."""
+        for index in self.facts.variables_behind(entry for chain in self.chains for entry in chain.weights):
+            if index in self._writer.written and index not in self.facts.fed and (index, 0) in self.facts.shapes:
+                node = self.document["nodes"][self._writer.written[index]]
+                shape = str(self.facts.shape((index, 0)))
+                node["attrs"] = {"__dtype__": "0", **node.get("attrs", {}), "__shape__": shape}
