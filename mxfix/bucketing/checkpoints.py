@@ -75,9 +75,14 @@ def callback_wants_states(module: BucketingModule) -> bool:
 
 
 class _Label(int):
-    """MXNet stores a key as an integer, and prints it into a file name."""
+    """Stands for a key that MXNet cannot store: it is the key's position, and prints as its part of a file name."""
 
-    text = ""
+    text: str
+
+    def __new__(cls, position: int, key: Hashable) -> _Label:
+        label = super().__new__(cls, position)
+        label.text = saved_keys.in_file_name(key)
+        return label
 
     def __str__(self) -> str:
         return self.text
@@ -86,7 +91,7 @@ class _Label(int):
 def save(
     original: Any, module: BucketingModule, prefix: str, epoch: int, *, remove_amp_cast: bool, with_states: bool
 ) -> None:
-    """MXNet's method does the writing, on a stand-in that has the keys as integers and every bucket's graph."""
+    """MXNet's method does the writing, on a stand-in that has keys which it can store, and every bucket's graph."""
     default_key, bound = BucketingParts(module).default_key, bucket_symbols(module)
     keys: list[Any] = sorted(bound, key=lambda key: key != default_key)  # `load` takes the first for the default
     try:
@@ -97,22 +102,19 @@ def save(
         if with_states:
             module.save_optimizer_states(loading.states_name(prefix, epoch))
         return None
-    integers = all(type(key) is int and abs(key) < 2**31 for key in plain_keys)
     if len(set(map(saved_keys.in_file_name, keys))) < len(keys):
         raise files.refusal(f"Two of the bucket keys {keys} would get the same file name.", "Rename one of them.")
     holder = holder_of_optimizer(module) if with_states else None
-    symbols = {}
-    for position, key in enumerate(keys):
-        label = _Label(key if integers else position)
-        label.text = saved_keys.in_file_name(key)
-        symbols[label] = _graph_to_save(module, key, bound[key])
+    as_they_are = saved_keys.fit_an_array(plain_keys)
+    labels = plain_keys if as_they_are else [_Label(position, key) for position, key in enumerate(keys)]
+    symbols = {label: _graph_to_save(module, key, bound[key]) for label, key in zip(labels, keys)}
     # An outdated companion must not pass for this file's: the keys 0 and 1 look like two positions.
-    lists_keys = not integers or companions.beside(prefix + saved_keys.SUFFIX, saved_keys.FORMAT)
+    lists_keys = not as_they_are or companions.beside(prefix + saved_keys.SUFFIX, saved_keys.FORMAT)
 
     def write(name: str) -> None:
         stand_in = SimpleNamespace(save_params=module.save_params)
         parts = BucketingParts(stand_in)
-        parts.buckets, parts.sym_gen = dict(symbols.items()), lambda label: (symbols[label], None, None)
+        parts.buckets, parts.sym_gen = symbols, lambda label: (symbols[label], None, None)
         original.__func__(stand_in, name, epoch, remove_amp_cast)
         if lists_keys:
             companions.write(name + saved_keys.SUFFIX, saved_keys.FORMAT, {"keys": plain_keys})
@@ -178,7 +180,7 @@ def load(
     prefix: str, epoch: int, sym_gen: Callable[[Hashable], Any] | None, default_key: Hashable, options: dict[str, Any]
 ) -> BucketingModule:
     keys = _keys_with_default_first(prefix, default_key)
-    paths = {key: prefix + saved_keys.graph_suffix(key) for key in keys}
+    paths = {key: saved_keys.graph_file(prefix, key) for key in keys}
     if sym_gen is None and "://" not in prefix:
         paths = {key: path for key, path in paths.items() if key == keys[0] or os.path.exists(path)}
     symbols = {key: mx.sym.load(path) for key, path in paths.items()}

@@ -28,6 +28,13 @@ def plain(key: object, depth: int = 0) -> Hashable:
     raise TypeError(f"{key!r} is not a number, a string or a tuple of them")
 
 
+def fit_an_array(keys: list[Hashable]) -> bool:
+    """MXNet's file is an array of 32-bit integers, so it can hold those, or tuples of them that have one length."""
+    rows = [key if isinstance(key, tuple) else (key,) for key in keys]
+    forms = {(isinstance(key, tuple), len(row)) for key, row in zip(keys, rows)}
+    return len(forms) == 1 and all(row and all(type(n) is int and abs(n) < 2**31 for n in row) for row in rows)
+
+
 def in_file_name(key: Hashable) -> str:
     return quote(str(plain(key)), safe="(), '")
 
@@ -36,12 +43,18 @@ def graph_suffix(key: Hashable) -> str:
     return f"-{in_file_name(key)}-symbol.json"
 
 
+def graph_file(prefix: str, key: Hashable) -> str:
+    """Stock prints a named tuple with its fields."""
+    ours, stocks = prefix + graph_suffix(key), f"{prefix}-{key}-symbol.json"
+    return stocks if isinstance(key, tuple) and not os.path.exists(ours) and os.path.exists(stocks) else ours
+
+
 def graph_files(prefix: files.FileName) -> dict[Hashable, str]:
     """Each key that the checkpoint lists, with its graph's file, which may be absent. Empty if it has no buckets."""
     prefix = os.fspath(prefix)
     if not os.path.exists(prefix + SUFFIX):
         return {}
-    return {key: prefix + graph_suffix(key) for key in listed_keys(prefix)}
+    return {key: graph_file(prefix, key) for key in listed_keys(prefix)}
 
 
 def listed_keys(prefix: str) -> list[Hashable]:

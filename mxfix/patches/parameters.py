@@ -14,7 +14,7 @@ from mxfix.host.types import BucketingModule, Module
 from mxfix.patching import patch
 from mxfix.settings import settings
 from mxfix.training import loading, optimizer, parameters, resume, stores
-from mxfix.training.family import share_of
+from mxfix.training.family import family_of, share_of
 from mxfix.training.loading import Request
 from mxfix.undo import Rollback, Temporarily
 
@@ -38,7 +38,7 @@ def update(original: Original, module: Module) -> None:
     if not (module.binded and settings.is_on("names")):
         return original()
     with ModuleParts(module).temporarily(group=optimizer.group_in_slots(module)):
-        if parameters.lagging(module).in_kvstore:
+        if family_of(module).unsent_names:
             return stores.update_from_new_weights(original, module)
         return original()
 
@@ -85,8 +85,9 @@ def init_params(
         _write_whole(original, module, request, force_init)
     else:
         original(request.initializer, arg_params, aux_params, allow_missing, force_init, allow_extra)
-    parameters.host_was_written(module)
-    return parameters.lagging(module).in_kvstore.update(unsent)
+    parameters.copies_agree(module)
+    family_of(module).weights_changed()
+    return family_of(module).unsent_names.update(unsent)
 
 
 def _write_whole(original: Original, module: Module, request: Request, force_init: bool) -> None:
@@ -136,7 +137,7 @@ def set_params(
     unsent = _names_to_send(module, request)
     original(request.arg_params, request.aux_params, allow_missing, force_init, allow_extra)
     parameters.devices_changed(module)
-    return parameters.lagging(module).in_kvstore.update(unsent)
+    return family_of(module).unsent_names.update(unsent)
 
 
 @patch(MODULE, "Module.init_optimizer", "names rebind checkpoints")
@@ -154,7 +155,7 @@ def init_optimizer(original: Original, module: Module, *args: Any, **kwargs: Any
         original(*args, **kwargs)
     if reads_devices:
         parameters.copies_agree(module)
-    parameters.lagging(module).in_kvstore.difference_update(ModuleParts(module).param_names)
+    family_of(module).unsent_names.difference_update(ModuleParts(module).param_names)
     return resume.note_new_optimizer(module) if settings.is_on("checkpoints") else None
 
 

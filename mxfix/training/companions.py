@@ -26,7 +26,7 @@ class Companion(NamedTuple):
 
 def write(path: str, kind: str, fields: dict[str, Any]) -> None:
     name = files.companion_name(os.path.realpath(path))
-    if not (os.path.isfile(path) and os.access(path, os.R_OK) and files.can_be_written(name)):
+    if not (files.can_be_read(path) and files.can_be_written(name)):
         events.stood_aside("writing a companion file", "the folder takes no new file, or MXNet's file is special")
         return
     document = {"format": kind, "version": VERSION, "sha256": _digest(path), **fields}
@@ -35,7 +35,7 @@ def write(path: str, kind: str, fields: dict[str, Any]) -> None:
 
 def read(path: str, kind: str) -> Companion | None:
     """None if there is none, or if the file that it describes has been overwritten since."""
-    names = beside(path, kind) if os.path.isfile(path) else []
+    names = beside(path, kind) if files.can_be_read(path) else []
     digest = _digest(path) if names else None
     for name in names:
         fields = _parse(name, kind)
@@ -52,13 +52,9 @@ def beside(path: str, kind: str) -> list[str]:
     The older name, `<path>.json`, may also be the program's own file, so it counts only if it names our format.
     """
     places = [path, os.path.realpath(path)] if os.path.islink(path) else [path]
-    names = [name for name in map(files.companion_name, places) if _is_readable(name)]
-    older = [f"{place}.json" for place in places if _is_readable(f"{place}.json")]
+    names = [name for name in map(files.companion_name, places) if files.can_be_read(name)]
+    older = [f"{place}.json" for place in places if files.can_be_read(f"{place}.json")]
     return names + [name for name in older if f'"{kind}"'.encode() in _start_of(name)]
-
-
-def _is_readable(path: str) -> bool:
-    return os.path.isfile(path) and os.access(path, os.R_OK)
 
 
 def _start_of(path: str) -> bytes:

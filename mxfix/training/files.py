@@ -70,17 +70,26 @@ def _check(written: str, prefix: str, parts: list[Part], remedy: str) -> None:
     """MXNet does not look at the result of closing a file, which is when the last block is written."""
     for suffix, is_cut_short in parts:
         path = written + suffix
-        if is_cut_short and os.path.isfile(path) and os.access(path, os.R_OK) and is_cut_short(path):
+        if is_cut_short and can_be_read(path) and is_cut_short(path):
             raise refusal(f"{prefix}{suffix} could not be written to its end; is the disk full?", remedy, OSError)
+
+
+def _may(path: str, mode: int) -> bool:
+    return os.access(path, mode, effective_ids=os.access in os.supports_effective_ids)
+
+
+def can_be_read(path: str) -> bool:
+    """Whether `path` is an ordinary file, which can be read without taking anything from another reader."""
+    return os.path.isfile(path) and _may(path, os.R_OK)
 
 
 def can_be_written(path: str) -> bool:
     """Whether `path` is an ordinary file that may be written, or a free name in a folder that takes new files."""
     try:
-        return stat.S_ISREG(os.stat(path).st_mode) and os.access(path, os.W_OK)
+        return stat.S_ISREG(os.stat(path).st_mode) and _may(path, os.W_OK)
     except FileNotFoundError:
         folder = os.path.dirname(os.path.realpath(path))
-        return bool(os.path.basename(path)) and os.access(folder, os.W_OK | os.X_OK)
+        return bool(os.path.basename(path)) and _may(folder, os.W_OK | os.X_OK)
     except (OSError, ValueError):
         return False
 
@@ -96,7 +105,7 @@ class _Stage:
         """Otherwise MXNet gets the real names, and succeeds or fails as it does on stock."""
         return (
             all(can_be_written(self.prefix + part.suffix) for part in self.parts)
-            and os.access(self.folder or os.curdir, os.W_OK | os.X_OK)
+            and _may(self.folder or os.curdir, os.W_OK | os.X_OK)
             and not any(_is_too_long(companion_name(self.stand_in + part.suffix)) for part in self.parts)
         )
 
@@ -184,7 +193,7 @@ class _Replacement:
 
     def overwrite(self) -> None:
         copy = self.spare + "-copy"
-        if os.access(self.target, os.R_OK):
+        if can_be_read(self.target):
             shutil.copyfile(self.target, copy)
             self.take_back = lambda: shutil.copyfile(copy, self.target)
         shutil.copyfile(self.new, self.target)

@@ -13,7 +13,7 @@ from typing import BinaryIO, NamedTuple
 from mxfix.graph.model import Shape, size
 from mxfix.host import mx
 from mxfix.host.types import NDArray
-from mxfix.training.files import FileName, refusal
+from mxfix.training.files import FileName, can_be_read, refusal
 
 CUT_SHORT, FOREIGN = "is cut short", "is not a file of MXNet's arrays"
 
@@ -90,7 +90,7 @@ class _Layout(NamedTuple):
 
 def _layout(path: str) -> _Layout | None:
     """None if only MXNet can tell: a pipe, a URL, a format from before 1.0."""
-    if not (os.path.isfile(path) and os.access(path, os.R_OK)):
+    if not can_be_read(path):
         return None
     with open(path, "rb") as stream:
         if not _FILE_MARK.startswith(stream.read(len(_FILE_MARK))):

@@ -78,6 +78,7 @@ class _Verdict:
     """What stock would make of the given weights. Each kind of problem is a list of names."""
 
     def __init__(self, needed: Params, given: Params) -> None:
+        self.needed, self.given = needed, given
         self.mismatches = [matching.compare(_shapes(ours), _shapes(theirs)) for ours, theirs in zip(needed, given)]
         self.misshapen = [name for each in self.mismatches for name in each.misshapen]
         self.missing = [name for each in self.mismatches for name in each.missing]
@@ -96,7 +97,7 @@ class _Verdict:
             lines += each._replace(missing=[name for name in each.missing if name not in harmless]).lines()
         missing = [name for name in self.missing if name not in harmless]
         states = [name for symbol in symbols for name in roles.states(graph_of(symbol)) if name in missing]
-        remedy = _declare(states) if states else self.how_to_load_the_rest()
+        remedy = (f"{_declare(states)}\n  " if states else "") + self.how_to_load_the_rest()
         also = (
             *([errors.ShapeError] if self.misshapen else []),
             *([AttributeError] if self.not_arrays else []),
@@ -175,13 +176,14 @@ def for_init(modules: list[Module], request: Request, labels_of: Callable[[Modul
     verdict = _Verdict(needed, given)
     harmless: Collection[str] = verdict.missing if request.allow_missing else ()
     if verdict.missing and verdict.surplus and request.allow_missing:
-        _warn_of_other_packing(modules, given, needed)
+        _warn_of_other_packing(modules, verdict)
     elif verdict.missing and not request.allow_missing:
         harmless = {name for module in modules for name in labels_of(module)}
         if verdict.surplus and not set(verdict.missing) <= harmless:
             given = _in_packing_of(modules, given, needed)
             verdict = _Verdict(needed, given)
-            request = request._replace(arg_params=given.arguments, aux_params=None if skips[1] else given.auxiliary)
+            arg_params, aux_params = (None if skip else each for skip, each in zip(skips, given))
+            request = request._replace(arg_params=arg_params, aux_params=aux_params)
             if set(verdict.missing) <= harmless and not verdict.misshapen:
                 _note_repacking()
     if verdict.misshapen or verdict.not_arrays or not set(verdict.missing) <= set(harmless):
@@ -210,7 +212,7 @@ def for_partial_set(module: Module, request: Request) -> Request:
     needed, given = Params(executor.arg_dict, executor.aux_dict), request.params()
     verdict = _Verdict(needed, given)
     if verdict.surplus and request.allow_extra:
-        _warn_of_other_packing([module], given, needed)
+        _warn_of_other_packing([module], verdict)
     elif verdict.surplus:
         given = _in_packing_of([module], given, needed)
         verdict = _Verdict(needed, given)
@@ -223,10 +225,12 @@ def for_partial_set(module: Module, request: Request) -> Request:
     return request
 
 
-def _warn_of_other_packing(modules: list[Module], given: Params, needed: Params) -> None:
+def _warn_of_other_packing(modules: list[Module], verdict: _Verdict) -> None:
     """Told that names may be missing and surplus, stock runs on without these weights."""
-    packed = _in_packing_of(modules, given, needed).arguments
-    lost = [name for name in packed if name not in given.arguments and name not in given.auxiliary]
+    if not (packing.has_packed_names(verdict.missing) and packing.has_packed_names(verdict.surplus)):
+        return
+    packed = _in_packing_of(modules, verdict.given, verdict.needed).arguments
+    lost = [name for name in verdict.missing if name in packed]
     if lost:
         message = f"{lost} are given in another packing, and are left out, as on stock."
         remedy = "To load them, call set_params with allow_missing=True and without allow_extra."

@@ -41,6 +41,11 @@ def repack(graph: Graph, given: Mapping[str, NDArray], shapes: Mapping[str, Shap
     return {**kept, **packer.made}
 
 
+def has_packed_names(names: Iterable[str]) -> bool:
+    """A quick test that spares reading the graph: without such a name there is nothing to repack."""
+    return any("2h_" in str(name) or str(name).endswith(_FLAT) for name in names)
+
+
 def _in_flat_order(prefix: str, layers: int, directions: str) -> list[str]:
     parts = itertools.product(["weight", "bias"], range(layers), directions, ["i2h", "h2h"])
     return [f"{prefix}{direction}{layer}_{source}_{kind}" for kind, layer, direction, source in parts]

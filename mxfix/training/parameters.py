@@ -11,21 +11,9 @@ from typing import Container
 from mxfix.host.modules import ModuleParts
 from mxfix.host.optimizers import read_devices
 from mxfix.host.types import Module, NDArray
+from mxfix.settings import settings
 from mxfix.training.family import family_of
 from mxfix.training.formats import Params
-
-
-class Lagging:
-    """The names for which a copy of a family's weights is behind the devices."""
-
-    def __init__(self) -> None:
-        self.on_host: set[str] = set()
-        self.in_kvstore: set[str] = set()
-
-
-def lagging(module: Module) -> Lagging:
-    attributes = vars(family_of(module))
-    return attributes.get("lagging") or attributes.setdefault("lagging", Lagging())
 
 
 def _own_names(module: Module) -> list[str]:
@@ -36,19 +24,14 @@ def _own_names(module: Module) -> list[str]:
 def stale_names(module: Module) -> set[str]:
     """Stock keeps one flag for each module, though modules share the arrays."""
     names = set(_own_names(module))
-    return names if ModuleParts(module).params_dirty else names & lagging(module).on_host
+    return names if ModuleParts(module).params_dirty else names & family_of(module).stale_names
 
 
 def devices_changed(module: Module) -> None:
     """The devices have new values that the host's copy lacks."""
-    lagging(module).on_host.update(_own_names(module))
-    family_of(module).weights_changed(host_copy_is_stale=True)
-
-
-def host_was_written(module: Module) -> None:
-    """The host's copy has new values, and the devices have been given them."""
-    copies_agree(module)
-    family_of(module).weights_changed(host_copy_is_stale=bool(lagging(module).on_host))
+    family = family_of(module)
+    family.stale_names.update(_own_names(module))
+    family.weights_changed()
 
 
 def before_reading(module: Module) -> None:
@@ -57,9 +40,7 @@ def before_reading(module: Module) -> None:
 
 
 def copies_agree(module: Module) -> None:
-    stale = lagging(module).on_host
-    stale.difference_update(_own_names(module))
-    family_of(module).host_copy_is_stale = bool(stale)
+    family_of(module).stale_names.difference_update(_own_names(module))
 
 
 def on_devices(module: Module) -> dict[str, NDArray]:
@@ -85,16 +66,16 @@ def fetch_omitted(module: Module, given: Container[str]) -> None:
 
 def level_devices(module: Module) -> None:
     """After a forced re-bind, stock gives every device the host's copy. Where that is stale, they get their average."""
-    if not module.params_initialized:
+    if not (module.params_initialized and settings.is_on("rebind")):
         return
     held = _host_copy(module)
-    stale = stale_names(module) if set(_own_names(module)) <= {*held.arguments, *held.auxiliary} else None
-    if stale is None:
+    if not set(_own_names(module)) <= {*held.arguments, *held.auxiliary}:
         return  # a checkpoint that lacks some weights has no host's copy to read them into
+    stale = stale_names(module)
     current = on_devices(module) if stale else {}
     values = [{name: current[name] if name in stale else array for name, array in each.items()} for each in held]
     ModuleParts(module).group.set_params(*values, allow_extra=True)
-    family_of(module).weights_changed(host_copy_is_stale=bool(lagging(module).on_host))
+    family_of(module).weights_changed()
 
 
 class HostRollback:

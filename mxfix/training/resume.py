@@ -142,7 +142,8 @@ def _sources(module: Module, progress: Progress) -> dict[Hashable, SavedState]:
     """The saved state for each key. This module may order its weights otherwise, or have other devices."""
     owners = owners_of_states(module)
     as_on_stock = {saved.key: saved for saved in progress.states}
-    if _were_renamed(progress.slots, slots_of(module)) and as_on_stock.keys() <= owners.keys():
+    same_devices = all(key in owners and owners[key].device == each.owner.device for key, each in as_on_stock.items())
+    if same_devices and _were_renamed(progress.slots, slots_of(module)):
         return as_on_stock
     # A state of a name that this module lacks keeps its key: it is another module's, or its weight has a new name.
     names = {owner.name for owner in owners.values()}

@@ -15,7 +15,6 @@ from mxfix.host.modules import ModuleParts
 from mxfix.host.optimizers import set_updater, updater_in
 from mxfix.host.types import Module, NDArray
 from mxfix.training.family import family_of
-from mxfix.training.parameters import lagging
 
 
 def names_to_send(module: Module, given: Mapping[str, object]) -> set[str]:
@@ -62,7 +61,7 @@ def _equal(one: NDArray, other: NDArray) -> bool:
 
 def update_from_new_weights(update: Callable[[], None], module: Module) -> None:
     """Run `update`, with each unsent weight copied into the store just before the optimizer steps from it."""
-    parts, unsent = ModuleParts(module), lagging(module).in_kvstore
+    parts, unsent = ModuleParts(module), family_of(module).unsent_names
     updater = updater_in(parts.kvstore) if module.optimizer_initialized and parts.update_on_kvstore else None
     if updater is None:
         return update()
