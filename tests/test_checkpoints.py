@@ -1,7 +1,8 @@
 import codecs
+import collections
 import json
-import logging
 import os
+import pickle
 
 import mxnet as mx
 import numpy as np
@@ -27,6 +28,7 @@ from models import (
     two_heads,
     weights,
 )
+from released import write as released
 
 import mxfix
 
@@ -57,11 +59,6 @@ def trainer(bucketing=False, context=ONE, optimizer="adam", key="both"):
 def train(module, keys):
     for seed, key in enumerate(keys):
         step(module, examples(key, seed))
-
-
-def contents(prefix):
-    folder = os.path.dirname(prefix)
-    return {name: open(os.path.join(folder, name), "rb").read() for name in os.listdir(folder)}
 
 
 @mends("BucketingModule.save_optimizer_states", "BucketingModule.load_optimizer_states", raises=AttributeError)
@@ -207,47 +204,180 @@ def test_do_checkpoint_saves_the_default_buckets_graph(prefix):
     assert mx.sym.load(prefix + "-symbol.json").tojson() == module._buckets[5].symbol.tojson()
 
 
-SAVES = {
-    "module": lambda module, prefix: module.save_checkpoint(prefix, 1, save_optimizer_states=True),
-    "params": lambda module, prefix: module.save_params(prefix + ".params"),
-    "callback": lambda module, prefix: mx.callback.do_checkpoint(prefix)(0, module.symbol, *module.get_params()),
-}
+def test_the_programs_own_json_beside_the_states_is_left_alone(prefix, tmp_path):
+    module, own = trainer(), tmp_path / "model.json"
+    train(module, ["both"] * 3)
+    for content in ('{"rate": 0.01}', "not JSON at all"):
+        own.write_text(content)
+        module.save_optimizer_states(prefix)
+        assert updates_after_loading(prefix) == 3
+        assert own.read_text() == content
 
 
-@mends("save_checkpoint", "BaseModule.save_params", "Module.save_checkpoint")
-@pytest.mark.parametrize("moment", ["writing", "moving"])
-def test_an_interrupted_save_leaves_the_previous_files_whole(moment, prefix, monkeypatch):
-    module, other = trainer(), trainer(key="swapped")
-    train(other, ["both"])
-    for save in SAVES.values():
-        save(module, prefix)
-    before = contents(prefix)
-    rename, renames = os.replace, []
-
-    def half_written(name, arrays):
-        with open(name, "wb") as stream:
-            stream.write(b"half")
-        raise KeyboardInterrupt
-
-    def renamed_once(source, target):
-        rename(source, target)
-        renames.append(target)
-        if len(renames) == 1:
-            raise KeyboardInterrupt
-
-    monkeypatch.setattr(*((mx.nd, "save", half_written) if moment == "writing" else (os, "replace", renamed_once)))
-    for save in SAVES.values():
-        del renames[:]
-        with pytest.raises(KeyboardInterrupt):
-            save(other, prefix)
-        assert contents(prefix) == before
-
-
-def test_saving_logs_the_final_name_and_writes_through_a_link(prefix, tmp_path, caplog):
+def updates_after_loading(path, **settings):
     module = trainer()
-    (tmp_path / "real").write_bytes(b"")
-    (tmp_path / "model-0001.params").symlink_to(tmp_path / "real")
-    with caplog.at_level(logging.INFO):
-        module.save_checkpoint(prefix, 1)
-    assert f'"{prefix}-0001.params"' in caplog.text
-    close(mx.nd.load(str(tmp_path / "real"))["arg:left_weight"], weights(module)["left_weight"])
+    module.init_optimizer(optimizer="adam", optimizer_params={**halving(), **settings}, force_init=True)
+    module.load_optimizer_states(path)
+    return module._optimizer.num_update
+
+
+def test_states_resume_exactly_through_a_link_and_under_the_longest_name(prefix, tmp_path):
+    module, link, longest = trainer(), str(tmp_path / "latest"), str(tmp_path / ("n" * 255))
+    train(module, ["both"] * 2)
+    module.save_optimizer_states(prefix)
+    os.symlink("model", link)
+    assert updates_after_loading(link) == 2
+    train(module, ["both"])
+    for name in (link, longest):
+        module.save_optimizer_states(name)
+    assert [updates_after_loading(name) for name in (link, prefix, longest)] == [3, 3, 3]
+
+
+class Shifted(mx.lr_scheduler.LRScheduler):
+    def __init__(self, rate):
+        super().__init__()
+        self.rate = rate
+
+    def __call__(self, num_update):
+        return self.rate(num_update)
+
+
+def test_counts_are_restored_only_under_the_schedule_that_was_saved(prefix):
+    module = trainer()
+    train(module, ["both"] * 5)
+    module.save_optimizer_states(prefix)
+    pickled = pickle.loads(pickle.dumps(module._optimizer.lr_scheduler))
+    assert updates_after_loading(prefix) == 5
+    assert updates_after_loading(prefix, lr_scheduler=pickled, learning_rate=pickled.base_lr) == 5
+    assert updates_after_loading(prefix, learning_rate=0.025) == 0
+    assert updates_after_loading(prefix, lr_scheduler=mx.lr_scheduler.MultiFactorScheduler([1, 3], 0.5)) == 0
+    assert updates_after_loading(prefix, lr_scheduler=None) == 0
+    assert updates_after_loading(prefix, begin_num_update=40) == 40
+
+
+def test_a_schedule_that_holds_a_function_counts_as_on_stock(prefix):
+    module = trainer()
+    module.init_optimizer(optimizer_params={"lr_scheduler": Shifted(lambda n: 1 / n)}, force_init=True)
+    train(module, ["both"] * 2)
+    module.save_optimizer_states(prefix)
+    assert updates_after_loading(prefix, lr_scheduler=Shifted(lambda n: 1 / (n + 2))) == 0
+
+
+def test_weights_that_took_over_each_others_numbers_keep_their_positions(prefix):
+    def start(first):
+        hidden = dense(mx.sym.var("data"), f"fc{first}", 4)
+        return ready(mx.mod.Module(*regression(dense(hidden, f"fc{first + 1}"))), (2, 3), (2, 1), "adam")
+
+    module, resumed, data_batch = start(0), start(1), batch(draw(2, 3), draw(2, 1))
+    step(module, data_batch)
+    module.save_optimizer_states(prefix)
+    trained = module.get_params()[0]
+    resumed.set_params({"fc1_weight": trained["fc0_weight"], "fc2_weight": trained["fc1_weight"]}, {})
+    resumed.load_optimizer_states(prefix)
+    for each in (module, resumed):
+        step(each, data_batch)
+    close(weights(resumed)["fc1_weight"], weights(module)["fc0_weight"])
+
+
+def test_a_damaged_states_file_is_refused_by_name_and_training_goes_on(prefix, tmp_path):
+    module, twin = trainer(), trainer()
+    for each in (module, twin):
+        train(each, ["both"])
+    module.save_optimizer_states(prefix)
+    whole = (tmp_path / "model").read_bytes()
+    for content, stock in [(whole[:-20], Exception), (b"", EOFError), (pickle.dumps([1, 2, 3]), AttributeError)]:
+        (tmp_path / "model").write_bytes(content)
+        with refused("model", "optimizer states", error=mxfix.CheckpointError) as caught:
+            module.load_optimizer_states(prefix)
+        assert isinstance(caught.value, stock)
+    for each in (module, twin):
+        train(each, ["both"])
+    assert_same_weights(module, twin)
+
+
+@pytest.mark.parametrize("name", ["module", pytest.param("buckets", marks=needs(1, 6))])
+def test_what_the_first_release_wrote_resumes_as_it_did(name):
+    expected = json.loads((released.FOLDER / f"{name}.expected.json").read_text())
+    assert_same_weights(released.resume(name), expected)
+
+
+def fit(module, epochs, **options):
+    source = Batches([examples(key, seed) for seed, key in enumerate(["both", "left", "swapped", "left"])])
+    settings = {"eval_metric": "mse", "optimizer": "adam", "optimizer_params": halving()}
+    module.fit(source, num_epoch=epochs, initializer=mx.init.Constant(0.3), **settings, **options)
+    return module
+
+
+@needs(1, 6)
+@mends("module_checkpoint", raises=FileNotFoundError)
+@on_one_and_two_devices
+@pytest.mark.parametrize("sym_gen", [two_heads, None], ids=["with sym_gen", "from the graphs"])
+@pytest.mark.parametrize("force_rebind", [False, True])
+def test_fit_resumes_buckets_as_if_it_had_never_stopped(force_rebind, sym_gen, context, prefix):
+    module = mx.mod.BucketingModule(two_heads, "both", context=context)
+    fit(module, 3, epoch_end_callback=mx.callback.module_checkpoint(module, prefix, save_optimizer_states=True))
+    assert os.path.exists(prefix + "-0001.states")
+    resumed = mx.mod.BucketingModule.load(prefix, 1, sym_gen, load_optimizer_states=True, context=context)
+    assert_same_weights(fit(resumed, 3, begin_epoch=1, force_rebind=force_rebind), module)
+
+
+@needs(1, 6)
+def test_the_third_argument_keeps_its_meaning_and_an_override_gets_the_callbacks_call(prefix):
+    calls = []
+
+    class Logged(mx.mod.BucketingModule):
+        def save_checkpoint(self, *arguments):
+            calls.append(arguments)
+            super().save_checkpoint(*arguments)
+
+    module = fit(Logged(two_heads, "both"), 1)
+    module.save_checkpoint(prefix, 1, True)
+    mx.callback.module_checkpoint(module, prefix, save_optimizer_states=True)(1)
+    assert calls == [(prefix, 1, True), (prefix, 2, True)]
+    assert [os.path.exists(f"{prefix}-000{epoch}.states") for epoch in (1, 2)] == [False, True]
+
+
+@needs(1, 6)
+def test_without_sym_gen_the_graphs_on_disk_are_served(prefix):
+    x, outputs = saved_buckets([5, 40, 600], prefix)
+    os.remove(prefix + "-600-symbol.json")
+    loaded = mx.mod.BucketingModule.load(prefix, 1)
+    loaded.bind([("data", (2, 5, 3))], for_training=False)
+    with refused(600, 40, "sym_gen", error=mxfix.BucketError):
+        infer(loaded, batch(x, key=600))
+    close([infer(loaded, batch(x, key=key)) for key in (5, 40)], outputs[:2])
+
+
+@needs(1, 6)
+def test_without_sym_gen_layers_that_stock_misnumbered_are_not_taken_for_inputs(prefix):
+    with mxfix.disabled():
+        saved_buckets([5, 40], prefix)
+    with refused("fullyconnected0_weight", "sym_gen"):
+        mx.mod.BucketingModule.load(prefix, 1)
+
+
+@needs(1, 6)
+def test_the_saved_graph_is_what_sym_gen_returns_at_that_time(prefix):
+    head = [lambda score: mx.sym.MakeLoss(score, name="loss")]
+    module = mx.mod.BucketingModule(lambda length: (head[0](sum_of_steps(length)[0]), ["data"], []), 5)
+    ready(module, (2, 5, 3))
+    head[0] = lambda score: mx.sym.sigmoid(score, name="served")
+    module.save_checkpoint(prefix, 1)
+    assert mx.sym.load(prefix + "-5-symbol.json").name == "served"
+
+
+@needs(1, 6)
+def test_keys_that_stock_can_store_are_stored_as_it_does(prefix):
+    saved_buckets(["a", "b"], prefix)
+    for keys in ([0, 1], [(5, 6), (4, 20)]):
+        x, outputs = saved_buckets(keys, prefix)
+        close(mx.nd.load(prefix + ".buckets")[0], keys)
+        close(loaded_outputs(keys, prefix, x), outputs)
+
+
+@needs(1, 6)
+def test_named_tuples_that_stock_saved_load(prefix):
+    keys = [collections.namedtuple("Key", "source target")(5, 6)]
+    with mxfix.disabled():
+        x, outputs = saved_buckets(keys, prefix)
+    close(loaded_outputs(keys, prefix, x), outputs)

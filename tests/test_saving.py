@@ -1,0 +1,241 @@
+"""Files are replaced only by whole ones, and otherwise behave as on stock."""
+
+import contextlib
+import itertools
+import logging
+import os
+import resource
+import sys
+import tempfile
+import threading
+from pathlib import Path
+
+import mxnet as mx
+import pytest
+from models import batch, close, dense, draw, mends, ready, refused, regression, step, weights
+
+import mxfix
+from mxfix.training import files
+
+NOBODY = 65534
+SAVES = {
+    "module": lambda module, prefix: module.save_checkpoint(prefix, 1, save_optimizer_states=True),
+    "params": lambda module, prefix: module.save_params(prefix + "-0001.params"),
+    "callback": lambda module, prefix: mx.callback.do_checkpoint(prefix)(0, module.symbol, *module.get_params()),
+}
+each_way_to_save = pytest.mark.parametrize("save", SAVES.values(), ids=list(SAVES))
+
+
+@pytest.fixture
+def folder():
+    """pytest's own folders are closed to other users."""
+    with tempfile.TemporaryDirectory() as name:
+        os.chmod(name, 0o777)
+        yield Path(name)
+        os.chmod(name, 0o777)
+
+
+@pytest.fixture
+def prefix(folder):
+    return str(folder / "model")
+
+
+def trained(name="fc", kind=mx.mod.Module, width=3):
+    """With plain SGD, whose file of states is small."""
+    module = ready(kind(*regression(dense(mx.sym.var("data"), name))), (2, width), (2, 1))
+    module.init_optimizer()
+    step(module, batch(draw(2, width), draw(2, 1)))
+    return module
+
+
+def contents(folder):
+    return {path.name: path.is_file() and path.read_bytes() for path in folder.iterdir()}
+
+
+def assert_holds(path, module):
+    ((name, value),) = weights(module).items()
+    close(mx.nd.load(str(path))["arg:" + name], value)
+
+
+@contextlib.contextmanager
+def as_an_ordinary_user():
+    """Root may write any file."""
+    user = os.geteuid()
+    os.seteuid(user or NOBODY)
+    try:
+        yield
+    finally:
+        os.seteuid(user)
+
+
+@contextlib.contextmanager
+def files_no_larger_than(size):
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (size, limits[1]))
+    try:
+        yield
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+
+
+@mends("save_checkpoint", "BaseModule.save_params", "Module.save_checkpoint")
+def test_an_interrupt_while_writing_leaves_the_previous_files_whole(folder, prefix, monkeypatch):
+    def half_written(name, arrays):
+        Path(name).write_bytes(b"half")
+        raise KeyboardInterrupt
+
+    SAVES["module"](trained(), prefix)
+    before, other = contents(folder), trained("other")
+    monkeypatch.setattr(mx.nd, "save", half_written)
+    for save in SAVES.values():
+        with pytest.raises(KeyboardInterrupt):
+            save(other, prefix)
+        assert contents(folder) == before
+
+
+def interrupted_at(line, action):
+    """Raises KeyboardInterrupt at that many lines into the code that moves files. False if there are not so many."""
+    lines = itertools.count()
+
+    def trace(frame, event, _):
+        if event == "line" and next(lines) == line:
+            raise KeyboardInterrupt
+        return trace if frame.f_code.co_filename == files.__file__ else None
+
+    earlier = sys.gettrace()
+    sys.settrace(trace)
+    try:
+        action()
+    except KeyboardInterrupt:
+        return True
+    finally:
+        sys.settrace(earlier)
+    return False
+
+
+def test_an_interrupt_at_any_line_leaves_all_old_files_or_all_new_ones_and_no_folder(folder, prefix):
+    old, new = trained(), trained("other")
+    new.save_checkpoint(prefix, 1)
+    os.link(prefix + "-0001.params", prefix + "-served")
+    after = contents(folder)
+    old.save_checkpoint(prefix, 1)
+    before = contents(folder)
+    for line in itertools.count():
+        if not interrupted_at(line, lambda: new.save_checkpoint(prefix, 1)):
+            break
+        assert contents(folder) in (before, after)
+        old.save_checkpoint(prefix, 1)
+    assert line > 50
+    assert logging.root.filters == []
+
+
+@each_way_to_save
+@pytest.mark.parametrize("lost", [1, 200])
+def test_a_full_disk_is_an_error_and_keeps_the_good_checkpoint(lost, save, folder, prefix):
+    save(trained(width=1500), prefix)
+    before, module = contents(folder), trained(width=1500)
+    limit = files_no_larger_than(len(before["model-0001.params"]) - lost)
+    with refused("model-0001.params", error=mxfix.CheckpointError) as caught, limit:
+        save(module, prefix)
+    assert isinstance(caught.value, OSError)
+    assert contents(folder) == before
+
+
+def test_a_graph_that_is_cut_short_is_noticed_too(folder, prefix):
+    module = trained()
+    module.save_checkpoint(prefix, 1)
+    before = contents(folder)
+    with refused("model-symbol.json"), files_no_larger_than(len(before["model-symbol.json"]) - 1):
+        module.save_checkpoint(prefix, 1)
+    assert contents(folder) == before
+
+
+@each_way_to_save
+def test_links_and_modes_are_kept(save, folder, prefix):
+    target = Path(prefix + "-0001.params")
+    (folder / "real").touch()
+    (folder / "real").chmod(0o640)
+    target.symlink_to("real")
+    for _ in range(2):
+        module = trained()
+        save(module, prefix)
+        assert_holds(folder / "real", module)
+        assert target.is_symlink() and target.stat().st_mode & 0o777 == 0o640
+        if not (folder / "served").exists():
+            os.link(folder / "real", folder / "served")
+    assert_holds(folder / "served", module)
+
+
+@each_way_to_save
+def test_a_protected_file_or_a_folder_in_its_place_fails_as_on_stock(save, folder, prefix):
+    module, target = trained(), Path(prefix + "-0001.params")
+    with as_an_ordinary_user():
+        target.write_bytes(b"kept")
+        target.chmod(0o444)
+        with pytest.raises(mx.base.MXNetError, match="Permission denied"):
+            save(module, prefix)
+        assert target.read_bytes() == b"kept"
+        target.unlink()
+        target.mkdir()
+        with pytest.raises(mx.base.MXNetError, match="directory"):
+            save(module, prefix)
+        assert not list(target.iterdir())
+
+
+@each_way_to_save
+def test_a_file_is_overwritten_in_a_folder_that_takes_no_new_ones(save, folder, prefix):
+    with mxfix.disabled():
+        save(trained(), prefix)
+    for path in folder.iterdir():
+        path.chmod(0o666)
+    folder.chmod(0o555)
+    module = trained()
+    with as_an_ordinary_user():
+        save(module, prefix)
+    assert_holds(prefix + "-0001.params", module)
+
+
+def test_a_missing_folder_and_too_long_a_name_raise_stocks_errors(folder):
+    module = trained()
+    with pytest.raises(FileNotFoundError):
+        module.save_optimizer_states(str(folder / "absent" / "states"))
+    with pytest.raises(mx.base.MXNetError, match="too long"):
+        module.save_params(str(folder / ("n" * 256)))
+    assert contents(folder) == {}
+
+
+def test_a_pipe_is_written_once_and_never_read(folder):
+    module, pipe, received = trained(), folder / "pipe", []
+    os.mkfifo(pipe)
+    reader = threading.Thread(target=lambda: received.append(pipe.read_bytes()), daemon=True)
+    reader.start()
+    module.save_optimizer_states(str(pipe))
+    reader.join(10)
+    assert received == [module._updater.get_states()]
+    assert list(contents(folder)) == ["pipe"]
+
+
+def test_a_file_that_cannot_be_renamed_over_is_overwritten(prefix, monkeypatch):
+    def in_use(source, target):
+        raise PermissionError("another process has the file open")
+
+    trained().save_params(prefix)
+    monkeypatch.setattr(os, "replace", in_use)
+    module = trained()
+    module.save_params(prefix)
+    assert_holds(prefix, module)
+
+
+def test_overrides_and_the_log_see_the_real_names(prefix, caplog):
+    seen = []
+
+    class Watching(mx.mod.Module):
+        def save_params(self, fname):
+            super().save_params(fname)
+            seen.append((fname, os.path.exists(fname)))
+
+    trained(kind=Watching).save_checkpoint(prefix, 1)
+    assert seen == [(prefix + "-0001.params", True)]
+    with caplog.at_level(logging.INFO):
+        trained().save_checkpoint(prefix, 2)
+    assert f'"{prefix}-0002.params"' in caplog.text
