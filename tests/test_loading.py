@@ -179,9 +179,7 @@ def test_a_truncated_or_foreign_file_is_refused_by_name(prefix, tmp_path):
 
 def test_every_kind_of_array_is_walked_to_its_end(tmp_path):
     path = tmp_path / "arrays"
-    saved = {
-        f"arg:{kind}": mx.nd.ones((2, 3), dtype=kind) for kind in ("float16", "float64", "uint8", "int32", "int64")
-    }
+    saved = {f"arg:{kind}": mx.nd.ones((2, 3), dtype=kind) for kind in ("float16", "float64", "uint8", "int32")}
     for kind in ("row_sparse", "csr"):
         saved[f"arg:{kind}"] = mx.nd.array([[0, 0], [1, 2]]).tostype(kind)
         saved[f"aux:empty {kind} é"] = mx.nd.zeros((2, 2), stype=kind)

@@ -7,14 +7,16 @@ Restoring the count under such a schedule would move it twice.
 from __future__ import annotations
 
 import hashlib
+import itertools
 import json
 import logging
 import numbers
+from typing import Iterator
 
 from mxfix.host.optimizers import Optimizer, Updater
 
 _AT_START = "_mxfix_schedule"
-_DEEPEST = 6
+_DEEPEST, _MOST_VALUES = 12, 200_000
 
 
 def note_start(updater: Updater, optimizer: Optimizer) -> None:
@@ -32,29 +34,30 @@ def fingerprints(updater: Updater, optimizer: Optimizer) -> list[str]:
 def fingerprint(optimizer: Optimizer) -> str | None:
     """A digest of the scheduler's class and attributes. None if it holds something opaque, such as a function."""
     try:
-        description = json.dumps(_plain(optimizer.lr_scheduler, _DEEPEST), sort_keys=True)
+        description = json.dumps(_plain(optimizer.lr_scheduler, _DEEPEST, itertools.count()), sort_keys=True)
     except (TypeError, OverflowError):
         return None
     return hashlib.sha256(description.encode()).hexdigest()
 
 
-def _plain(value: object, depth: int) -> object:
+def _plain(value: object, depth: int, seen: Iterator[int]) -> object:
+    """`seen` counts the values, since a scheduler may hold anything, such as the training data."""
     import numpy
 
+    if depth == 0 or next(seen) + (value.size if isinstance(value, numpy.ndarray) else 0) > _MOST_VALUES:
+        raise TypeError("too large to compare")
     if value is None or isinstance(value, str):
         return value
     if isinstance(value, numbers.Real):
         return float(value)
     if isinstance(value, logging.Logger):
         return "logger"
-    if depth == 0:
-        raise TypeError("nested too deeply")
     if isinstance(value, (numpy.ndarray, numpy.generic)):
-        return _plain(value.tolist(), depth - 1)
+        return _plain(value.tolist(), depth - 1, seen)
     if isinstance(value, (list, tuple, range)):
-        return [_plain(each, depth - 1) for each in value]
+        return [_plain(each, depth - 1, seen) for each in value]
     if isinstance(value, dict):
-        return {str(key): _plain(each, depth - 1) for key, each in value.items()}
+        return {str(key): _plain(each, depth - 1, seen) for key, each in value.items()}
     if type(value).__module__ in ("builtins", "functools"):
         raise TypeError("its attributes do not say what it does")
-    return [type(value).__name__, _plain(vars(value), depth - 1)]
+    return [type(value).__name__, _plain(vars(value), depth - 1, seen)]

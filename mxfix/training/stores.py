@@ -27,13 +27,13 @@ def names_to_send(module: Module, given: Mapping[str, object]) -> set[str]:
         return set()
     group, changed = parts.group, {}
     for name, copies in zip(group.param_names, group.param_arrays):
-        if name in given and group.grad_req[name] != "null":
+        if name in given:
             # The devices hold only some rows of a sparse weight.
             old = copies if copies[0].stype == "default" else [parts.arg_params.get(name)]
             if not _is_as_good_as(given[name], old):
                 changed[name] = copies[0].stype
     reachable = {name for name, stype in changed.items() if stype == "default" and updater_in(parts.kvstore)}
-    lost = [name for name in changed if name not in reachable]
+    lost = [name for name in changed if name not in reachable and group.grad_req[name] != "null"]
     if lost:
         message = f"New values for {lost} cannot reach the kvstore, whose next update brings back the old ones."
         remedy = "If training is to go on from them, set them before init_optimizer."
