@@ -100,7 +100,7 @@ def save(
         events.stood_aside("saving buckets", "a key is not a number, a string or a tuple of them")
         original(prefix, epoch, remove_amp_cast)
         if with_states:
-            module.save_optimizer_states(loading.states_name(prefix, epoch))
+            module.save_optimizer_states(formats.states_name(prefix, epoch))
         return None
     if len(set(map(saved_keys.in_file_name, keys))) < len(keys):
         raise files.refusal(f"Two of the bucket keys {keys} would get the same file name.", "Rename one of them.")
@@ -119,7 +119,7 @@ def save(
         if lists_keys:
             companions.write(name + saved_keys.SUFFIX, saved_keys.FORMAT, {"keys": plain_keys})
         if with_states:
-            module.save_optimizer_states(loading.states_name(name, epoch))
+            module.save_optimizer_states(formats.states_name(name, epoch))
 
     if runs_users_code(module, "save_params", *(["save_optimizer_states"] if with_states else [])) or (
         holder is not None and resume.states_go_through_users_code(holder)
@@ -129,8 +129,8 @@ def save(
     parts = [
         *(files.Part(saved_keys.graph_suffix(key), formats.graph_is_cut_short) for key in keys),
         files.Part(saved_keys.SUFFIX, formats.arrays_are_cut_short),
-        files.Part(loading.params_name("", epoch), formats.arrays_are_cut_short),
-        *([files.Part(loading.states_name("", epoch))] if with_states else []),
+        files.Part(formats.params_name("", epoch), formats.arrays_are_cut_short),
+        *([files.Part(formats.states_name("", epoch))] if with_states else []),
     ]
     return files.save(write, prefix, parts)
 

@@ -21,7 +21,7 @@ Original = Callable[..., Any]
 def _graph_and_weights(epoch: int) -> list[files.Part]:
     return [
         files.Part("-symbol.json", formats.graph_is_cut_short),
-        files.Part(loading.params_name("", epoch), formats.arrays_are_cut_short),
+        files.Part(formats.params_name("", epoch), formats.arrays_are_cut_short),
     ]
 
 
@@ -61,7 +61,7 @@ def save_module(
     parts = _graph_and_weights(epoch)
     by_user = runs_users_code(module, "save_params") or runs_users_code(ModuleParts(module).symbol, "save")
     if save_optimizer_states:
-        parts.append(files.Part(loading.states_name("", epoch)))
+        parts.append(files.Part(formats.states_name("", epoch)))
         by_user |= runs_users_code(module, "save_optimizer_states") or resume.states_go_through_users_code(module)
     if by_user:  # it gets the real name, and its call of `super()` still writes that one file whole
         events.stood_aside("saving files together", "the program's own code writes one of them")
@@ -80,7 +80,7 @@ def load_params(original: Original, module: Module, fname: Any) -> None:
 @patch("mxnet.model mxnet.module.module mxnet.rnn.rnn", "load_checkpoint", "checkpoints")
 def load_checkpoint(original: Original, prefix: Any, epoch: int) -> Any:
     """Refuse a truncated or foreign file by name, in `Module.load` too."""
-    path = loading.params_name(str(prefix), epoch)
+    path = formats.params_name(str(prefix), epoch)
     if formats.mxnet_can_sort(path):
         return original(prefix, epoch)
     symbol = mx.sym.load(f"{prefix}-symbol.json")
@@ -90,7 +90,7 @@ def load_checkpoint(original: Original, prefix: Any, epoch: int) -> Any:
 @patch("mxnet.model mxnet.module.bucketing_module", "load_params", "checkpoints", optional=True)
 def load_params_by_epoch(original: Original, prefix: Any, epoch: int) -> Any:
     """Refuse a truncated or foreign file by name."""
-    formats.check_arrays(loading.params_name(str(prefix), epoch))
+    formats.check_arrays(formats.params_name(str(prefix), epoch))
     return original(prefix, epoch)
 
 
@@ -161,5 +161,5 @@ def load_buckets(
     """Load buckets with any keys and with unnamed layers, with or without `sym_gen`; and the states if asked."""
     module = bucket_checkpoints.load(str(prefix), epoch, sym_gen, default_bucket_key, kwargs)
     if load_optimizer_states:
-        bucket_checkpoints.await_states(module, loading.states_name(str(prefix), epoch))
+        bucket_checkpoints.await_states(module, formats.states_name(str(prefix), epoch))
     return module

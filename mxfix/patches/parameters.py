@@ -1,22 +1,20 @@
-"""Weights and optimizers, in Module, BucketingModule and SequentialModule."""
+"""Weights, in Module, BucketingModule and SequentialModule."""
 
 from __future__ import annotations
 
 import contextlib
-from typing import Any, Callable, ContextManager
+from typing import Any, Callable
 
-from mxfix.bucketing import checkpoints as bucket_checkpoints
-from mxfix.bucketing.pool import pool_of
+from mxfix.bucketing.default import in_default_bucket
 from mxfix.host import mx
-from mxfix.host.modules import BucketingParts, ModuleParts, SequentialParts, default_bucket
+from mxfix.host.modules import ModuleParts, SequentialParts, default_bucket
 from mxfix.host.overrides import runs_users_code
 from mxfix.host.types import BucketingModule, Module
 from mxfix.patching import patch
 from mxfix.settings import settings
-from mxfix.training import loading, optimizer, parameters, resume, stores
-from mxfix.training.family import family_of, share_of
+from mxfix.training import loading, parameters, stores
+from mxfix.training.family import family_of
 from mxfix.training.loading import Request
-from mxfix.undo import Rollback, Temporarily
 
 MODULE, BUCKETING = "mxnet.module.module", "mxnet.module.bucketing_module"
 Original = Callable[..., Any]
@@ -29,18 +27,6 @@ def unlisted_labels(module: Module) -> list[str]:
 
 def adopt_labels(module: Module, names: list[str]) -> None:
     pass
-
-
-@patch(MODULE, "Module.update", "names rebind")
-def update(original: Original, module: Module) -> None:
-    """Update each weight from its latest value, with the optimizer state of its own name."""
-    parameters.devices_changed(module)
-    if not (module.binded and settings.is_on("names")):
-        return original()
-    with ModuleParts(module).temporarily(group=optimizer.group_in_slots(module)):
-        if family_of(module).unsent_names:
-            return stores.update_from_new_weights(original, module)
-        return original()
 
 
 @patch(MODULE, "Module.get_params", "names rebind")
@@ -140,32 +126,6 @@ def set_params(
     return family_of(module).unsent_names.update(unsent)
 
 
-@patch(MODULE, "Module.init_optimizer", "names rebind checkpoints")
-def init_optimizer(original: Original, module: Module, *args: Any, **kwargs: Any) -> None:
-    """Start a new optimizer from the family's current weights, with indices of its own."""
-    force_init = kwargs.get("force_init", any(args[3:4]))
-    if not module.binded or (module.optimizer_initialized and not force_init):
-        return original(*args, **kwargs)
-    if settings.is_on("names"):
-        parameters.before_reading(module)
-    reads_devices, share = ModuleParts(module).params_dirty, share_of(module)
-    with Rollback(vars(share)):
-        if not share.is_bucket:
-            share.slots = None  # before the call, which may go on to load states
-        original(*args, **kwargs)
-    if reads_devices:
-        parameters.copies_agree(module)
-    family_of(module).unsent_names.difference_update(ModuleParts(module).param_names)
-    return resume.note_new_optimizer(module) if settings.is_on("checkpoints") else None
-
-
-@patch(MODULE, "Module.borrow_optimizer", "names")
-def borrow_optimizer(original: Original, module: Module, shared_module: Module) -> None:
-    """Use the lender's index for each name."""
-    original(shared_module)
-    optimizer.lend_slots(module, shared_module)
-
-
 def _plain_modules(module: Any) -> list[Module] | None:
     """The Modules whose `init_params` that of a chain will reach. None if the program's code lies on the way."""
     if isinstance(module, mx.mod.PythonModule) and not runs_users_code(module, "init_params"):
@@ -202,15 +162,6 @@ def init_params_of_chain(
     original(request.initializer, request.arg_params, request.aux_params, allow_missing, force_init, allow_extra)
 
 
-def in_default_bucket(module: BucketingModule) -> ContextManager[None]:
-    """The default bucket has every weight, and its positions are the family's."""
-    parts = BucketingParts(module)
-    pool_of(module)
-    if parts.default_key not in parts.buckets:
-        return contextlib.nullcontext()
-    return parts.temporarily(current=default_bucket(module))
-
-
 @patch(BUCKETING, "BucketingModule.get_params", "names")
 def get_params_of_buckets(original: Original, module: BucketingModule) -> Any:
     """Return every bucket's weights, whichever is current."""
@@ -239,32 +190,3 @@ def init_params_of_buckets(original: Original, module: BucketingModule, *args: A
     """Initialise every bucket's weights, whichever is current."""
     with in_default_bucket(module):
         return original(*args, **kwargs)
-
-
-@patch(BUCKETING, "BucketingModule.init_optimizer", "names checkpoints")
-def init_optimizer_of_buckets(original: Original, module: BucketingModule, *args: Any, **kwargs: Any) -> None:
-    """Make the optimizer and the kvstore know every bucket's weights, and load the states that `load` was asked for."""
-    if module.binded and settings.is_on("names"):
-        _init_in_default_bucket(module, lambda: original(*args, **kwargs))
-    else:
-        original(*args, **kwargs)
-    if settings.is_on("checkpoints"):
-        bucket_checkpoints.load_awaited_states(module)
-
-
-def _init_in_default_bucket(module: BucketingModule, init: Callable[[], None]) -> None:
-    parts, default = BucketingParts(module), default_bucket(module)
-    # Gradients are scaled by the current bucket's batch size, as on stock.
-    scale = Temporarily(ModuleParts(default).group, batch_size=ModuleParts(parts.current).group.batch_size)
-    with in_default_bucket(module), scale:
-        init()
-    for key, bucket in parts.buckets.items():
-        names = frozenset(ModuleParts(bucket).param_names)
-        optimizer.warn_if_workers_may_differ(default, key, names, pool_of(module).family)
-
-
-@patch(BUCKETING, "BucketingModule.update", "names")
-def update_of_buckets(original: Original, module: BucketingModule) -> None:
-    """Follow names in buckets that were bound without mxfix, too."""
-    pool_of(module)
-    return original()

@@ -31,6 +31,14 @@ class Params(NamedTuple):
     auxiliary: dict[str, NDArray]
 
 
+def params_name(prefix: str, epoch: int) -> str:
+    return prefix + "-%04d.params" % epoch  # noqa: UP031 (as MXNet does it, which also takes a float)
+
+
+def states_name(prefix: str, epoch: int) -> str:
+    return params_name(prefix, epoch)[: -len("params")] + "states"
+
+
 def read_params(path: FileName) -> Params:
     """What any of MXNet's savers wrote. A name with neither "arg:" nor "aux:", as in Gluon, counts as a weight."""
     name = os.fspath(path)

@@ -8,24 +8,15 @@ from typing import Any, Callable, Collection, Mapping, NamedTuple
 from mxfix import errors, events, host
 from mxfix.graph import roles
 from mxfix.graph.model import Graph, Shape
-from mxfix.host import mx
 from mxfix.host.modules import ModuleParts
 from mxfix.host.types import Module, NDArray, Symbol
 from mxfix.settings import settings
-from mxfix.training import matching, packing
+from mxfix.training import packing
 from mxfix.training.family import family_of
 from mxfix.training.formats import Params
+from mxfix.training.verdicts import Verdict, how_to_declare, refusal
 
 Initializer = Callable[[str, NDArray], None]
-UNCHANGED = "The module is unchanged."
-
-
-def params_name(prefix: str, epoch: int) -> str:
-    return prefix + "-%04d.params" % epoch  # noqa: UP031 (as MXNet does it, which also takes a float)
-
-
-def states_name(prefix: str, epoch: int) -> str:
-    return params_name(prefix, epoch)[: -len("params")] + "states"
 
 
 def graph_of(symbol: Symbol) -> Graph:
@@ -74,75 +65,6 @@ def _is_builtin(kind: type, method: str) -> bool:
     return hasattr(getattr(kind, method), "__objclass__")
 
 
-class _Verdict:
-    """What stock would make of the given weights. Each kind of problem is a list of names."""
-
-    def __init__(self, needed: Params, given: Params) -> None:
-        self.needed, self.given = needed, given
-        self.mismatches = [matching.compare(_shapes(ours), _shapes(theirs)) for ours, theirs in zip(needed, given)]
-        self.misshapen = [name for each in self.mismatches for name in each.misshapen]
-        self.missing = [name for each in self.mismatches for name in each.missing]
-        self.surplus = [name for each in self.mismatches for name in each.surplus]
-        self.not_arrays = {
-            name: type(value).__name__
-            for ours, theirs in zip(needed, given)
-            for name, value in theirs.items()
-            if name in ours and _is_no_array(value)
-        }
-
-    def refusal(self, symbols: list[Symbol], harmless: Collection[str], *stock: type) -> Exception:
-        """`harmless` are names that may be missing. `stock` are the classes that stock raises, besides MXNetError."""
-        lines = [f"{name!r} is a {kind}, and has to be an NDArray." for name, kind in self.not_arrays.items()]
-        for each in self.mismatches:
-            lines += each._replace(missing=[name for name in each.missing if name not in harmless]).lines()
-        missing = [name for name in self.missing if name not in harmless]
-        states = [name for symbol in symbols for name in roles.states(graph_of(symbol)) if name in missing]
-        remedy = (f"{_declare(states)}\n  " if states else "") + self.how_to_load_the_rest()
-        also = (
-            *([errors.ShapeError] if self.misshapen else []),
-            *([AttributeError] if self.not_arrays else []),
-            *stock,
-        )
-        return _refusal("\n".join(["These weights do not fit the graph.", *lines]), remedy, also)
-
-    def how_to_load_the_rest(self) -> str:
-        if self.not_arrays:
-            return "Convert with mx.nd.array."
-        unfit = self.misshapen + self.surplus
-        if not unfit:
-            return (
-                "To load the rest, call init_params() and then set_params(arg_params, aux_params, allow_missing=True)."
-            )
-        return (
-            "To load the rest, as for a new head, call init_params() on the bound module and then:\n"
-            f"    rest = [{{k: v for k, v in p.items() if k not in {unfit}}} for p in (arg_params, aux_params)]\n"
-            "    module.set_params(*rest, allow_missing=True)"
-        )
-
-
-def _shapes(arrays: Mapping[str, object]) -> dict[str, Shape | None]:
-    """MXNet reads an empty shape or a zero as "unknown" in some modes, so those are left for it to judge."""
-    shapes = {
-        name: getattr(each, "shape", ()) if isinstance(each, mx.nd.NDArray) else () for name, each in arrays.items()
-    }
-    return {name: shape if shape and all(shape) else None for name, shape in shapes.items()}
-
-
-def _is_no_array(value: object) -> bool:
-    import numpy
-
-    return value is None or isinstance(value, (numpy.ndarray, list, tuple, int, float, str))
-
-
-def _refusal(message: str, remedy: str, also: tuple[type, ...]) -> Exception:
-    notice = events.Notice(events.REFUSE, "weights", message, f"{UNCHANGED} {remedy}", errors.CheckpointError, also)
-    return events.refusal(notice)
-
-
-def _declare(states: list[str]) -> str:
-    return f"To start a recurrence from zeros, and not from a weight, create the module with state_names={states}."
-
-
 def _in_packing_of(modules: list[Module], given: Params, needed: Params) -> Params:
     shapes = {name: array.shape for name, array in needed.arguments.items()}
     for module in modules:
@@ -173,7 +95,7 @@ def for_init(modules: list[Module], request: Request, labels_of: Callable[[Modul
         {} if skips[1] else {name: array for each in held for name, array in each.aux_params.items()},
     )
     given = request.params()
-    verdict = _Verdict(needed, given)
+    verdict = Verdict(needed, given)
     harmless: Collection[str] = verdict.missing if request.allow_missing else ()
     if verdict.missing and verdict.surplus and request.allow_missing:
         _warn_of_other_packing(modules, verdict)
@@ -181,14 +103,14 @@ def for_init(modules: list[Module], request: Request, labels_of: Callable[[Modul
         harmless = {name for module in modules for name in labels_of(module)}
         if verdict.surplus and not set(verdict.missing) <= harmless:
             given = _in_packing_of(modules, given, needed)
-            verdict = _Verdict(needed, given)
+            verdict = Verdict(needed, given)
             arg_params, aux_params = (None if skip else each for skip, each in zip(skips, given))
             request = request._replace(arg_params=arg_params, aux_params=aux_params)
             if set(verdict.missing) <= harmless and not verdict.misshapen:
                 _note_repacking()
     if verdict.misshapen or verdict.not_arrays or not set(verdict.missing) <= set(harmless):
         stock = [TypeError] if request.arg_params is None or request.aux_params is None else []
-        raise verdict.refusal([each.symbol for each in held], harmless, *stock)
+        raise verdict.refusal([graph_of(each.symbol) for each in held], harmless, *stock)
     return request
 
 
@@ -199,7 +121,7 @@ def _check_that_it_holds_the_family(module: Module) -> None:
     others = sorted({*parts.arg_params, *parts.aux_params} - {*executor.arg_dict, *executor.aux_dict})
     if others:
         message = f"This module shares its weights with one that also has {others}."
-        raise _refusal(message, "Set the weights through that one, or pass allow_extra=True.", (ValueError,))
+        raise refusal(message, "Set the weights through that one, or pass allow_extra=True.", (ValueError,))
 
 
 def for_partial_set(module: Module, request: Request) -> Request:
@@ -210,12 +132,12 @@ def for_partial_set(module: Module, request: Request) -> Request:
     parts = ModuleParts(module)
     executor = parts.group.execs[0]
     needed, given = Params(executor.arg_dict, executor.aux_dict), request.params()
-    verdict = _Verdict(needed, given)
+    verdict = Verdict(needed, given)
     if verdict.surplus and request.allow_extra:
         _warn_of_other_packing([module], verdict)
     elif verdict.surplus:
         given = _in_packing_of([module], given, needed)
-        verdict = _Verdict(needed, given)
+        verdict = Verdict(needed, given)
         request = request._replace(arg_params=given.arguments, aux_params=given.auxiliary)
         if not (verdict.surplus or verdict.misshapen):
             _note_repacking()
@@ -225,7 +147,7 @@ def for_partial_set(module: Module, request: Request) -> Request:
     return request
 
 
-def _warn_of_other_packing(modules: list[Module], verdict: _Verdict) -> None:
+def _warn_of_other_packing(modules: list[Module], verdict: Verdict) -> None:
     """Told that names may be missing and surplus, stock runs on without these weights."""
     if not (packing.has_packed_names(verdict.missing) and packing.has_packed_names(verdict.surplus)):
         return
@@ -247,9 +169,9 @@ def before_first_bind(module: Module) -> None:
     if not request.can_be_read():
         return
     needed = Params(dict.fromkeys(parts.symbol.list_arguments()), dict.fromkeys(parts.aux_names))
-    if _Verdict(needed, request.params()).surplus:
+    if Verdict(needed, request.params()).surplus:
         given = arranged(parts.symbol, request.params())
-        verdict = _Verdict(needed, given)
+        verdict = Verdict(needed, given)
         if verdict.surplus:
             inputs = [*parts.data_names, *parts.label_names, *parts.state_names, *roles.labels(graph_of(parts.symbol))]
             raise verdict.refusal([], inputs, ValueError)
@@ -276,4 +198,4 @@ class GuardedInitializer:
             if name not in states:
                 raise
             message = f"{str(name)!r} is the initial state of a recurrence, but the module takes it for a weight."
-            raise _refusal(message, _declare([*parts.state_names, *states]), (ValueError,)) from None
+            raise refusal(message, how_to_declare([*parts.state_names, *states]), (ValueError,)) from None
