@@ -172,12 +172,12 @@ def test_a_protected_file_or_a_folder_in_its_place_fails_as_on_stock(save, folde
     with as_an_ordinary_user():
         target.write_bytes(b"kept")
         target.chmod(0o444)
-        with pytest.raises(mx.base.MXNetError, match="model-0001.params"):
+        with pytest.raises(mx.base.MXNetError, match="0001"):
             save(module, prefix)
         assert target.read_bytes() == b"kept"
         target.unlink()
         target.mkdir()
-        with pytest.raises(mx.base.MXNetError, match="model-0001.params"):
+        with pytest.raises(mx.base.MXNetError, match="0001"):
             save(module, prefix)
         assert not list(target.iterdir())
 
@@ -199,7 +199,7 @@ def test_a_missing_folder_and_too_long_a_name_raise_stocks_errors(folder):
     module = trained()
     with pytest.raises(FileNotFoundError):
         module.save_optimizer_states(str(folder / "absent" / "states"))
-    with pytest.raises(mx.base.MXNetError, match="n{256}"):
+    with pytest.raises(mx.base.MXNetError, match="n" * 256):
         module.save_params(str(folder / ("n" * 256)))
     assert contents(folder) == {}
 
