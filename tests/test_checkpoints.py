@@ -26,6 +26,7 @@ from models import (
     step,
     sum_of_steps,
     two_heads,
+    warned,
     weights,
 )
 from released import write as released
@@ -293,6 +294,14 @@ def test_a_damaged_states_file_is_refused_by_name_and_training_goes_on(prefix, t
     for each in (module, twin):
         train(each, ["both"])
     assert_same_weights(module, twin)
+
+
+def test_another_models_states_load_with_a_warning_that_names_the_file(prefix):
+    other = ready(mx.mod.Module(*two_heads("both")), (4, 5, 7), (4, 1), "adam")
+    step(other, batch(draw(4, 5, 7), draw(4, 1)))
+    other.save_optimizer_states(prefix)
+    with warned("model", "left_weight"):
+        trainer().load_optimizer_states(prefix)
 
 
 @pytest.mark.parametrize("name", ["module", pytest.param("buckets", marks=needs(1, 6))])

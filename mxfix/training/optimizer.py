@@ -6,13 +6,16 @@ import copy
 from typing import Hashable, Iterable, NamedTuple
 
 from mxfix import events
-from mxfix.errors import BucketError
+from mxfix.errors import BucketError, CheckpointError
+from mxfix.graph.model import Shape
 from mxfix.host import mx
 from mxfix.host.modules import ModuleParts
-from mxfix.host.optimizers import Optimizer, counting_optimizer
+from mxfix.host.optimizers import Optimizer, Updater, counting_optimizer
 from mxfix.host.types import ExecutorGroup, Module
 from mxfix.settings import settings
-from mxfix.training.family import Family, share_of
+from mxfix.training.family import Family, family_of, share_of
+
+_STATES_SHAPED_LIKE_WEIGHTS = ("mxnet.optimizer", "mxnet.optimizer.optimizer")  # the modules of those optimizers
 
 
 class Owner(NamedTuple):
@@ -83,6 +86,31 @@ def owners_of_states(module: Module, other_keys: Iterable[Hashable] = ()) -> dic
         for slot, name in enumerate(slots_of(module))
         for device in range(devices)
     }
+
+
+def warn_of_misshapen_states(module: Module, updater: Updater, path: str) -> None:
+    """Stock loads another model's states, and fails at the next update. The program may yet replace them."""
+    group = ModuleParts(module).group
+    if group is None or type(updater.optimizer).__module__ not in _STATES_SHAPED_LIKE_WEIGHTS:
+        return
+    shapes = {name: arrays[0].shape for name, arrays in zip(group.param_names, group.param_arrays)}
+    misshapen = {
+        owner.name: None
+        for key, owner in owners_of_states(module).items()
+        if group.grad_req.get(owner.name, "null") != "null"
+        and any(shape != shapes[owner.name] for shape in _shapes_in(updater.states.get(key)))
+    }
+    if misshapen:
+        message = f"The states in {path} do not have the shapes of {list(misshapen)}, so an update will fail."
+        remedy = "If they are another model's, or the head is new, leave them out: init_optimizer(force_init=True)."
+        notice = events.Notice(events.WARN, "states of another model", message, remedy, CheckpointError)
+        events.emit(notice, family_of(module).warned)
+
+
+def _shapes_in(state: object) -> list[Shape]:
+    if isinstance(state, (tuple, list)):
+        return [shape for part in state for shape in _shapes_in(part)]
+    return [state.shape] if isinstance(state, mx.nd.NDArray) else []
 
 
 def warn_if_workers_may_differ(default: Module, key: Hashable, names: frozenset[str], family: Family) -> None:

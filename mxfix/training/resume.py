@@ -12,7 +12,7 @@ from mxfix.host.optimizers import Optimizer, Updater, counting_optimizer, update
 from mxfix.host.overrides import runs_users_code
 from mxfix.host.types import Module
 from mxfix.training import companions, files, schedules
-from mxfix.training.optimizer import Owner, owners_of_states, slots_of
+from mxfix.training.optimizer import Owner, owners_of_states, slots_of, warn_of_misshapen_states
 from mxfix.undo import Rollback
 
 FORMAT = "mxfix optimizer states"
@@ -113,13 +113,14 @@ def load(original: Callable[[Any], None], module: Module, path: Any) -> None:
     with Rollback(vars(updater)):
         _load_or_refuse(original, path)
         if companion is None:
-            return None
+            return warn_of_misshapen_states(module, updater, os.fsdecode(path))
         progress = _progress_in(companion)
         if not all(saved.key in updater.states for saved in progress.states):
             raise companion.damaged(f"it lists states that {os.fsdecode(path)} lacks")
         sources = _sources(module, progress)
         updater.states = _rearranged(updater.states, sources, progress)
         updater.states_synced = dict.fromkeys(updater.states, False)
+        warn_of_misshapen_states(module, updater, os.fsdecode(path))
     optimizer = counting_optimizer(updater.optimizer)
     if optimizer is None or not _continues(optimizer, progress):
         return events.stood_aside("restoring update counts", "the schedule is not known to be the one that was saved")
