@@ -11,6 +11,7 @@ import mxfix
 from mxfix.graph import subgraphs
 
 pytestmark = needs(1, 3)
+FLAG = mx.sym.var("flag")
 
 
 def node(op, name, inputs=(), **extra):
@@ -212,18 +213,13 @@ def scan(rows, start):
 
 
 def branch(then, otherwise):
-    return mx.sym.contrib.cond(mx.sym.var("flag") > 0, then, otherwise)
+    return mx.sym.contrib.cond(FLAG > 0, then, otherwise)
 
 
 def counting(x):
     return mx.sym.contrib.while_loop(
         lambda state: mx.sym.sum(state) < mx.sym.var("limit"), lambda state: ([], [layer(state)]), [x], 3
     )[1][0]
-
-
-def used_again_after_a_branch(x, _rows):
-    shared = mx.gluon.nn.Dense(2, in_units=2, prefix="shared_")
-    return shared(branch(lambda: shared(x), lambda: x * 1))
 
 
 def declared_outside(x, _rows):
@@ -238,7 +234,6 @@ VALID_ON_STOCK = {
     "if, elif, else": lambda x, _: branch(lambda: layer(x), lambda: branch(lambda: layer(x) * 2, lambda: layer(x))),
     "once or twice": lambda x, _: branch(lambda: layer(x), lambda: layer(layer(x))),
     "declared outside": declared_outside,
-    "used again after a branch": used_again_after_a_branch,
     "a control character": lambda x, rows: scan(rows, x + mx.sym.var("offset", attr={"__fields__": "a\x1fb"})),
 }
 
@@ -266,11 +261,66 @@ def test_what_stock_builds_correctly_is_the_same_graph(name):
     assert built() == stock
 
 
-def test_a_loop_in_a_branch_leaves_its_layer_to_that_branch():
-    """The branch that is not taken computes no gradient, so one summed over both uses would hold stale values."""
-    shared, x = mx.gluon.nn.Dense(2, in_units=2, use_bias=False, prefix="shared_"), mx.sym.var("x")
-    inside = branch(lambda: mx.sym.contrib.foreach(lambda row, _: (shared(row), []), x, [])[0], lambda: x * 1)
-    assert shared(inside).list_arguments().count("shared_weight") == 2
+def in_a_branch(shared, x):
+    return branch(lambda: shared(x), lambda: x * 1)
+
+
+def in_a_while_loop(shared, x):
+    def step(left, state):
+        return [], [left - 1, shared(state)]
+
+    return mx.sym.contrib.while_loop(lambda left, _: left > 0, step, [mx.sym.identity(FLAG), x], 2)[1][1]
+
+
+def in_a_loop_in_the_other_branch(shared, x):
+    def once():
+        return mx.sym.contrib.foreach(lambda row, _: (shared(row), []), x.expand_dims(0), [])[0].reshape((1, 2))
+
+    return mx.sym.contrib.cond(FLAG <= 0, lambda: x * 1, once)
+
+
+def in_a_branch_in_a_loop(shared, x):
+    def step(left, state):
+        return [], [left - 1, in_a_branch(shared, state)]
+
+    return mx.sym.contrib.while_loop(lambda left, _: left > 0, step, [mx.sym.ones(1), x], 2)[1][1]
+
+
+def gradient_by_executor(symbol):
+    inputs = arrays({"x": draw(1, 2), "shared_weight": draw(2, 2), "flag": [0]})
+    executor = symbol.bind(mx.cpu(), inputs, {name: array.zeros_like() for name, array in inputs.items()})
+
+    def gradient(**values):
+        executor.forward(is_train=True, **values)
+        executor.backward(mx.nd.ones((1, 2)))
+        return executor.grad_dict["shared_weight"]
+
+    return gradient
+
+
+def gradient_by_cached_op(symbol):
+    operator = mx.nd.CachedOp(symbol)
+
+    def gradient(**values):
+        values["shared_weight"].attach_grad()
+        with mx.autograd.record():
+            output = operator(*map(values.get, symbol.list_inputs()))
+        output.backward()
+        return values["shared_weight"].grad
+
+    return gradient
+
+
+@pytest.mark.parametrize("differentiate", [gradient_by_executor, gradient_by_cached_op])
+@pytest.mark.parametrize("place", [in_a_branch, in_a_while_loop, in_a_loop_in_the_other_branch, in_a_branch_in_a_loop])
+def test_a_use_of_a_shared_layer_that_is_skipped_adds_no_gradient(place, differentiate):
+    shared = mx.gluon.nn.Dense(2, in_units=2, use_bias=False, prefix="shared_")
+    symbol = shared(place(shared, mx.sym.var("x")))
+    assert symbol.list_arguments().count("shared_weight") == 1
+    gradient, x, weight, head = differentiate(symbol), draw(1, 2), draw(2, 2), np.ones((1, 2))
+    twice, once = head.T.dot(x.dot(weight.T)) + head.dot(weight).T.dot(x), head.T.dot(x)
+    for flag, expected in [(0, once), (1, twice), (0, once), (1, twice)]:
+        close(gradient(**arrays({"x": x, "shared_weight": weight, "flag": [flag]})), expected)
 
 
 def test_a_layer_may_be_shared_by_an_inner_loop_and_the_body_around_it():

@@ -105,7 +105,8 @@ def undecided(document: Document) -> list[str]:
 
 
 def bearers_of(attribute: str, document: Document) -> list[str]:
-    return [node["name"] for node in document["nodes"] if attribute in node.get("attrs", ())]
+    """The names of the outermost graph's variables that have this attribute."""
+    return [node["name"] for node in document["nodes"] if node["op"] == "null" and attribute in node.get("attrs", ())]
 
 
 def _choose_reading(node: Document, graph: Document, choice: str | None) -> bool:

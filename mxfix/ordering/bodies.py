@@ -6,27 +6,29 @@ We let it cut, look only at the small body that is left, and step in where a nam
 
 from __future__ import annotations
 
+import contextlib
 import ctypes
 import functools
 import re
 import threading
 from collections import Counter
-from typing import Any, Callable, List
+from typing import Any, Callable, Iterator, List
 
 from mxfix import events
 from mxfix.host import mx
 from mxfix.host.graphs import native_names, placeholder_name, rename, set_attributes, variables, variables_as_read
 from mxfix.host.types import Symbol
+from mxfix.ordering import sharing
 from mxfix.ordering.namesakes import unused_name
+from mxfix.ordering.sharing import SCOPE
 from mxfix.undo import Temporarily
 
-# MXNet's cut. It puts new variables into the body, and returns the outer symbol for each edge that it cut.
+# MXNet's cut. It puts new variables into the body, without attributes, and returns the outer symbol of
+# each edge that it cut.
 Cut = Callable[[Symbol], List[Symbol]]
 
-# Every node that is made in a body bears the body's name under this key. The cut's own variables bear none.
-_SCOPE = "__subgraph_name__"
-# MXNet computes no gradient through a condition, nor through the branch that is not taken.
-_MAY_LACK_A_GRADIENT = re.compile(r"_(cond|pred|then|else)\d+$")
+# The subgraph that holds the condition. MXNet computes no gradient through it.
+_CONDITION = re.compile(r"_(cond|pred)\d+$")
 
 
 class Loop:
@@ -51,35 +53,14 @@ class Loop:
 
     def cut(self, original: Cut, body: Symbol) -> list[Symbol]:
         outer = original(body)
-        scope = body[0].attr(_SCOPE) or ""
-        own = [node for node in variables(body) if node.attr(_SCOPE) == scope and not self._is_placeholder(node)]
-        if not own or _MAY_LACK_A_GRADIENT.search(scope) or len(_cut_edges(body)) != len(outer):
-            return self._with_distinct_names(body, outer, scope)
-        # Stock copies a variable that was made in the body, so a later use of the original is another input.
-        # A second cut makes the original itself the loop's input, and leaves its likeness in the body.
-        for node in own:
-            set_attributes(node, {_SCOPE: ""})
-        recut, first_cut = original(body), iter(outer)
-        lifted = [(node, symbol.list_attr()) for node, symbol in zip(_cut_edges(body), recut) if _is_lifted(symbol)]
-        outer = [symbol if _is_lifted(symbol) else next(first_cut) for symbol in recut]
-        outer = self._with_distinct_names(body, outer, scope)
-        for node, attributes in lifted:
-            set_attributes(node, {**attributes, _SCOPE: scope})
-        # The originals now belong to the body around this one, if there is any.
-        enclosing = mx.sym.var("probe").attr(_SCOPE) or scope
-        for node in own:
-            set_attributes(node, {_SCOPE: enclosing})
-        return outer
+        own = [node for node in _own_variables(body) if node.name not in self._placeholders]
+        with _lifted(own, original, body, outer) as outer:
+            names = Counter(node.name for node in variables(body) if not self._is_placeholder(node))
+            clashing = {name for name, count in names.items() if count > 1 or name in self._placeholders}
+            return _keep_apart(body, outer, clashing, self._placeholders)
 
     def _is_placeholder(self, node: Symbol) -> bool:
-        return node.name in self._placeholders and node.attr(_SCOPE) is not None
-
-    def _with_distinct_names(self, body: Symbol, outer: list[Symbol], scope: str) -> list[Symbol]:
-        names = Counter(node.name for node in variables(body) if not self._is_placeholder(node))
-        clashing = {name for name, count in names.items() if count > 1 or name in self._placeholders}
-        # A branch's copy of a variable and the variable itself: neither joined nor apart is their gradient right.
-        clashing -= {symbol.name for symbol in outer if clashing and _is_copy_from_a_branch(symbol, scope)}
-        return _keep_apart(body, outer, clashing, self._placeholders)
+        return node.name in self._placeholders and node.attr(SCOPE) is not None
 
 
 class Branches:
@@ -90,9 +71,14 @@ class Branches:
         self._variables: set[str] = set()
 
     def cut(self, original: Cut, body: Symbol) -> list[Symbol]:
-        """Only the result of an operator can be taken for something else."""
         outer = original(body)
         names = Counter(native_names(body))
+        own = [node for node in _own_variables(body) if names[node.name] == 1]
+        with _lifted(own, original, body, outer) as outer:
+            return self._with_distinct_results(body, outer, names)
+
+    def _with_distinct_results(self, body: Symbol, outer: list[Symbol], names: Counter[str]) -> list[Symbol]:
+        """Only the result of an operator can be taken for something else."""
         read = [symbol for symbol in outer if not _is_variable(symbol)]
         results = {_output_name(symbol) for symbol in read}
         if self._operators & names.keys():
@@ -132,18 +118,40 @@ def _is_variable(symbol: Symbol) -> bool:
     return symbol.name == _output_name(symbol)
 
 
-def _is_lifted(symbol: Symbol) -> bool:
-    return symbol.attr(_SCOPE) == ""
+def _own_variables(body: Symbol) -> list[Symbol]:
+    """Those that were made in a body that has been cut; none for a condition."""
+    scope = body[0].attr(SCOPE)
+    if scope is None or _CONDITION.search(scope):
+        return []
+    return [node for node in variables(body) if node.attr(SCOPE) == scope]
 
 
-def _is_copy_from_a_branch(symbol: Symbol, scope: str) -> bool:
-    made_in = symbol.attr(_SCOPE) or ""
-    return _is_variable(symbol) and made_in.startswith(f"{scope}$") and bool(_MAY_LACK_A_GRADIENT.search(made_in))
+@contextlib.contextmanager
+def _lifted(own: list[Symbol], original: Cut, body: Symbol, outer: list[Symbol]) -> Iterator[list[Symbol]]:
+    """Stock copies a variable that was made in the body, so a later use of the original is another input.
+
+    A second cut makes the original itself the operator's input. Inside the block its place in the body is held by
+    one of the cut's variables, which afterwards gets the original's attributes. Gives the outer symbols of both cuts.
+    """
+    if not own or len(_cut_edges(body)) != len(outer):
+        yield outer
+        return
+    scope = body[0].attr(SCOPE)
+    for node in own:
+        set_attributes(node, {SCOPE: ""})
+    recut, first_cut = original(body), iter(outer)
+    for node in own:
+        set_attributes(node, {SCOPE: scope})
+    sharing.watch(node.name for node in own)
+    likenesses = [(node, symbol.list_attr()) for node, symbol in zip(_cut_edges(body), recut) if symbol.attr(SCOPE)]
+    yield [symbol if symbol.attr(SCOPE) else next(first_cut) for symbol in recut]
+    for node, attributes in likenesses:
+        set_attributes(node, attributes)
 
 
 def _cut_edges(body: Symbol) -> list[Symbol]:
     """The variable that the cut made for each edge, in the order of its result."""
-    return [node for node in variables_as_read(body) if node.attr(_SCOPE) is None]
+    return [node for node in variables_as_read(body) if node.attr(SCOPE) is None]
 
 
 def _keep_apart(body: Symbol, outer: list[Symbol], clashing: set[str], reserved: set[str]) -> list[Symbol]:
@@ -156,7 +164,7 @@ def _keep_apart(body: Symbol, outer: list[Symbol], clashing: set[str], reserved:
         return outer
     taken = {*native_names(body), *reserved}
     for node in variables(body):
-        if node.name in clashing and node.attr(_SCOPE) is None:
+        if node.name in clashing and node.attr(SCOPE) is None:
             rename(node, unused_name(node.name, taken))
             taken.add(node.name)
     _report_kept_apart()

@@ -13,7 +13,7 @@ from mxfix.graph import subgraphs
 from mxfix.graph.model import Shape
 from mxfix.host import mx
 from mxfix.host.types import NDArray, Symbol
-from mxfix.ordering import ranks
+from mxfix.ordering import ranks, sharing
 from mxfix.ordering.notes import notes_on
 from mxfix.settings import settings
 from mxfix.shapes.inference import Rejected, infer
@@ -77,6 +77,7 @@ def _prepare(document: subgraphs.Document, source: str) -> list[str]:
             _Seen.undecided_loops |= bool(subgraphs.undecided(document))
         if settings.is_on("order"):
             changed += subgraphs.restore_partitions(document)
+        sharing.watch(subgraphs.bearers_of(sharing.SCOPE, document))
         ranks.watch(subgraphs.bearers_of(ranks.RANK, document))
     except subgraphs.Malformed as error:
         raise _refusal(source, f"cannot be loaded: {error}") from None

@@ -48,6 +48,7 @@ class SymbolNotes:
     def __init__(self) -> None:
         self.listings: dict[Inputs, Listing] = {}
         self.is_undecided: bool | None = None
+        self.shares_nothing = False
 
 
 def notes_on(symbol: Symbol) -> SymbolNotes:

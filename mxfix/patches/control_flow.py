@@ -38,5 +38,5 @@ def cond(original: Any, *args: Any, **kwargs: Any) -> Any:
 
 @patch(HOME, "_cut_subgraph", "control_flow", optional=True)
 def cut_subgraph(original: bodies.Cut, subg: Symbol) -> list[Symbol]:
-    """Keep namesakes apart that a body reads, and make a layer used inside and after a loop one argument."""
+    """Keep namesakes apart that a body reads, and make a layer used inside and after it one argument."""
     return bodies.cut(original, subg)

@@ -9,7 +9,7 @@ from typing import Any
 
 from mxfix.host.graphs import Inputs, infers_types_in_part
 from mxfix.host.types import Executor, Symbol
-from mxfix.ordering import binding, cached, calls, loading, partition, ranks
+from mxfix.ordering import binding, cached, calls, loading, partition, ranks, sharing
 from mxfix.patching import patch
 from mxfix.settings import settings
 
@@ -34,11 +34,17 @@ def list_auxiliary_states(original: Any, symbol: Symbol) -> list[str]:
     return ranks.listed_names(symbol, Inputs.AUXILIARY, original())
 
 
+def _differentiable(original: Any, symbol: Symbol) -> tuple[Any, Symbol]:
+    safe = sharing.safe_to_differentiate(symbol)
+    return (original if safe is symbol else calls.rebound(original, safe)), safe
+
+
 @patch(HOME, "Symbol.bind", "order control_flow")
 def bind(original: Any, symbol: Symbol, *args: Any, **kwargs: Any) -> Executor:
     """Bind each array, gradient and `grad_req` to the input that it was listed for, namesakes included."""
     if loading.is_undecided(symbol):
         loading.settle_by_arrays(symbol, binding.Bind(*args, **kwargs).args)
+    original, symbol = _differentiable(original, symbol)
     if settings.is_on("order") and binding.bind_needs_help(symbol):
         return binding.bind(original, symbol, binding.Bind(*args, **kwargs))
     return original(*args, **kwargs)
@@ -50,6 +56,7 @@ def simple_bind(*call: Any, **named: Any) -> Executor:
     original, symbol, *args = call
     if loading.is_undecided(symbol):
         loading.settle(symbol, named)
+    original, symbol = _differentiable(original, symbol)
     if settings.is_on("order") and binding.simple_bind_needs_help(symbol):
         return binding.simple_bind(original, symbol, *binding.split_shapes(args, named))
     return original(*args, **named)
@@ -103,4 +110,4 @@ def optimize_for(*call: Any, **named: Any) -> Symbol:
 @patch("mxnet._ctypes.ndarray", "CachedOp.__init__", "order control_flow")
 def make_cached_op(original: Any, operator: cached.CachedOp, sym: Symbol, flags: cached.Flags = ()) -> None:
     """Take arrays in the listed order, as hybridized blocks pass them."""
-    cached.create(original, operator, sym, flags)
+    cached.create(original, operator, sharing.safe_to_differentiate(sym), flags)
