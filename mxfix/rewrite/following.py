@@ -12,7 +12,7 @@ from collections import Counter
 from typing import Any, Mapping, NamedTuple
 
 from mxfix.graph.loops.sources import Obstacle
-from mxfix.graph.model import SLICES, Entry, Graph, Node, Shape
+from mxfix.graph.model import SLICES, Entry, Graph, Node, Shape, Shapes
 from mxfix.graph.writer import Writer
 
 # For each operator with a scalar: its form with two arrays, and whether the scalar comes first.
@@ -43,11 +43,16 @@ class Reading(NamedTuple):
     before: Shape
     after: Shape
 
+    @classmethod
+    def of(cls, graph: Graph, index: int, shapes: Shapes, extent: int) -> Reading:
+        node = graph.nodes[index]
+        return cls(extent, node, shapes.get(node.inputs[0], ()) if node.inputs else (), shapes.get((index, 0), ()))
+
 
 class Follower(NamedTuple):
     place: tuple[int, str]  # a node and one of its attributes
     input: str  # whose length it follows
-    readings: list[Reading]  # three: two settle a rule, and one more checks it
+    readings: list[Reading]  # more than it takes to settle a rule
 
 
 def following(
