@@ -1,13 +1,17 @@
 """The predictor gives the answers of the network written for the request, or a refusal."""
 
+import json
+from concurrent.futures import ThreadPoolExecutor
+
 import mxnet as mx
 import numpy as np
 import pytest
-from hypothesis import given, settings
+from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
-from models import VERSION, VOCAB, draw
+from models import VERSION, VOCAB, draw, needs
 from recurrent import ENDINGS, FRONTS, LOOPS, Recipe
 
+import mxfix
 from mxfix.serving.predictor import Predictor
 
 S = mx.sym
@@ -74,7 +78,7 @@ recipes = st.builds(
 )
 
 
-@settings(max_examples=settings().max_examples // 4)
+@settings(max_examples=settings().max_examples // 4, phases=[Phase.generate])
 @given(recipes, st.integers(4, 6), st.lists(st.tuples(*[st.integers(1, 8)] * 3), min_size=2, max_size=2))
 def test_random_networks_answer_as_if_written_for_the_request(recipe, trained, requests):
     symbol = recipe.build(trained, 4)
@@ -95,6 +99,7 @@ def test_a_checkpoint_is_served_at_any_batch_size_and_length(tmp_path):
     predictor = Predictor.load(tmp_path / "tagger", 3)
     assert_serves(predictor, tagger, weights, [(1, 1), (3, 2), (2, 5), (5, 9), (1, 5)])
     assert "inputs=['data'], outputs=['softmax_output']" in repr(predictor)
+    assert ("length: free" in repr(predictor)) == FUSES
 
 
 @pytest.mark.parametrize("layout", ["NTC", "TNC"])
@@ -110,3 +115,207 @@ def test_each_sequence_gets_its_own_result(layout, folded):
         alone = written(network(len(sequence)), weights, data=np.expand_dims(sequence, axis))
         assert_close(result, alone.reshape(len(sequence), -1))
     assert predictor.each([]) == []
+
+
+def test_rows_that_affect_each_other_run_alone():
+    data = S.var("data")
+    predictor = Predictor(S.broadcast_sub(data * 2, S.mean(data, axis=0, keepdims=True)), {})
+    sequences = [draw(3) for _ in range(4)]
+    assert_close(predictor.each(sequences), sequences)
+
+
+def test_each_takes_several_inputs_and_shows_progress_on_a_terminal(capsys, monkeypatch):
+    predictor = Predictor(S.broadcast_mul(S.var("x"), S.var("y")), {})
+    assert_close(predictor.each([{"x": [1, 2], "y": [3]}, ([4, 5], [2])]), [[3, 6], [8, 10]])
+    assert capsys.readouterr().err == ""
+    monkeypatch.setattr("sys.stderr.isatty", lambda: True)
+    predictor.each([([1], [1])] * 3)
+    assert "3 of 3 sequences" in capsys.readouterr().err
+    with pytest.raises(mxfix.MxfixError, match=r"Sequence 1: .*\['x', 'y'\]"):
+        predictor.each([([1], [1]), {"x": [1]}])
+
+
+@pytest.mark.parametrize("saved_as_weights", [False, True])
+def test_states_start_at_zero_unless_they_are_passed(saved_as_weights):
+    def network(length):
+        return steps_of(length, begin_state=[S.var("h"), S.var("c")])
+
+    weights = weights_for(network(5), data=(2, 5), h=(2, 4), c=(2, 4))
+    zeros = {name: mx.nd.zeros((2, 4)) for name in "hc" if saved_as_weights}
+    predictor, data, state = Predictor(network(5), {**weights, **zeros}), words(3, 7), draw(3, 4)
+    assert "inputs=['data'], states=[" in repr(predictor)
+    assert_close(predictor(data), written(network(7), weights, data=data, h=0 * state, c=0 * state))
+    assert_close(predictor(data, h=mx.nd.array(state)), written(network(7), weights, data=data, h=state, c=0 * state))
+
+
+def test_outputs_names_inner_layers():
+    predictor, weights = serving(tagger, outputs=["embed", "score_output", "softmax"])
+    data = words(2, 3)
+    embedded, scores, shares = predictor(data=data)
+    assert_close(embedded, weights["embed_weight"].asnumpy()[data])
+    assert_close(shares, np.exp(scores) / np.exp(scores).sum(1, keepdims=True))
+    with pytest.raises(mxfix.GraphError, match=r"no layer 'scores'[\s\S]*'score'"):
+        serving(tagger, outputs="scores")
+
+
+def test_a_loss_that_this_build_lacks_is_cut_from_the_json(tmp_path):
+    weights, prefix = weights_for(tagger(5), data=(2, 5)), str(tmp_path / "ocr")
+    mx.model.save_checkpoint(prefix, 0, tagger(5), weights, {})
+    document = json.loads(tagger(5).tojson())
+    document["nodes"][-1].update(op="WarpCTC", attrs={"label_length": "4", "input_length": "5"})
+    (tmp_path / "ocr-symbol.json").write_text(json.dumps(document), "utf-8-sig")
+    assert_serves(Predictor.load(prefix, 0), tagger, weights, [(3, 8)])
+
+
+def test_a_loop_over_slices_reads_the_whole_request_or_none():
+    def network(length, scale=1):
+        embedded = S.Embedding(S.var("data"), input_dim=VOCAB, output_dim=3, name="embed")
+        return LOOPS["hand-written slice_axis"](embedded, length, 3, "NTC", False, "cell_")[-1] * scale
+
+    predictor, weights = serving(network)
+    assert_serves(predictor, network, weights, [(2, 9)])
+    for fixed in (Predictor(network(5, scale=5), weights), Predictor(network(2), weights)):
+        with pytest.raises(mxfix.ShapeError):
+            fixed(words(2, 9))
+
+
+def mean_of_steps(length):
+    return S.sum(steps_of(length), axis=1) / length
+
+
+def test_a_constant_that_may_be_the_length_is_refused_with_the_reason():
+    predictor, weights = serving(mean_of_steps)
+    assert "length: fixed at 5 steps" in repr(predictor)
+    with pytest.raises(mxfix.UnrollError, match=r"holds the constant 5[\s\S]*saved for 5 steps"):
+        predictor(words(2, 10))
+    assert_serves(predictor, mean_of_steps, weights, [(3, 5)])
+    vouched = Predictor(mean_of_steps(5), weights, length_free="_div_scalar")
+    assert_serves(vouched, lambda length: S.sum(steps_of(length), axis=1) / 5, weights, [(1, 8)])
+
+
+def test_buckets_that_are_not_one_network_serve_only_their_own_lengths():
+    def network(length):
+        return S.Activation(steps_of(length), act_type="tanh" if length > 5 else "relu")
+
+    weights = weights_for(network(5), data=(2, 5))
+    predictor = Predictor({length: network(length) for length in (4, 6, 7)}, weights)
+    assert_serves(predictor, network, weights, [(3, 4), (1, 6)])
+    with pytest.raises(mxfix.UnrollError, match="saved for 4, 6, 7 steps"):
+        predictor(words(2, 5))
+
+
+def test_buckets_without_loops_need_trained_on_to_tie_keys_to_lengths():
+    def network(length):
+        return S.sum(S.Embedding(S.var("data"), input_dim=VOCAB, output_dim=3, name="embed"), axis=1) / length
+
+    buckets, weights = {length: network(length) for length in (3, 8)}, weights_for(network(5), data=(2, 5))
+    with pytest.raises(mxfix.ShapeError, match="trained_on"):
+        Predictor(buckets, weights)(words(2, 3))
+    assert_serves(Predictor(buckets, weights, trained_on=(2, 8)), network, weights, [(1, 1), (2, 3), (3, 11)])
+    with pytest.raises(mxfix.ShapeError, match="constant 8"):
+        Predictor(network(8), weights, trained_on={"data": (2, 8)})(words(2, 3))
+
+
+@needs(1, 5)
+def test_a_gluon_export_with_the_rnn_operator(tmp_path):
+    block = mx.gluon.nn.HybridSequential()
+    block.add(mx.gluon.rnn.LSTM(4, 2, bidirectional=True, input_size=3), mx.gluon.nn.Dense(2, flatten=False))
+    block.initialize(mx.init.Normal(0.5))
+    block.hybridize()
+    block(mx.nd.ones((5, 2, 3)))
+    block.export(str(tmp_path / "gluon"))
+    predictor, sequences = Predictor.load(tmp_path / "gluon", 0), [draw(length, 3) for length in (1, 7, 7)]
+    assert "length: free" in repr(predictor)
+    for sequence, result in zip(sequences, predictor.each(sequences)):
+        assert_close(result, block(mx.nd.array(sequence[:, None])).asnumpy()[:, 0])
+
+
+@pytest.mark.parametrize("trained_on", [None, [mx.io.DataDesc("data", (6, 5))]])
+def test_a_batch_size_that_is_written_into_the_graph(trained_on):
+    def network(length, rows):
+        steps = steps_of(length, begin_state=[S.zeros((rows, 4))] * 2, merge=False)
+        return S.FullyConnected(S.reshape(steps[-1], (rows, -1)), num_hidden=2, name="score")
+
+    weights, data = weights_for(network(5, 6), data=(6, 5)), words(3, 7)
+    predictor = Predictor(network(5, 6), weights, trained_on=trained_on)
+    assert_close(predictor(data), written(network(7, 3), weights, data=data))
+
+
+def test_a_convolutional_network_at_any_image_size_on_its_own_copy_of_the_weights():
+    features = S.BatchNorm(S.Convolution(S.var("data"), kernel=(3, 3), num_filter=2))
+    network = S.SoftmaxOutput(S.Dropout(features), multi_output=True)
+    weights, image = weights_for(network, data=(1, 3, 5, 5)), draw(2, 3, 6, 9)
+    predictor, right = Predictor(network, weights), written(network, weights, data=image)
+    for weight in weights.values():
+        weight[:] = 0
+    predictor(image)[:] = 0
+    with mx.autograd.record():
+        assert_close(predictor(image), right)
+    assert_close(predictor.each(image), right)
+    with pytest.raises(mxfix.ShapeError, match="convolution"):
+        predictor(draw(1, 4, 5, 5))
+
+
+@pytest.mark.parametrize(
+    ("arrays", "named", "message"),
+    [
+        ([], {}, r"takes \['data'\]"),
+        ([[[1]]], {"data": [[1]]}, r"takes \['data'\]"),
+        ([], {"words": [[1]]}, "words"),
+        ([[[1, 2], [3]]], {}, "not an array of numbers"),
+        ([[["a"]]], {}, "not an array of numbers"),
+        ([np.zeros((2, 0))], {}, "empty axis"),
+        ([3], {}, "single number"),
+        ([[1, 2, 3]], {}, r"cannot run 'data' of shape \(3,\)"),
+        ([np.zeros((2, 5, 2))], {}, r"for instance, 'data' of shape \(2, 5\)"),
+        ([[[1, VOCAB]]], {}, f"word id {VOCAB}"),
+        ([[[np.nan]]], {}, "word id nan"),
+    ],
+)
+@pytest.mark.filterwarnings("ignore:Creating an ndarray from ragged")
+def test_a_bad_request_is_refused_and_the_next_one_runs(arrays, named, message):
+    predictor, weights = serving(tagger)
+    with pytest.raises(mxfix.MxfixError, match=message):
+        predictor(*arrays, **named)
+    assert_serves(predictor, tagger, weights, [(2, 3)])
+
+
+def test_a_length_beyond_the_sequence_is_refused():
+    predictor, data = Predictor(S.SequenceLast(S.var("x"), S.var("n"), use_sequence_length=True), {}), draw(3, 2, 4)
+    with pytest.raises(mxfix.ShapeError, match="length 4"):
+        predictor(data, [1, 4])
+    assert_close(predictor(data, [1, 3]), [data[0, 0], data[2, 1]])
+
+
+def test_files_that_do_not_make_a_model_are_refused_by_name(tmp_path):
+    prefix = str(tmp_path / "model")
+    with pytest.raises(FileNotFoundError, match=r"model-symbol\.json"):
+        Predictor.load(prefix, 0)
+    mx.model.save_checkpoint(prefix, 0, tagger(5), {"other_weight": mx.nd.ones((1,))}, {})
+    with pytest.raises(mxfix.CheckpointError, match="embed_weight"):
+        Predictor.load(prefix, 0)
+    (tmp_path / "model-symbol.json").write_text(tagger(5).tojson()[:100])
+    with pytest.raises(mxfix.CheckpointError, match=r"model-symbol\.json is not a graph"):
+        Predictor.load(prefix, 0)
+
+
+def test_threads_get_their_own_answers():
+    predictor, weights = serving(tagger)
+    requests = [words(1 + each % 3, 1 + each % 5) for each in range(24)]
+    with ThreadPoolExecutor(4) as pool:
+        results = list(pool.map(predictor, requests))
+    for data, result in zip(requests, results):
+        assert_close(result, written(tagger(data.shape[1]), weights, data=data))
+
+
+def test_what_is_kept_stays_within_bounds(monkeypatch):
+    monkeypatch.setattr("mxfix.serving.runner.MOST_SHAPES", 3)
+    monkeypatch.setattr("mxfix.serving.runner.MOST_GRAPHS", 2)
+
+    def network(length):
+        return S.concat(*[S.softmax(step, axis=0) for step in steps_of(length, merge=False)], dim=0)
+
+    predictor, weights = serving(network)
+    assert_serves(predictor, network, weights, [(2, 3), (2, 4), (2, 6), (2, 3), (1, 3), (2, 4)])
+    assert len(predictor._runner._plans) == 3
+    assert len(predictor._runner._programs) <= 2

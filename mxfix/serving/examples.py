@@ -8,7 +8,7 @@ from __future__ import annotations
 import itertools
 from typing import Callable, Iterator, Mapping
 
-from mxfix.graph.model import Node, Shape, size
+from mxfix.graph.model import Graph, Node, Shape, size
 from mxfix.serving.interface import Inputs
 from mxfix.serving.original import Original, objection
 
@@ -60,7 +60,7 @@ def _candidates(original: Original, name: str, rows: int, weights: Mapping[str, 
     steps = list(dict.fromkeys(cut.steps or _ANY_LENGTH for cut in original.cuts_after(name) or original.cuts))
     graph = original.graph
     readers = [graph.nodes[index] for index in sorted(graph.downstream(graph.variables([name])))]
-    layers = [(node, weights.get(graph.nodes[node.inputs[1][0]].name)) for node in readers if len(node.inputs) > 1]
+    layers = [(node, _weight(graph, node, weights)) for node in readers if len(node.inputs) > 1]
     fitting = (width for node, weight in layers if weight for width in _widths(node, weight) if width > 0)
     widths = list(dict.fromkeys(fitting))[:_MOST_WIDTHS]
     found: list[Shape] = []
@@ -73,11 +73,21 @@ def _candidates(original: Original, name: str, rows: int, weights: Mapping[str, 
     return list(dict.fromkeys(found))
 
 
+def _weight(graph: Graph, layer: Node, weights: Mapping[str, Shape]) -> Shape | None:
+    """Where weights are joined in the graph, as in Gluon's recurrent layers, the first of them."""
+    node = graph.nodes[layer.inputs[1][0]]
+    while node.op in ("_rnn_param_concat", "Concat", "Reshape"):
+        node = graph.nodes[node.inputs[0][0]]
+    return weights.get(node.name)
+
+
 def _widths(node: Node, weight: Shape) -> list[int]:
     """How many features this layer may take from a step."""
     if node.op == "FullyConnected":
         # It may take the step joined to a state, for one gate or several.
         return [weight[-1], *(weight[-1] - weight[0] // gates for gates in (1, 4, 2) if weight[0] % gates == 0)]
+    if node.op == "RNN" and len(weight) > 1:
+        return [weight[-1]]
     if node.op == "RNN":
         state, directions = node.number("state_size", 1), 2 if node.flag("bidirectional") else 1
         later_layers = (node.number("num_layers", 1) - 1) * (directions * state + state + 2)

@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
-from typing import Any, Dict, Mapping, NamedTuple, Sequence
+import math
+from typing import Any, Dict, Iterator, Mapping, NamedTuple, Sequence
 
 import numpy as np
 
 from mxfix import events
 from mxfix.errors import MxfixError, ShapeError
 from mxfix.graph import roles
-from mxfix.graph.model import Entry, Graph, Node, Shape
+from mxfix.graph.model import Entry, Graph, Node, Shape, Shapes
 from mxfix.host import mx
 from mxfix.host.types import NDArray
 
@@ -20,6 +21,7 @@ _KEEP_EVERY_VALUE = frozenset(
     ["Reshape", "Flatten", "expand_dims", "squeeze", "transpose", "SwapAxis", "reverse", "_copy"]
 )
 _KEEP_THE_WIDTH = frozenset(["Activation", "sigmoid", "hard_sigmoid", "tanh", "Dropout", "_copy", "add_n"])
+_TAKE_LENGTHS = frozenset(["SequenceLast", "SequenceMask", "SequenceReverse"])
 _TYPE_CODES = dict(zip("0123456", ["float32", "float64", "float16", "uint8", "int32", "int8", "int64"]))
 
 
@@ -61,6 +63,29 @@ def check_ids(name: str, ids: np.ndarray, words: int) -> None:
     if not known.all():
         message = f"Input {name!r} holds the word id {ids[~known][0]:g}; its embedding knows 0 to {words - 1}."
         raise refusal(message, "Encode the request with the vocabulary that the network was trained on.", MxfixError)
+
+
+class Lengths(NamedTuple):
+    """An input that gives each row's number of steps. MXNet reads or writes out of bounds if one is out of range."""
+
+    name: str
+    least: int
+    most: float
+
+    def check(self, lengths: np.ndarray) -> None:
+        fits = (lengths >= self.least) & (lengths <= self.most)
+        if not fits.all():
+            message = f"Input {self.name!r} holds the length {lengths[~fits][0]:g}."
+            raise refusal(message, f"Pass lengths from {self.least} to {self.most}.")
+
+
+def lengths_of(graph: Graph, shapes: Shapes) -> Iterator[Lengths]:
+    for node in graph.nodes:
+        if node.op in _TAKE_LENGTHS and len(node.inputs) > 1 and node.inputs[0] in shapes:
+            source = graph.nodes[node.inputs[1][0]]
+            steps = math.inf if node.op == "SequenceMask" else shapes[node.inputs[0]][node.number("axis", 0)]
+            if source.is_variable:
+                yield Lengths(source.name, int(node.op == "SequenceLast"), steps)
 
 
 def vocabulary_size(graph: Graph, entry: Entry) -> int | None:
@@ -129,6 +154,7 @@ class Interface:
         self.states = {name: state for name, state in found.items() if state and len(found) < len(variables)}
         self.inputs = [name for name in variables if name not in self.states]
         self.vocabularies = {name: vocabulary_size(graph, (graph.variables([name])[0], 0)) for name in self.inputs}
+        self.takes_lengths = any(node.op in _TAKE_LENGTHS and node.inputs[1:] for node in graph.nodes)
         floats = {np.dtype(weight.dtype) for weight in weights.values() if np.dtype(weight.dtype).kind == "f"}
         self.dtypes = {name: _dtype(graph, node, floats) for name, node in variables.items()}
 

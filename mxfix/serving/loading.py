@@ -94,10 +94,9 @@ def _network(documents: dict[Hashable, Document], stored: Weights, options: Opti
     interface = Interface(first, weights, known)
     _check_inputs(graphs.values(), weights, interface)
     trained_on = _trained_on(given, known, interface, whole[longest])
-    originals = [
-        Original(_symbol(_stamped(graph, weights)), key, has_siblings=len(graphs) > 1) for key, graph in graphs.items()
-    ]
     vouched = [options.length_free] if isinstance(options.length_free, str) else list(options.length_free)
+    symbols = {key: _symbol(_stamped(graph, weights)) for key, graph in graphs.items()}
+    originals = [Original(symbol, key, vouched, has_siblings=len(symbols) > 1) for key, symbol in symbols.items()]
     return Network(originals, weights, interface, trained_on, vouched, context)
 
 

@@ -2,15 +2,23 @@
 
 from __future__ import annotations
 
+import copy
 from typing import Collection, NamedTuple
 
+import numpy as np
+
 from mxfix.errors import MxfixError, ShapeError, UnrollError
-from mxfix.graph.loops.sources import Obstacle
+from mxfix.graph import matching
+from mxfix.graph.loops.sources import FEWEST_STEPS, Obstacle
 from mxfix.host.types import Context, NDArray, Symbol
 from mxfix.rewrite.following import Axes
-from mxfix.rewrite.unroll import unrolled_for
+from mxfix.rewrite.free_length import Family, Tied, free_of_length
+from mxfix.rewrite.fuse.support import Use
+from mxfix.rewrite.unroll import loops_of, unrolled_for
 from mxfix.serving import examples
 from mxfix.serving.interface import Inputs, Interface, listed, refusal
+from mxfix.serving.keyed import PIN_THE_LENGTH, free_of_keys
+from mxfix.serving.layout import Layout
 from mxfix.serving.original import Original, objection
 from mxfix.shapes.inference import Analysis
 
@@ -44,60 +52,55 @@ class Network:
         length_free: Collection[str],
         context: Context,
     ) -> None:
-        self.originals = sorted(originals, key=lambda each: (each.lengths, len(each.graph.nodes)), reverse=True)
-        self.longest = self.originals[0]
+        self.originals = sorted(originals, key=lambda each: each.rank, reverse=True)
         self.weights, self.interface, self.length_free, self.context = weights, interface, length_free, context
         self.inputs, self.states, self.dtypes = interface.inputs, interface.states, interface.dtypes
         self.outputs: list[str] = self.longest.analysis.symbol.list_outputs()
-        self._batch_axes: dict[tuple[int, ...], dict[str, int]] = {}
+        self.trained_on = trained_on
+        self.example = trained_on or self._guess(self.longest)
+        self.layout = Layout(self.longest, interface, self.example)
         self._free: dict[tuple[int, ...], Free] = {}
-        self.example = trained_on or self.example_of(self.longest)
-        if trained_on:
-            self._check(trained_on)
+        self._is_one_network = len(self.originals) == 1
+        if self.example:
+            self._settle(self.with_states(self.example))
 
-    def _check(self, trained_on: Inputs) -> None:
-        shapes = self.with_states(trained_on)
-        fitting = [each for each in self.originals if not objection(each.analysis, shapes)]
-        if not fitting:
-            reason = objection(self.longest.analysis, shapes)
-            raise refusal(f"The graph cannot have been trained on {listed(trained_on)}.\n{reason}", "Mend trained_on.")
-        # Among buckets, the shapes may be those of any one.
-        exact = [each for each in fitting if not each.misfit(shapes)]
-        (exact or fitting)[0].trained_on = shapes
+    @property
+    def longest(self) -> Original:
+        return self.originals[0]
 
-    def example_of(self, original: Original) -> Inputs | None:
+    def knowing(self, shapes: Inputs) -> Network:
+        """This network as trained on these shapes, if it could not tell its own length without them."""
+        if self.trained_on or self.longest.sources or set(shapes) < set(self.inputs):
+            return self
+        originals, trained_on = list(map(copy.copy, self.originals)), {name: shapes[name] for name in self.inputs}
+        return Network(originals, self.weights, self.interface, trained_on, self.length_free, self.context)
+
+    def _guess(self, original: Original) -> Inputs | None:
         weights = {name: weight.shape for name, weight in self.weights.items()}
         return examples.guess(original, self.inputs, weights, self.interface.with_states)
 
-    def ranks(self, shapes: Inputs) -> tuple[int, ...]:
-        return tuple(len(shapes[name]) for name in self.inputs)
-
-    def batch_axes(self, shapes: Inputs) -> dict[str, int]:
-        """Axis 0, unless a loop runs along it."""
-        ranks = self.ranks(shapes)
-        if ranks not in self._batch_axes:
-            is_like_the_example = self.example is not None and self.ranks(self.example) == ranks
-            axes = self.axes(self.example if self.example and is_like_the_example else shapes)
-            self._batch_axes[ranks] = {name: each.batch for name, each in axes.items()}
-        return self._batch_axes[ranks]
+    def _settle(self, shapes: Inputs) -> None:
+        """Finds the graph that the example belongs to, and takes the batch size out of every graph."""
+        fitting = [each for each in self.originals if self.trained_on and not objection(each.analysis, shapes)]
+        if self.trained_on and not fitting:
+            reason = objection(self.longest.analysis, shapes)
+            raise refusal(f"The graph cannot have been trained on {listed(shapes)}.\n{reason}", "Mend trained_on.")
+        owner = next((each for each in fitting if not each.misfit(shapes)), (fitting or self.originals)[0])
+        owner.trained_on = shapes if self.trained_on else None
+        rows = self.layout.rows(shapes)
+        if not self.trained_on and not objection(owner.analysis, self.layout.with_rows(shapes, rows + 1)):
+            return
+        if owner.free_the_batch_size(shapes, rows):
+            for other in self.originals:
+                own = self._guess(other) if other is not owner else None
+                if own:
+                    other.free_the_batch_size(self.with_states(own), self.layout.rows(own))
 
     def axes(self, shapes: Inputs) -> dict[str, Axes]:
-        given = {name: shapes[name] for name in self.inputs}
-        times = {name: self.longest.time_axis(name, given) for name in self.inputs}
-        looped = [(given[name], axis) for name, axis in times.items() if axis is not None]
-        for name, shape in given.items():
-            # A mask that is applied behind the loop is laid out like the sequence.
-            if times[name] is None and not self.longest.cuts_after(name):
-                times[name] = next((axis for other, axis in looped if axis < 2 and shape[:2] == other[:2]), None)
-        axes = {name: Axes(int(time == 0 and len(given[name]) > 1), time) for name, time in times.items()}
-        return {**axes, **{name: Axes(state.batch_axis, None) for name, state in self.states.items()}}
-
-    def rows(self, shapes: Inputs) -> int:
-        name = self.inputs[0]
-        return shapes[name][self.batch_axes(shapes)[name]]
+        return self.layout.axes(shapes)
 
     def with_states(self, shapes: Inputs) -> Inputs:
-        return {**self.interface.with_states(shapes, self.rows(shapes)), **shapes} if self.states else shapes
+        return {**self.interface.with_states(shapes, self.layout.rows(shapes)), **shapes} if self.states else shapes
 
     def symbol_for(self, shapes: Inputs) -> Symbol:
         return self.analysis_for(shapes).symbol
@@ -105,13 +108,17 @@ class Network:
     def analysis_for(self, shapes: Inputs) -> Analysis:
         """The graph for these shapes, with its loops as cells: one that was saved, or else one unrolled again."""
         shapes = self.with_states(shapes)
+        free = self.free(shapes).analysis if len(self.originals) > 1 and not self.longest.sources else None
+        if free:
+            self.check(free, shapes)
+            return free
         looped = [each for each in self.originals if each.sources]
         saved = self._saved(looped, shapes)
         if saved:
             return saved
         obstacle = None
         try:
-            unrolled = self.unrolled(shapes) if looped else None
+            unrolled = self._unrolled(shapes) if looped else None
             if unrolled:
                 return unrolled
         except Obstacle as error:
@@ -127,17 +134,45 @@ class Network:
         fitting = [each for each in originals if not each.misfit(shapes)]
         if len(fitting) > 1:
             message = f"{len(fitting)} different graphs of this checkpoint accept {listed(shapes)}."
-            raise refusal(message, CHOOSE_ONE)
+            raise refusal(message, CHOOSE_ONE if self.longest.sources else f"{CHOOSE_ONE} {PIN_THE_LENGTH}")
         return fitting[0].analysis if fitting else None
 
-    def unrolled(self, shapes: Inputs) -> Analysis | None:
+    def _unrolled(self, shapes: Inputs) -> Analysis | None:
         """None if no loop changes its length. Raises Obstacle."""
-        found = unrolled_for(self.longest.analysis, shapes, self.longest.trained_on, self.length_free)
-        if found is None:
-            return None
-        analysis = Analysis(found[0])
-        self.check(analysis, shapes)
+        analysis = self._unroll(self.longest, shapes)
+        if analysis is not None:
+            self.check(analysis, shapes)
+            self._compare_buckets(analysis, shapes)
         return analysis
+
+    def _unroll(self, original: Original, shapes: Inputs) -> Analysis | None:
+        bound = original.trained_on or (
+            self.with_states(self.example)
+            if self.example and original is self.longest and not self.trained_on
+            else None
+        )
+        if bound and self.layout.ranks(bound) == self.layout.ranks(shapes):
+            bound = self.layout.with_rows(bound, self.layout.rows(shapes))
+        else:
+            bound = None
+        found = unrolled_for(original.analysis, shapes, bound, self.length_free)
+        return Analysis(found[0]) if found else None
+
+    def _compare_buckets(self, unrolled: Analysis, shapes: Inputs) -> None:
+        """Every bucket has to unroll to the same graph, or the program did not treat all lengths alike."""
+        for other in [] if self._is_one_network else self.originals[1:]:
+            try:
+                theirs = self._unroll(other, shapes) or other.analysis if other.sources else None
+            except Obstacle:
+                if min(other.lengths) > FEWEST_STEPS:
+                    raise
+                continue  # too short to show its loop whole
+            operator = theirs and matching.first_difference(
+                unrolled.survey(keep=False).graph, theirs.survey(keep=False).graph
+            )
+            if operator:
+                raise Obstacle(operator, f"is not the same in the buckets {self.longest.key!r} and {other.key!r}")
+        self._is_one_network = True
 
     def check(self, analysis: Analysis, shapes: Inputs) -> None:
         reason = objection(analysis, shapes)
@@ -155,10 +190,33 @@ class Network:
         return ", ".join("/".join(map(str, dict.fromkeys(each))) for each in lengths) + " steps"
 
     def free(self, shapes: Inputs) -> Free:
+        """The answer holds for all inputs of these ranks."""
         if not self.longest.sources and len(self.originals) == 1:
             return Free(self.longest.analysis)
-        return Free(None, "Its loops are not fused.")
+        ranks = self.layout.ranks(shapes)
+        if ranks not in self._free:
+            if self.example and self.layout.ranks(self.example) == ranks:
+                shapes = self.example
+            elif self.longest.sources and not self._shows_loops(shapes):
+                return Free(None, "These inputs are too short to show its loops.")
+            try:
+                self._free[ranks] = Free(self._free_of_length(self.with_states(shapes)))
+            except (Tied, MxfixError) as reason:
+                self._free[ranks] = Free(None, str(reason))
+        return self._free[ranks]
 
-    def lengths(self) -> str:
-        """In words, for the predictor's description."""
-        return f"saved for {self.saved_lengths()}" if self.longest.sources else "no loop to unroll"
+    def _shows_loops(self, shapes: Inputs) -> bool:
+        sources = loops_of(self.analysis_for(shapes)).sources
+        return len(sources) >= len(self.longest.sources) and all(source.length > FEWEST_STEPS for source in sources)
+
+    def _free_of_length(self, shapes: Inputs) -> Analysis:
+        types = {np.dtype(weight.dtype).name for weight in self.weights.values()}
+        dtype = types.pop() if len(types) == 1 else "float32"
+        if not self.longest.sources:
+            return free_of_keys(self.originals, self.layout, dtype)
+
+        def graph_for(probe: Inputs) -> Analysis:
+            return self._unrolled(probe) or self.longest.analysis
+
+        use = Use(self.context, dtypes={name: each.name for name, each in self.dtypes.items()})
+        return free_of_length(Family(graph_for, self.axes(shapes), dtype, use), shapes)

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from typing import Hashable, Iterator, NamedTuple
+from typing import Collection, Hashable, Iterator, NamedTuple
 
 from mxfix.graph import coverage, roles
 from mxfix.graph.loops.sources import FEWEST_STEPS, Obstacle, Source
 from mxfix.graph.model import Shape
 from mxfix.host.types import Symbol
+from mxfix.rewrite.free_batch import free_of_batch_size
 from mxfix.rewrite.unroll import loops_of
 from mxfix.serving.interface import Inputs
 from mxfix.shapes.inference import Analysis, Rejected, infer
@@ -50,11 +51,14 @@ def resized(shape: Shape, axis: int, size: int) -> Shape:
 
 
 class Original:
-    def __init__(self, symbol: Symbol, key: Hashable, *, has_siblings: bool) -> None:
+    def __init__(self, symbol: Symbol, key: Hashable, length_free: Collection[str], *, has_siblings: bool) -> None:
+        self.key, self.length_free, self.has_siblings = key, length_free, has_siblings
+        self.trained_on: Inputs | None = None
+        self._read(symbol)
+
+    def _read(self, symbol: Symbol) -> None:
         self.analysis = Analysis(symbol)
         self.graph = self.analysis.survey().graph
-        self.key, self.has_siblings = key, has_siblings
-        self.trained_on: Inputs | None = None
         try:
             self.sources: list[Source] = loops_of(self.analysis).sources
         except Obstacle:
@@ -64,6 +68,18 @@ class Original:
     @property
     def lengths(self) -> tuple[int, ...]:
         return tuple(source.length for source in self.sources)
+
+    @property
+    def rank(self) -> tuple[int, int, int]:
+        """Among buckets, the highest shows most of the network."""
+        return min(self.lengths, default=0), len(self.graph.nodes), self.key if isinstance(self.key, int) else 0
+
+    def free_the_batch_size(self, shapes: Inputs, rows: int) -> bool:
+        """Whether the graph had it written in."""
+        symbol = free_of_batch_size(self.analysis, shapes, rows)
+        if symbol is not None:
+            self._read(symbol)
+        return symbol is not None
 
     def _cuts(self) -> Iterator[Cut]:
         symbols = self.analysis.survey().nodes()
@@ -135,9 +151,13 @@ class Original:
         return any(len(self.graph.readers[index]) > 1 for index in self.graph.variables(roles.weights(self.graph)))
 
     def _old_length(self, shapes: Inputs, trained_on: Inputs) -> str | None:
-        """An RNN operator takes any length, but the arithmetic around it may hold the one that it was trained on."""
+        """An RNN operator or an embedding takes any length, but arithmetic behind it may hold the old one."""
         lengths = {cut.extent(trained_on) for cut in self.cuts if cut.extent(trained_on) != cut.extent(shapes)}
+        for name in [] if self.cuts else roles.word_ids(self.graph).keys() & trained_on.keys():
+            lengths.update(old for old, new in zip(trained_on[name][1:], shapes[name][1:]) if old != new)
         for node in self.graph.nodes:
+            if node.name in self.length_free or node.op in self.length_free:
+                continue
             scalar = abs(float(node.attrs.get("scalar", 0))) if node.op.endswith("_scalar") else 0
             for length in lengths if scalar not in (0, 1) else ():
                 if length and any(abs(scalar / length**power - 1) < 1e-4 for power in (1, -1, 0.5, -0.5)):

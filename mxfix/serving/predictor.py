@@ -8,6 +8,7 @@ from typing import Any, Collection, Hashable, Iterable, Mapping, Sequence
 
 import numpy as np
 
+from mxfix.errors import MxfixError
 from mxfix.host.types import Context, Symbol
 from mxfix.serving import loading
 from mxfix.serving.network import Network
@@ -76,8 +77,25 @@ class Predictor:
         network = self._network
         states = f", states={_short(list(network.states))}" if network.states else ""
         with self._lock:
-            length = network.lengths()
+            length = _lengths(network)
         return f"<Predictor inputs={network.inputs}{states}, outputs={_short(network.outputs)}, length: {length}>"
+
+
+def _lengths(network: Network) -> str:
+    """Whether the length is free, in words."""
+    example = network.example and network.with_states(network.example)
+    if not example:
+        return "to be seen at the first request" if network.longest.sources else "any that the graph accepts"
+    free = network.free(example)
+    if free.analysis and (network.longest.sources or len(network.originals) > 1):
+        return "free"
+    try:
+        network.analysis_for(network.layout.longer(example, max(network.longest.lengths, default=1)))
+    except MxfixError as error:
+        reason = str(error).splitlines()[1].strip()
+        saved = f" at {network.saved_lengths()}" if network.longest.sources else ""
+        return f"fixed{saved} ({free.reason or reason})"
+    return "free" if free.analysis else f"unrolled again for each ({free.reason})"
 
 
 def _short(names: list[str]) -> str:

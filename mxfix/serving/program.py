@@ -8,6 +8,8 @@ import numpy as np
 
 from mxfix.host import mx
 from mxfix.host.types import Context, NDArray
+from mxfix.rewrite.fuse.prepacking import prepack
+from mxfix.rewrite.fuse.sequence_lengths import refuse_if_ignored
 from mxfix.serving.interface import Arrays
 from mxfix.shapes.inference import Analysis
 
@@ -15,8 +17,12 @@ from mxfix.shapes.inference import Analysis
 class Program:
     """A CachedOp takes a new shape without a bind, and holds no buffer between calls."""
 
-    def __init__(self, analysis: Analysis, weights: Mapping[str, NDArray], context: Context) -> None:
+    def __init__(self, analysis: Analysis, weights: Mapping[str, NDArray], context: Context, *, packs: bool) -> None:
         self.analysis, symbol = analysis, analysis.symbol
+        refuse_if_ignored(symbol, context)
+        if packs:
+            packed = prepack(symbol, weights)
+            symbol, weights = packed.symbol, {**weights, **packed.pack(weights)}
         # A CachedOp builds the backward graph too, and fails on an operator that has none.
         outputs = mx.sym.Group([mx.sym.BlockGrad(output, name="served") for output in symbol])
         self._operator = mx.nd.CachedOp(outputs)

@@ -9,9 +9,9 @@ import numpy as np
 from mxfix.errors import MxfixError
 from mxfix.host import mx
 from mxfix.recent import Recent
-from mxfix.serving.interface import Arrays, Inputs, listed, refusal
+from mxfix.serving.interface import Arrays, Inputs, Lengths, lengths_of, listed, refusal
 from mxfix.serving.network import Network
-from mxfix.serving.original import objection, resized
+from mxfix.serving.original import objection
 from mxfix.serving.program import Program
 from mxfix.shapes.inference import Analysis, native_reason
 
@@ -22,8 +22,14 @@ MOST_GRAPHS = 64
 class Plan(NamedTuple):
     """What was settled about one set of shapes."""
 
-    program: Hashable  # its key; the program itself may have been dropped since
+    key: Hashable  # of its program
     zeros: Inputs  # the states that were not passed
+    lengths: list[Lengths]
+
+
+class Prepared(NamedTuple):
+    program: Program
+    plan: Plan
 
 
 class Runner:
@@ -33,46 +39,56 @@ class Runner:
         self.network = network
         self._plans: Recent[Plan] = Recent(MOST_SHAPES)
         self._programs: Recent[Program] = Recent(MOST_GRAPHS)
-        if network.example:
+        if network.example and (network.longest.sources or len(network.originals) == 1):
             self.prepare(network.example)
 
     def run(self, arrays: Arrays) -> list[np.ndarray]:
         shapes = {name: array.shape for name, array in arrays.items()}
-        program, zeros = self.prepare(shapes)
-        states = {name: np.zeros(shape, self.network.dtypes[name]) for name, shape in zeros.items()}
+        program, plan = self.prepare(shapes)
+        for lengths in plan.lengths:
+            lengths.check(arrays[lengths.name])
+        states = {name: np.zeros(shape, self.network.dtypes[name]) for name, shape in plan.zeros.items()}
         try:
             return program({**arrays, **states})
         except mx.base.MXNetError as error:
             raise refusal(f"MXNet failed on {listed(shapes)}: {native_reason(error)}", error=MxfixError) from error
 
-    def prepare(self, shapes: Inputs) -> tuple[Program, Inputs]:
-        """The program for these shapes, and the shapes of the states that they leave out."""
+    def prepare(self, shapes: Inputs) -> Prepared:
         plan = self._plans.get(tuple(shapes.items()))
-        if plan is None or plan.program not in self._programs:
+        if plan is None or plan.key not in self._programs:
             whole = self.network.with_states(shapes)
             zeros = {name: shape for name, shape in whole.items() if name not in shapes}
-            plan = self._plans.add(tuple(shapes.items()), Plan(self._choose(whole), zeros))
-        return self._programs[plan.program], plan.zeros
+            key = self._choose(whole)
+            lengths = self._lengths(self._programs[key].analysis, whole)
+            plan = self._plans.add(tuple(shapes.items()), Plan(key, zeros, lengths))
+        return Prepared(self._programs[plan.key], plan)
 
     def _choose(self, shapes: Inputs) -> Hashable:
         """Checks the shapes against their graph, and returns the key of its program."""
         network = self.network
+        free = network.free(shapes).analysis
         if not network.longest.sources:
             analysis = network.analysis_for(shapes)
-            return self._keep(analysis, analysis)
-        free = network.free(shapes).analysis
+            return self._keep(analysis, analysis, packs=analysis is free)
         if free is not None:
             network.check(free, shapes)
-            return self._keep(free, free)
+            return self._keep(free, free, packs=True)
         # An unrolled graph serves every batch size.
-        axes = network.batch_axes(shapes)
-        key = tuple(resized(shapes[name], axes[name], 0) for name in network.inputs)
+        key = tuple(sorted(network.layout.with_rows(shapes, 0).items()))
         if key in self._programs and not objection(self._programs[key].analysis, shapes):
             return key
+        analysis = network.analysis_for(shapes)
         self._programs.pop(key, None)
-        return self._keep(key, network.analysis_for(shapes))
+        return self._keep(key, analysis, packs=False)
 
-    def _keep(self, key: Hashable, analysis: Analysis) -> Hashable:
+    def _keep(self, key: Hashable, analysis: Analysis, *, packs: bool) -> Hashable:
+        """Packing copies the weights of RNN operators, which is worth it only for a graph that serves all lengths."""
         if key not in self._programs:
-            self._programs.add(key, Program(analysis, self.network.weights, self.network.context))
+            self._programs.add(key, Program(analysis, self.network.weights, self.network.context, packs=packs))
         return key
+
+    def _lengths(self, analysis: Analysis, shapes: Inputs) -> list[Lengths]:
+        if not self.network.interface.takes_lengths:
+            return []
+        survey = analysis.survey(keep=False)
+        return [each for each in lengths_of(survey.graph, survey.shapes(shapes)) if each.name in self.network.inputs]

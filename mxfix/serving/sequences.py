@@ -14,10 +14,10 @@ from mxfix.graph.model import size
 from mxfix.scoring.placement import Placement, placements
 from mxfix.serving.interface import Arrays, Inputs
 from mxfix.serving.mixing import mixes_rows
-from mxfix.serving.original import resized
 from mxfix.serving.runner import Runner
 from mxfix.shapes.inference import Rejected
 
+_SHORT = 4  # steps; a graph may drop one at either end
 MOST_ROWS = 64
 MOST_VALUES = 2**20  # in the inputs of one batch
 
@@ -64,7 +64,8 @@ class _Group:
     def __init__(self, runner: Runner, sample: Arrays) -> None:
         self.runner = runner
         # Whichever axis the loop runs along, the batch's is the other one of the first two.
-        self.axes = runner.network.batch_axes({name: (1, *array.shape) for name, array in sample.items()})
+        axes = runner.network.axes({name: (1, *array.shape) for name, array in sample.items()})
+        self.axes = {name: each.batch for name, each in axes.items()}
         shapes = {name: np.expand_dims(array, self.axes[name]).shape for name, array in sample.items()}
         self.placements, is_batched = self._placements(shapes)
         values = sum(array.size for array in sample.values())
@@ -74,32 +75,22 @@ class _Group:
 
     def _placements(self, shapes: Inputs) -> tuple[list[Placement | None], bool]:
         """Where each output holds the rows, and whether it is proven that they do not affect each other."""
-        survey = self.runner.prepare(shapes)[0].analysis.survey(keep=False)
+        network, survey = self.runner.network, self.runner.prepare(shapes).program.analysis.survey(keep=False)
         try:
             # At a single row, broadcasting would hide which axes are the batch.
-            two, four = (survey.shapes(self.runner.network.with_states(self._for(shapes, rows))) for rows in (2, 4))
+            two, four = (survey.shapes(network.with_states(network.layout.with_rows(shapes, rows))) for rows in (2, 4))
         except Rejected:
             return [None] * len(survey.graph.heads), False
         found = placements(survey.graph, two, four, self.axes, 2)
         return found, None not in found and not mixes_rows(survey.graph, two, four)
 
-    def _for(self, shapes: Inputs, rows: int) -> Inputs:
-        return {name: resized(shape, self.axes[name], rows) for name, shape in shapes.items()}
-
     def _look_at_a_longer_sequence(self, shapes: Inputs) -> None:
         """A single step that is folded into the batch axis looks like no step at all, but has to keep its axis."""
         network = self.runner.network
-        if all(self.is_folded) or all(min(shape[:2]) > 1 or max(shape[:2]) > 3 for shape in shapes.values()):
+        lengths = [shapes[name][axes.time] for name, axes in network.axes(shapes).items() if axes.time is not None]
+        if all(self.is_folded) or min(lengths, default=_SHORT) >= _SHORT:
             return
-        times = {name: axes.time for name, axes in network.axes(shapes).items() if axes.time is not None}
-        times = times or {
-            name: 1 for name in network.inputs if network.interface.vocabularies[name] and shapes[name][1:]
-        }
-        longer = {
-            **shapes,
-            **{name: resized(shapes[name], axis, shapes[name][axis] + 4) for name, axis in times.items()},
-        }
-        for other in (longer, network.example):
+        for other in (network.layout.longer(shapes, _SHORT), network.example):
             try:
                 found = self._placements(other)[0] if other else []
             except MxfixError:
