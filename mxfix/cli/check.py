@@ -27,7 +27,7 @@ from mxfix.shapes.inference import Analysis, native_reason
 from mxfix.training.family import Share
 
 
-def _named_shape(text: str) -> tuple[str, Shape]:
+def named_shape(text: str) -> tuple[str, Shape]:
     name, _, sizes = text.rpartition("=")
     if not name:
         raise argparse.ArgumentTypeError(f"{text!r} is not of the form NAME=32,78")
@@ -37,7 +37,7 @@ def _named_shape(text: str) -> tuple[str, Shape]:
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("graph", metavar="SYMBOL.json", help="the saved graph")
     parser.add_argument(
-        "--shape", type=_named_shape, action="append", required=True, metavar="NAME=32,78", help="once for each input"
+        "--shape", type=named_shape, action="append", required=True, metavar="NAME=32,78", help="once for each input"
     )
     parser.add_argument("--params", metavar="FILE", help="saved weights, whose shapes have to fit too")
 
