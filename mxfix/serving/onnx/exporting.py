@@ -1,0 +1,168 @@
+"""The steps of an export: choose the graph, free its axes, translate it, check it, and write it."""
+
+from __future__ import annotations
+
+import errno
+import functools
+import operator
+import os
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, Mapping, Sequence
+
+import numpy as np
+import onnx
+
+from mxfix.errors import ShapeError
+from mxfix.graph import roles
+from mxfix.graph.model import Shape
+from mxfix.host.types import Symbol
+from mxfix.rewrite.following import Axes
+from mxfix.rewrite.fuse.fusing import fused_for
+from mxfix.rewrite.fuse.support import Use
+from mxfix.serving.interface import Arrays
+from mxfix.serving.network import Network
+from mxfix.serving.onnx.axes import BATCH, LENGTH, FreeAxes, Place
+from mxfix.serving.onnx.checking import largest_difference
+from mxfix.serving.onnx.options import Exported, Options, Tensor, refusal
+from mxfix.serving.onnx.source import Ports, Source, run
+from mxfix.serving.onnx.states import expose_states
+from mxfix.serving.onnx.translation import translate
+from mxfix.shapes.inference import Analysis, Rejected
+from mxfix.training import files
+
+_OFFER = "To export it for this one {}, pass --fixed-length (in Python, fixed_length=True)."
+# Protocol buffers end at 2 GiB.
+_LARGEST_FILE = 2**31 - 1
+
+
+def export_checked(network: Network, path: str, given: Mapping[str, Sequence[int]], options: Options) -> Exported:
+    if not 0 <= options.tolerance < float("inf"):
+        raise ValueError(f"tolerance must be a number from 0 up, not {options.tolerance}")
+    _check_destination(path)
+    source = _source(network, _trained_shapes(network, given), options)
+    if sum(array.nbytes for array in source.weights.values()) > _LARGEST_FILE:
+        raise refusal("The weights take more than 2 GiB, which is the most that one ONNX file holds.")
+    model = translate(source)
+    content = model.SerializeToString()
+    difference = largest_difference(content, source, lambda data: _as_trained(network, source, data), options.tolerance)
+    files.save(lambda stand_in: Path(stand_in).write_bytes(content), path, [files.Part()])
+    checked_at = {name: sorted(sizes) for name, sizes in source.axes.sizes.items()}
+    return Exported(_tensors(model.graph.input), _tensors(model.graph.output), checked_at, difference)
+
+
+def _check_destination(path: str) -> None:
+    """Before the work, which can take a while."""
+    if os.path.isdir(path):
+        raise IsADirectoryError(errno.EISDIR, os.strerror(errno.EISDIR), path)
+    folder = os.path.dirname(path) or "."
+    if not os.path.isdir(folder):
+        raise FileNotFoundError(errno.ENOENT, "No such directory", folder)
+
+
+def _trained_shapes(network: Network, given: Mapping[str, Sequence[int]]) -> dict[str, Shape]:
+    shapes = {**(network.example or {}), **{name: tuple(map(operator.index, shape)) for name, shape in given.items()}}
+    inputs = ", ".join(map(repr, network.inputs))
+    for name, shape in shapes.items():
+        if name not in [*network.inputs, *network.states]:
+            raise TypeError(f"The network has no input {name!r}. Its inputs are {inputs}.")
+        if min(shape, default=0) < 1:
+            raise ValueError(f"The shape of {name!r} must have positive sizes, not {shape}.")
+    for name in network.inputs:
+        if name not in shapes:
+            raise TypeError(f"The shape on which {name!r} was trained is missing. The inputs are {inputs}.")
+    return network.with_states(shapes)
+
+
+def _source(network: Network, trained: dict[str, Shape], options: Options) -> Source:
+    symbol = _graph(network, trained, options)
+    weights = {name: network.weights[name].asnumpy() for name in symbol.list_inputs() if name in network.weights}
+    of_weights = {name: array.shape for name, array in weights.items()}
+    vet = functools.partial(_vet, network, symbol)
+    axes = _free_axes(network, FreeAxes(Analysis(symbol), of_weights, trained, vet), options)
+    states, outputs = [name for name in network.states if name in symbol.list_inputs()], network.outputs
+    if not options.states:
+        return Source(symbol, weights, axes, Ports(network.inputs, [], states, outputs, network.dtypes))
+    exposed = expose_states(symbol, states, {**of_weights, **trained})
+    if not exposed.states:
+        raise refusal(
+            "The graph has no state to expose: no recurrent layer starts from zeros or from an input.",
+            "Export it without --states, or build it with `begin_state(func=mx.sym.Variable)`.",
+        )
+    ports = Ports(network.inputs, exposed.states, [], [*outputs, *exposed.finals], network.dtypes)
+    return Source(exposed.symbol, weights, axes, ports)
+
+
+def _graph(network: Network, trained: dict[str, Shape], options: Options) -> Symbol:
+    own = network.analysis_for(trained)
+    if options.fixed_length:
+        dtypes = {name: dtype.name for name, dtype in network.dtypes.items()}
+        return fused_for(own, trained, Use(dtypes=dtypes)).symbol
+    free = network.free(trained)
+    if free.symbol is None:
+        raise refusal(f"The length cannot be freed. {free.reason}", _OFFER.format("length"))
+    return free.symbol
+
+
+def _vet(network: Network, symbol: Symbol, shapes: dict[str, Shape]) -> None:
+    """A graph that is exported as it was saved may hold its length in a constant, or read only a part of its input."""
+    reason = network.longest.misfit(shapes) if symbol is network.longest.analysis.symbol else None
+    if reason:
+        raise Rejected("", reason)
+
+
+def _free_axes(network: Network, axes: FreeAxes, options: Options) -> FreeAxes:
+    layouts = network.axes(axes.trained)
+    batch = [Place(name, layout.batch) for name, layout in layouts.items()]
+    axes.free_batch(batch)
+    if options.fixed_length:
+        return axes
+    if axes.objections:
+        raise refusal(f"The batch size cannot be freed: {axes.objections[batch[0]]}", _OFFER.format("shape"))
+    looped = [Place(name, layout.time) for name, layout in layouts.items() if layout.time is not None]
+    others = {
+        Place(name, axis): _word_for(axis, len(axes.trained[name]), layouts[name])
+        for name in network.inputs
+        for axis, size in enumerate(axes.trained[name])
+        if size > 1 and axis not in layouts[name]
+    }
+    axes.free_others({**dict.fromkeys(looped, LENGTH), **others})
+    for place in looped or _length_without_a_loop(network, axes):
+        if place in axes.objections:
+            raise refusal(f"The length cannot be freed: {axes.objections[place]}", _OFFER.format("length"))
+    return axes
+
+
+def _word_for(axis: int, rank: int, layout: Axes) -> str:
+    if rank > 3 and axis >= rank - 2:
+        return "width" if axis == rank - 1 else "height"
+    return LENGTH if rank <= 3 and layout.time is None else f"axis{axis}"
+
+
+def _length_without_a_loop(network: Network, axes: FreeAxes) -> list[Place]:
+    """Rows of words and of vectors are sequences, and should have a length. Images and plain features need none."""
+    ids = roles.word_ids(network.longest.graph)
+    sequences = [name for name in network.inputs if len(axes.trained[name]) == 3 or name in ids]
+    free = {place.input for word, places in axes.places.items() if word != BATCH for place in places}
+    return [] if free.intersection(sequences) else [Place(name, 1) for name in sequences]
+
+
+def _as_trained(network: Network, source: Source, data: Arrays) -> list[Any] | None:
+    """What the user's own graph computes, with its cells. None if it cannot be unrolled for this length."""
+    shapes = network.with_states({name: array.shape for name, array in data.items()})
+    with suppress(ShapeError):
+        symbol = network.symbol_for(shapes)
+        zeros = {name: np.zeros(shapes[name], network.dtypes[name]) for name in network.states}
+        return run(symbol, {**source.weights, **zeros, **data})
+    return None
+
+
+def _tensors(described: Sequence[onnx.ValueInfoProto]) -> list[Tensor]:
+    return [
+        Tensor(
+            each.name,
+            onnx.helper.tensor_dtype_to_np_dtype(each.type.tensor_type.elem_type).name,
+            [axis.dim_param or axis.dim_value for axis in each.type.tensor_type.shape.dim],
+        )
+        for each in described
+    ]

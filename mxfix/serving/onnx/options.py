@@ -1,0 +1,34 @@
+"""What an export is asked for, and what it answers."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from mxfix import events
+from mxfix.errors import ExportError
+
+# As a share of an output's largest magnitude. Rounding in float32 stays far below it, and a wrong operator far above.
+TOLERANCE = 1e-3
+
+
+class Options(NamedTuple):
+    states: bool = False
+    fixed_length: bool = False
+    tolerance: float = TOLERANCE
+
+
+class Tensor(NamedTuple):
+    name: str
+    dtype: str
+    axes: list[int | str]  # a free axis has a name
+
+
+class Exported(NamedTuple):
+    inputs: list[Tensor]
+    outputs: list[Tensor]
+    checked_at: dict[str, list[int]]  # the sizes of each free axis
+    difference: float
+
+
+def refusal(message: str, remedy: str = "") -> Exception:
+    return events.refusal(events.Notice(events.REFUSE, "export", message, remedy, ExportError))

@@ -1,0 +1,120 @@
+"""The graph that is exported, with all that is known of its inputs, shapes and types."""
+
+from __future__ import annotations
+
+from typing import Any, Container, Iterable, NamedTuple
+
+import numpy as np
+
+from mxfix.graph.model import Entry, Graph, Shape, Shapes
+from mxfix.host import mx
+from mxfix.host.types import Symbol
+from mxfix.rewrite.documents import symbol_of
+from mxfix.serving.interface import Arrays
+from mxfix.serving.onnx.axes import FreeAxes
+from mxfix.serving.program import Program
+from mxfix.shapes.inference import Analysis, Survey
+
+FILLS = frozenset(["_zeros", "_ones", "_full"])
+# These keep the values of their inputs, and their order.
+RESHAPES = frozenset(["Reshape", "Flatten", "expand_dims", "squeeze", "_copy", "BlockGrad", "Cast"])
+_MOVES = RESHAPES | {
+    "Concat",
+    "stack",
+    "SwapAxis",
+    "transpose",
+    "reverse",
+    "SliceChannel",
+    "slice",
+    "slice_axis",
+    "broadcast_to",
+    "broadcast_axis",
+    "tile",
+    "repeat",
+}
+_PASS_IDS_ON = _MOVES | {"_plus_scalar", "_minus_scalar", "SequenceMask", "SequenceReverse", "Pad"}
+_SLOT_OF_IDS = {"Embedding": 0, "_contrib_SparseEmbedding": 0, "one_hot": 0, "take": 1, "pick": 1}
+_MAKE_MASKS = ("equal", "greater", "lesser", "_like", "shape_array", "sign", "clip", "logical")
+
+
+def unused_name(name: str, taken: Container[str]) -> str:
+    while name in taken:
+        name += "_"
+    return name
+
+
+def run(symbol: Symbol, arrays: Arrays) -> list[Any]:
+    """What MXNet computes, in inference on the CPU."""
+    # A CachedOp needs at least one input.
+    symbol = mx.sym.Group([symbol, mx.sym.var("mxfix_unused")])
+    given = {**arrays, "mxfix_unused": np.zeros(1, "float32")}
+    return Program(Analysis(symbol), {}, mx.cpu(), packs=False)({name: given[name] for name in symbol.list_inputs()})[
+        :-1
+    ]
+
+
+def zero_nodes(graph: Graph, zeros: Iterable[str]) -> set[int]:
+    """The nodes that hold only zeros, if the variables `zeros` do."""
+    found = set(graph.variables(zeros))
+    for index, node in enumerate(graph.nodes):
+        moves_zeros = node.op in _MOVES and all(source in found for source, _ in node.inputs)
+        if moves_zeros or node.op in ("_zeros", "zeros_like"):
+            found.add(index)
+    return found
+
+
+class Ports(NamedTuple):
+    data: list[str]
+    states: list[str]  # those that the file takes as inputs
+    zeros: list[str]  # the state variables that it fills itself
+    outputs: list[str]
+    dtypes: dict[str, Any]  # in which MXNet takes the data
+
+
+class Source:
+    def __init__(self, symbol: Symbol, weights: Arrays, axes: FreeAxes, ports: Ports) -> None:
+        survey = Survey(symbol)
+        self.symbol, self.graph, self.weights, self.axes = symbol, survey.graph, weights, axes
+        self.data, self.states, self.zeros = ports.data, ports.states, ports.zeros
+        self.inputs = [*self.data, *self.states]
+        self.outputs: list[str] = []
+        for name in ports.outputs:
+            self.outputs.append(unused_name(name, [*self.inputs, *weights, *self.outputs]))
+        self.zero_nodes = zero_nodes(self.graph, self.zeros)
+        of_weights = {name: array.shape for name, array in weights.items()}
+        self.probes: list[Shapes] = [survey.shapes({**of_weights, **axes.shapes(trial)}) for trial in axes.trials]
+        self.dtypes = self._infer_dtypes({**ports.dtypes, **{name: weights[name].dtype for name in weights}})
+        self.ids = [name for name in self.data if self._holds_only_ids(name)]
+
+    def entry(self, name: str) -> Entry:
+        return self.graph.variables([name])[0], 0
+
+    def shape(self, name: str, trial: int) -> Shape:
+        return self.probes[trial][self.entry(name)]
+
+    def file_dtype(self, name: str) -> Any:
+        return np.dtype("int64") if name in self.ids else self.dtypes[self.entry(name)]
+
+    def _infer_dtypes(self, known: dict[str, Any]) -> dict[Entry, Any]:
+        read = [entry for node in self.graph.nodes for entry in node.inputs]
+        entries = sorted({*self.probes[0], *read, *self.graph.heads})
+        everything = symbol_of(self.graph, entries)
+        found = everything.infer_type(**{name: known[name] for name in everything.list_arguments() if name in known})[1]
+        return {entry: np.dtype(dtype) for entry, dtype in zip(entries, found)}
+
+    def uses(self, name: str) -> list[tuple[int, int]]:
+        """The nodes that read an input's values once they are rearranged, each with the slot in which it does."""
+        holders, uses = set(self.graph.variables([name])), []
+        for index, node in enumerate(self.graph.nodes):
+            for slot in [slot for slot, (source, _) in enumerate(node.inputs) if source in holders]:
+                if node.op in _PASS_IDS_ON and (slot == 0 or node.is_merge):
+                    holders.add(index)
+                else:
+                    uses.append((index, slot))
+        return uses
+
+    def _holds_only_ids(self, name: str) -> bool:
+        """An input with real numbers beside its ids, as in other columns, must keep its type."""
+        operators = [(self.graph.nodes[index].op, slot) for index, slot in self.uses(name)]
+        others = [op for op, slot in operators if _SLOT_OF_IDS.get(op) != slot]
+        return len(others) < len(operators) and all(any(part in op for part in _MAKE_MASKS) for op in others)
