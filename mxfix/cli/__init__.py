@@ -8,11 +8,19 @@ import sys
 from typing import Sequence
 
 import mxfix
-from mxfix.cli import buckets, check, compare, report, run, status
+from mxfix.cli import buckets, check, compare, export, report, run, status
 from mxfix.cli.usage import INTERRUPTED, PIPE_CLOSED, UsageError
 
 # Each has a docstring for its help, `add_arguments(parser)`, and `execute(options)`, which returns the exit code.
-COMMANDS = {"run": run, "compare": compare, "report": report, "status": status, "check": check, "buckets": buckets}
+COMMANDS = {
+    "run": run,
+    "compare": compare,
+    "report": report,
+    "status": status,
+    "check": check,
+    "buckets": buckets,
+    "export": export,
+}
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
