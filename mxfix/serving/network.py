@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import copy
-from typing import Collection, NamedTuple
+import operator
+from typing import Collection, Mapping, NamedTuple, Sequence
 
 import numpy as np
 
@@ -68,11 +69,13 @@ class Network:
     def longest(self) -> Original:
         return self.originals[0]
 
-    def knowing(self, shapes: Inputs) -> Network:
+    def knowing(self, shapes: Mapping[str, Sequence[int]]) -> Network:
         """This network as trained on these shapes, if it could not tell its own length without them."""
-        if self.trained_on or self.longest.sources or set(shapes) < set(self.inputs):
+        trained_on = {name: tuple(map(operator.index, shapes[name])) for name in self.inputs if name in shapes}
+        is_whole = all(min(trained_on.get(name, ()), default=0) > 0 for name in self.inputs)
+        if self.trained_on or self.longest.sources or not is_whole:
             return self
-        originals, trained_on = list(map(copy.copy, self.originals)), {name: shapes[name] for name in self.inputs}
+        originals = list(map(copy.copy, self.originals))
         return Network(originals, self.weights, self.interface, trained_on, self.length_free, self.context)
 
     def _guess(self, original: Original) -> Inputs | None:

@@ -10,7 +10,7 @@ import numpy as np
 
 from mxfix.errors import MxfixError
 from mxfix.host.types import Context, Symbol
-from mxfix.serving import loading
+from mxfix.serving import loading, onnx
 from mxfix.serving.network import Network
 from mxfix.serving.runner import Runner
 from mxfix.serving.sequences import run_each
@@ -69,6 +69,23 @@ class Predictor:
         A sequence has no batch axis. Give a dict by name for each if the network has several inputs.
         """
         return [self._shown(result) for result in run_each(self._runner, sequences, self._lock)]
+
+    def to_onnx(
+        self,
+        path: str | os.PathLike[str],
+        *,
+        states: bool = False,
+        fixed_length: bool = False,
+        tolerance: float = onnx.TOLERANCE,
+        **shapes: Sequence[int],
+    ) -> float:
+        """Write an ONNX file, checked in ONNX Runtime, and return the largest difference from MXNet.
+
+        `shapes` are those of the inputs in training.
+        """
+        options = onnx.Options(states=states, fixed_length=fixed_length, tolerance=tolerance)
+        with self._lock:
+            return onnx.export(self._network.knowing(shapes), path, shapes, options).difference
 
     def _shown(self, outputs: list[np.ndarray]) -> np.ndarray | list[np.ndarray]:
         return outputs[0] if len(outputs) == len(self._network.outputs) == 1 else outputs

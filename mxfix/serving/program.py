@@ -7,6 +7,7 @@ from typing import Mapping
 import numpy as np
 
 from mxfix.host import mx
+from mxfix.host.arrays import copy_of
 from mxfix.host.types import Context, NDArray
 from mxfix.rewrite.fuse.prepacking import prepack
 from mxfix.rewrite.fuse.sequence_lengths import refuse_if_ignored
@@ -30,7 +31,7 @@ class Program:
         self._weights, self._context = weights, context
 
     def __call__(self, arrays: Arrays) -> list[np.ndarray]:
-        given = {name: mx.nd.array(array, self._context, array.dtype) for name, array in arrays.items()}
+        given = {name: copy_of(array, self._context) for name, array in arrays.items()}
         with mx.autograd.pause(train_mode=False):
             results = self._operator(*[given[name] if name in given else self._weights[name] for name in self._names])
         return [result.asnumpy() for result in (results if isinstance(results, list) else [results])]
