@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+import operator
 from typing import Any, Callable, Hashable
 
+from mxfix.host import mx
 from mxfix.host.private import Private, View
 from mxfix.host.types import BucketingModule, Context, DataDesc, ExecutorGroup, Module, NDArray, Symbol
+from mxfix.undo import Temporarily
 
 
 class ModuleParts(View):
@@ -59,3 +62,43 @@ class SequentialParts(View):
 
 def default_bucket(module: BucketingModule) -> Module:
     return module._buckets[module._default_bucket_key]
+
+
+# These two are read for every batch, and cost no Python call.
+group_of: Callable[[Module], ExecutorGroup] = operator.attrgetter("_exec_group")
+buckets_of: Callable[[BucketingModule], dict[Hashable, Module]] = operator.attrgetter("_buckets")
+
+
+def forget_host_copy(module: Module) -> None:
+    """`bind` asserts that a module without weights has none."""
+    module._arg_params = module._aux_params = None
+
+
+def overrides(module: Any, base: type, *methods: str) -> bool:
+    """Whether the module, by its class or by itself, replaces any of these methods of `base`."""
+    own = type(module).__mro__[: type(module).__mro__.index(base)]
+    return any(name in vars(holder) for holder in (module, *own) for name in methods)
+
+
+def handing_over(module: BucketingModule, built: tuple[Symbol, list[str], list[str]], fixed: list[str]) -> Temporarily:
+    """Inside a `with` statement, MXNet gets this in place of a new result of `sym_gen`."""
+    generator = "_call_sym_gen" if hasattr(module, "_call_sym_gen") else "_sym_gen"
+    return Temporarily(module, _fixed_param_names=fixed, **{generator: lambda key: built})
+
+
+def call_with_names_from(counters: dict[str, int], build: Callable[[], Any]) -> Any:
+    """Number unnamed layers from `counters` on, while the program's own counters run on as they would have."""
+    manager = mx.name.NameManager.current
+    running = manager._counter
+    manager._counter = dict(counters)
+    try:
+        return build()
+    finally:
+        for hint, count in manager._counter.items():
+            running[hint] = running.get(hint, 0) + count - counters.get(hint, 0)
+        manager._counter = running
+
+
+def name_counters() -> dict[str, int]:
+    """Before 1.3, where all graphs share them."""
+    return dict(mx.name.NameManager.current._counter)

@@ -1,6 +1,6 @@
 """Names for MXNet's objects. MXNet has no annotations, so each is Any to a type checker; the names are for readers."""
 
-from typing import Any
+from typing import Any, Callable
 
 Batch = Any  # anything with `.data`, or a list of those, one for each device
 BucketingModule = Any
@@ -14,3 +14,6 @@ Module = Any
 Monitor = Any
 NDArray = Any
 Symbol = Any
+
+# One of MXNet's own methods, beneath our wrapper.
+Method = Callable[..., Any]

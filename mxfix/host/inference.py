@@ -1,0 +1,18 @@
+"""MXNet's inference of shapes and types, without the printing that its public methods do on failure."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from mxfix.host.graphs import keywords
+from mxfix.host.types import Symbol
+
+
+def infer_shapes(symbol: Symbol, known: dict[str, Any], partial: bool) -> Any:
+    return symbol._infer_shape_impl(partial, **keywords(known))
+
+
+def infer_types(symbol: Symbol, known: dict[str, Any]) -> Any:
+    if not hasattr(symbol, "_infer_type_impl"):
+        return symbol.infer_type(**keywords(known))
+    return symbol._infer_type_impl(True, **keywords(known))
