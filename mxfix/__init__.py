@@ -20,13 +20,14 @@ from mxfix.patching import hook as _hook
 from mxfix.settings import configure, strict
 
 if TYPE_CHECKING:
-    from mxfix.bucketing.routing import limit_buckets, set_key_rule
+    from mxfix.bucketing.pool import limit_buckets, set_key_rule
     from mxfix.compat.legacy import legacy
     from mxfix.data.bucket_lengths import suggest_buckets
     from mxfix.data.sequence_iter import SequenceIter
     from mxfix.ordering.loading import subgraph_order
     from mxfix.reporting import report
     from mxfix.rewrite.unroll import unroll
+    from mxfix.serving.predictor import Predictor
 
 __version__ = "0.1.0"
 
@@ -38,6 +39,7 @@ __all__ = [
     "GraphError",
     "MxfixError",
     "MxfixWarning",
+    "Predictor",
     "SequenceIter",
     "ShapeError",
     "UnrollError",
@@ -58,11 +60,12 @@ __all__ = [
 
 # Loaded on first use, to keep `import mxfix` quick.
 _LAZY = {
+    "Predictor": "mxfix.serving.predictor",
     "legacy": "mxfix.compat.legacy",
     "SequenceIter": "mxfix.data.sequence_iter",
-    "limit_buckets": "mxfix.bucketing.routing",
+    "limit_buckets": "mxfix.bucketing.pool",
     "report": "mxfix.reporting",
-    "set_key_rule": "mxfix.bucketing.routing",
+    "set_key_rule": "mxfix.bucketing.pool",
     "subgraph_order": "mxfix.ordering.loading",
     "suggest_buckets": "mxfix.data.bucket_lengths",
     "unroll": "mxfix.rewrite.unroll",
