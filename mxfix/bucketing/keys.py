@@ -1,69 +1,156 @@
-"""Derives bucket keys from how known keys relate to known shapes. A key may be any hashable."""
+"""A key may be any hashable. This takes keys apart, and finds how their numbers relate to the sizes of inputs."""
 
 from __future__ import annotations
 
 import itertools
 import numbers
 import re
-from typing import Any, Dict, Hashable, Iterable, Iterator, Tuple
+from typing import Any, Dict, Hashable, Iterable, Iterator, NamedTuple
 
 from mxfix.graph.model import Shape
 
-Axis = Tuple[str, int]
-Known = Dict[Hashable, Dict[str, Shape]]
+Shapes = Dict[str, Shape]
+Known = Dict[Hashable, Shapes]
 MOST_CANDIDATES = 64
 _LARGEST_INDEX = 56
 _INDICES_AHEAD = 8
+# A key often counts a mark at the start or the end of the sentence.
+_LARGEST_OFFSET_OF_A_LENGTH = 2
+_PIECES = re.compile(r"\d+|[^\W\d_]+|[\W_]+")
 
 
-def numbers_in(key: Any) -> list[int]:
+class Axis(NamedTuple):
+    name: str
+    number: int
+
+    def size_in(self, shapes: Shapes) -> int:
+        return shapes[self.name][self.number]
+
+
+def parts_of(key: Hashable) -> list[Any]:
+    """`("de", "len08")` has the parts "de", "len" and 8."""
     if isinstance(key, tuple):
-        return [number for part in key for number in numbers_in(part)]
+        return [part for member in key for part in parts_of(member)]
     if isinstance(key, str):
-        return [int(digits) for digits in re.findall(r"\d+", key)]
-    return [int(key)] if isinstance(key, numbers.Integral) else []
+        return [int(piece) if piece.isdecimal() else piece for piece in _PIECES.findall(key)]
+    return [int(key) if isinstance(key, numbers.Integral) else key]
 
 
-def with_numbers(key: Any, supply: Iterator[int]) -> Any:
-    """A key of the same form, with other numbers in it."""
+def form_of(key: Hashable) -> Hashable:
+    """Keys of one form can be compared part by part."""
     if isinstance(key, tuple):
-        parts = [with_numbers(part, supply) for part in key]
-        return type(key)(*parts) if hasattr(key, "_fields") else tuple(parts)
-    if isinstance(key, str):
-        return re.sub(r"\d+", lambda digits: _padded_like(digits.group(), next(supply)), key)
-    return next(supply) if isinstance(key, numbers.Integral) else key
+        return tuple(map(form_of, key))
+    return (isinstance(key, str), *(type(part) is int for part in parts_of(key)))
 
 
-def _padded_like(digits: str, number: int) -> str:
-    return str(number).zfill(len(digits) if digits.startswith("0") else 0)
+def with_parts(pattern: Hashable, parts: Iterable[Any]) -> Hashable:
+    """A key of the pattern's form, with these parts."""
+    return _filled(pattern, iter(parts))
 
 
-def changed_axes(known: Known, shapes: dict[str, Shape], axes: Iterable[Axis]) -> list[Axis]:
+def _filled(pattern: Any, supply: Iterator[Any]) -> Any:
+    if isinstance(pattern, tuple):
+        members = [_filled(member, supply) for member in pattern]
+        return type(pattern)(*members) if hasattr(pattern, "_fields") else tuple(members)
+    if isinstance(pattern, str):
+        pieces = _PIECES.findall(pattern)
+        return "".join(str(next(supply)).zfill(len(piece) if piece.startswith("0") else 0) for piece in pieces)
+    part = next(supply)
+    return pattern if part == pattern else part
+
+
+def changed_axes(known: Known, shapes: Shapes, axes: Iterable[Axis]) -> list[Axis]:
     """Those that every known bucket has, and on which some of them differ from `shapes`."""
-    comparable = [(n, a) for n, a in axes if all(len(old.get(n, ())) == len(shapes[n]) for old in known.values())]
-    return [(n, a) for n, a in comparable if any(old[n][a] != shapes[n][a] for old in known.values())]
+    ranks_agree = [a for a in axes if all(len(old.get(a.name, ())) == len(shapes[a.name]) for old in known.values())]
+    return [axis for axis in ranks_agree if any(axis.size_in(old) != axis.size_in(shapes) for old in known.values())]
 
 
-def by_offset(known: Known, pattern: Hashable, shapes: dict[str, Shape], axes: list[Axis], fixed: bool) -> list[Any]:
-    """Keys like `pattern` in which each number stays as far from the size of some axis as in all known keys.
+class Relation(NamedTuple):
+    """In every known key, one part is the size of this axis plus an offset."""
 
-    With `fixed`, a number that is the same in all known keys may also stay as it is.
-    """
-    form = with_numbers(pattern, itertools.repeat(0))
-    rows = [(numbers_in(key), old) for key, old in known.items() if with_numbers(key, itertools.repeat(0)) == form]
-    choices = []
-    for position in range(len(numbers_in(pattern))):
-        options = []
-        for name, axis in axes:
-            offsets = {values[position] - old[name][axis] for values, old in rows}
+    axis: Axis
+    offset: int
+    sizes_seen: int
+
+    @property
+    def is_the_length(self) -> bool:
+        return abs(self.offset) <= _LARGEST_OFFSET_OF_A_LENGTH
+
+    @property
+    def is_established(self) -> bool:
+        """Any one key has some offset from any one size."""
+        return self.sizes_seen > 1
+
+    def part_for(self, shapes: Shapes) -> int:
+        return self.axis.size_in(shapes) + self.offset
+
+
+def relations(known: Known, pattern: Hashable, axes: list[Axis]) -> list[list[Relation]]:
+    """For each part of a key like `pattern`, the relations that all known keys of that form keep."""
+    form = form_of(pattern)
+    rows = [(parts_of(key), shapes) for key, shapes in known.items() if form_of(key) == form]
+    found: list[list[Relation]] = []
+    for position, part in enumerate(parts_of(pattern)):
+        found.append([])
+        for axis in axes if type(part) is int else ():
+            offsets = {parts[position] - axis.size_in(shapes) for parts, shapes in rows}
             if len(offsets) == 1:
-                options.append(shapes[name][axis] + offsets.pop())
-        seen = {values[position] for values, _ in rows}
-        if len(seen) == 1 and (fixed or not options):
-            options.append(seen.pop())
-        choices.append([option for option in dict.fromkeys(options) if option >= 0])
-    combinations = itertools.islice(itertools.product(*choices), MOST_CANDIDATES) if choices else ()
-    return [with_numbers(pattern, iter(combination)) for combination in combinations]
+                found[-1].append(Relation(axis, offsets.pop(), len({axis.size_in(shapes) for _, shapes in rows})))
+    return found
+
+
+def keeps_the_relations(key: Hashable, known: Known, shapes: Shapes, axes: list[Axis]) -> bool:
+    """Whether each part is what the known keys lead one to expect for these shapes."""
+    alike = [parts_of(other) for other in known if form_of(other) == form_of(key)]
+    parts = parts_of(key)
+    return bool(alike) and all(
+        any(relation.part_for(shapes) == part for relation in found)
+        if found
+        else all(other[position] == part for other in alike)
+        for position, (part, found) in enumerate(zip(parts, relations(known, key, axes)))
+    )
+
+
+def spliced(origin: Hashable, donors: list[Hashable]) -> list[Hashable]:
+    """The donors, and the origin with some parts of theirs."""
+    mixed = [
+        key
+        for donor in donors
+        if form_of(donor) == form_of(origin)
+        for key in _combined([donor], [[own, theirs] for own, theirs in zip(parts_of(origin), parts_of(donor))])
+    ]
+    return [*donors, *mixed]
+
+
+def derived(origin: Hashable, known: Known, shapes: Shapes, axes: list[Axis]) -> list[Hashable]:
+    """The origin with some numbers moved as far as an axis has, or in proportion to it."""
+    patterns = [origin, *(key for key in known if form_of(key) == form_of(origin))]
+    model = origin if origin in known else patterns[-1]
+    options = []
+    for own, of_model, found in zip(parts_of(origin), parts_of(model), relations(known, origin, axes)):
+        moved = [relation.part_for(shapes) for relation in found]
+        for axis in axes if type(own) is int and model in known else ():
+            old, new = axis.size_in(known[model]), axis.size_in(shapes)
+            moved += [of_model + new - old, *([] if of_model * new % old else [of_model * new // old])]
+        options.append([own, *(part for part in moved if part >= 0)])
+    return _combined(patterns[:MOST_CANDIDATES], options)
+
+
+def _combined(patterns: list[Hashable], options: list[list[Any]]) -> list[Hashable]:
+    """Several patterns, since "len12" does not show whether 7 is written "len07"."""
+    combinations = itertools.islice(itertools.product(*map(dict.fromkeys, options)), MOST_CANDIDATES)
+    return list(dict.fromkeys(with_parts(pattern, parts) for parts in combinations for pattern in patterns))
+
+
+def neighbours(key: Hashable) -> list[Hashable]:
+    """The key with one of its numbers one lower or higher."""
+    parts = parts_of(key)
+    return [
+        with_parts(key, [*parts[:position], part + step, *parts[position + 1 :]])
+        for position, part in enumerate(parts)
+        for step in (-1, 1)
+        if type(part) is int and part + step >= 0
+    ]
 
 
 def indices(known: Known, axes: list[Axis]) -> list[int]:
@@ -71,6 +158,6 @@ def indices(known: Known, axes: list[Axis]) -> list[int]:
     keys: list[Any] = list(known)
     if not axes or not all(isinstance(key, numbers.Integral) and 0 <= int(key) <= _LARGEST_INDEX for key in keys):
         return []
-    if any(all(key == old[name][axis] for key, old in known.items()) for name, axis in axes):
+    if any(all(key == axis.size_in(old) for key, old in known.items()) for axis in axes):
         return []
     return [key for key in range(max(keys) + _INDICES_AHEAD) if key not in known]

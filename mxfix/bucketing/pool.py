@@ -1,78 +1,219 @@
-"""The record of a BucketingModule."""
+"""A BucketingModule's buckets, and all that is cached about them.
+
+The pool never refers back to its module, so a module that is dropped is freed at once.
+"""
 
 from __future__ import annotations
 
-from typing import Any, Callable, Hashable
+import itertools
+import operator
+from typing import Any, Callable, Hashable, NamedTuple
 
-from mxfix.graph.model import Shape
-from mxfix.host.modules import default_bucket
-from mxfix.host.types import BucketingModule, Symbol
-from mxfix.rebind.record import UNKNOWN, member_of
+from mxfix import events, host
+from mxfix.bucketing.keys import Known, Shapes
+from mxfix.host import mx
+from mxfix.host.modules import (
+    BucketingParts,
+    ModuleParts,
+    buckets_of,
+    call_with_names_from,
+    default_bucket,
+    group_of,
+    name_counters,
+)
+from mxfix.host.types import BucketingModule, DataDesc, ExecutorGroup, NDArray, Symbol
+from mxfix.rebind.monitors import move_monitors
+from mxfix.rebind.notes import UNKNOWN, notes_of
+from mxfix.rebind.plan import Plan
+from mxfix.rebind.record import record_of
 from mxfix.recent import Recent
 from mxfix.settings import settings
+from mxfix.shapes.batch import Signature
+from mxfix.shapes.inference import Analysis
 from mxfix.training.family import Family
-from mxfix.usage import Usage, usages
+from mxfix.usage import Tally, Usage, usages
+
+KeyRule = Callable[[Shapes], Hashable]
+_SAMPLE = 8
+
+
+class BucketGraph(NamedTuple):
+    """What `sym_gen` returned. It is built once, and then handed to MXNet."""
+
+    analysis: Analysis
+    data_names: list[str]
+    label_names: list[str]
+    data: list[DataDesc] | None = None  # how an evicted bucket was bound
+    labels: list[DataDesc] | None = None
+
+
+class Choice(NamedTuple):
+    key: Hashable
+    plan: Plan
+    notice: events.Notice | None = None
+    trusted: bool = True  # whether this key and these shapes may teach us about others
+
+
+class Route(NamedTuple):
+    """How batches of one key and one signature are run."""
+
+    choice: Choice
+    tally: Tally
+    is_plain: bool  # the announced bucket runs them, and there is nothing to say or to guard
+    evidence: int  # how many keys were known when it was chosen
 
 
 class Pool:
-    """The record of a BucketingModule."""
-
     def __init__(self) -> None:
         self.family = Family()
-        self.generation = UNKNOWN
-        self.rule: Callable[[dict[str, Shape]], Hashable] | None = None
-        self.limit: int | None = None
-        # Data shapes for which each key is trusted.
-        self.known: dict[Hashable, dict[str, Shape]] = {}
-        self.announced: Recent[None] = Recent(32)
-        # What sym_gen returned for keys that are not bound yet, or no longer.
-        self.unopened: Recent[Any] = Recent(80)
-        self.evicted: dict[Hashable, Any] = {}
-        self.last_used: dict[Hashable, None] = {}
-        self.name_counters: dict[str, int] | None = None
-        self.routes: Recent[Any] = Recent(1024)
-        # The batch on its way down to a bucket: with what is known of it, or needing nothing at all.
-        self.passing: Any = None
-        self.cleared: Any = None
-        self.prepared: Any = None
-        self.states_in_use: list[list[Any]] = []
         self.usage = Usage()
+        self.generation = UNKNOWN
+        self.rule: KeyRule | None = None
+        self.limit: int | None = None
+        self.name_counters: dict[str, int] | None = None
+        self.reset()
 
-    def use_states(self, group: Any) -> None:
+    def reset(self) -> None:
+        """Forget all that belongs to the present bind."""
+        self.known: Known = {}  # the data shapes for which each key is trusted
+        self.announced: Recent[None] = Recent(32)
+        self.unopened: Recent[BucketGraph] = Recent(80)
+        self.evicted: dict[Hashable, BucketGraph] = {}
+        self.last_used: dict[Hashable, None] = {}
+        self.routes: Recent[Route] = Recent(4096)
+        self.states_in_use: list[list[NDArray]] = []
+        self.said_in_prepare: events.Notice | None = None
+
+    def guarded(self) -> list[Any]:
+        """What a bind may change here. The other tables change only once it has succeeded."""
+        return [vars(self)]
+
+    def route(
+        self, announced: Hashable, signature: Signature, training: bool, new: Route | None = None
+    ) -> Route | None:
+        """The route of such batches, if there is one. With `new`, that is the route from now on."""
+        lookup = announced, signature, training
+        return self.routes.get(lookup) if new is None else self.routes.add(lookup, new)
+
+    def sample_of_known(self) -> Known:
+        """Enough to tell an ordinary key, at a cost that does not grow with the number of buckets."""
+        return dict(itertools.islice(self.known.items(), _SAMPLE))
+
+    def graph(self, module: BucketingModule, key: Hashable) -> BucketGraph:
+        bucket = buckets_of(module).get(key)
+        if bucket is not None:
+            parts = ModuleParts(bucket)
+            return BucketGraph(record_of(bucket).analysis_of(bucket), parts.data_names, parts.label_names)
+        return self.evicted.get(key) or self.unopened.get(key) or self.unopened.add(key, self.generate(module, key))
+
+    def generate(self, module: BucketingModule, key: Hashable) -> BucketGraph:
+        parts = BucketingParts(module)
+        if host.names_restart_in_each_bucket():
+            symbol, data_names, label_names = parts.call_sym_gen(key)
+        else:
+            # Unnamed layers are numbered as in the first bucket.
+            self.name_counters = name_counters() if self.name_counters is None else self.name_counters
+            symbol, data_names, label_names = call_with_names_from(self.name_counters, lambda: parts.sym_gen(key))
+        names = [[] if each is None else list(each) for each in (data_names, label_names)]
+        return BucketGraph(Analysis(symbol), *names)
+
+    def enlist(self, module: BucketingModule, key: Hashable) -> None:
+        """Make the bucket's inner Module one of the family."""
+        bucket = buckets_of(module)[key]
+        record = record_of(bucket)
+        if record.family is not self.family:
+            for state, array in record.family.states.items():
+                self.family.states.setdefault(state, array)
+            for executor in group_of(bucket).execs if bucket.binded else ():
+                notes_of(executor).family = self.family
+        record.share.family, record.share.is_bucket, record.tally = self.family, True, self.usage.tally(key)
+        record.share.slots = ModuleParts(default_bucket(module)).param_names
+
+    def note_opened(self, module: BucketingModule, key: Hashable, trusted: bool) -> None:
+        if trusted and key not in self.evicted:
+            self.known[key] = dict(buckets_of(module)[key].data_shapes)
+        self.unopened.pop(key, None)
+        self.evicted.pop(key, None)
+        self.usage.tally(key).binds += 1
+        self.usage.most_bound = max(self.usage.most_bound, len(buckets_of(module)))
+
+    def adopt_stock_binds(self, module: BucketingModule) -> None:
+        """Stock MXNet may have had the module in the meantime."""
+        self.routes.clear()
+        for key, bucket in buckets_of(module).items():
+            self.evicted.pop(key, None)
+            if record_of(bucket).family is not self.family and bucket.binded:
+                self.known[key] = dict(bucket.data_shapes)
+            self.enlist(module, key)
+        if module.binded:
+            self.use_states(group_of(BucketingParts(module).current))
+
+    def use_states(self, group: ExecutorGroup) -> None:
         self.states_in_use = group.state_arrays
         self.family.take_states(group)
 
+    def note_use(self, key: Hashable) -> None:
+        if self.limit is not None:
+            self.last_used.pop(key, None)
+            self.last_used[key] = None
 
-def pool_of(module: Any) -> Pool:
-    buckets: Pool | None = getattr(module, "_mxfix", None)
-    if buckets is None:
-        buckets = module._mxfix = Pool()
-        usages.append(buckets.usage)
-    if buckets.generation != settings.generation:
-        buckets.routes.clear()
-        for key, bucket in module._buckets.items():
-            buckets.evicted.pop(key, None)
-            if member_of(bucket).buckets is None and bucket.binded:
-                buckets.known[key] = dict(bucket._data_shapes)
-            enlist(module, buckets, key)
-        if module.binded:
-            buckets.use_states(module._curr_module._exec_group)
-        buckets.generation = settings.generation
-    return buckets
+    def evict(self, module: BucketingModule) -> None:
+        """Drop the least recently used buckets that are over the limit."""
+        parts = BucketingParts(module)
+        if self.limit is None or len(parts.buckets) <= self.limit or not settings.is_on("buckets"):
+            return
+        bound = [key for key, bucket in parts.buckets.items() if bucket.binded]
+        oldest_first = [key for key in bound if key not in self.last_used] + [k for k in self.last_used if k in bound]
+        spare = [key for key in oldest_first if key not in (parts.default_key, parts.current_key)]
+        for key in spare[: max(0, len(bound) - self.limit)]:
+            bucket = parts.buckets[key]
+            self.evicted[key] = self.graph(module, key)._replace(data=bucket.data_shapes, labels=bucket.label_shapes)
+            del parts.buckets[key]
+            self.last_used.pop(key, None)
+            move_monitors(record_of(bucket), group_of(bucket).execs, [])
 
 
-def enlist(module: Any, buckets: Pool, key: Hashable) -> None:
-    """Make the bucket's inner Module one of the family."""
-    member = member_of(module._buckets[key])
-    if member.family is not buckets.family:
-        for state, array in member.family.states.items():
-            buckets.family.states.setdefault(state, array)
-    member.share.is_bucket = True
-    member.share.family, member.buckets, member.tally = buckets.family, buckets, buckets.usage.tally(key)
-    member.share.slots = default_bucket(module)._param_names
+def pool_of(module: BucketingModule) -> Pool:
+    if "_mxfix" not in vars(module):
+        module._mxfix = Pool()
+        usages.append(module._mxfix.usage)
+    pool: Pool = module._mxfix
+    if pool.generation != settings.generation:
+        pool.adopt_stock_binds(module)
+        pool.generation = settings.generation
+    return pool
+
+
+def is_bound(module: BucketingModule, key: Hashable) -> bool:
+    buckets = buckets_of(module)
+    return key in buckets and buckets[key].binded
 
 
 def bucket_symbols(module: BucketingModule) -> dict[Hashable, Symbol]:
     """The graph of each bucket that is or was open."""
     symbols = {key: graph.analysis.symbol for key, graph in pool_of(module).evicted.items()}
-    return {**symbols, **{key: bucket._symbol for key, bucket in module._buckets.items()}}
+    return {**symbols, **{key: ModuleParts(bucket).symbol for key, bucket in buckets_of(module).items()}}
+
+
+def set_key_rule(module: BucketingModule, rule: KeyRule | None) -> None:
+    """Let `rule`, a function from a dict of input shapes to a key, choose every bucket. None removes it."""
+    if rule is not None and not callable(rule):
+        raise TypeError(f"The rule must be a function from a dict of input shapes to a key, not {rule!r}.")
+    pool = _checked_pool(module)
+    pool.rule = rule
+    pool.routes.clear()
+
+
+def limit_buckets(module: BucketingModule, count: int | None) -> None:
+    """Keep at most `count` buckets bound, evicting the least recently used. None lifts the limit."""
+    if count is not None and operator.index(count) < 2:
+        raise ValueError(f"The limit must be at least 2, for the default bucket and the current one, not {count}.")
+    pool = _checked_pool(module)
+    pool.limit = count
+    pool.evict(module)
+
+
+def _checked_pool(module: BucketingModule) -> Pool:
+    if not isinstance(module, mx.mod.BucketingModule):
+        raise TypeError(f"Expected a BucketingModule, not {type(module).__name__}.")
+    return pool_of(module)

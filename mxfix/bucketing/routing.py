@@ -1,314 +1,228 @@
-"""Takes a BucketingModule to the bucket that was chosen, opening and evicting as needed."""
+"""Takes a BucketingModule to the bucket that fits a batch.
+
+`forward` and `prepare` only leave the batch in the handoff. The choice is made in `switch_bucket`, where the key
+arrives after any override has had its say.
+"""
 
 from __future__ import annotations
 
-import operator
 from typing import Any, Callable, Hashable
 
 from mxfix import events
-from mxfix.bucketing.graphs import BucketGraph, generate, graph_of, new_target
-from mxfix.bucketing.ladder import Choice, Ladder
-from mxfix.bucketing.pool import Pool, enlist, pool_of
+from mxfix.bucketing.ladder import Ladder
+from mxfix.bucketing.opening import open_bucket, target_for
+from mxfix.bucketing.pool import Choice, Pool, Route, is_bound, pool_of
+from mxfix.bucketing.trials import Trials
 from mxfix.errors import BucketError
-from mxfix.graph.model import Shape
 from mxfix.host import mx
-from mxfix.host.modules import default_bucket
-from mxfix.rebind import bind as module_bind
+from mxfix.host.modules import BucketingParts, ModuleParts, buckets_of, default_bucket, group_of, overrides
+from mxfix.host.types import Batch, BucketingModule, Method
 from mxfix.rebind import states
-from mxfix.rebind.executors import nesting
-from mxfix.rebind.planning import Plan, describe_batch, plan_batch, plan_shapes, target_of
-from mxfix.rebind.record import member_of
-from mxfix.rebind.reshape import monitor_contents, move_monitors, plan_for
+from mxfix.rebind.bind import plan_bind, taken_inputs
+from mxfix.rebind.handoff import NO_KEY, Handoff, calls, with_iterator_names
+from mxfix.rebind.matching import match_batch, plan_batch, plan_for
+from mxfix.rebind.plan import Plan
+from mxfix.rebind.planning import target_of
+from mxfix.rebind.record import record_of
 from mxfix.settings import settings
-from mxfix.shapes.batch import Reading, described, first_part, read, with_attributes
-from mxfix.shapes.fitting import Misfit, Target
-from mxfix.training import optimizer
-from mxfix.undo import Rollback, Temporarily, contents
-from mxfix.usage import Tally
+from mxfix.shapes import batch as batches
+from mxfix.shapes.batch import Reading, quick_signature
+from mxfix.shapes.descriptions import Inputs, parsed
+from mxfix.shapes.fitting import Misfit
+
+_NEEDED_BY_STOCK = ("bucket_key", "provide_data", "provide_label")
 
 
-class Route:
-    """How batches of one key and one reading are run."""
+def quick_forward(original: Method, checked: Method) -> Method:
+    """A batch whose route is known costs one lookup. A small network answers so fast that each Python call shows."""
 
-    def __init__(self, choice: Choice, tally: Tally, as_announced: bool) -> None:
-        self.choice, self.tally, self.as_announced = choice, tally, as_announced
-        self.clear_at = -1  # the family's count of changes when such a batch last needed nothing from us
+    def forward(self: BucketingModule, data_batch: Batch, is_train: bool | None = None) -> None:
+        pool, outer, signature = self.__dict__.get("_mxfix"), calls.handoff, quick_signature(data_batch)
+        if pool is None or signature is None or pool.generation != settings.generation or pool.limit:
+            return checked(self, data_batch, is_train)
+        try:
+            key, _, _ = data_batch.bucket_key, data_batch.provide_data, data_batch.provide_label
+        except AttributeError:
+            return checked(self, data_batch, is_train)
+        if outer.loop is not None:
+            outer.loop.note(self, data_batch)
+            signature = with_iterator_names(signature, self)
+        route = pool.route(key, signature, bool(self.for_training if is_train is None else is_train))
+        if route is None or not route.is_plain or key not in buckets_of(self):
+            return checked(self, data_batch, is_train)
+        handoff = Handoff(self, data_batch, signature)
+        handoff.key, handoff.loop = key, outer.loop
+        try:
+            calls.handoff = handoff
+            original(self, data_batch, is_train)
+        finally:
+            calls.handoff = outer
+        route.tally.batches += 1
+        return None
 
-
-def set_key_rule(module: Any, rule: Callable[[dict[str, Shape]], Hashable] | None) -> None:
-    """Let `rule`, a function from a dict of input shapes to a key, choose every bucket. None removes it."""
-    if rule is not None and not callable(rule):
-        raise TypeError(f"The rule must be a function from a dict of input shapes to a key, not {rule!r}.")
-    buckets = _record_of(module)
-    buckets.rule = rule
-    buckets.routes.clear()
-
-
-def limit_buckets(module: Any, count: int | None) -> None:
-    """Keep at most `count` buckets bound, evicting the least recently used. None lifts the limit."""
-    if count is not None and operator.index(count) < 2:
-        raise ValueError(f"The limit must be at least 2, for the default bucket and the current one, not {count}.")
-    buckets = _record_of(module)
-    buckets.limit = count
-    buckets.routes.clear()
-    _evict(module, buckets)
-
-
-def _record_of(module: Any) -> Pool:
-    if not isinstance(module, mx.mod.BucketingModule):
-        raise TypeError(f"Expected a BucketingModule, not {type(module).__name__}.")
-    return pool_of(module)
+    return forward
 
 
-def _is_bound(module: Any, key: Hashable) -> bool:
-    return key in module._buckets and module._buckets[key].binded
+def quick_switch(original: Method, checked: Method) -> Method:
+    def switch_bucket(self: BucketingModule, bucket_key: Hashable, data_shapes: Any, label_shapes: Any = None) -> None:
+        handoff = calls.handoff
+        is_settled = handoff.key is bucket_key and handoff.addressee is self
+        return (original if is_settled else checked)(self, bucket_key, data_shapes, label_shapes)
+
+    return switch_bucket
 
 
-def _target(module: Any, buckets: Pool, key: Hashable) -> Target:
-    if _is_bound(module, key):
-        return target_of(module._buckets[key], member_of(module._buckets[key]))
-    return new_target(module, key, graph_of(module, buckets, key))
+def run(call: Callable[[Batch], None], module: BucketingModule, batch: Batch, training: bool, prepares: bool) -> None:
+    """Make the call of `forward` or `prepare`, with the batch in the handoff."""
+    pool, parts = pool_of(module), BucketingParts(module)
+    if calls.handoff.loop is not None and not prepares:
+        calls.handoff.loop.note(module, batch)
+    handoff = Handoff(module, _completed(batch))
+    handoff.training, handoff.prepares = training, prepares
+    current = parts.current, parts.current_key
+    try:
+        with handoff:
+            call(handoff.batch)
+    except BaseException:
+        parts.current, parts.current_key = current
+        raise
+    if not prepares:
+        pool.usage.tally(parts.current_key).batches += 1
+        if parts.state_names:
+            pool.states_in_use = group_of(parts.current).state_arrays
+    pool.evict(module)
 
 
-def _default_inputs(module: Any) -> Target:
-    """Enough of a target to give names, dtypes and layouts to a batch's arrays."""
-    default = default_bucket(module)
-    member = member_of(default)
-    data_names = [each.name for each in default._data_shapes]
-    label_names = [each.name for each in default._label_shapes or ()] or default._label_names
-    return Target(member.analysis, data_names, label_names, member.descriptions, {}, default._work_load_list)
+def _completed(batch: Batch) -> Batch:
+    """The batch itself, unless it lacks an attribute that stock insists on."""
+    first = batches.first_part(batch)
+    missing = {name: batches.stored(first, name) for name in _NEEDED_BY_STOCK if batches.lacks(batch, name)}
+    return batches.with_attributes(batch, **missing) if missing else batch
 
 
-def choose(module: Any, buckets: Pool, batch: Any, reading: tuple[Any, ...], training: bool) -> Choice:
-    def attempt(key: Hashable) -> Plan:
-        if _is_bound(module, key):
-            bucket = module._buckets[key]
-            return plan_for(bucket, member_of(bucket), reading, batch, training)
-        return plan_batch(_target(module, buckets, key), Reading(*reading), batch, training)
+def switch(original: Method, module: BucketingModule, key: Hashable, data_shapes: Any, label_shapes: Any) -> None:
+    """A bucket that is bound is never reshaped here: after `prepare`, its outputs are still to be read."""
+    pool, handoff = pool_of(module), calls.handoff
+    has_batch = handoff.addressee is module and handoff.batch is not None
+    if has_batch and handoff.key is NO_KEY and _is_for_the_batch(module, handoff, data_shapes):
+        choice = _choose_for_batch(module, pool, handoff, key, Inputs(data_shapes, label_shapes))
+    elif is_bound(module, key) and (data_shapes is None or pool.rule is None):
+        choice = None  # stock does not look at the shapes
+    else:
+        given = parsed(data_shapes, label_shapes, record_of(default_bucket(module)).descriptions)
+        data_shapes, label_shapes = given.data_shapes, given.label_shapes
+        if data_shapes is None:
+            choice = _as_it_was_bound(module, pool, key)
+        else:
+            choice = given.inputs and _choose_for_shapes(module, pool, key, given.inputs)
+    key = choice.key if choice else key
+    if is_bound(module, key):
+        original(key, data_shapes, label_shapes)
+    elif choice:
+        open_bucket(original, module, pool, choice)
+    else:
+        events.stood_aside("a new bucket", "its batch or its shapes could not be read")
+        original(key, data_shapes, label_shapes)
+        pool.enlist(module, key)
+    if has_batch and handoff.key is NO_KEY:
+        handoff.key = key
+    pool.note_use(key)
+    if not has_batch:
+        pool.evict(module)
 
-    announced = getattr(first_part(batch), "bucket_key", None)
-    data, labels, _, _ = describe_batch(_default_inputs(module), Reading(*reading), batch)
-    return Ladder(module, buckets, attempt, data, labels).choose(announced, described=reading[2] is not None)
+
+def _is_for_the_batch(module: BucketingModule, handoff: Handoff, data_shapes: Any) -> bool:
+    """An override may switch for shapes of its own, and `prepare` does not run a batch's properties."""
+    if (
+        handoff.prepares
+        and data_shapes is not None
+        and batches.stored(batches.first_part(handoff.batch), "data") is None
+    ):
+        return False
+    is_overridden = overrides(module, mx.mod.BucketingModule, "switch_bucket")
+    return not is_overridden or data_shapes is batches.stored(handoff.batch, "provide_data")
 
 
-def route_for(module: Any, buckets: Pool, batch: Any, reading: tuple[Any, ...], training: bool) -> Route:
-    announced = getattr(batch[0] if isinstance(batch, list) else batch, "bucket_key", None)
-    lookup: Any = (announced, reading, training, type(batch))  # `steady` builds this key too
-    route = buckets.routes.get(lookup)
-    if route is None:
-        choice = choose(module, buckets, batch, reading, training)
-        complete = all(hasattr(batch, name) for name in ("bucket_key", "provide_data", "provide_label"))
-        route = Route(choice, buckets.usage.tally(choice.key), complete and choice.key == announced)
-        buckets.routes.add(lookup, route)
-    return route
-
-
-def run(original: Callable[..., Any], module: Any, batch: Any, training: bool, prepares: bool, *args: Any) -> None:
-    """Call `forward` or `prepare` with the batch under the key that fits it."""
-    buckets = pool_of(module)
-    reading = read(batch)
-    route = route_for(module, buckets, batch, reading, training)
-    choice, changes = route.choice, buckets.family.changes
+def _choose_for_batch(
+    module: BucketingModule, pool: Pool, handoff: Handoff, key: Hashable, given: Inputs
+) -> Choice | None:
+    group = group_of(buckets_of(module)[key]) if is_bound(module, key) else None
+    wanted = batches.Wanted(
+        labels=not handoff.prepares and (given.labels if group is None else group.label_shapes) is not None,
+        bound_shapes=None if group is None else tuple([each.shape for each in group.data_shapes]),
+        trains_on_labels=handoff.training,
+    )
+    try:
+        reading = batches.read(handoff.batch, wanted, provide_data=given.data, provide_label=given.labels)
+    except batches.Unreadable:
+        return None
+    if group is not None and reading.signature.leaves_inputs_alone(len(group.data_shapes)):
+        return None
+    reading = handoff.reading = reading._replace(signature=with_iterator_names(reading.signature, module))
+    choice = route_for(module, pool, key, reading, handoff.training).choice
+    handoff.repaired = choice.key != key
+    if reading.for_mxnet is handoff.batch and not handoff.repaired:
+        handoff.signature = reading.signature
     if choice.notice is not None:
         # A batch that was prepared is counted then, and not again.
-        if prepares or buckets.prepared != choice.notice:
-            events.emit(choice.notice, buckets.family.warned)
-        buckets.prepared = choice.notice if prepares else None
-    if module._state_names and not prepares:
-        _guard_states(module, buckets, choice.key, batch, reading, training)
-    if not route.as_announced or choice.key not in module._buckets:
-        plan = choice.plan
-        batch = with_attributes(batch, bucket_key=choice.key, provide_data=plan.data, provide_label=plan.labels)
-    current = module._curr_module, module._curr_bucket_key
-    try:
-        buckets.passing = batch, reading, choice
-        original(batch, *args)
-    except BaseException:
-        module._curr_module, module._curr_bucket_key = current
-        raise
-    finally:
-        buckets.passing = None
-    if not prepares:
-        route.tally.batches += 1
-        if module._state_names:
-            buckets.states_in_use = module._curr_module._exec_group.state_arrays
-    if buckets.limit is not None:
-        _evict(module, buckets)
-    elif route.as_announced and not (prepares or choice.notice or module._state_names):
-        route.clear_at = changes
-
-
-def _guard_states(module: Any, buckets: Pool, key: Hashable, batch: Any, reading: Any, training: bool) -> None:
-    group, outcome = None, events.WARN
-    if _is_bound(module, key):
-        bucket = module._buckets[key]
-        plan, group = plan_for(bucket, member_of(bucket), reading, batch, training), bucket._exec_group
-        if plan.data != bucket._data_shapes:
-            outcome = events.REFUSE  # stock cannot run this at all
-    else:
-        plan = plan_batch(_target(module, buckets, key), Reading(*reading), batch, training)
-    in_use = buckets.states_in_use or module._curr_module._exec_group.state_arrays
-    shapes = states.planned_shapes(module._state_names, plan, group)
-    states.guard(buckets.family, module._state_names, in_use, shapes, outcome)
-
-
-def switch(original: Callable[..., Any], module: Any, key: Hashable, data_shapes: Any, label_shapes: Any) -> None:
-    """A bucket that is bound is never reshaped here: after `prepare`, its outputs are still to be read."""
-    buckets = pool_of(module)
-    passing = buckets.passing
-    if passing is not None and key == passing[2].key:
-        choice = passing[2]
-    elif data_shapes is None and _is_bound(module, key):
-        original(key, data_shapes, label_shapes)
-        return
-    else:
-        choice = _choose_for_shapes(module, buckets, key, data_shapes, label_shapes)
-    bucket = module._buckets.get(choice.key)
-    if bucket is not None and bucket.binded:
-        original(choice.key, data_shapes, label_shapes)
-    else:
-        _open(original, module, buckets, choice)
-    if buckets.limit is not None:
-        buckets.last_used.pop(choice.key, None)
-        buckets.last_used[choice.key] = None
-        if passing is None:
-            _evict(module, buckets)
-
-
-def _choose_for_shapes(module: Any, buckets: Pool, key: Hashable, data_shapes: Any, label_shapes: Any) -> Choice:
-    bound = member_of(default_bucket(module)).descriptions
-    if data_shapes is None:
-        if key not in buckets.evicted:
-            misfit = Misfit("missing shapes", "It has not been bound, and no shapes were given.", "Pass data_shapes.")
-            raise misfit.refusal(f"Bucket {key!r}", bound, BucketError)
-        return Choice(key, Plan(buckets.evicted[key].data, buckets.evicted[key].labels))
-    data, labels = described(data_shapes, bound), described(label_shapes, bound)
-
-    def attempt(key: Hashable) -> Plan:
-        target = _target(module, buckets, key)
-        if (data, labels) == (target.data, target.labels or []):
-            return Plan(data, labels)
-        return plan_shapes(target, *module_bind.bind_inputs(target, data, labels))
-
-    choice = Ladder(module, buckets, attempt, data, labels).choose(key, described=True)
-    if choice.notice is not None:
-        events.emit(choice.notice, buckets.family.warned)
+        if handoff.prepares or pool.said_in_prepare != choice.notice:
+            events.emit(choice.notice, pool.family.warned)
+        pool.said_in_prepare = choice.notice if handoff.prepares else None
+    if BucketingParts(module).state_names and not handoff.prepares:
+        _guard_states(module, pool, choice.key, reading, handoff.training)
     return choice
 
 
-def _handing_over(module: Any, buckets: Pool, graph: BucketGraph, plan: Plan, grad_req: Any) -> list[Temporarily]:
-    """MXNet is to use the symbol that we asked, not build another."""
-    fixed = [name for name in module._fixed_param_names or () if name in graph.analysis.names]
-    built = graph.analysis.symbol, graph.data_names, graph.label_names
-    return [
-        Temporarily(module, _sym_gen=lambda key: built, _fixed_param_names=fixed),
-        Temporarily(nesting, opening=module_bind.Opening(graph.analysis, plan, buckets, grad_req)),
-    ]
+def plan_in(module: BucketingModule, pool: Pool, key: Hashable, reading: Reading, training: bool) -> Plan:
+    """Raises Misfit."""
+    if is_bound(module, key):
+        bucket = buckets_of(module)[key]
+        return plan_for(bucket, record_of(bucket), reading, training)
+    return plan_batch(target_for(module, pool, key), reading, training, None)
 
 
-def _open(original: Callable[..., Any], module: Any, buckets: Pool, choice: Choice) -> None:
-    key, plan = choice.key, choice.plan
-    default, graph = default_bucket(module), graph_of(module, buckets, key)
-    grad_req = default._grad_req
-    if isinstance(grad_req, (list, tuple)):  # positions in the default bucket's graph
-        grad_req = {name: how for name, how in default._exec_group.grad_req.items() if name in graph.analysis.names}
-    optimizer.warn_if_workers_may_differ(default, key, graph.analysis.names, buckets.family)
-    guarded = [vars(module), module._buckets, vars(nesting), buckets.known, buckets.unopened, buckets.evicted]
-    if key in module._buckets:  # loaded from a checkpoint
-        guarded.append(vars(module._buckets[key]))
-    first, second = _handing_over(module, buckets, graph, plan, grad_req)
-    with Rollback(*guarded, *monitor_contents(member_of(default))):
-        with first, second:
-            original(key, plan.data, plan.labels)
-        enlist(module, buckets, key)
-        bucket = module._buckets[key]
-        for monitor in member_of(default).monitors:
-            if monitor not in member_of(bucket).monitors:
-                bucket.install_monitor(monitor)
-        if choice.trusted and key not in buckets.evicted:
-            buckets.known[key] = dict(plan.data)
-        buckets.unopened.pop(key, None)
-        buckets.evicted.pop(key, None)
-    buckets.usage.tally(key).binds += 1
-    buckets.usage.most_bound = max(buckets.usage.most_bound, len(module._buckets))
-
-
-def _evict(module: Any, buckets: Pool) -> None:
-    if buckets.limit is None or len(module._buckets) <= buckets.limit or not settings.is_on("buckets"):
-        return
-    bound = [key for key, bucket in module._buckets.items() if bucket.binded]
-    oldest_first = [key for key in bound if key not in buckets.last_used] + [k for k in buckets.last_used if k in bound]
-    spare = [key for key in oldest_first if key not in (module._default_bucket_key, module._curr_bucket_key)]
-    for key in spare[: max(0, len(bound) - buckets.limit)]:
-        bucket = module._buckets[key]
-        graph = graph_of(module, buckets, key)
-        buckets.evicted[key] = graph._replace(data=bucket._data_shapes, labels=bucket._label_shapes)
-        del module._buckets[key]
-        buckets.last_used.pop(key, None)
-        move_monitors(member_of(bucket), bucket._exec_group.execs, [])
-
-
-def bind(
-    original: Callable[..., Any], module: Any, data_shapes: Any, label_shapes: Any, options: module_bind.Options
-) -> None:
-    buckets, key = pool_of(module), module._default_bucket_key
-    old = default_bucket(module) if module.binded else None
-    holder = module._buckets.get(key)  # the old default bucket, or one loaded from a checkpoint
-    graph = graph_of(module, buckets, key) if holder and not options.force_rebind else generate(module, buckets, key)
-    contexts = module._context if isinstance(module._context, (list, tuple)) else [module._context]
-    target = Target(
-        graph.analysis,
-        graph.data_names,
-        [name for name in graph.label_names if name in graph.analysis.names],
-        member_of(old).descriptions if old else {},
-        module_bind.existing_weights(holder) if holder else {},
-        module._work_load_list or [1] * len(contexts),
+def route_for(module: BucketingModule, pool: Pool, announced: Hashable, reading: Reading, training: bool) -> Route:
+    route = pool.route(announced, reading.signature, training)
+    # A key that has become known since may put a missing one in doubt.
+    if route is not None and (announced is not None or route.evidence == len(pool.known)):
+        return route
+    default = default_bucket(module)
+    data, labels = match_batch(target_of(default, record_of(default)), reading)
+    trials = Trials(
+        module, pool, lambda key: plan_in(module, pool, key, reading, training), Inputs(data.inputs, labels.inputs)
     )
-    try:
-        plan = module_bind.plan_bind(target, *module_bind.bind_inputs(target, data_shapes, label_shapes), None)
-    except Misfit as misfit:
-        raise misfit.refusal(f"The default bucket, {key!r},", target.descriptions, BucketError) from None
-    if old is not None:
-        module_bind.warn_of_lost_states(member_of(old), old._exec_group, plan)
-    first, second = _handing_over(module, buckets, graph, plan, options.grad_req)
-    earlier = list(module._buckets.values())
-    with Rollback(*guarded_contents(module), vars(nesting)):
-        with first, second:
-            original(plan.data, plan.labels, *options)
-        enlist(module, buckets, key)
-        buckets.routes.clear()
-        buckets.known.clear()
-        buckets.known[key] = dict(plan.data)
-        if old is not None:
-            _succeed(module, buckets, old, earlier)
-    buckets.usage.tally(key).binds += 1
-    buckets.usage.most_bound = max(buckets.usage.most_bound, 1)
+    choice = Ladder(trials).choose(announced, described=reading.contents[0].provide_data is not None)
+    is_plain = choice.key == announced and choice.notice is None and not BucketingParts(module).state_names
+    route = Route(choice, pool.usage.tally(choice.key), is_plain, len(pool.known))
+    pool.route(announced, reading.signature, training, new=route)
+    return route
 
 
-def _succeed(module: Any, buckets: Pool, old: Any, earlier: list[Any]) -> None:
-    """After a forced re-bind, the new default bucket carries on where the old one stood."""
-    new = default_bucket(module)
-    member, old_member = member_of(new), member_of(old)
-    member.monitors, member.accumulated = list(old_member.monitors), old_member.accumulated
-    executors = [executor for bucket in earlier if bucket.binded for executor in bucket._exec_group.execs]
-    move_monitors(member, executors, new._exec_group.execs)
-    if module.params_initialized:
-        module_bind.take_over(new, member, old._exec_group, [{} for _ in new._exec_group.execs])
-    if old.optimizer_initialized:
-        new.borrow_optimizer(old)
-    buckets.evicted.clear()
-    buckets.last_used.clear()
-    buckets.states_in_use = []
+def _guard_states(module: BucketingModule, pool: Pool, key: Hashable, reading: Reading, training: bool) -> None:
+    parts, plan = BucketingParts(module), plan_in(module, pool, key, reading, training)
+    group = ModuleParts(parts.buckets[key]).group if is_bound(module, key) else None
+    # Stock cannot resize the state of a bucket that is bound.
+    outcome = events.REFUSE if group is not None and plan.data != group.data_shapes else events.WARN
+    in_use = pool.states_in_use or group_of(parts.current).state_arrays
+    states.guard(pool.family, parts.state_names, in_use, states.planned_shapes(parts.state_names, plan, group), outcome)
 
 
-def guarded_contents(module: Any) -> list[Any]:
-    """All that a bind may change in a module of any class, and in the modules inside it."""
-    holders = contents(module)
-    if isinstance(module, mx.mod.BucketingModule):
-        holders += contents(pool_of(module))
-    elif isinstance(module, mx.mod.Module):
-        member = member_of(module)
-        holders += [*contents(member), vars(member.share), member.family.states, *monitor_contents(member)]
-    for inner in [*getattr(module, "_buckets", {}).values(), *getattr(module, "_modules", ())]:
-        holders += guarded_contents(inner)
-    return holders
+def _as_it_was_bound(module: BucketingModule, pool: Pool, key: Hashable) -> Choice:
+    graph = pool.evicted.get(key)
+    if graph is None or graph.data is None:
+        misfit = Misfit("missing shapes", "It has not been bound, and no shapes were given.", "Pass data_shapes.")
+        raise misfit.refusal(f"Bucket {key!r}", {}, BucketError, also=(TypeError,))
+    return Choice(key, Plan(graph.data, graph.labels))
+
+
+def _choose_for_shapes(module: BucketingModule, pool: Pool, announced: Hashable, inputs: Inputs) -> Choice:
+    def attempt(key: Hashable) -> Plan:
+        target = target_for(module, pool, key)
+        if inputs == (target.data, target.labels or []):
+            return Plan(*inputs)
+        return plan_bind(target, taken_inputs(target, inputs), None)
+
+    choice = Ladder(Trials(module, pool, attempt, inputs)).choose(announced, described=True)
+    if choice.notice is not None:
+        events.emit(choice.notice, pool.family.warned)
+    return choice

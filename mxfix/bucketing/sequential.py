@@ -1,60 +1,93 @@
-"""Asks each module of a SequentialModule before the first one runs."""
+"""Asks each module of a SequentialModule before the first one runs.
+
+Otherwise an early module could move its auxiliary states for a batch that a later one refuses.
+"""
 
 from __future__ import annotations
 
-from typing import Any
+from typing import NamedTuple
 
 from mxfix import events
-from mxfix.bucketing import routing as buckets
-from mxfix.bucketing.pool import pool_of
+from mxfix.bucketing.pool import is_bound, pool_of
+from mxfix.bucketing.routing import route_for
+from mxfix.graph.model import Shape
 from mxfix.host import mx
+from mxfix.host.modules import SequentialParts, buckets_of, group_of, overrides
+from mxfix.host.types import Batch, ExecutorGroup, Module
 from mxfix.rebind import states
-from mxfix.rebind.planning import Plan
-from mxfix.rebind.record import member_of
-from mxfix.rebind.reshape import plan_for
+from mxfix.rebind.handoff import Handoff, with_iterator_names
+from mxfix.rebind.matching import plan_for
+from mxfix.rebind.plan import Plan
+from mxfix.rebind.record import record_of
 from mxfix.settings import settings
-from mxfix.shapes.batch import read
+from mxfix.shapes.batch import Content, Reading, quick_signature
+from mxfix.shapes.descriptions import batch_axis
 from mxfix.shapes.fitting import Misfit
 
-
-def ask(chain: Any, batch: Any, is_train: bool | None) -> None:
-    """Otherwise an early module could move its auxiliary states for a batch that a later one refuses."""
-    reading = read(batch)
-    for position, module in enumerate(chain._modules):
-        training = bool(module.for_training if is_train is None else is_train)
-        if isinstance(module, mx.mod.Module):
-            plan, group = _plan(module, position, reading, batch, training), module._exec_group
-        elif isinstance(module, mx.mod.BucketingModule) and "buckets" not in settings.off:
-            choice = buckets.route_for(module, pool_of(module), batch, reading, training).choice
-            plan, group = choice.plan, getattr(module._buckets.get(choice.key), "_exec_group", None)
-        else:
-            return
-        shapes = _output_shapes(plan, group)
-        if shapes is None:
-            return
-        reading = (shapes, reading[1], None, reading[3], False, 0)
+_MAY_CHANGE_THE_OUTCOME = ("forward", "reshape", "switch_bucket", "get_outputs")
 
 
-def _plan(module: Any, position: int, reading: tuple[Any, ...], batch: Any, training: bool) -> Plan:
-    member = member_of(module)
+class _Answer(NamedTuple):
+    plan: Plan
+    group: ExecutorGroup | None  # None for a bucket that is not open yet
+
+
+def ask(sequence: Module, batch: Batch, is_train: bool | None) -> None:
+    """Goes as far as the outcome can be foreseen. Each module is checked again when its batch really arrives."""
+    signature = quick_signature(batch)
+    if signature is None:
+        return
+    labels, described = getattr(batch, "label", None) or [], getattr(batch, "provide_label", None)
+    content = Content(batch.data, labels, getattr(batch, "provide_data", None), described)
+    with Handoff(sequence, batch):
+        for position, module in enumerate(SequentialParts(sequence).modules):
+            reading = Reading(with_iterator_names(signature, module), [content], batch)
+            answer = _answer(module, position, reading, bool(module.for_training if is_train is None else is_train))
+            shapes = None if answer is None else _output_shapes(answer)
+            if shapes is None:
+                return
+            signature, content = signature._replace(data=shapes, data_names=None), content._replace(provide_data=None)
+
+
+def _answer(module: Module, position: int, reading: Reading, training: bool) -> _Answer | None:
+    kind = next((kind for kind in (mx.mod.Module, mx.mod.BucketingModule) if isinstance(module, kind)), None)
+    if kind is None or overrides(module, kind, *_MAY_CHANGE_THE_OUTCOME):
+        events.stood_aside("checking a SequentialModule ahead", "one of its modules has methods of its own")
+        return None
+    if len(reading.signature.data) < len(module.data_names):
+        return None
+    if kind is mx.mod.Module:
+        return _Answer(_plan(module, position, reading, training), group_of(module))
+    if not settings.is_on("buckets"):
+        return None
+    announced = getattr(reading.for_mxnet, "bucket_key", None)
+    choice = route_for(module, pool_of(module), announced, reading, training).choice
+    return _Answer(choice.plan, group_of(buckets_of(module)[choice.key]) if is_bound(module, choice.key) else None)
+
+
+def _plan(module: Module, position: int, reading: Reading, training: bool) -> Plan:
+    record = record_of(module)
     try:
-        plan = plan_for(module, member, reading, batch, training)
+        plan = plan_for(module, record, reading, training)
     except Misfit as misfit:
-        raise misfit.refusal(f"Module {position} of this SequentialModule", member.descriptions) from None
+        raise misfit.refusal(f"Module {position} of this SequentialModule", record.descriptions) from None
     for notice in plan.notices:
         if settings.strict and notice.outcome != events.FIX:
             raise events.refusal(notice)
-    states.refuse_to_lose(module, member, plan)
+    states.refuse_to_lose(module, record, plan)
     return plan
 
 
-def _output_shapes(plan: Plan, group: Any) -> tuple[Any, ...] | None:
-    """The shapes of the outputs, joined across devices."""
+def _output_shapes(answer: _Answer) -> tuple[Shape, ...] | None:
+    """The shapes of the outputs, if they are certain. How outputs are joined across devices is settled later."""
+    plan, group = answer
     if plan.fitted is not None:
         devices = [device.outputs for device in plan.fitted.devices]
     elif group is not None and group.data_shapes == plan.data:
         devices = [[output.shape for output in executor.outputs] for executor in group.execs]
     else:
+        return None
+    if len(devices) > 1 and any(batch_axis(each) != 0 for each in plan.data):
         return None
     joined = []
     for index, parts in enumerate(zip(*devices)):

@@ -21,10 +21,9 @@ from mxfix.graph.model import Shape
 from mxfix.host import mx
 from mxfix.ordering import ranks
 from mxfix.rebind.planning import plan_shapes
-from mxfix.rebind.record import Member
+from mxfix.rebind.variants import Variants
 from mxfix.shapes.fitting import Misfit, Target
 from mxfix.shapes.inference import Analysis, native_reason
-from mxfix.training.family import Share
 
 
 def named_shape(text: str) -> tuple[str, Shape]:
@@ -87,7 +86,7 @@ def _print_verdict(analysis: Analysis, shapes: dict[str, Shape], weights: dict[s
     # No layout is known, so no axis is taken for the batch's.
     data = [mx.io.DataDesc(name, shape, layout="") for name, shape in shapes.items()]
     try:
-        plan = plan_shapes(Target(analysis, list(shapes), [], {}, weights, [1]), data, [], Member(Share()))
+        plan = plan_shapes(Target(analysis, list(shapes), [], {}, weights, [1]), data, [], Variants())
     except Misfit as misfit:
         print("Refused.", *misfit.reason.splitlines(), misfit.remedy, sep="\n  ")
         return False

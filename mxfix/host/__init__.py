@@ -61,6 +61,11 @@ def bind_permutes_only_arguments() -> bool:
     return has_entry_point("MXPartitionGraphByOpNames")
 
 
+def failed_reshape_aborts() -> bool:
+    """On 1.3, an error inside the native reshape ends the process."""
+    return has_entry_point("MXExecutorReshape") and not partitions_at_bind()
+
+
 def fuses_by_default() -> bool:
     """The default CPU wheels do from 1.7."""
     return hasattr(load(), "runtime") and bool(mx.runtime.Features().is_enabled("MKLDNN"))
@@ -96,12 +101,3 @@ def _json_options() -> dict[str, bool]:
 def whole_json(symbol: Any) -> str:
     """The graph with every node; late versions drop mixed-precision casts unless told not to."""
     return symbol.tojson(**_json_options())
-
-
-def update_count_tables(optimizer: Any, contexts: list[Any]) -> list[dict[Any, int]]:
-    """From 1.5 an optimizer counts updates apart for each device."""
-    if not hasattr(optimizer, "_all_index_update_counts"):
-        return [optimizer._index_update_count]
-    for device in {0, *(context.device_id for context in contexts)}:
-        optimizer._all_index_update_counts.setdefault(device, {})
-    return list(optimizer._all_index_update_counts.values())

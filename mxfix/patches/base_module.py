@@ -2,28 +2,24 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, Iterator
 
 from mxfix.host import mx
 from mxfix.host.modules import default_bucket
+from mxfix.host.types import DataIter, Method, Module, Symbol
 from mxfix.patching import patch
+from mxfix.rebind.handoff import Loop
 from mxfix.settings import settings
 
 HOME = "mxnet.module.base_module"
 
 
-def _informed(iterator: Any, module: Any, needs_pad: bool = False) -> Any:
-    from mxfix.rebind.iterators import informed  # loads wrapt, which the table must do without
-
-    return informed(iterator, module, needs_pad)
-
-
 @patch(HOME, "BaseModule.fit", "names checkpoints")
 def fit(
-    original: Any,
-    module: Any,
-    train_data: Any,
-    eval_data: Any = None,
+    original: Method,
+    module: Module,
+    train_data: DataIter,
+    eval_data: DataIter = None,
     eval_metric: Any = "acc",
     epoch_end_callback: Any = None,
     *args: Any,
@@ -31,30 +27,36 @@ def fit(
 ) -> None:
     """Match the iterator's inputs by name, and give epoch callbacks the default bucket's graph."""
     if epoch_end_callback is not None and isinstance(module, mx.mod.BucketingModule) and settings.is_on("checkpoints"):
-        callbacks = mx.base._as_list(epoch_end_callback)
+        callbacks = epoch_end_callback if isinstance(epoch_end_callback, (list, tuple)) else [epoch_end_callback]
 
-        def with_default_graph(epoch: int, symbol: Any, *params: Any) -> None:
+        def with_default_graph(epoch: int, symbol: Symbol, *params: Any) -> None:
             for callback in callbacks:
                 callback(epoch, default_bucket(module).symbol, *params)
 
         epoch_end_callback = with_default_graph
-    return original(_informed(train_data, module), eval_data, eval_metric, epoch_end_callback, *args, **kwargs)
+    loop = Loop(module, train_data)
+    return loop.run(lambda: original(train_data, eval_data, eval_metric, epoch_end_callback, *args, **kwargs))
 
 
 @patch(HOME, "BaseModule.score", "names")
-def score(original: Any, module: Any, eval_data: Any, *args: Any, **kwargs: Any) -> Any:
+def score(original: Method, module: Module, eval_data: DataIter, *args: Any, **kwargs: Any) -> Any:
     """Match the iterator's inputs by name."""
-    return original(_informed(eval_data, module), *args, **kwargs)
+    return Loop(module, eval_data).run(lambda: original(eval_data, *args, **kwargs))
 
 
 @patch(HOME, "BaseModule.predict", "names rebind")
-def predict(original: Any, module: Any, eval_data: Any, *args: Any, **kwargs: Any) -> Any:
+def predict(original: Method, module: Module, eval_data: DataIter, *args: Any, **kwargs: Any) -> Any:
     """Match the iterator's inputs by name, and take an unset `pad` as 0."""
-    return original(_informed(eval_data, module, needs_pad=True), *args, **kwargs)
+    from mxfix.rebind.predicting import on_stand_ins  # loads wrapt, which the table must do without
+
+    return Loop(module, eval_data).run(lambda: on_stand_ins(original, module, eval_data, *args, **kwargs))
 
 
 @patch(HOME, "BaseModule.iter_predict", "names rebind")
-def iter_predict(original: Any, module: Any, eval_data: Any, *args: Any, **kwargs: Any) -> Any:
-    """Match the iterator's inputs by name, take an unset `pad` as 0, and yield the caller's own batches."""
-    results = original(_informed(eval_data, module, needs_pad=True), *args, **kwargs)
-    return ((outputs, number, getattr(batch, "_batch", batch)) for outputs, number, batch in results)
+def iter_predict(original: Method, module: Module, eval_data: DataIter, *args: Any, **kwargs: Any) -> Iterator[Any]:
+    """Match the iterator's inputs by name, and take an unset `pad` as 0."""
+    from mxfix.rebind.predicting import on_stand_ins, own_batch
+
+    loop, results = Loop(module, eval_data), on_stand_ins(original, module, eval_data, *args, **kwargs)
+    steps = iter(lambda: loop.run(lambda: next(results, None)), None)
+    return ((outputs, number, own_batch(batch)) for outputs, number, batch in steps)

@@ -4,21 +4,20 @@ from __future__ import annotations
 
 from typing import Any, Hashable
 
-from mxfix.bucketing import routing as buckets
-from mxfix.bucketing import steady
+from mxfix.bucketing import opening, routing
 from mxfix.bucketing.pool import pool_of
-from mxfix.host.modules import default_bucket
+from mxfix.host.modules import BucketingParts, group_of
+from mxfix.host.types import Batch, BucketingModule, Method
 from mxfix.patching import patch
 from mxfix.rebind.bind import Options
-from mxfix.training.parameters import level_devices
 
 HOME = "mxnet.module.bucketing_module"
 
 
 @patch(HOME, "BucketingModule.bind", "rebind buckets")
 def bind(
-    original: Any,
-    module: Any,
+    original: Method,
+    module: BucketingModule,
     data_shapes: Any,
     label_shapes: Any = None,
     for_training: bool = True,
@@ -31,39 +30,39 @@ def bind(
     options = Options(for_training, inputs_need_grad, force_rebind, shared_module, grad_req)
     if module.binded and not force_rebind:
         return original(data_shapes, label_shapes, *options)
-    carries_over = module.binded
-    buckets.bind(original, module, data_shapes, label_shapes, options)
-    return level_devices(default_bucket(module)) if carries_over else None
+    return opening.bind(original, module, data_shapes, label_shapes, options)
 
 
-@patch(HOME, "BucketingModule.forward", "buckets", shortcut=steady.bucketing_forward)
-def forward(original: Any, module: Any, data_batch: Any, is_train: bool | None = None) -> None:
+@patch(HOME, "BucketingModule.forward", "buckets", shortcut=routing.quick_forward)
+def forward(original: Method, module: BucketingModule, data_batch: Batch, is_train: bool | None = None) -> None:
     """Run each batch in the bucket that fits its arrays."""
     if not (module.binded and module.params_initialized):
         return original(data_batch, is_train)
     training = bool(module.for_training if is_train is None else is_train)
-    return buckets.run(original, module, data_batch, training, False, is_train)
+    return routing.run(lambda batch: original(batch, is_train), module, data_batch, training, prepares=False)
 
 
 @patch(HOME, "BucketingModule.prepare", "buckets")
-def prepare(original: Any, module: Any, data_batch: Any, sparse_row_id_fn: Any = None) -> None:
+def prepare(original: Method, module: BucketingModule, data_batch: Batch, sparse_row_id_fn: Any = None) -> None:
     """Open the bucket that fits the next batch, and leave the current outputs alone."""
     rest = () if sparse_row_id_fn is None else (sparse_row_id_fn,)  # 1.1 has no such parameter
     if not (module.binded and module.params_initialized):
         return original(data_batch, *rest)
-    return buckets.run(original, module, data_batch, False, True, *rest)
+    return routing.run(lambda batch: original(batch, *rest), module, data_batch, training=False, prepares=True)
 
 
-@patch(HOME, "BucketingModule.switch_bucket", "buckets", shortcut=steady.switch_bucket)
-def switch_bucket(original: Any, module: Any, bucket_key: Hashable, data_shapes: Any, label_shapes: Any = None) -> None:
+@patch(HOME, "BucketingModule.switch_bucket", "buckets", shortcut=routing.quick_switch)
+def switch_bucket(
+    original: Method, module: BucketingModule, bucket_key: Hashable, data_shapes: Any, label_shapes: Any = None
+) -> None:
     """Check the key against the shapes. A new bucket inherits dtype, layout, `grad_req` and layer names."""
     if not module.binded:
         return original(bucket_key, data_shapes, label_shapes)
-    return buckets.switch(original, module, bucket_key, data_shapes, label_shapes)
+    return routing.switch(original, module, bucket_key, data_shapes, label_shapes)
 
 
 @patch(HOME, "BucketingModule.set_states", "buckets")
-def set_states(original: Any, module: Any, states: Any = None, value: Any = None) -> None:
+def set_states(original: Method, module: BucketingModule, states: Any = None, value: Any = None) -> None:
     """Note which shape of state holds the values, so that a change of shape is never silent."""
     original(states, value)
-    pool_of(module).use_states(module._curr_module._exec_group)
+    pool_of(module).use_states(group_of(BucketingParts(module).current))

@@ -4,31 +4,39 @@ from __future__ import annotations
 
 from typing import Any
 
+from mxfix.host.types import Executor, Method
 from mxfix.ordering import compiled
 from mxfix.ordering.notes import order_of
 from mxfix.patching import patch
-from mxfix.rebind import executors
-from mxfix.rebind.record import notes_of
+from mxfix.rebind import executor_reshape
+from mxfix.rebind.notes import notes_of
 from mxfix.settings import settings
 
+HOME = "mxnet.executor"
 
-# The leading underscores keep our parameters clear of the user's input names.
-@patch("mxnet.executor", "Executor.reshape", "rebind order")
-def reshape(
-    _original: Any, _executor: Any, partial_shaping: bool = False, allow_up_sizing: bool = False, **shapes: Any
-) -> Any:
+
+@patch(HOME, "Executor.reshape", "rebind order")
+def reshape(*call: Any, **shapes: Any) -> Executor:
     """Take shapes as lists, refuse what cannot run, keep the monitor, and file each array under its own name."""
-    safely = settings.is_on("rebind")
-    if safely:
-        shapes = {name: tuple(map(int, shape)) for name, shape in shapes.items() if shape is not None}
-        if not executors.nesting.asked:
-            executors.check_reshape(_executor, shapes, partial_shaping, allow_up_sizing)
-    shapes.update({new: shapes[old] for new, old in order_of(_executor).renamed.items() if old in shapes})
-    reshaped = _original(partial_shaping, allow_up_sizing, **shapes)
-    if settings.is_on("order"):
-        compiled.after_reshape(_executor, reshaped)
-    if safely:
-        notes_of(reshaped).fused = notes_of(_executor).fused
-        executors.zero_new_arrays(_executor, reshaped)
-        executors.carry_monitor(_executor, reshaped)
-    return reshaped
+    original, executor, *switches = call  # no parameter has a name that an input could have too
+    named = {name: shapes.pop(name) for name in ("partial_shaping", "allow_up_sizing") if name in shapes}
+
+    def native(request: executor_reshape.Request) -> Executor:
+        given = request.shapes
+        of_namesakes = {new: given[old] for new, old in order_of(executor).renamed.items() if old in given}
+        reshaped = original(*switches, **named, **given, **of_namesakes)
+        if settings.is_on("order"):
+            compiled.after_reshape(executor, reshaped)
+        return reshaped
+
+    request = executor_reshape.Request(shapes, *switches, **named)
+    return executor_reshape.reshape(native, executor, request) if settings.is_on("rebind") else native(request)
+
+
+@patch(HOME, "Executor.copy_params_from", "rebind")
+def copy_params_from(original: Method, executor: Executor, *args: Any, **kwargs: Any) -> None:
+    """Make the new weights reach the module's fused executors, kept ones included."""
+    family = notes_of(executor).family
+    if family is not None:
+        family.weights_changed()
+    return original(*args, **kwargs)

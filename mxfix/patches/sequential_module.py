@@ -4,24 +4,27 @@ from __future__ import annotations
 
 from typing import Any
 
-from mxfix.bucketing import routing as buckets
-from mxfix.bucketing import sequential as chain
+from mxfix.bucketing import sequential
+from mxfix.host.types import Batch, Method, Module
 from mxfix.patching import patch
-from mxfix.undo import Rollback
+from mxfix.rebind.handoff import calls
+from mxfix.rebind.transaction import transaction
 
 HOME = "mxnet.module.sequential_module"
 
 
 @patch(HOME, "SequentialModule.bind", "rebind")
-def bind(original: Any, module: Any, *args: Any, **kwargs: Any) -> None:
+def bind(original: Method, module: Module, *args: Any, **kwargs: Any) -> None:
     """Bind every module of the chain, or none."""
-    with Rollback(*buckets.guarded_contents(module)):
+    with transaction(module):
         return original(*args, **kwargs)
 
 
 @patch(HOME, "SequentialModule.forward", "rebind")
-def forward(original: Any, module: Any, data_batch: Any, is_train: bool | None = None) -> None:
+def forward(original: Method, module: Module, data_batch: Batch, is_train: bool | None = None) -> None:
     """Refuse a batch that any module of the chain cannot run, before the first one runs."""
+    if calls.handoff.loop is not None:
+        calls.handoff.loop.note(module, data_batch)
     if module.binded and module.params_initialized:
-        chain.ask(module, data_batch, is_train)
+        sequential.ask(module, data_batch, is_train)
     return original(data_batch, is_train)

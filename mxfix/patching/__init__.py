@@ -104,9 +104,11 @@ class Wrapping(Patch):
         def call(*args: Any, **kwargs: Any) -> Any:
             return function(original, *args, **kwargs) if self.active else original(*args, **kwargs)
 
-        def method(_instance: Any, *args: Any, **kwargs: Any) -> Any:
-            bound = MethodType(original, _instance)
-            return function(bound, _instance, *args, **kwargs) if self.active else bound(*args, **kwargs)
+        # No parameter has a name, since keywords may be the user's variables.
+        def method(*args: Any, **kwargs: Any) -> Any:
+            return (
+                function(MethodType(original, args[0]), *args, **kwargs) if self.active else original(*args, **kwargs)
+            )
 
         if not isinstance(owner, type):
             return Wrapper(original, call)

@@ -1,87 +1,124 @@
-"""All that mxfix knows of the modules that share weights.
-
-A module, bucketing module, executor group or executor carries one attribute of ours, `_mxfix`. None of these
-records refers back to its module, so a module that is dropped is freed at once.
-"""
+"""What mxfix knows of one Module. The record never refers back to it, so a module that is dropped is freed at once."""
 
 from __future__ import annotations
 
-from typing import Any, Hashable
+from typing import Any
 
+from mxfix.graph.model import Shape
+from mxfix.host.modules import ModuleParts, group_of
+from mxfix.host.types import Module, Monitor, NDArray
+from mxfix.rebind.kept import KeptExecutors
+from mxfix.rebind.notes import UNKNOWN, holds_weights, notes_of
+from mxfix.rebind.plan import Plan
+from mxfix.rebind.variants import Use, Variant, Variants
 from mxfix.recent import Recent
 from mxfix.settings import settings
+from mxfix.shapes.batch import Signature
+from mxfix.shapes.descriptions import Described
+from mxfix.shapes.inference import Analysis
 from mxfix.training.family import Family, Share, share_of
+from mxfix.undo import contents
 from mxfix.usage import Tally
 
-NEVER_RUN, UNKNOWN = -1, -2
+MOST_PLANS = 512
 
 
-class Member:
-    """The record of a Module."""
-
+class Record:
     def __init__(self, share: Share) -> None:
         self.share = share
         self.generation = UNKNOWN
-        self.buckets: Any = None
         self.tally = Tally()
-        self.analysis: Any = None
+        self.analysis: Analysis | None = None
         # The inputs as they were bound: the source of dtype and layout.
-        self.descriptions: dict[str, Any] = {}
-        self.plans: Recent[Any] = Recent(64)
-        self.unrolled: Recent[Any] = Recent(16)
-        self.requested: Any = None
-        self.kept: dict[Hashable, Any] = {}
-        self.monitors: list[Any] = []
+        self.descriptions: Described = {}
+        self.variants = Variants()
+        self.plans: Recent[Plan] = Recent(MOST_PLANS)
+        self.weight_shapes: dict[str, Shape] | None = None
+        self.kept = KeptExecutors()
+        self.monitors: list[Monitor] = []
         # Sums of grad_req="add", held while the module is bound for inference.
-        self.accumulated: list[dict[str, Any]] = []
-        self.arranged_labels: Any = None
+        self.accumulated: list[dict[str, NDArray]] = []
+        # The last batch's plan and labels, if the labels were matched by name.
+        self.moved_labels: tuple[Plan, list[Any]] | None = None
 
     @property
     def family(self) -> Family:
         return self.share.family
 
-    def note_bind(self, module: Any) -> None:
-        self.descriptions = descriptions_of(module)
+    def reset(self) -> None:
+        """Forget all that was worked out for the present bind."""
         self.plans.clear()
-        self.kept.clear()
-        module._exec_group._mxfix = True  # a reshape keeps the mark; a bind by stock MXNet does not
+        self.kept.reset()
+        self.weight_shapes = None
 
-    def adopt_stock_bind(self, module: Any) -> None:
-        if module.binded and not hasattr(module._exec_group, "_mxfix"):
+    def guarded(self) -> list[Any]:
+        """What a bind may change here. Plans are left out: a wrong one is never stored."""
+        watchers = [holder for monitor in self.monitors for holder in contents(monitor)]
+        return [vars(self), vars(self.share), self.monitors, self.kept.groups, self.family.states, *watchers]
+
+    def lets_pass(self, module: Module, signature: Signature, training: bool) -> bool:
+        """Whether such a batch can go straight to MXNet. If so, the pass is taken note of."""
+        plan = self.plans.get((signature, training))
+        if plan is None or plan.notices or plan.rearranges or self.moved_labels:
+            return False
+        group = group_of(module)
+        if (
+            self.generation != settings.generation
+            or plan.data != group.data_shapes
+            or plan.labels != group.label_shapes
+        ):
+            return False
+        notes = notes_of(group.execs[0])
+        if notes.holds_weights is not False and notes.weights_version != self.share.family.weights_version:
+            return False
+        if training and group.aux_names:
+            self.note_moving_statistics(module)
+        return True
+
+    def note_moving_statistics(self, module: Module) -> None:
+        if not holds_weights(group_of(module).execs[0]):
+            self.family.weights_changed()
+
+    def note_bind(self, module: Module) -> None:
+        self.descriptions = descriptions_of(module)
+        self.reset()
+        group = group_of(module)
+        group._mxfix = True  # a reshape keeps the mark; a bind by stock MXNet does not
+        for executor in group.execs:
+            notes_of(executor).family = self.family
+
+    def adopt_stock_bind(self, module: Module) -> None:
+        if module.binded and not hasattr(group_of(module), "_mxfix"):
             self.accumulated = []
-            self.family.take_states(module._exec_group)
+            self.family.take_states(group_of(module))
             self.note_bind(module)
 
+    def variant_for(self, module: Module, unrolled: Analysis | None) -> Variant | None:
+        with_gradients = tuple(ModuleParts(module).data_names) if module.inputs_need_grad else ()
+        use = Use(bool(module.for_training), with_gradients, bool(self.monitors))
+        return self.variants.choose(self.analysis_of(module), unrolled, use)
 
-class ExecutorNotes:
-    def __init__(self, weights_version: int = UNKNOWN) -> None:
-        self.weights_version = weights_version
-        self.unrolled: Any = None
-        self.fused: bool | None = None
-        self.weight_bytes: int | None = None
-
-
-def notes_of(executor: Any) -> ExecutorNotes:
-    try:
-        return executor._mxfix
-    except AttributeError:
-        return vars(executor).setdefault("_mxfix", ExecutorNotes())
+    def analysis_of(self, module: Module) -> Analysis:
+        symbol = ModuleParts(module).symbol
+        if self.analysis is None or self.analysis.symbol is not symbol:
+            self.analysis = Analysis(symbol)
+        return self.analysis
 
 
-def member_of(module: Any) -> Member:
-    member: Member | None = getattr(module, "_mxfix", None)
-    if member is None:
-        member = module._mxfix = Member(share_of(module))
-    if member.generation != settings.generation:
+def record_of(module: Module) -> Record:
+    if "_mxfix" not in vars(module):
+        module._mxfix = Record(share_of(module))
+    record: Record = module._mxfix
+    if record.generation != settings.generation:
         # Stock MXNet may have had the module in the meantime.
-        member.adopt_stock_bind(module)
-        member.plans.clear()
-        member.kept.clear()
+        record.adopt_stock_bind(module)
+        record.reset()
         if module.binded:
-            notes_of(module._exec_group.execs[0]).weights_version = UNKNOWN
-        member.generation = settings.generation
-    return member
+            notes_of(group_of(module).execs[0]).weights_version = UNKNOWN
+        record.generation = settings.generation
+    return record
 
 
-def descriptions_of(module: Any) -> dict[str, Any]:
-    return {description.name: description for description in [*module._data_shapes, *(module._label_shapes or ())]}
+def descriptions_of(module: Module) -> Described:
+    parts = ModuleParts(module)
+    return {description.name: description for description in [*parts.data_shapes, *(parts.label_shapes or ())]}

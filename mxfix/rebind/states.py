@@ -2,27 +2,27 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 from mxfix import events
 from mxfix.errors import ShapeError
 from mxfix.graph.model import Shape
 from mxfix.host import mx
-from mxfix.rebind.planning import Plan
-from mxfix.rebind.record import Member
+from mxfix.host.modules import group_of
+from mxfix.host.types import ExecutorGroup, Module, NDArray
+from mxfix.rebind.plan import Plan
+from mxfix.rebind.record import Record
 from mxfix.training.family import Family, state_arrays
 
 
-def array_for(family: Family, name: str, device: int, shape: Shape, like: Any) -> Any:
+def array_for(family: Family, name: str, device: int, shape: Shape, like: NDArray) -> NDArray:
     key = (name, device, shape, like.dtype)
     if key in family.states:
         return family.states[key]
     return family.states.add(key, mx.nd.zeros(shape, like.context, dtype=like.dtype))
 
 
-def replacements(family: Family, group: Any) -> list[dict[str, Any]]:
+def replacements(family: Family, group: ExecutorGroup) -> list[dict[str, NDArray]]:
     """For each device, the family's arrays that a newly bound group has to use in place of its own."""
-    replaced: list[dict[str, Any]] = [{} for _ in group.execs]
+    replaced: list[dict[str, NDArray]] = [{} for _ in group.execs]
     for key, array in state_arrays(group).items():
         if key in family.states:
             replaced[key[1]][key[0]] = family.states[key]
@@ -31,20 +31,29 @@ def replacements(family: Family, group: Any) -> list[dict[str, Any]]:
     return replaced
 
 
-def planned_shapes(names: list[str], plan: Plan, group: Any) -> list[list[Shape]]:
+def planned_shapes(names: list[str], plan: Plan, group: ExecutorGroup) -> list[list[Shape]]:
     if plan.fitted is None:
         return [[array.shape for array in arrays] for arrays in group.state_arrays]
     return [[device.named[name] for device in plan.fitted.devices] for name in names]
 
 
-def refuse_to_lose(module: Any, member: Member, plan: Plan) -> None:
+def refuse_to_lose(module: Module, record: Record, plan: Plan) -> None:
     """For a plain Module; a BucketingModule knows better which state is in use."""
-    if module._state_names and member.buckets is None:
-        names, group = module._state_names, module._exec_group
-        guard(member.family, names, group.state_arrays, planned_shapes(names, plan, group), events.REFUSE)
+    group = group_of(module)
+    if group.state_names and not record.share.is_bucket:
+        shapes = planned_shapes(group.state_names, plan, group)
+        guard(record.family, group.state_names, group.state_arrays, shapes, events.REFUSE)
 
 
-def guard(family: Family, names: list[str], in_use: list[list[Any]], shapes: list[list[Shape]], outcome: str) -> None:
+def warn_of_loss(family: Family, old: ExecutorGroup, plan: Plan) -> None:
+    """For a forced re-bind, which stock allows."""
+    if old.state_names and plan.fitted is not None:
+        guard(family, old.state_names, old.state_arrays, planned_shapes(old.state_names, plan, old), events.WARN)
+
+
+def guard(
+    family: Family, names: list[str], in_use: list[list[NDArray]], shapes: list[list[Shape]], outcome: str
+) -> None:
     """Values cannot follow a state into another shape, and are never left behind in silence."""
     for name, arrays, new_shapes in zip(names, in_use, shapes):
         changes = [(array.shape, shape) for array, shape in zip(arrays, new_shapes) if array.shape != shape]

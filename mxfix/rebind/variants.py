@@ -1,48 +1,90 @@
-"""The graph that is really bound, where that is not the user's own."""
+"""The graph that is really bound, where that is not the user's own.
+
+`module.symbol` and checkpoints remain the user's graph. A variant has the same arguments, in the same order.
+"""
 
 from __future__ import annotations
 
-from typing import Any
+from typing import NamedTuple
 
 from mxfix import events
 from mxfix.errors import UnrollError
 from mxfix.graph.loops.sources import Obstacle
-from mxfix.rebind.record import Member
+from mxfix.host.types import DataDesc, Symbol
+from mxfix.recent import Recent
+from mxfix.rewrite.gradients import without_gradients_of_ids
 from mxfix.rewrite.unroll import MOVE_TO_BUCKETS, unrolled_for
-from mxfix.shapes.batch import rows_of
+from mxfix.shapes.descriptions import rows_of
 from mxfix.shapes.fitting import FittedShapes, Misfit, Target, device_rows, fit_inputs, share
 from mxfix.shapes.inference import Analysis
 
 
-def repair(
-    target: Target, data: list[Any], labels: list[Any], member: Member, misfit: Misfit
-) -> tuple[Analysis, FittedShapes, events.Notice]:
-    """The graph unrolled for these inputs. If there is none, raises `misfit` with what stands in the way."""
-    rows = device_rows([*data, *labels], target.workload)[0]
-    inputs = share([*data, *labels], rows)
-    described = [target.descriptions.get(name) for name in inputs]
-    bound = share(described, rows) if None not in described and rows_of(described) else None
-    try:
-        result = unrolled_for(target.analysis, inputs, bound, ())
-        if result is None:
-            raise misfit
-        lengths = tuple(result[1].lengths.items())
-        # One graph serves every batch size of a length.
-        analysis = member.unrolled.get(lengths) or member.unrolled.add(lengths, Analysis(result[0]))
-        if (analysis.arguments, analysis.auxiliary) != (target.analysis.arguments, target.analysis.auxiliary):
-            raise Obstacle(lengths[0][0].node.name, "gives too few steps to use the weights as the module does")
-        found = fit_inputs(target._replace(analysis=analysis), data, labels)
-    except (Obstacle, Misfit) as obstacle:
-        if obstacle is misfit:
-            raise
-        misfit.reason += f"\nNor can it be unrolled again. {obstacle}"
-        misfit.kind, misfit.remedy, misfit.error = "cannot unroll", MOVE_TO_BUCKETS, UnrollError
-        raise misfit from None
-    changes = " and ".join(dict.fromkeys(f"{length} steps in place of {source.length}" for source, length in lengths))
-    message = f"The graph was unrolled again, for {changes}, to run {', '.join(repr(each.name) for each in data)}."
-    remedy = "Use a BucketingModule, or pad to the graph's own length."
-    return (
-        analysis,
-        found,
-        events.Notice(events.REPAIR, "unrolled again", message, remedy, UnrollError, (AssertionError,)),
-    )
+class Variant(NamedTuple):
+    symbol: Symbol
+    unrolled: Analysis | None  # what it was made from, unless that is the user's graph
+
+
+class Use(NamedTuple):
+    """All about a module that decides which variant serves it."""
+
+    trains: bool
+    inputs_with_gradients: tuple[str, ...]
+    monitored: bool
+
+
+class Unrolled(NamedTuple):
+    analysis: Analysis
+    fitted: FittedShapes
+    notice: events.Notice
+
+
+class Variants:
+    """One Module's variants. Each is made once, so they can be compared by identity."""
+
+    def __init__(self) -> None:
+        self._unrolled: Recent[Analysis] = Recent(16)
+        self._chosen: Recent[Variant | None] = Recent(32)
+
+    def choose(self, own: Analysis, unrolled: Analysis | None, use: Use) -> Variant | None:
+        """None if the user's own graph is to be bound."""
+        key = unrolled or own, use
+        if key not in self._chosen:
+            symbol = _rewritten(unrolled or own, use)
+            self._chosen.add(key, None if symbol is own.symbol else Variant(symbol, unrolled))
+        return self._chosen[key]
+
+    def unroll(self, target: Target, data: list[DataDesc], labels: list[DataDesc], misfit: Misfit) -> Unrolled:
+        """The graph unrolled for these inputs. If there is none, raises `misfit` with what stands in the way."""
+        rows = device_rows([*data, *labels], target.workload)[0]
+        inputs = share([*data, *labels], rows)
+        described = [target.descriptions.get(name) for name in inputs]
+        bound = share(described, rows) if None not in described and rows_of(described) else None
+        try:
+            result = unrolled_for(target.analysis, inputs, bound, ())
+            if result is None:
+                raise misfit
+            symbol, rerolled = result
+            lengths = tuple(rerolled.lengths.items())
+            # One graph serves every batch size of a length.
+            analysis = self._unrolled.get(lengths) or self._unrolled.add(lengths, Analysis(symbol))
+            if (analysis.arguments, analysis.auxiliary) != (target.analysis.arguments, target.analysis.auxiliary):
+                raise Obstacle(lengths[0][0].node.name, "gives too few steps to use the weights as the module does")
+            fitted = fit_inputs(target._replace(analysis=analysis), data, labels)
+        except (Obstacle, Misfit) as obstacle:
+            if obstacle is misfit:
+                raise
+            misfit.reason += f"\nNor can it be unrolled again. {obstacle}"
+            misfit.kind, misfit.remedy, misfit.error = "cannot unroll", MOVE_TO_BUCKETS, UnrollError
+            raise misfit from None
+        changes = dict.fromkeys(f"{length} steps in place of {source.length}" for source, length in lengths)
+        names = ", ".join(repr(each.name) for each in data)
+        message = f"The graph was unrolled again, for {' and '.join(changes)}, to run {names}."
+        remedy = "Use a BucketingModule, or pad to the graph's own length."
+        notice = events.Notice(events.REPAIR, "unrolled again", message, remedy, UnrollError, (AssertionError,))
+        return Unrolled(analysis, fitted, notice)
+
+
+def _rewritten(analysis: Analysis, use: Use) -> Symbol:
+    if use.inputs_with_gradients and analysis.embeds:
+        return without_gradients_of_ids(analysis.symbol, use.inputs_with_gradients)
+    return analysis.symbol

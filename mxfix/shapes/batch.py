@@ -1,86 +1,85 @@
-"""What a batch is: any object with `.data`, or a list of them, one for each device."""
+"""What a batch is: any object with `.data`, or a list of them, one for each device.
+
+Looking at a batch must not disturb it. A property may raise or draw random numbers, and a `zip` can be read once.
+So only stored lists are read freely; all else is read when stock would read it, and then handed on to MXNet.
+"""
 
 from __future__ import annotations
 
-from typing import Any, List, NamedTuple, Optional, Sequence, Tuple
+import inspect
+from collections import abc
+from types import MemberDescriptorType
+from typing import Any, Iterator, List, NamedTuple, Optional, Tuple
 
 from mxfix import events
 from mxfix.errors import ShapeError
 from mxfix.graph.model import Shape
 from mxfix.host import mx
+from mxfix.host.types import Batch, DataDesc, NDArray
+from mxfix.recent import Recent
 
 Names = Optional[Tuple[str, ...]]
-DEFAULT_LAYOUT = "NCHW"
+_FIELDS = ("data", "label", "provide_data", "provide_label", "bucket_key")
+_LISTS = frozenset([list, tuple])
+_LISTS_OR_NONE = _LISTS | {type(None)}
+_COLLECTIONS: Any = (abc.Sequence, abc.MappingView)
+_ABSENT = object()
 
 
-class Reading(NamedTuple):
+class Signature(NamedTuple):
     """All about a batch that decides how it is run. The arrays give the shapes; descriptions only give names."""
 
     data: tuple[Shape, ...]
-    labels: tuple[Shape, ...]
+    labels: tuple[Shape | None, ...]  # None for an entry that is no NDArray, such as a list of file names
     data_names: Names
     label_names: Names
-    named_by_iterator: bool
-    parts: int  # 0 unless the batch is a list
+    named_by_iterator: bool = False
+    parts: int = 0  # how many batches there are, if it is a list
+
+    def leaves_inputs_alone(self, inputs: int) -> bool:
+        """Stock runs a batch that describes every input but has arrays only for the first ones."""
+        return len(self.data) < inputs == len(self.data_names or ())
 
 
-def read(batch: Any) -> tuple[Any, ...]:
-    """The fields of a Reading, as a bare tuple: this runs for every batch."""
-    if isinstance(batch, list):
-        return _read_parts(batch)
-    data = tuple([array.shape for array in batch.data])
-    try:
-        labels = () if batch.label is None else tuple([array.shape for array in batch.label])
-    except (AttributeError, TypeError):
-        labels = ()
-    described = getattr(batch, "provide_data", None)
-    if not described and type(batch) is View and batch.iterator_names:
-        return (data, labels, *batch.iterator_names, True, 0)
-    label_descriptions = getattr(batch, "provide_label", None)
-    return (
-        data,
-        labels,
-        tuple([description[0] for description in described]) if described else None,
-        tuple([description[0] for description in label_descriptions]) if label_descriptions else None,
-        False,
-        0,
-    )
+class Content(NamedTuple):
+    """What has been read of one batch."""
+
+    data: list[NDArray]
+    label: list[Any]
+    provide_data: list[DataDesc] | None
+    provide_label: list[DataDesc] | None
 
 
-def _read_parts(parts: list[Any]) -> tuple[Any, ...]:
-    readings = [read(part) for part in parts]
-    if len({reading[:2] for reading in readings}) != 1:
-        shapes = ", ".join(str(list(reading[0] + reading[1])) for reading in readings) or "there are none"
-        message = f"The batches in a list must have the same shapes: {shapes}."
-        remedy = "The module is unchanged. Pass one whole batch, and the module will divide it."
-        raise events.refusal(
-            events.Notice(events.REFUSE, "uneven list", message, remedy, ShapeError, (AssertionError,))
-        )
-    return (*readings[0][:-1], len(parts))
+class Reading(NamedTuple):
+    signature: Signature
+    contents: list[Content]  # one, unless the batch is a list
+    for_mxnet: Batch  # the batch itself, or a View that hands on what was taken from it
+
+
+class Unreadable(Exception):
+    """This is no batch that we know. MXNet may know better, or has its own error for it."""
+
+    def __init__(self, for_mxnet: Batch) -> None:
+        self.for_mxnet = for_mxnet
 
 
 class View:
     """The caller's batch with some attributes replaced; the batch itself is never changed."""
 
-    iterator_names: tuple[Names, Names] | None = None
-
-    def __init__(self, batch: Any, **replaced: Any) -> None:
-        if type(batch) is View:
-            vars(self).update(vars(batch), **replaced)
-        else:
-            vars(self).update(replaced, _batch=batch)
+    def __init__(self, batch: Batch, **replaced: Any) -> None:
+        vars(self).update(replaced, batch=batch, taken={})
 
     def __getattr__(self, name: str) -> Any:
-        if name == "_batch":
+        if name in ("batch", "taken"):  # not set yet, while being copied
             raise AttributeError(name)
-        return getattr(self._batch, name, None) if name == "label" else getattr(self._batch, name)
+        return self.taken.pop(name) if name in self.taken else getattr(self.batch, name)
 
 
-class Parts(List[Any]):
+class Parts(List[Batch]):
     """A list of batches that can carry attributes."""
 
 
-def with_attributes(batch: Any, **replaced: Any) -> Any:
+def with_attributes(batch: Batch, **replaced: Any) -> Batch:
     if not isinstance(batch, list):
         return View(batch, **replaced)
     parts = Parts(batch)
@@ -88,40 +87,149 @@ def with_attributes(batch: Any, **replaced: Any) -> Any:
     return parts
 
 
-def first_part(batch: Any) -> Any:
+def first_part(batch: Batch) -> Batch:
     return batch[0] if isinstance(batch, list) and batch else batch
 
 
-def match(names: Names, count: int, wanted: Sequence[str], required: Sequence[str]) -> dict[str, int] | None:
-    """Where each wanted input is in the batch, in the batch's order; None unless its names settle that."""
-    if names is None or len(names) != count or not required or not set(required) <= set(names):
+_stores_its_fields: Recent[bool] = Recent(64)
+
+
+def quick_signature(batch: Batch) -> Signature | None:
+    """The signature of an ordinary batch, which merely stores lists. None for any other."""
+    kind: Any = type(batch)
+    if not (_stores_its_fields.get(kind) or _is_ordinary(kind)):
         return None
-    return {name: position for position, name in enumerate(names) if name in wanted}
+    try:
+        data, labels = batch.data, getattr(batch, "label", None)
+        described, labels_described = getattr(batch, "provide_data", None), getattr(batch, "provide_label", None)
+        if not {type(data), type(labels), type(described), type(labels_described)} <= _LISTS_OR_NONE:
+            return None
+        # This runs for every batch, and `tuple.__new__` saves a Python call.
+        return tuple.__new__(
+            Signature,
+            (
+                tuple([array.shape for array in data]),
+                tuple([each.shape if isinstance(each, mx.nd.NDArray) else None for each in labels]) if labels else (),
+                tuple([each[0] for each in described]) if described else None,
+                tuple([each[0] for each in labels_described]) if labels_described else None,
+                False,
+                0,
+            ),
+        )
+    except Exception:
+        return None
 
 
-def describe(name: str, shape: Sequence[int], given: Any, bound: Any) -> Any:
-    """A description with the dtype and layout of the bind. A layout that was really given comes first."""
-    dtype = getattr(bound or given, "dtype", mx.base.mx_real_t)
-    layout = getattr(given, "layout", DEFAULT_LAYOUT)
-    if layout == DEFAULT_LAYOUT and bound:
-        layout = bound.layout
-    return mx.io.DataDesc(name, tuple(map(int, shape)), dtype, layout)
+def _is_ordinary(kind: type) -> bool:
+    if kind not in _stores_its_fields:
+        _stores_its_fields.add(kind, not issubclass(kind, list) and not any(_computes(kind, name) for name in _FIELDS))
+    return _stores_its_fields[kind]
 
 
-def described(shapes: Any, bound: dict[str, Any]) -> list[Any]:
-    """The `data_shapes` or `label_shapes` of a call, as full descriptions."""
-    given = [shape if isinstance(shape, mx.io.DataDesc) else mx.io.DataDesc(*shape) for shape in shapes or ()]
-    return [describe(each.name, each.shape, each, bound.get(each.name)) for each in given]
+def _computes(kind: type, name: str) -> bool:
+    """Whether reading this attribute may run the user's code."""
+    if hasattr(kind, "__getattr__") or inspect.isfunction(kind.__getattribute__):
+        return True
+    held = inspect.getattr_static(kind, name, None)
+    is_a_field = isinstance(held, MemberDescriptorType) or name in getattr(kind, "_fields", ())
+    return hasattr(held, "__get__") and not is_a_field
 
 
-def batch_axis(description: Any) -> int:
-    return mx.io.DataDesc.get_batch_axis(description.layout)
+def lacks(batch: Batch, name: str) -> bool:
+    """Whether the attribute is certainly missing. No property is run to find out."""
+    return not _computes(type(batch), name) and not hasattr(batch, name)
 
 
-def rows_of(descriptions: Sequence[Any]) -> int:
-    return next((each.shape[batch_axis(each)] for each in descriptions if 0 <= batch_axis(each) < len(each.shape)), 0)
+def stored(batch: Batch, name: str) -> Any:
+    """The attribute, or None if it is missing or computed."""
+    return None if _computes(type(batch), name) else getattr(batch, name, None)
 
 
-def with_rows(description: Any, rows: int) -> Any:
-    shape = [rows if axis == batch_axis(description) else size for axis, size in enumerate(description.shape)]
-    return describe(description.name, shape, None, description)
+class Wanted(NamedTuple):
+    """What stock would read of a batch, beside its data."""
+
+    labels: bool
+    bound_shapes: tuple[Shape, ...] | None  # descriptions are read if the data has others; None to read them anyway
+    trains_on_labels: bool = False  # then they matter even if they are not bound
+
+
+class _Reader:
+    """Reads each attribute of one batch once, and keeps for MXNet what that used up."""
+
+    def __init__(self, batch: Batch, known: dict[str, Any]) -> None:
+        self.batch, self.known, self.for_mxnet = batch, known, batch
+
+    def listed(self, name: str, stock_reads_it: bool) -> list[Any] | None:
+        value = self._value(name) if stock_reads_it else self.known.get(name, stored(self.batch, name))
+        if isinstance(value, Iterator):
+            if not stock_reads_it:
+                return None
+            value = list(value)
+            setattr(self._view(), name, value)
+        is_listed = isinstance(value, _COLLECTIONS)
+        if stock_reads_it and value is not None and not is_listed:
+            raise TypeError(name)
+        return list(value) if is_listed else None
+
+    def if_harmless(self, name: str) -> list[Any] | None:
+        """For what may show a fault of stock's, which stock does not read. Nothing is raised or used up."""
+        try:
+            value = self.known[name] if name in self.known else getattr(self.batch, name, None)
+            return list(value) if isinstance(value, _COLLECTIONS) else None
+        except Exception:
+            return None
+
+    def _value(self, name: str) -> Any:
+        if name in self.known:
+            return self.known[name]
+        value = getattr(self.batch, name, _ABSENT)
+        if value is not _ABSENT and _computes(type(self.batch), name):
+            self._view().taken[name] = value
+        return None if value is _ABSENT else value
+
+    def _view(self) -> View:
+        if self.for_mxnet is self.batch:
+            self.for_mxnet = View(self.batch)
+        return self.for_mxnet
+
+    def content(self, wanted: Wanted, in_a_list: bool) -> Content:
+        data = self.listed("data", stock_reads_it=True)
+        if not data:
+            raise TypeError("data")
+        # Stock never looks at the descriptions inside a list.
+        rebinds = not in_a_list and tuple(array.shape for array in data) != wanted.bound_shapes
+        labels = self.listed("label", stock_reads_it=wanted.labels)
+        if labels is None and not wanted.labels and (rebinds or wanted.trains_on_labels):
+            labels = self.if_harmless("label")
+        labels = labels or []
+        sides = {"provide_data": data, "provide_label": labels}
+        described = [
+            self.listed(name, stock_reads_it=rebinds)
+            or (self.if_harmless(name) if len(arrays) > 1 and not rebinds else None)
+            for name, arrays in sides.items()
+        ]
+        return Content(data, labels, *described)
+
+
+def read(batch: Batch, wanted: Wanted, **known: Any) -> Reading:
+    """Read any batch. `known` holds the attributes that MXNet has read already. Raises Unreadable."""
+    is_list = isinstance(batch, list)
+    readers = [_Reader(part, {} if is_list else known) for part in (batch if is_list else [batch])]
+    try:
+        contents = [reader.content(wanted, in_a_list=is_list) for reader in readers]
+        signatures = [quick_signature(content) for content in contents]
+    except Exception:
+        signatures = []
+    for_mxnet = [reader.for_mxnet for reader in readers] if is_list else readers[0].for_mxnet
+    if is_list and all(reader.for_mxnet is reader.batch for reader in readers):
+        for_mxnet = batch
+    found = [signature for signature in signatures if signature is not None]
+    if not found or len(found) < len(readers):
+        raise Unreadable(for_mxnet)
+    if len({(each.data, each.labels) for each in found}) > 1:
+        shapes = ", ".join(str(list(each.data + each.labels)) for each in found)
+        message = f"The batches in a list must have the same shapes: {shapes}."
+        remedy = "The module is unchanged. Pass one whole batch, and the module will divide it."
+        also = (AssertionError,)
+        raise events.refusal(events.Notice(events.REFUSE, "uneven list", message, remedy, ShapeError, also))
+    return Reading(found[0]._replace(parts=len(batch) if is_list else 0), contents, for_mxnet)

@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 import re
-from typing import Any, Iterator, NamedTuple
+from typing import Iterator, NamedTuple
 
 from mxfix import events, host
 from mxfix.errors import MxfixError, ShapeError
+from mxfix.graph import roles
 from mxfix.graph.model import Shape
-from mxfix.host import mx
-from mxfix.shapes.batch import batch_axis, describe, rows_of, with_rows
+from mxfix.host.executors import divide_rows
+from mxfix.host.types import DataDesc
+from mxfix.shapes import label_guesses
+from mxfix.shapes.descriptions import Described, as_on_stock, batch_axis, changed, rows_of, with_rows
 from mxfix.shapes.inference import Analysis, Inferred, Rejected
 
 INPUTS, WEIGHTS, BATCH, UNDECIDED = "graph rejects inputs", "weights do not fit", "malformed batch", "unknown shape"
@@ -21,8 +24,9 @@ class Misfit(Exception):
     def __init__(self, kind: str, reason: str, remedy: str, error: type[MxfixError] = ShapeError) -> None:
         super().__init__(reason)
         self.kind, self.reason, self.remedy, self.error = kind, reason, remedy, error
-        self.inputs: list[Any] = []
+        self.inputs: list[DataDesc] = []
         self.weight = ""
+        self.has_own_remedy = False  # one that is better than any advice on keys or unrolling
 
     def to_keep(self) -> Misfit:
         """A copy with no traceback, whose frames would hold the module until the next garbage collection."""
@@ -30,11 +34,13 @@ class Misfit(Exception):
         vars(kept).update(vars(self))
         return kept
 
-    def refusal(self, subject: str, bound: dict[str, Any], error: type[MxfixError] | None = None) -> MxfixError:
+    def refusal(
+        self, subject: str, bound: Described, error: type[MxfixError] | None = None, also: tuple[type, ...] = ()
+    ) -> MxfixError:
         message = f"{headline(subject + ' cannot run', self.inputs, bound)}\n{self.reason}"
         remedy = f"The module is unchanged. {self.remedy}"
         # Stock raises one of these, depending on its version and on where it stumbles.
-        also = (ValueError, AssertionError)
+        also = (ValueError, AssertionError, *also)
         return events.refusal(events.Notice(events.REFUSE, self.kind, message, remedy, error or self.error, also))
 
 
@@ -44,24 +50,25 @@ class Target(NamedTuple):
     analysis: Analysis
     data_names: list[str]
     label_names: list[str]
-    descriptions: dict[str, Any]  # of the inputs as they were first bound
+    descriptions: Described  # of the inputs as they were first bound
     weights: dict[str, Shape]
     workload: list[float]
-    data: list[Any] | None = None  # as bound now
-    labels: list[Any] | None = None
+    data: list[DataDesc] | None = None  # as bound now
+    labels: list[DataDesc] | None = None
+    may_adopt_labels: bool = False  # a weight that only a loss reads, as its label, may be taken for a label
 
 
 class FittedShapes(NamedTuple):
     devices: list[Inferred]
-    placeholders: list[Any]  # descriptions of labels that were not given
+    placeholders: list[DataDesc]  # descriptions of labels that were not given
 
 
-def headline(opening: str, inputs: list[Any], bound: dict[str, Any]) -> str:
+def headline(opening: str, inputs: list[DataDesc], bound: Described) -> str:
     """Names the inputs whose shapes are new, and each axis that changed."""
-    changed = [each for each in inputs if each.name not in bound or bound[each.name].shape != each.shape] or inputs
-    listed = " and ".join(f"input {each.name!r} of shape {each.shape}" for each in changed)
+    new = [each for each in inputs if each.name not in bound or bound[each.name].shape != each.shape] or inputs
+    listed = " and ".join(f"input {each.name!r} of shape {each.shape}" for each in new)
     lines = [f"{opening} {listed or 'this batch'}."]
-    for each in changed:
+    for each in new:
         old = bound[each.name].shape if each.name in bound else each.shape
         if len(old) != len(each.shape):
             lines.append(f"{each.name!r} was bound with {len(old)} axes, as {old}.")
@@ -72,57 +79,112 @@ def headline(opening: str, inputs: list[Any], bound: dict[str, Any]) -> str:
     return "\n".join(lines)
 
 
-def fit_inputs(target: Target, data: list[Any], labels: list[Any]) -> FittedShapes:
+def fit_inputs(target: Target, data: list[DataDesc], labels: list[DataDesc]) -> FittedShapes:
     """Raises Misfit unless the graph can run these inputs on every device."""
     given = {each.name for each in labels}
     absent = [name for name in target.label_names if name not in given]
-    misfits = []
-    for guesses in label_guesses(target, data, absent):
+    misfits: list[Misfit] = []
+    for guesses in _guesses(target, data, labels, absent, misfits):
         try:
             devices = _fit_devices(target, [*data, *labels, *guesses])
         except Misfit as misfit:
             misfit.inputs = [*data, *labels]
             misfits.append(misfit.to_keep())
             continue
-        inferred = [
-            describe(name, devices[0].named[name], None, target.descriptions[name])
-            for name in absent
-            if name in target.descriptions and name in devices[0].named
-        ]
-        placeholders = [with_rows(each, rows_of(data)) for each in inferred]
-        # A label whose inferred shape has no row for each row of data cannot be described to MXNet.
-        whole = len(devices) > 1 or placeholders == inferred
-        return FittedShapes(devices, placeholders if whole else [])
-    # A guessed label is not the user's fault, so prefer what was wrong without it.
-    raise next((misfit for misfit in reversed(misfits) if misfit.kind != UNDECIDED), misfits[0]).to_keep()
+        placeholders = _placeholders(target, devices, rows_of(data), absent, guesses)
+        return FittedShapes(devices, placeholders)
+    raise _most_telling(misfits).to_keep()
 
 
-def label_guesses(target: Target, data: list[Any], absent: list[str]) -> Iterator[list[Any]]:
-    """A graph needs an array for an absent label too. Any shape that fits will do."""
-    bound = [target.descriptions[name] for name in absent if name in target.descriptions]
-    if bound:
-        yield [with_rows(each, rows_of(data)) for each in bound]
-        for each in data:
-            old = target.descriptions.get(each.name, each).shape
-            new_sizes = {was: now for axis, (was, now) in enumerate(zip(old, each.shape)) if axis != batch_axis(each)}
-            if any(was != now for was, now in new_sizes.items()):
-                scaled = [describe(one.name, [new_sizes.get(s, s) for s in one.shape], None, one) for one in bound]
-                yield [with_rows(one, rows_of(data)) for one in scaled]
+def _guesses(
+    target: Target, data: list[DataDesc], labels: list[DataDesc], absent: list[str], misfits: list[Misfit]
+) -> Iterator[list[DataDesc]]:
+    """Shapes for the absent labels. `misfits` is what the caller has found wrong with the guesses so far."""
+    yield from label_guesses.like_the_bound(target.descriptions, data, absent)
     yield []
+    if absent and misfits[-1].kind == UNDECIDED:
+        before = len(misfits)
+        yield from label_guesses.from_the_losses(target.analysis, [*data, *labels], absent)
+        del misfits[before:]
 
 
-def _fit_devices(target: Target, inputs: list[Any]) -> list[Inferred]:
+def _most_telling(misfits: list[Misfit]) -> Misfit:
+    """A guessed label is not the user's fault, so prefer what was wrong without it."""
+    return next((misfit for misfit in reversed(misfits) if misfit.kind != UNDECIDED), misfits[0])
+
+
+def _placeholders(
+    target: Target, devices: list[Inferred], rows: int, absent: list[str], guesses: list[DataDesc]
+) -> list[DataDesc]:
+    known = {**target.descriptions, **{each.name: each for each in guesses}}
+    found = devices[0].named
+    inferred = [changed(known[name], shape=found[name]) for name in absent if name in known and name in found]
+    placeholders = [with_rows(each, rows) for each in inferred]
+    # A label whose inferred shape has no row for each row of data cannot be described to MXNet.
+    return placeholders if len(devices) > 1 or placeholders == inferred else []
+
+
+def _fit_devices(target: Target, inputs: list[DataDesc]) -> list[Inferred]:
     shares = device_rows(inputs, target.workload)
-    found = {rows: fit_shapes(target.analysis, share(inputs, rows), target.weights) for rows in dict.fromkeys(shares)}
+    try:
+        found = {rows: fit_shapes(target.analysis, share(inputs, rows), target.weights) for rows in set(shares)}
+    except Misfit as misfit:
+        if len(shares) > 1 and time_major_remedy(inputs) and fits(target._replace(workload=[1]), inputs):
+            misfit.reason += f"\nThe {len(shares)} devices divide axis 0, and the graph needs all of it."
+            misfit.remedy, misfit.has_own_remedy = time_major_remedy(inputs), True
+        raise
     return [found[rows] for rows in shares]
 
 
-def share(inputs: list[Any], rows: int) -> dict[str, Shape]:
+def fits(target: Target, inputs: list[DataDesc]) -> bool:
+    """Whether these very inputs will do, with no label guessed."""
+    try:
+        _fit_devices(target, inputs)
+    except Misfit:
+        return False
+    return True
+
+
+def time_major_remedy(inputs: list[DataDesc]) -> str:
+    """The descriptions to write, if the inputs would agree with their batch on axis 1."""
+    sequences = [each for each in inputs if batch_axis(each) == 0 and len(each.shape) > 1]
+    for count in range(1, len(sequences) + 1):
+        turned = {each.name: changed(each, layout="TNCHW"[: len(each.shape)]) for each in sequences[:count]}
+        rest = [each for each in inputs if each.name not in turned and batch_axis(each) >= 0]
+        if len({rows_of([each]) for each in [*turned.values(), *rest]}) == 1:
+            written = [
+                f"mx.io.DataDesc({name!r}, {each.shape}, layout={each.layout!r})" for name, each in turned.items()
+            ]
+            return f"If time comes first, say so when you bind: {' and '.join(written)}."
+    return ""
+
+
+def rows_reach_outputs(analysis: Analysis, data: list[DataDesc]) -> bool:
+    """Whether more rows, on the axes that the layouts name, give larger outputs. If not, those are no batch axes."""
+    try:
+        few, many = (analysis.shapes(share(data, rows_of(data) * times)).outputs for times in (1, 2))
+    except Rejected:
+        return False
+    return few != many
+
+
+def likely_layouts(
+    analysis: Analysis, data: list[DataDesc], labels: list[DataDesc]
+) -> list[tuple[list[DataDesc], list[DataDesc]]]:
+    """The inputs with the layouts that they inherited, and as stock reads them; the likelier first."""
+    on_stock = [as_on_stock(each) for each in data], [as_on_stock(each) for each in labels]
+    if all(one is other for one, other in zip([*data, *labels], [*on_stock[0], *on_stock[1]])):
+        return [(data, labels)]
+    stock_is_right = rows_reach_outputs(analysis, on_stock[0]) and not rows_reach_outputs(analysis, data)
+    return [on_stock, (data, labels)] if stock_is_right else [(data, labels), on_stock]
+
+
+def share(inputs: list[DataDesc], rows: int) -> dict[str, Shape]:
     """The shapes on a device that gets this many rows."""
     return dict(with_rows(each, rows) for each in inputs)
 
 
-def device_rows(inputs: list[Any], workload: list[float]) -> list[int]:
+def device_rows(inputs: list[DataDesc], workload: list[float]) -> list[int]:
     divided = [each for each in inputs if batch_axis(each) >= 0]
     rows = rows_of(divided)
     for each in divided:
@@ -132,16 +194,15 @@ def device_rows(inputs: list[Any], workload: list[float]) -> list[int]:
             raise Misfit(BATCH, reason, "Give it the axes that it was bound with.")
         if each.shape[axis] != rows:
             reason = f"{each.name!r} has {each.shape[axis]} rows on axis {axis}, but {divided[0].name!r} has {rows}."
-            raise Misfit(
-                BATCH, reason, "Give every input one row for each example; for time-major data, bind a layout."
-            )
+            time_major = time_major_remedy(divided)
+            raise Misfit(BATCH, reason, f"Give every input one row for each example. {time_major}".strip())
     if not divided:
         return [0] * len(workload)
     if rows == 0:
         reason = f"The batch is empty: {divided[0].name!r} has 0 rows on axis {batch_axis(divided[0])}."
         raise Misfit(BATCH, reason, "Skip empty batches.")
     try:
-        return [part.stop - part.start for part in mx.executor_manager._split_input_slice(rows, workload)]
+        return divide_rows(rows, workload)
     except ValueError:
         reason = f"{divided[0].name!r} has {rows} rows on axis {batch_axis(divided[0])}"
         reason += f", and MXNet's division of them leaves one of the {len(workload)} devices with none."
@@ -185,8 +246,12 @@ def _blame(analysis: Analysis, inputs: dict[str, Shape], weights: dict[str, Shap
     """Is it the inputs or a weight? Another bucket may take the inputs; a wrong weight is another network."""
     for name, reason in misshapen_weights(analysis, inputs, weights).items():
         remedy = "Check the number of features; if it is the length that varies, pool over time before that operator."
-        if re.search("label|state", name):
-            remedy = f"If {name!r} is an input, list it in label_names or state_names."
+        if name in roles.states(analysis.survey(keep=False).graph):
+            remedy = f"The graph starts a recurrence from {name!r}. Unless it is learned, list it in state_names."
+        elif name in analysis.roles.labels:
+            remedy = f"The graph reads {name!r} as a label: list it in label_names."
+        elif name not in analysis.roles.weights:
+            remedy += f" If {name!r} is an input, list it in data_names, label_names or state_names."
         misfit = Misfit(WEIGHTS, reason, remedy)
         misfit.weight = name
         return misfit

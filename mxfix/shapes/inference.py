@@ -7,8 +7,10 @@ import re
 from typing import Any, Container, NamedTuple
 
 from mxfix import host
+from mxfix.graph import roles
 from mxfix.graph.model import Graph, Shape, Shapes, size
 from mxfix.host import mx
+from mxfix.host.inference import infer_shapes
 
 # Operators whose output shapes may be known only when they run.
 _DYNAMIC = re.compile(r"_contrib_|_np[ix]?_|_while_loop|_foreach|_cond|Custom")
@@ -28,6 +30,14 @@ class Inferred(NamedTuple):
     outputs: list[Shape | None]
 
 
+class Roles(NamedTuple):
+    """What the graph shows of its variables."""
+
+    labels: frozenset[str]
+    unread_labels: frozenset[str]  # no output depends on these
+    weights: frozenset[str]
+
+
 def native_reason(error: Exception) -> str:
     """MXNet's message without its clock time, source position and stack trace."""
     text = str(error).split("Stack trace")[0].split("\n")
@@ -38,10 +48,10 @@ def native_reason(error: Exception) -> str:
 def infer(symbol: Any, known: dict[str, Shape]) -> tuple[list[Shape | None], ...]:
     """The shapes of arguments, outputs and auxiliary states, with None for those that stay unknown."""
     try:
-        found = symbol._infer_shape_impl(False, **known)
+        found = infer_shapes(symbol, known, partial=False)
         if found[0] is not None:
             return found
-        found = symbol._infer_shape_impl(True, **known)
+        found = infer_shapes(symbol, known, partial=True)
     except mx.base.MXNetError as error:
         parts = re.match(r"(?:Error in operator (.*?): )?(.*)", native_reason(error))
         assert parts is not None
@@ -66,10 +76,13 @@ class Analysis:
         self.names = frozenset(self.arguments + self.auxiliary)
         self.loops: Any = None
         self._survey: Survey | None = None
+        self._roles: Roles | None = None
         # Far cheaper than parsing the JSON, and this is paid for every new bucket.
         listing = symbol.debug_str()
         self.slices = "\nOp:slice" in listing
+        self.regroups = "\nOp:Reshape," in listing or "\nOp:SliceChannel," in listing
         self.has_custom_operators = "\nOp:Custom," in listing
+        self.embeds = "\nOp:Embedding," in listing or "SparseEmbedding," in listing
         self._reshapes, self._probe = self._watch_reshapes(listing)
 
     def _watch_reshapes(self, listing: str) -> tuple[list[list[Any]], Any]:
@@ -106,6 +119,20 @@ class Analysis:
                 return
             _check_reshape(pair, *shapes)
 
+    @property
+    def has_reshapes(self) -> bool:
+        return bool(self._reshapes)
+
+    @property
+    def roles(self) -> Roles:
+        """Worked out on first use, which most programs never reach."""
+        if self._roles is None:
+            graph = self.survey(keep=False).graph
+            self._roles = Roles(
+                *(frozenset(find(graph)) for find in (roles.labels, roles.unread_labels, roles.weights))
+            )
+        return self._roles
+
     def is_dynamic(self) -> bool:
         return any(_DYNAMIC.match(op) for op in re.findall(r"\nOp:(\w+),", self.symbol.debug_str()))
 
@@ -135,7 +162,7 @@ class Survey:
 
     def __init__(self, symbol: Any) -> None:
         self._internals = symbol.get_internals()
-        self.graph = Graph(json.loads(host.whole_json(mx.sym.Group([symbol, self._internals]))))
+        self.graph = Graph(json.loads(host.whole_json(mx.sym.Group([symbol, self._internals])), strict=False))
         count = len(symbol.list_outputs())
         self.graph.heads, self._entries = self.graph.heads[:count], self.graph.heads[count:]
         self._names = frozenset(node.name for node in self.graph.nodes if node.is_variable)

@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from typing import Any, Callable, Hashable, Iterator
+from typing import Any, Callable, Hashable, Iterator, NamedTuple
 
 from mxfix.graph import coverage
 from mxfix.host import mx
-from mxfix.rebind.planning import describe_batch, run_of
-from mxfix.shapes.batch import Reading, described, first_part, read, rows_of, with_rows
+from mxfix.host.types import DataIter
+from mxfix.rebind.matching import match_batch
+from mxfix.rebind.planning import run_of
+from mxfix.shapes.batch import Reading, Signature, Unreadable, Wanted, first_part, read
+from mxfix.shapes.descriptions import described, rows_of, with_rows
 from mxfix.shapes.fitting import WEIGHTS, Misfit, Target, fit_inputs, misshapen_weights
 from mxfix.shapes.inference import Analysis
 from mxfix.tables import table
@@ -16,7 +19,14 @@ from mxfix.tables import table
 _BATCHES_NAMED = 20
 
 
-def check_buckets(sym_gen: Callable[[Any], Any], data_iter: Any, default_bucket_key: Hashable = None) -> None:
+class _Kind(NamedTuple):
+    """Batches that are run alike."""
+
+    key: Hashable
+    signature: Signature
+
+
+def check_buckets(sym_gen: Callable[[Any], Any], data_iter: DataIter, default_bucket_key: Hashable = None) -> None:
     """Fail with one table of every batch whose key does not fit, and every weight that buckets cannot share.
 
     The iterator is read once, and reset before and after. Nothing is bound or trained.
@@ -30,23 +40,32 @@ def check_buckets(sym_gen: Callable[[Any], Any], data_iter: Any, default_bucket_
         raise TypeError("check_buckets needs default_bucket_key, since the iterator has no attribute of that name.")
     family = _Family(sym_gen, default_key, data_iter, kinds)
     rows = [
-        (_listed(numbers[kind]), repr(kind[0]), " ".join(map(str, kind[1][0] + kind[1][1])), problem)
-        for kind, batch in kinds.items()
-        for problem in family.problems(kind[0], Reading(*kind[1]), batch)
+        (
+            _listed(numbers[kind]),
+            repr(kind.key),
+            " ".join(map(str, kind.signature.data + kind.signature.labels)),
+            problem,
+        )
+        for kind, reading in kinds.items()
+        for problem in family.problems(kind.key, reading)
     ]
     if rows:
         count = f"{len(rows)} problem{'s' * (len(rows) > 1)} in {sum(map(len, numbers.values()))} batches"
         raise AssertionError(f"check_buckets found {count}:\n{table(['batches', 'key', 'shapes', 'problem'], rows)}")
 
 
-def _kinds_of_batch(data_iter: Any) -> tuple[dict[Any, Any], dict[Any, list[int]]]:
+def _kinds_of_batch(data_iter: DataIter) -> tuple[dict[_Kind, Reading], dict[_Kind, list[int]]]:
     """One batch for each key and set of shapes, and the numbers of all like it."""
     reset = getattr(data_iter, "reset", lambda: None)
     kinds, numbers = {}, defaultdict(list)
     reset()
     for number, batch in enumerate(data_iter):
-        kind = getattr(first_part(batch), "bucket_key", None), read(batch)
-        kinds[kind] = batch
+        try:
+            reading = read(batch, Wanted(labels=False, bound_shapes=None))
+        except Unreadable:
+            raise AssertionError(f"check_buckets: batch {number} has no list of arrays as its data.") from None
+        kind = _Kind(getattr(first_part(batch), "bucket_key", None), reading.signature)
+        kinds[kind] = reading
         numbers[kind].append(number)
     reset()
     return kinds, numbers
@@ -59,7 +78,7 @@ def _listed(numbers: list[int]) -> str:
 
 class _Family:
     def __init__(
-        self, sym_gen: Callable[[Any], Any], default_key: Hashable, data_iter: Any, kinds: dict[Any, Any]
+        self, sym_gen: Callable[[Any], Any], default_key: Hashable, data_iter: DataIter, kinds: dict[_Kind, Reading]
     ) -> None:
         self.sym_gen, self.default_key = sym_gen, default_key
         self.descriptions: dict[str, Any] = {}
@@ -67,9 +86,9 @@ class _Family:
         default = self._target(default_key)
         self.data = described(getattr(data_iter, "provide_data", None), {})
         labels = described(getattr(data_iter, "provide_label", None), {})
-        for (key, reading), batch in kinds.items():
-            if not self.data and key == default_key:
-                self.data, labels, _, _ = describe_batch(default, Reading(*reading), batch)
+        for kind, reading in kinds.items():
+            if not self.data and kind.key == default_key:
+                self.data, labels = (side.inputs for side in match_batch(default, reading))
         self.data = [each for each in self.data if each.name in default.data_names]
         self.descriptions = {each.name: each for each in [*self.data, *labels]}
         try:
@@ -79,8 +98,8 @@ class _Family:
             raise AssertionError(f"check_buckets: {problem}. {misfit.reason}") from None
         self.states = _growing_with_the_batch(default, self.data, labels, found)
         self.weights = {name: shape for name, shape in found.items() if name not in _inputs(default) | self.states}
-        self.reference = run_of(default.analysis, self.data, {}, keep=False)
-        self.lengths_vary = len({reading[0] for _, reading in kinds}) > 1
+        self.reference = run_of(default.analysis, self.data, keep=False)
+        self.lengths_vary = len({kind.signature.data for kind in kinds}) > 1
 
     def _target(self, key: Hashable) -> Target:
         with mx.name.NameManager():
@@ -93,7 +112,7 @@ class _Family:
         )
         return Target(analysis, data, labels, self.descriptions, self.weights, [1])
 
-    def problems(self, key: Hashable, reading: Reading, batch: Any) -> Iterator[str]:
+    def problems(self, key: Hashable, reading: Reading) -> Iterator[str]:
         if key is None:
             yield "The batch has no bucket key."
             return
@@ -104,14 +123,14 @@ class _Family:
             return
         for name in sorted(target.analysis.names - _inputs(target) - self.states - set(self.weights)):
             yield f"The default bucket, {self.default_key!r}, has no weight {name!r}."
-        data, labels, _, _ = describe_batch(target, reading, batch)
+        data, labels = (side.inputs for side in match_batch(target, reading))
         try:
             fit_inputs(target, data, labels)
         except Misfit as misfit:
             others = misshapen_weights(target.analysis, dict(data), self.weights) if misfit.kind == WEIGHTS else {}
             yield from others.values() or [misfit.reason]
             return
-        run = run_of(target.analysis, data, {}, keep=False)
+        run = run_of(target.analysis, data, keep=False)
         doubt = run and coverage.doubt(run, self.reference)
         full_length = [with_rows(each, rows_of(self.data)) for each in data] == self.data
         if doubt and (self.lengths_vary or not full_length):

@@ -1,0 +1,112 @@
+"""When another key may replace the announced one.
+
+That a graph fits a batch is not enough: it may be another task's, or take any length. Two things must be shown:
+the new key differs only in what follows the length, and it is the key of this very length.
+"""
+
+from __future__ import annotations
+
+from typing import Hashable
+
+from mxfix.bucketing import keys
+from mxfix.bucketing.keys import Axis, Relation
+from mxfix.bucketing.trials import Trials
+from mxfix.graph.likeness import Lengths, same_network
+
+
+class Proof:
+    """`axes` are those that may be lengths, and have changed."""
+
+    def __init__(self, trials: Trials, axes: list[Axis]) -> None:
+        self.trials, self.known, self.axes = trials, trials.pool.known, axes
+        self._relations: dict[Hashable, list[list[Relation]]] = {}
+
+    def holds(self, origins: list[Hashable], key: Hashable) -> bool:
+        """`origins` is the announced key; or, for a batch without one, every key that it might have resembled."""
+        return (
+            self.trials.uses_the_batch(key)
+            and self._is_of_this_length(origins[0], key)
+            and all(self._differs_only_in_length(origin, key) for origin in origins)
+        )
+
+    def _relations_of(self, key: Hashable) -> list[list[Relation]]:
+        form = keys.form_of(key)
+        if form not in self._relations:
+            self._relations[form] = keys.relations(self.known, key, self.axes)
+        return self._relations[form]
+
+    def _kept(self, key: Hashable, position: int) -> list[Relation]:
+        """The known relations that this part of the key keeps, for this batch."""
+        part = keys.parts_of(key)[position]
+        return [each for each in self._relations_of(key)[position] if each.part_for(self.trials.shapes) == part]
+
+    def _is_of_this_length(self, origin: Hashable, key: Hashable) -> bool:
+        if self.trials.has_run_the_like(key):
+            return True
+        established = [
+            position
+            for position, found in enumerate(self._relations_of(key))
+            if any(each.is_established and each.is_the_length for each in found)
+        ]
+        if not all(self._kept(key, position) for position in established):
+            return False
+        changed = _changed_parts(origin, key)
+        if changed and all(any(each.is_established for each in self._kept(key, position)) for position in changed):
+            return True
+        if key != origin and self.trials.json(key) == self.trials.json(origin):
+            return True  # sym_gen ignores what changed
+        return self._graph_confirms(origin, key)
+
+    def _graph_confirms(self, origin: Hashable, key: Hashable) -> bool:
+        """A graph confirms its key if it is particular about the length, and other keys are about other lengths."""
+        shapes = self.trials.shapes
+        rivals = [origin] if key != origin else keys.neighbours(key)
+        if not any(self.trials.takes(rival, {}) is False for rival in rivals):
+            return False
+        axes = self.axes if key != origin else [Axis(name, at) for name in shapes for at in range(len(shapes[name]))]
+        for size in {axis.size_in(shapes) for axis in axes}:
+            together = [axis for axis in axes if axis.size_in(shapes) == size]
+            for other in filter(None, (size - 1, 2 * size + 1)):
+                if not self.trials.takes(key, dict.fromkeys(together, other)):
+                    return True
+        return False
+
+    def _differs_only_in_length(self, origin: Hashable, key: Hashable) -> bool:
+        if key == origin:
+            return True
+        changed = _changed_parts(origin, key)
+        if len(changed) > 1 and not all(self._has_to_change(origin, key, position) for position in changed):
+            return False
+        return (bool(changed) and self._are_lengths(origin, key, changed)) or self._is_one_network(origin, key)
+
+    def _has_to_change(self, origin: Hashable, key: Hashable, position: int) -> bool:
+        if any(each.is_the_length for each in self._kept(key, position)):
+            return True
+        parts = keys.parts_of(key)
+        parts[position] = keys.parts_of(origin)[position]
+        return not self.trials.uses_the_batch(keys.with_parts(key, parts))
+
+    def _are_lengths(self, origin: Hashable, key: Hashable, changed: list[int]) -> bool:
+        """Whether each changed number is a length in the known keys, in the new one and in the origin."""
+        sizes: dict[Axis, int] = {}
+        for position in changed:
+            kept = [each for each in self._kept(key, position) if each.is_the_length]
+            for relation in kept:
+                size = keys.parts_of(origin)[position] - relation.offset
+                if size < 1 or sizes.setdefault(relation.axis, size) != size:
+                    return False
+            if not kept:
+                return False
+        return origin in self.known or bool(self.trials.takes(origin, sizes))
+
+    def _is_one_network(self, origin: Hashable, key: Hashable) -> bool:
+        old = self.known.get(origin)
+        lengths = [Lengths(axis.size_in(old), axis.size_in(self.trials.shapes)) for axis in self.axes if old]
+        return same_network(self.trials.outline(origin), self.trials.outline(key), lengths)
+
+
+def _changed_parts(origin: Hashable, key: Hashable) -> list[int]:
+    """Empty too if the keys have different forms."""
+    if keys.form_of(origin) != keys.form_of(key):
+        return []
+    return [at for at, (old, new) in enumerate(zip(keys.parts_of(origin), keys.parts_of(key))) if old != new]

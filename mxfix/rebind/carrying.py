@@ -1,0 +1,47 @@
+"""What a newly bound Module takes over from before: weights, gradients and states."""
+
+from __future__ import annotations
+
+from mxfix.host.modules import group_of
+from mxfix.host.types import ExecutorGroup, Module, NDArray
+from mxfix.rebind import states
+from mxfix.rebind.executors import bind_like
+from mxfix.rebind.record import Record
+from mxfix.rebind.reshape import replace_executors
+
+
+def take_over(module: Module, record: Record, old: ExecutorGroup | None) -> None:
+    """Put the new executors on the very arrays of the old group, so that whoever shares them still does."""
+    group = group_of(module)
+    replaced = states.replacements(record.family, group)
+    gradients: list[dict[str, NDArray]] = [{} for _ in group.execs]
+    if old is not None:
+        record.accumulated = _accumulated(old) or record.accumulated
+        for device, (before, after) in enumerate(zip(old.execs, group.execs)):
+            sums = record.accumulated[device] if record.accumulated else {}
+            old_weights, new_weights = {**before.arg_dict, **before.aux_dict}, {**after.arg_dict, **after.aux_dict}
+            for name in group.param_names + group.aux_names:
+                _carry(old_weights.get(name), new_weights[name], name, replaced[device])
+                # A gradient that was merely written must not become the start of a sum.
+                gradient = sums.get(name) if group.grad_req.get(name) == "add" else before.grad_dict.get(name)
+                _carry(gradient, after.grad_dict.get(name), name, gradients[device])
+        if group.for_training:
+            record.accumulated = []
+    if any(replaced):
+        devices = zip(group.execs, replaced, gradients)
+        executors = [bind_like(new, arrays=arrays, gradients=sums) for new, arrays, sums in devices]
+        replace_executors(module, record, executors)
+
+
+def _accumulated(group: ExecutorGroup) -> list[dict[str, NDArray]]:
+    names = [name for name in group.param_names if group.grad_req[name] == "add"]
+    return [{name: executor.grad_dict[name] for name in names} for executor in group.execs] if names else []
+
+
+def _carry(old: NDArray | None, new: NDArray | None, name: str, shared: dict[str, NDArray]) -> None:
+    if old is None or new is None or old.shape != new.shape:
+        return
+    if (old.dtype, old.context, old.stype) == (new.dtype, new.context, new.stype):
+        shared[name] = old
+    else:
+        old.astype(new.dtype).copyto(new)

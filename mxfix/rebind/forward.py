@@ -1,0 +1,119 @@
+"""Makes a Module ready for a batch."""
+
+from __future__ import annotations
+
+from typing import Any, Sequence
+
+from mxfix import events
+from mxfix.host import mx
+from mxfix.host.modules import ModuleParts, overrides
+from mxfix.host.types import Batch, Method, Module
+from mxfix.rebind.handoff import Handoff, calls, with_iterator_names
+from mxfix.rebind.matching import plan_for
+from mxfix.rebind.record import Record, record_of
+from mxfix.rebind.reshape import SUBJECT, refresh_executors
+from mxfix.settings import settings
+from mxfix.shapes.batch import Reading, Unreadable, Wanted, quick_signature, read
+from mxfix.shapes.fitting import Misfit
+
+
+def quick_lane(original: Method, checked: Method) -> Method:
+    """A batch that needs nothing costs one lookup. A small network answers so fast that each Python call shows."""
+
+    def forward(self: Module, data_batch: Batch, is_train: bool | None = None) -> None:
+        handoff, record = calls.handoff, self.__dict__.get("_mxfix")
+        if record is None or not self.binded:
+            return checked(self, data_batch, is_train)
+        signature = handoff.signature if handoff.batch is data_batch else quick_signature(data_batch)
+        if handoff.loop is not None and signature is not None:
+            handoff.loop.note(self, data_batch)
+            signature = with_iterator_names(signature, self)
+        if record.lets_pass(self, signature, bool(self.for_training if is_train is None else is_train)):
+            return original(self, data_batch, is_train)
+        return checked(self, data_batch, is_train)
+
+    return forward
+
+
+def forward(original: Method, module: Module, batch: Batch, is_train: bool | None) -> None:
+    record, outer = record_of(module), calls.handoff
+    training = bool(module.for_training if is_train is None else is_train)
+    if outer.loop is not None:
+        outer.loop.note(module, batch)
+    try:
+        reading = outer.reading if outer.batch is batch and outer.reading else _read(module, batch, training)
+    except Unreadable as unreadable:
+        events.stood_aside("a batch", "its arrays could not be read")
+        return _as_on_stock(original, record, unreadable.for_mxnet, is_train)
+    if reading.signature.leaves_inputs_alone(len(module.data_shapes)):
+        events.stood_aside("a batch", "it has fewer arrays than the module has inputs")
+        return _as_on_stock(original, record, reading.for_mxnet, is_train)
+    handoff = Handoff(module, batch)
+    handoff.reading, handoff.training = reading, training
+    with handoff:
+        if overrides(module, mx.mod.Module, "reshape") and _stock_reshapes(module, reading):
+            # The override may bind something else. Its call to `super` brings the facts to our `reshape`.
+            return _as_on_stock(original, record, reading.for_mxnet, is_train)
+        for_mxnet = _admit(module, record, handoff, reading, repaired=outer.batch is batch and outer.repaired)
+    return original(for_mxnet, is_train)
+
+
+def _as_on_stock(original: Method, record: Record, batch: Batch, is_train: bool | None) -> None:
+    record.moved_labels = None
+    original(batch, is_train)
+
+
+def _read(module: Module, batch: Batch, training: bool) -> Reading:
+    parts = ModuleParts(module)
+    bound_shapes = tuple([each.shape for each in parts.data_shapes])
+    reading = read(batch, Wanted(parts.label_shapes is not None, bound_shapes, training and bool(parts.label_names)))
+    return reading._replace(signature=with_iterator_names(reading.signature, module))
+
+
+def _stock_reshapes(module: Module, reading: Reading) -> bool:
+    signature, parts = reading.signature, ModuleParts(module)
+    # On its way there, stock stumbles over labels that are neither bound nor described.
+    stumbles = signature.labels and parts.label_shapes is None and not reading.contents[0].provide_label
+    return not (signature.parts or stumbles) and list(signature.data) != [each.shape for each in parts.data_shapes]
+
+
+def _admit(module: Module, record: Record, handoff: Handoff, reading: Reading, repaired: bool) -> Batch:
+    """Bind what the batch needs, and return it as MXNet has to see it."""
+    rebinds = settings.is_on("rebind")
+    try:
+        plan = plan_for(module, record, reading, handoff.training)
+    except Misfit as misfit:
+        if not rebinds:
+            return reading.for_mxnet
+        raise misfit.refusal(SUBJECT, record.descriptions) from None
+    for notice in plan.notices:
+        if rebinds or notice.outcome == events.FIX:
+            events.emit(notice, record.family.warned)
+    if rebinds:
+        if not plan.is_bound_in(module):
+            handoff.plan = plan
+            module.reshape(plan.data, plan.labels)
+        refresh_executors(module, record)
+        if handoff.training and ModuleParts(module).aux_names:
+            record.note_moving_statistics(module)
+    record.moved_labels = (plan, reading.contents[0].label) if plan.moves_labels else None
+    # Stock would bind what the batch describes, and that is stale if its key was.
+    stale = not rebinds and repaired
+    return plan.arrange(reading) if (plan.rearranges and (rebinds or plan.notices)) or stale else reading.for_mxnet
+
+
+def labels_for_metric(record: Record, labels: Sequence[Any]) -> Sequence[Any]:
+    """The last batch's labels in the order in which they were matched, unless the caller has arranged them."""
+    if record.moved_labels is None or not isinstance(labels, (list, tuple)):
+        return labels
+    plan, given = record.moved_labels
+    own, theirs = [id(each) for each in given], [id(each) for each in labels]
+    if len(own) != len(theirs) or (own != theirs and sorted(own) == sorted(theirs)):
+        return labels
+    return plan.pick_labels(labels)
+
+
+def unbound_labels(module: Module, record: Record) -> dict[str, Any]:
+    """What an executor group that was bound without labels lacks for `update_metric`, where stock then fails."""
+    names = [name for name in module.label_names if name in record.analysis_of(module).names]
+    return {"label_names": names, "label_layouts": [0] * len(names)} if names else {}

@@ -1,0 +1,77 @@
+"""Executors that a Module no longer uses, and may want again."""
+
+from __future__ import annotations
+
+import re
+from typing import Hashable, NamedTuple
+
+from mxfix.graph.model import size
+from mxfix.host.executors import GroupParts
+from mxfix.host.types import Executor, ExecutorGroup
+from mxfix.rebind.notes import holds_weights, notes_of
+from mxfix.settings import settings
+
+
+class Kept(NamedTuple):
+    group: ExecutorGroup
+    bytes: int
+
+
+class KeptExecutors:
+    """The most recent groups, within the limits on their number and their memory."""
+
+    def __init__(self) -> None:
+        self.groups: dict[Hashable, Kept] = {}
+        self._weight_bytes: int | None = None
+
+    def reset(self) -> None:
+        self.groups.clear()
+        self._weight_bytes = None
+
+    def take(self, key: Hashable) -> ExecutorGroup | None:
+        kept = self.groups.pop(key, None)
+        return None if kept is None else kept.group
+
+    def keep(self, key: Hashable, group: ExecutorGroup) -> None:
+        if not hasattr(group, "_mxfix_bytes") or group._mxfix_bytes[0] != key:
+            group._mxfix_bytes = key, self._weights(group) + _activations(group)
+        kept = Kept(group, group._mxfix_bytes[1])
+        if kept.bytes > settings.kept_bytes:
+            return
+        self.groups[key] = kept
+        while len(self.groups) > settings.kept_executors or self._total() > settings.kept_bytes:
+            del self.groups[next(iter(self.groups))]
+
+    def _total(self) -> int:
+        return sum([kept.bytes for kept in self.groups.values()])
+
+    def _weights(self, group: ExecutorGroup) -> int:
+        """Other executors use the module's own arrays."""
+        import numpy
+
+        if not holds_weights(group.execs[0]):
+            return 0
+        if self._weight_bytes is None:
+            arrays = [array for arrays in group.param_arrays for array in arrays]
+            self._weight_bytes = sum(size(array.shape) * numpy.dtype(array.dtype).itemsize for array in arrays)
+        return self._weight_bytes
+
+
+def _activations(group: ExecutorGroup) -> int:
+    """Asking an executor is slow, so only the largest is asked, and those made from it are scaled down."""
+    notes = notes_of(group.execs[0])
+    if notes.bytes_for_each_value is None:
+        base = (GroupParts(group).bases or group.execs)[0]
+        model = base if notes_of(base).variant is notes.variant else group.execs[0]
+        notes.bytes_for_each_value = _planned_bytes(model, group.data_names)
+    return int(notes.bytes_for_each_value * sum(size(each.shape) for each in group.data_shapes))
+
+
+def _planned_bytes(executor: Executor, inputs: list[str]) -> float:
+    """For each value of input. MXNet gives the total in whole megabytes."""
+    notes = notes_of(executor)
+    if notes.bytes_for_each_value is None:
+        megabytes = re.findall(r"Total (\d+) MB allocated", executor.debug_str()[-200:])
+        values = sum(size(executor.arg_dict[name].shape) for name in inputs)
+        notes.bytes_for_each_value = sum(map(int, megabytes)) * 2**20 / max(1, values)
+    return notes.bytes_for_each_value

@@ -1,0 +1,37 @@
+"""Labels that nobody listed.
+
+Stock takes them for weights, and some programs give them values as such. So they stay weights until that fails.
+"""
+
+from __future__ import annotations
+
+from typing import Collection
+
+from mxfix import events
+from mxfix.host.executors import GroupParts
+from mxfix.host.modules import ModuleParts
+from mxfix.host.types import Module
+from mxfix.rebind.record import record_of
+
+
+def unlisted_labels(module: Module) -> list[str]:
+    """The module's parameters that only a loss reads, as its label."""
+    labels = record_of(module).analysis_of(module).roles.labels
+    return [name for name in ModuleParts(module).param_names if name in labels]
+
+
+def adopt_labels(module: Module, names: Collection[str]) -> None:
+    """Treat these parameters as labels from now on. Lists are replaced, not changed, so a transaction can undo it."""
+    parts = ModuleParts(module)
+    names = [name for name in parts.param_names if name in names]
+    if not names:
+        return
+    parts.label_names = [*parts.label_names, *names]
+    parts.param_names = [name for name in parts.param_names if name not in names]
+    if parts.arg_params is not None:
+        parts.arg_params = {name: array for name, array in parts.arg_params.items() if name not in names}
+    if module.binded:
+        parts.group.param_names = parts.param_names
+        GroupParts(parts.group).collect_arrays()
+        record_of(module).reset()
+    events.fixed("label taken for a weight", f"Only a loss reads {', '.join(map(repr, names))}, so it is a label.")

@@ -1,0 +1,170 @@
+"""Decides which array of a batch goes to which input of a Module, and so which shapes have to be bound."""
+
+from __future__ import annotations
+
+import itertools
+from typing import NamedTuple, Sequence
+
+from mxfix import events, host
+from mxfix.graph.model import Shape
+from mxfix.host.types import DataDesc, Module
+from mxfix.rebind.plan import Plan, is_in_order, list_is_understood
+from mxfix.rebind.planning import plan_shapes, target_of, variants_of
+from mxfix.rebind.record import Record
+from mxfix.rebind.variants import Variants
+from mxfix.settings import settings
+from mxfix.shapes.batch import Names, Reading
+from mxfix.shapes.descriptions import batch_axis, changed, describe, described, rows_of, with_rows
+from mxfix.shapes.fitting import BATCH, Misfit, Target, device_rows
+
+
+class Side(NamedTuple):
+    """The data, or the labels, that a module takes from a batch."""
+
+    inputs: list[DataDesc]
+    positions: list[int]
+
+    def first(self, count: int) -> Side:
+        return Side(self.inputs[:count], self.positions[:count])
+
+
+def plan_for(module: Module, record: Record, reading: Reading, training: bool) -> Plan:
+    """The module's plan for such batches, made once. Raises Misfit."""
+    key = reading.signature, training
+    plan = record.plans.get(key)
+    if plan is None or (plan.fitted is None and not plan.is_bound_in(module)):
+        plan = record.plans.add(key, plan_batch(target_of(module, record), reading, training, variants_of(record)))
+    return plan
+
+
+def plan_batch(target: Target, reading: Reading, training: bool, variants: Variants | None) -> Plan:
+    signature = reading.signature
+    data, labels = match_batch(target, reading)
+    bound = len(target.labels or ())
+    # Stock ignores labels that were not bound, so a predictor may be handed any.
+    optional = not training and len(labels.inputs) > bound
+    if optional and data.inputs == target.data and _can_be_left_unbound(target, labels, bound):
+        labels, optional = labels.first(bound), False
+    try:
+        plan = _plan_inputs(target, reading, data.inputs, labels.inputs, variants)
+    except Misfit:
+        if not optional:
+            raise
+        labels = labels.first(bound)
+        plan = _plan_inputs(target, reading, data.inputs, labels.inputs, variants)
+    plan.data_positions, plan.label_positions = data.positions, labels.positions
+    if not is_in_order(data.positions) or plan.moves_labels:
+        message = f"The batch's inputs {signature.data_names} were matched by name to {tuple(target.data_names)}."
+        plan.notices.append(events.Notice(events.FIX, "inputs matched by name", message))
+        plan.rearranges = True
+    # Where labels are bound, stock loads all that the batch has in their places, and insists on `.label`.
+    lacks_labels = len(labels.inputs) < len(plan.labels or ())
+    # Training without a label that is there, but is no NDArray, would be silently wrong. Stock has an error for it.
+    unusable = training and None in signature.labels[: len(plan.labels or ())]
+    plan.rearranges |= len(data.inputs) < len(signature.data) or (lacks_labels and not unusable)
+    plan.rearranges |= signature.parts > 0 and not list_is_understood(plan.data)
+    return plan
+
+
+def _can_be_left_unbound(target: Target, labels: Side, bound: int) -> bool:
+    """No output depends on them, and a metric can take them as they come."""
+    as_they_come = not bound and is_in_order(labels.positions) and all(batch_axis(each) == 0 for each in labels.inputs)
+    return as_they_come and all(each.name in target.analysis.roles.unread_labels for each in labels.inputs)
+
+
+def _plan_inputs(
+    target: Target, reading: Reading, data: list[DataDesc], labels: list[DataDesc], variants: Variants | None
+) -> Plan:
+    try:
+        _check_arrays(target, reading.signature.parts, [*data, *labels])
+    except Misfit as misfit:
+        misfit.inputs = [*data, *labels]
+        raise
+    if data == target.data and labels == (target.labels or [])[: len(labels)]:
+        return Plan(target.data, target.labels)
+    announced = [] if labels else _announced_labels(target, reading)
+    if announced:
+        try:
+            return plan_shapes(target, data, announced, variants)
+        except Misfit:
+            pass  # they are stale
+    plan = plan_shapes(target, data, labels, variants)
+    plan.add_placeholders()
+    return plan
+
+
+def _announced_labels(target: Target, reading: Reading) -> list[DataDesc]:
+    """Stock binds the labels that a batch describes, even if it has none."""
+    try:
+        labels = described(reading.contents[0].provide_label, target.descriptions)
+    except Exception:
+        return []
+    return [] if reading.signature.parts else [each for each in labels if each.name in target.label_names]
+
+
+def _check_arrays(target: Target, parts: int, inputs: list[DataDesc]) -> None:
+    for each in inputs:
+        if 0 in each.shape and not host.zero_is_a_size():
+            reason = f"The batch is empty: axis {each.shape.index(0)} of {each.name!r} is 0."
+            raise Misfit(BATCH, reason, "Skip empty batches.")
+    if parts:
+        shares = device_rows(inputs, target.workload)
+        if len(shares) != parts or len(set(shares)) > 1:
+            reason = f"The list holds {parts} equal batches, but the devices take {shares} rows."
+            raise Misfit(BATCH, reason, "Pass one whole batch, and the module will divide it.")
+
+
+def _by_name(names: Names, count: int, wanted: Sequence[str], required: Sequence[str]) -> dict[str, int] | None:
+    """Where each wanted input is in the batch, in the batch's order; None unless its names settle that."""
+    if names is None or len(names) > count or not required or not set(required) <= set(names):
+        return None
+    return {name: position for position, name in enumerate(names) if name in wanted}
+
+
+def match_batch(target: Target, reading: Reading) -> tuple[Side, Side]:
+    """The data and the labels that the module takes."""
+    signature, content = reading.signature, reading.contents[0]
+    # Stock takes over the order of a described batch whenever it binds for one.
+    rebinds = target.data is None or [each.shape for each in target.data] != list(signature.data)
+    takes_batch_order = rebinds and not signature.named_by_iterator and not signature.parts
+
+    def side(
+        found: dict[str, int] | None, names: list[str], shapes: Sequence[Shape | None], given: list[DataDesc] | None
+    ) -> Side:
+        if found is None or not (settings.is_on("names") or takes_batch_order):
+            found = dict(zip(names, range(len(shapes))))
+        elif not takes_batch_order:
+            found = {name: found[name] for name in names if name in found}
+        arrays = dict(itertools.takewhile(lambda item: shapes[item[1]] is not None, found.items()))
+        inputs = [
+            describe(name, shapes[at] or (), _at(given, at), target.descriptions.get(name))
+            for name, at in arrays.items()
+        ]
+        if signature.parts:
+            inputs = [with_rows(each, rows_of([each]) * signature.parts) for each in inputs]
+        return Side(inputs, list(arrays.values()))
+
+    required_labels = [each.name for each in target.labels or ()] or target.label_names
+    data_at = _by_name(signature.data_names, len(signature.data), target.data_names, target.data_names)
+    labels_at = _by_name(signature.label_names, len(signature.labels), target.label_names, required_labels)
+    if labels_at is None and takes_batch_order and set(signature.label_names or [None]) <= set(target.label_names):
+        labels_at = _by_name(
+            signature.label_names, len(signature.labels), target.label_names, signature.label_names or ()
+        )
+    data = side(data_at, target.data_names, signature.data, content.provide_data)
+    labels = side(labels_at, target.label_names, signature.labels, content.provide_label)
+    return data, labels._replace(inputs=[_in_layout_of(data.inputs, each, target) for each in labels.inputs])
+
+
+def _at(descriptions: list[DataDesc] | None, position: int) -> DataDesc | None:
+    """Stock does not look at a description unless it binds for it, so it may be anything."""
+    given = descriptions[position] if descriptions and position < len(descriptions) else None
+    return given if isinstance(given, (tuple, list)) and 2 <= len(given) <= 4 else None
+
+
+def _in_layout_of(data: list[DataDesc], label: DataDesc, target: Target) -> DataDesc:
+    """A label that was never bound or described follows time-major data."""
+    if label.name in target.descriptions or not data or batch_axis(label) != 0 or batch_axis(data[0]) <= 0:
+        return label
+    following = changed(label, layout=data[0].layout)
+    return following if rows_of([following]) == rows_of(data) else label

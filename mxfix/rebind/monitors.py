@@ -1,0 +1,14 @@
+"""Monitors follow a Module from executor to executor."""
+
+from __future__ import annotations
+
+from mxfix.host.types import Executor
+from mxfix.rebind.record import Record
+
+
+def move_monitors(record: Record, old: list[Executor], new: list[Executor]) -> None:
+    for monitor in record.monitors:
+        watched = getattr(monitor, "exes", [])
+        watched[:] = [executor for executor in watched if executor not in old]
+        for executor in new:
+            monitor.install(executor)

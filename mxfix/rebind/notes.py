@@ -1,0 +1,54 @@
+"""What mxfix knows of one executor."""
+
+from __future__ import annotations
+
+from mxfix.host.types import Executor
+from mxfix.rebind.variants import Variant
+from mxfix.recent import Recent
+from mxfix.shapes.inference import Analysis
+from mxfix.training.family import Family
+
+NEVER_RUN, UNKNOWN = -1, -2
+
+
+class ExecutorNotes:
+    family: Family | None = None
+    variant: Variant | None = None  # None if it runs the user's own graph
+    weights_version = UNKNOWN  # the family's, when it last ran
+    holds_weights: bool | None = None  # None until someone asks
+    analysis: Analysis | None = None
+    # The memory that MXNet planned for each value of input, in an executor of the same graph.
+    bytes_for_each_value: float | None = None
+
+    is_sparse: bool | None = None
+
+    def __init__(self) -> None:
+        self.reshapes_allowed: Recent[None] = Recent(64)
+
+    def inherit(self, model: ExecutorNotes) -> None:
+        """For a new executor of the same graph."""
+        vars(self).update(vars(model), weights_version=NEVER_RUN, reshapes_allowed=self.reshapes_allowed)
+
+
+def notes_of(executor: Executor) -> ExecutorNotes:
+    try:
+        return executor._mxfix
+    except AttributeError:
+        executor._mxfix = ExecutorNotes()
+        return executor._mxfix
+
+
+def is_sparse(executor: Executor) -> bool:
+    notes = notes_of(executor)
+    if notes.is_sparse is None:
+        notes.is_sparse = any(array.stype != "default" for array in executor.arg_arrays)
+    return notes.is_sparse
+
+
+def holds_weights(executor: Executor) -> bool:
+    """MKLDNN's fused operators copy their weights when they first run, and never look again."""
+    notes = notes_of(executor)
+    if notes.holds_weights is None:
+        trains = any(gradient is not None for gradient in executor.grad_arrays or ())
+        notes.holds_weights = not trains and "Op:_sg_mkldnn" in executor.debug_str()
+    return notes.holds_weights
