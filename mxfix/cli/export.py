@@ -13,7 +13,7 @@ import sys
 from mxfix.cli.check import named_shape
 from mxfix.cli.usage import UsageError
 from mxfix.errors import ExportError
-from mxfix.serving import loading, onnx
+from mxfix.serving import onnx
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -56,6 +56,8 @@ def execute(options: argparse.Namespace) -> int:
         if os.path.exists(options.output) and os.path.samefile(path, options.output):
             raise UsageError(f"writing to {options.output!r} would destroy the checkpoint")
     onnx.require_packages()
+    from mxfix.serving import loading  # loads NumPy, which `mxfix run` must leave to the program
+
     shapes = dict(options.shape)
     wishes = onnx.Options(states=options.states, fixed_length=options.fixed_length, tolerance=options.tolerance)
     try:

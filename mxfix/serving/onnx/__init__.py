@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import importlib
 import os
-from typing import Mapping, Sequence
+from typing import TYPE_CHECKING, Mapping, Sequence
 
 from mxfix import host
-from mxfix.serving.network import Network
 from mxfix.serving.onnx.options import TOLERANCE, Exported, Options
+
+if TYPE_CHECKING:
+    from mxfix.serving.network import Network
 
 __all__ = ["TOLERANCE", "Exported", "Options", "export", "require_packages"]
 
