@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import json
 from typing import Iterable
 
@@ -37,4 +38,7 @@ def safe_to_differentiate(symbol: Symbol) -> Symbol:
         notes.shares_nothing = True
         return symbol
     events.fixed("stale gradient", "A layer is used both in a loop or branch and outside; its gradient was kept whole.")
-    return mx.sym.load_json(subgraphs.dumps(document))
+    safe = copy.copy(symbol)  # for its class, which says whether the results are NumPy-style arrays
+    loaded = mx.sym.load_json(subgraphs.dumps(document))
+    safe.handle, loaded.handle = loaded.handle, safe.handle
+    return safe
