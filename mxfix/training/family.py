@@ -2,33 +2,27 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Hashable
 
-from mxfix.host.types import Module
+from mxfix.host.types import ExecutorGroup, Module, NDArray
 from mxfix.recent import Recent
 
 
 class Family:
     def __init__(self) -> None:
         self.weights_version = 0
-        # Counts all that can give a batch which has run before something new to do.
-        self.changes = 0
-        self.host_copy_is_stale = False
         # Weights that have moved on from the host's copy.
         self.stale_names: set[str] = set()
         # Weights that were set, and that the kvstore has yet to take.
         self.unsent_names: set[str] = set()
         # One array for each state name, device and shape.
-        self.states: Recent[Any] = Recent(1024)
+        self.states: Recent[NDArray] = Recent(1024)
         self.warned: dict[str, set[str]] = {}
 
-    def weights_changed(self, host_copy_is_stale: bool | None = None) -> None:
+    def weights_changed(self) -> None:
         self.weights_version += 1
-        self.changes += 1
-        if host_copy_is_stale is not None:
-            self.host_copy_is_stale = host_copy_is_stale
 
-    def take_states(self, group: Any) -> None:
+    def take_states(self, group: ExecutorGroup) -> None:
         """The values are in this group's arrays, whichever were known before."""
         for key, array in state_arrays(group).items():
             self.states.add(key, array)
@@ -54,7 +48,7 @@ def family_of(module: Module) -> Family:
     return share_of(module).family
 
 
-def state_arrays(group: Any) -> dict[tuple[Any, ...], Any]:
+def state_arrays(group: ExecutorGroup) -> dict[Hashable, NDArray]:
     return {
         (name, device, array.shape, array.dtype): array
         for name, arrays in zip(group.state_names, group.state_arrays)
