@@ -158,6 +158,31 @@ def test_an_initial_state_that_was_not_declared_is_refused_with_the_names_to_wri
     assert "hidden" in weights(learned)
 
 
+@pytest.mark.parametrize("bucketing", [False, True])
+@pytest.mark.parametrize("given", [True, False], ids=["set", "initialised"])
+def test_a_label_that_was_not_listed_needs_no_value(given, bucketing):
+    symbol = mx.sym.SoftmaxOutput(dense(mx.sym.var("data"), width=3), name="prob")
+    module = mx.mod.Module(symbol, label_names=None)
+    module = mx.mod.BucketingModule(lambda key: (symbol, ["data"], []), 2) if bucketing else module
+    module.bind([("data", (2, 5))], for_training=False)
+    if given:
+        module.set_params(arrays({"fc_weight": draw(3, 5)}), {})
+    else:
+        module.init_params(mx.init.Xavier())
+    assert list(weights(module)) == ["fc_weight"]
+    for x in (X, X[:1], draw(7, 5)):
+        scores = np.exp(x.dot(weights(module)["fc_weight"].T))
+        close(infer(module, batch(x, key=len(x))), scores / scores.sum(axis=1, keepdims=True))
+
+
+def test_a_label_that_is_given_a_value_stays_a_weight():
+    module = mx.mod.Module(mx.sym.SoftmaxOutput(dense(mx.sym.var("data"), width=3), name="prob"), label_names=None)
+    module.bind([("data", (2, 5))])
+    given = {"fc_weight": draw(3, 5), "prob_label": np.array([2, 1])}
+    module.set_params(arrays(given), {})
+    assert_same_weights(module, given)
+
+
 LOADS = {
     "BaseModule.load_params": lambda prefix: classifier().load_params(prefix + "-0001.params"),
     "load_checkpoint": lambda prefix: mx.mod.Module.load(prefix, 1, label_names=None),

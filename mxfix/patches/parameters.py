@@ -11,6 +11,7 @@ from mxfix.host.modules import ModuleParts, SequentialParts, default_bucket
 from mxfix.host.overrides import runs_users_code
 from mxfix.host.types import BucketingModule, Module
 from mxfix.patching import patch
+from mxfix.rebind.labels import adopt_labels, unlisted_labels
 from mxfix.settings import settings
 from mxfix.training import loading, parameters, stores
 from mxfix.training.family import family_of
@@ -19,14 +20,6 @@ from mxfix.training.loading import Request
 MODULE, BUCKETING = "mxnet.module.module", "mxnet.module.bucketing_module"
 Original = Callable[..., Any]
 _MXNETS_DEFAULT: Any = object()
-
-
-def unlisted_labels(module: Module) -> list[str]:
-    return []
-
-
-def adopt_labels(module: Module, names: list[str]) -> None:
-    pass
 
 
 @patch(MODULE, "Module.get_params", "names rebind")
@@ -39,6 +32,11 @@ def get_params(original: Original, module: Module) -> Any:
     if reads_devices:
         parameters.copies_agree(module)
     return params
+
+
+def _adoptable_labels(module: Module) -> list[str]:
+    """Once there is an optimizer, taking a name from the parameters would move the others' indices."""
+    return [] if module.optimizer_initialized else unlisted_labels(module)
 
 
 def _request(initializer: Any, arg_params: Any, aux_params: Any, allow_missing: bool, allow_extra: bool) -> Request:
@@ -63,7 +61,7 @@ def init_params(
         return original(request.initializer, arg_params, aux_params, allow_missing, force_init, allow_extra)
     checks = settings.is_on("checkpoints")
     if checks:
-        request = loading.for_init([module], request, unlisted_labels)
+        request = loading.for_init([module], request, _adoptable_labels)
     unsent = _names_to_send(module, request)
     if allow_missing and module.params_initialized and request.can_be_read() and settings.is_on("names"):
         parameters.fetch_omitted(module, {*request.params().arguments, *request.params().auxiliary})
@@ -84,7 +82,7 @@ def _write_whole(original: Original, module: Module, request: Request, force_ini
             adopt_labels(module, absent)
     initializer = request.initializer
     if initializer is not None:
-        initializer = loading.GuardedInitializer(module, initializer, unlisted_labels)
+        initializer = loading.GuardedInitializer(module, initializer, _adoptable_labels)
     can_fail = module.params_initialized and (request.runs_initializer() or not request.can_be_read())
     with parameters.HostRollback(module) if can_fail else contextlib.nullcontext():
         given = request.arg_params, request.aux_params
@@ -158,7 +156,7 @@ def init_params_of_chain(
     if module.binded and (force_init or not module.params_initialized):
         members = [member for member in _members(module) or () if force_init or not member.params_initialized]
         if members:
-            request = loading.for_init(members, request, unlisted_labels)
+            request = loading.for_init(members, request, _adoptable_labels)
     original(request.initializer, request.arg_params, request.aux_params, allow_missing, force_init, allow_extra)
 
 
