@@ -8,7 +8,6 @@ from models import arrays, close, dense, draw, mends, needs, run_code
 onnx = pytest.importorskip("onnx")
 onnxruntime = pytest.importorskip("onnxruntime")
 pytestmark = needs(1, 9)
-WRAPPER = "MXNetGraph.create_onnx_graph_proto"
 
 
 @pytest.fixture
@@ -46,13 +45,14 @@ def test_a_file_loads_and_the_users_onnx_is_unchanged(taken_out, tmp_path):
     assert run_code(code, cwd=tmp_path).endswith("held\n")
 
 
-@mends(WRAPPER)
+@mends("MXNetGraph.create_onnx_graph_proto")
 @pytest.mark.parametrize(
     ("loss", "predicts"),
     [
         (lambda scores: mx.sym.SoftmaxOutput(scores, name="softmax"), softmax),
         (lambda scores: mx.sym.SoftmaxOutput(scores, mx.sym.var("y").reshape((-1,))), softmax),
         (lambda scores: mx.sym.LinearRegressionOutput(scores, mx.sym.var("y")), lambda x: x),
+        (lambda scores: mx.sym.Group([scores, mx.sym.MakeLoss(abs(scores - mx.sym.var("y")))]), lambda x: x),
         (lambda scores: mx.sym.LogisticRegressionOutput(scores, name="out"), lambda x: 1 / (1 + np.exp(-x))),
     ],
 )
@@ -78,7 +78,7 @@ def test_free_shapes_follow_their_inputs_when_a_label_is_cut(tmp_path):
     assert [(each.name, each.shape) for each in inputs] == [("left", [None, 3]), ("right", [None, 5])]
 
 
-@mends(WRAPPER)
+@mends("MXNetGraph.create_onnx_graph_proto")
 def test_defaults_and_flags_mean_what_they_mean_to_the_operators(exported):
     x, weight = draw(2, 3, 4, 4), draw(5, 3)
     pooled = mx.sym.Pooling(mx.sym.var("data"), kernel=(1, 1), pool_type="avg", global_pool=1)

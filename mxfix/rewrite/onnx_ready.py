@@ -28,8 +28,9 @@ class Export(NamedTuple):
 def without_its_losses(export: Export, weights: Container[str], opset: int) -> Export:
     """Cut the losses off, unless the exporter can convert them and has a shape for each label that it wants."""
     graph = Graph(json.loads(host.whole_json(export.symbol)))
-    losses = {node.op for node in graph.nodes if node.op in roles.LOSSES}
-    if not losses:
+    # The exporter reads the graph without its mixed-precision casts.
+    operators = {node.op for node in graph.nodes} - {"amp_cast", "amp_multicast"}
+    if operators.isdisjoint([*roles.LOSSES, "MakeLoss", "make_loss"]):
         return export
     # The exporter drops the label that is named after the last node.
     dropped = f"{graph.nodes[-1].name}_label"
@@ -40,7 +41,7 @@ def without_its_losses(export: Export, weights: Container[str], opset: int) -> E
     if (
         len(export.shapes) >= len(wanted)
         and do_without_label.issuperset(readers)
-        and {node.op for node in graph.nodes}.issubset(mx.onnx.get_operator_support())
+        and operators.issubset(mx.onnx.get_operator_support())
     ):
         return export
     cut = mx.sym.load_json(json.dumps(without_losses(graph)))
