@@ -48,14 +48,16 @@ def watch_renamed(old: str, new: str) -> None:
 
 def order(symbol: Symbol, kind: Inputs, native: list[str] | None = None) -> Order:
     """Worked out once for each symbol. A caller that has C++'s list at hand passes it."""
-    if not _ranked_names or _view.native or not settings.is_on("order"):
+    if not _ranked_names:
         return None
     listings = notes_on(symbol).listings
     known = listings.get(kind)
-    if known is None or (native is not None and native != known.native):  # `_compose` works in place
-        native = native_names(symbol, kind) if native is None else list(native)
+    if (known is not None and known.order is None) or _view.native or not settings.is_on("order"):
+        return None
+    native = native_names(symbol, kind) if native is None else native
+    if known is None or native != known.native:  # `_compose` works in place
         suspects = sum(map(_ranked_names.__contains__, native))
-        known = listings[kind] = Listing(native, _read_ranks(variables(symbol, kind)) if suspects > 1 else None)
+        known = listings[kind] = Listing(list(native), _read_ranks(variables(symbol, kind)) if suspects > 1 else None)
     return known.order
 
 
