@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Hashable
-
+from mxfix.graph.model import Shape
 from mxfix.host.types import ExecutorGroup, Module, NDArray
 from mxfix.recent import Recent
 
@@ -48,7 +47,7 @@ def family_of(module: Module) -> Family:
     return share_of(module).family
 
 
-def state_arrays(group: ExecutorGroup) -> dict[Hashable, NDArray]:
+def state_arrays(group: ExecutorGroup) -> dict[tuple[str, int, Shape, type], NDArray]:
     return {
         (name, device, array.shape, array.dtype): array
         for name, arrays in zip(group.state_names, group.state_arrays)
