@@ -83,10 +83,11 @@ def _source(network: Network, trained: dict[str, Shape], options: Options) -> So
     states, outputs = [name for name in network.states if name in symbol.list_inputs()], network.outputs
     if not options.states:
         return Source(symbol, weights, axes, Ports(network.inputs, [], states, outputs, network.dtypes))
-    exposed = expose_states(symbol, states, {**of_weights, **trained})
+    sequences = [name for name, layout in network.axes(trained).items() if layout.time is not None]
+    exposed = expose_states(symbol, states, sequences, {**of_weights, **trained})
     if not exposed.states:
         raise refusal(
-            "The graph has no state to expose: no recurrent layer starts from zeros or from an input.",
+            "The graph has no state to expose: it has no recurrent layer that could go on from one.",
             "Export it without --states, or build it with `begin_state(func=mx.sym.Variable)`.",
         )
     ports = Ports(network.inputs, exposed.states, [], [*outputs, *exposed.finals], network.dtypes)

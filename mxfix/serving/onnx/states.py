@@ -4,13 +4,15 @@ from __future__ import annotations
 
 from typing import Any, NamedTuple
 
-from mxfix.graph.model import Entry, Shape
+from mxfix.graph.model import Entry, Node, Shape
 from mxfix.host.types import Symbol
 from mxfix.rewrite.documents import symbol_of
 from mxfix.serving.onnx.source import RESHAPES, unused_name, zero_nodes
 from mxfix.shapes.inference import Survey
 
 FINAL = "_final"
+# These take only the shape of their other inputs.
+_INPUTS_READ = {"zeros_like": 0, "ones_like": 0, "shape_array": 0, "broadcast_like": 1, "reshape_like": 1}
 
 
 class Exposed(NamedTuple):
@@ -19,22 +21,26 @@ class Exposed(NamedTuple):
     finals: list[str]
 
 
-def expose_states(symbol: Symbol, states: list[str], shapes: dict[str, Shape]) -> Exposed:
-    """`states` are the graph's own state variables. A layer that starts from zeros gets new ones."""
-    return _Exposure(symbol, states, shapes).result()
+def expose_states(symbol: Symbol, states: list[str], sequences: list[str], shapes: dict[str, Shape]) -> Exposed:
+    """`states` are the graph's own state variables, and `sequences` the inputs that have a length.
+
+    With zeros for all states the new graph computes what the old one does.
+    """
+    return _Exposure(symbol, states, sequences, shapes).result()
 
 
 class _Exposure:
-    def __init__(self, symbol: Symbol, states: list[str], shapes: dict[str, Shape]) -> None:
+    def __init__(self, symbol: Symbol, states: list[str], sequences: list[str], shapes: dict[str, Shape]) -> None:
         survey = Survey(symbol)
         self.graph, self.shapes = survey.graph, survey.shapes(shapes)
         self.states = list(states)
+        self.zeros = zero_nodes(self.graph, [])
+        self.made_from = [self._made_from(name) for name in sequences]
         self.taken = {node.name for node in self.graph.nodes}
         self.added: list[dict[str, Any]] = []
         self.finals: dict[str, Entry] = {}
 
     def result(self) -> Exposed:
-        zeros = zero_nodes(self.graph, [])
         for index, node in enumerate(self.graph.nodes):
             if node.op != "RNN":
                 continue
@@ -44,11 +50,35 @@ class _Exposure:
                 if not self._hand_back(start, final):
                     name = self._new_name(f"{node.name.rstrip('_')}_{letter}")
                     self.finals[name] = final
-                    if start[0] in zeros:
-                        node.raw["inputs"][slot] = [*self._add("null", name, []), 0]
-                        self.states.append(name)
+                    node.raw["inputs"][slot] = [*self._start_from(name, node, start), 0]
         symbol = symbol_of(self.graph, [*self.graph.heads, *self.finals.values()], self.added)
         return Exposed(symbol, self.states, [name + FINAL for name in self.finals])
+
+    def _start_from(self, name: str, layer: Node, own: Entry) -> Entry:
+        """A new input. Where the network learned or computes its `own` start, a row of zeros stands for that."""
+        if own[0] not in self.zeros and not self._can_resume(layer, own):
+            return own
+        self.states.append(name)
+        given = self._add("null", name, [])
+        if own[0] in self.zeros:
+            return given
+        largest = self._add("max", "largest", [self._add("abs", "sizes", [given])], axis=2, keepdims=True)
+        is_new = self._add("_equal_scalar", "is_new", [largest], scalar=0)
+        return self._add("elemwise_add", "start", [given, self._add("broadcast_mul", "own", [own, is_new])])
+
+    def _can_resume(self, layer: Node, own: Entry) -> bool:
+        """Not if the start is made from the sequence that the layer reads, nor if a real state may be all zeros."""
+        steps = layer.inputs[0][0]
+        reads_it_twice = any(own[0] in nodes and steps in nodes for nodes in self.made_from)
+        return not reads_it_twice and layer.attrs["mode"] != "rnn_relu"
+
+    def _made_from(self, name: str) -> set[int]:
+        """The nodes that depend on an input's values, and not merely on its shape."""
+        found = set(self.graph.variables([name]))
+        for index, node in enumerate(self.graph.nodes):
+            if any(source in found for source, _ in node.inputs[: _INPUTS_READ.get(node.op)]):
+                found.add(index)
+        return found
 
     def _hand_back(self, start: Entry, final: Entry) -> bool:
         """Give each variable that `start` is made of its part of `final`, in the variable's own shape."""
