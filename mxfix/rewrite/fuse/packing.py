@@ -14,7 +14,7 @@ from mxfix.rewrite.fuse.algebra import Bias, Columns, Product
 from mxfix.rewrite.fuse.cells import Sum
 from mxfix.rewrite.fuse.chains import Chain
 from mxfix.rewrite.fuse.facts import Facts
-from mxfix.rewrite.fuse.writing import New, Value, concat, make, reshape, total
+from mxfix.rewrite.fuse.writing import New, Value, concat, make, move_axis, reshape, total
 
 
 class _Band(NamedTuple):
@@ -24,32 +24,69 @@ class _Band(NamedTuple):
     rows: int
 
 
-def operator_for(facts: Facts, chain: Chain, inputs: Sequence[Value], states: Sequence[Value | None]) -> New:
-    """`inputs` are sequences with time first. A state of None is zeros, of whatever batch size."""
-    cell = chain.cell
-    # The reshape also keeps gradients from being added into the operator's, which it may not support.
-    data = concat([reshape(each, 0, 0, -1) for each in inputs], axis=2)
-    zeros = make("_zeros", shape=(1, 0, cell.width), dtype="float32")
-    initial = [zeros if state is None else make("expand_dims", state, axis=0) for state in states]
-    attrs = {"mode": cell.mode, "state_size": str(cell.width), "num_layers": "1", "state_outputs": "False"}
-    return New("RNN", [data, _packed(facts, chain), *initial], attrs, _name(facts, chain))
+class Packer:
+    def __init__(self, facts: Facts) -> None:
+        self.facts = facts
+        self._copies: dict[Entry, Value] = {}
 
+    def operator(self, chain: Chain, inputs: Sequence[Value], states: Sequence[Value | None]) -> New:
+        """`inputs` are sequences with time first. A state of None is zeros, of whatever batch size."""
+        cell = chain.cell
+        # The reshape also keeps gradients from being added into the operator's, which it may not support.
+        data = concat([reshape(each, 0, 0, -1) for each in inputs], axis=2)
+        initial = [_zeros(1, 0, cell.width) if each is None else make("expand_dims", each, axis=0) for each in states]
+        attrs = {"mode": cell.mode, "state_size": str(cell.width), "num_layers": "1", "state_outputs": "False"}
+        return New("RNN", [data, self._packed(chain), *initial], attrs, self._name(chain))
 
-def _name(facts: Facts, chain: Chain) -> str:
-    """What the names of the weights start with, such as "encoder_l0"."""
-    names = [facts.graph.nodes[index].name for index in facts.variables_behind(chain.weights)]
-    return os.path.commonprefix(names).rpartition("_")[0] or chain.cell.mode  # noqa: RUF071
+    def _name(self, chain: Chain) -> str:
+        """What the names of the weights start with, such as "encoder_l0"."""
+        names = [self.facts.graph.nodes[index].name for index in self.facts.variables_behind(chain.weights)]
+        return os.path.commonprefix(names).rpartition("_")[0] or chain.cell.mode  # noqa: RUF071
 
+    def _packed(self, chain: Chain) -> Value:
+        cell = chain.cell
+        of_inputs, of_state = [gate.of_inputs for gate in cell.gates], [gate.of_state for gate in cell.gates]
+        matrices = [
+            concat([self._matrix(of_inputs, source, cell.width) for source in chain.inputs], axis=1),
+            self._matrix(of_state, cell.state, cell.width),
+        ]
+        biases = [self._bias(band) for sums in (of_inputs, of_state) for band in _bands(sums, None, cell.width)]
+        return concat([*(reshape(matrix, -1) for matrix in matrices), *biases], axis=0)
 
-def _packed(facts: Facts, chain: Chain) -> Value:
-    cell = chain.cell
-    of_inputs, of_state = [gate.of_inputs for gate in cell.gates], [gate.of_state for gate in cell.gates]
-    matrices = [
-        concat([_matrix(facts, of_inputs, source, cell.width) for source in chain.inputs], axis=1),
-        _matrix(facts, of_state, cell.state, cell.width),
-    ]
-    biases = [_bias(facts, band) for sums in (of_inputs, of_state) for band in _bands(sums, None, cell.width)]
-    return concat([*(reshape(matrix, -1) for matrix in matrices), *biases], axis=0)
+    def _matrix(self, sums: list[Sum], source: Entry, width: int) -> Value:
+        columns = size(self.facts.shape(source)[1:])
+        bands = []
+        for band in _bands(sums, source, width):
+            blocks = [
+                _scaled(self._block(term, band.rows, columns), value)
+                for term, value in band.terms.items()
+                if isinstance(term, (Columns, Product))
+            ]
+            bands.append(total(blocks) if blocks else _zeros(band.rows, columns))
+        return concat(bands, axis=0)
+
+    def _block(self, term: Columns | Product, rows: int, columns: int) -> Value:
+        if isinstance(term, Columns):  # added as it is, which is a product with the identity
+            return make("_eye", N=rows, M=columns, k=term.start, dtype="float32")
+        weight = self._read(term.weight)
+        all_rows, all_columns = self.facts.shape(term.weight)
+        if term.transposed:
+            weight, all_rows, all_columns = move_axis(weight, 0, 1), all_columns, all_rows
+        return _part(_part(weight, 0, term.start, rows, all_rows), 1, term.column, columns, all_columns)
+
+    def _bias(self, band: _Band) -> Value:
+        parts = []
+        for term, value in band.terms.items():
+            if isinstance(term, Bias):
+                weight, shape = self._read(term.weight), self.facts.shape(term.weight)
+                flat = weight if len(shape) == 1 else reshape(weight, -1)
+                parts.append(_scaled(_part(flat, 0, term.start, band.rows, size(shape)), value))
+        bias = total(parts) if parts else _zeros(band.rows)
+        return make("_plus_scalar", bias, scalar=band.terms[None]) if None in band.terms else bias
+
+    def _read(self, weight: Entry) -> Value:
+        """Through one copy: up to MXNet 1.6, grad_req="add" goes wrong for a variable with five to seven readers."""
+        return self._copies.setdefault(weight, make("_copy", weight))
 
 
 def _bands(sums: list[Sum], source: Entry | None, width: int) -> Iterator[_Band]:
@@ -69,38 +106,8 @@ def _further_down(band: _Band) -> Sum:
     return {term and term._replace(start=term.start + band.rows): value for term, value in band.terms.items()}
 
 
-def _matrix(facts: Facts, sums: list[Sum], source: Entry, width: int) -> Value:
-    columns = size(facts.shape(source)[1:])
-    bands = []
-    for band in _bands(sums, source, width):
-        blocks = [
-            _scaled(_block(facts, term, band.rows, columns), value)
-            for term, value in band.terms.items()
-            if isinstance(term, (Columns, Product))
-        ]
-        bands.append(total(blocks) if blocks else make("_zeros", shape=(band.rows, columns), dtype="float32"))
-    return concat(bands, axis=0)
-
-
-def _block(facts: Facts, term: Columns | Product, rows: int, columns: int) -> Value:
-    if isinstance(term, Columns):  # added as it is, which is a product with the identity
-        return make("_eye", N=rows, M=columns, k=term.start, dtype="float32")
-    weight: Value = term.weight
-    all_rows, all_columns = facts.shape(term.weight)
-    if term.transposed:
-        weight, all_rows, all_columns = make("transpose", weight), all_columns, all_rows
-    return _part(_part(weight, 0, term.start, rows, all_rows), 1, term.column, columns, all_columns)
-
-
-def _bias(facts: Facts, band: _Band) -> Value:
-    parts = []
-    for term, value in band.terms.items():
-        if isinstance(term, Bias):
-            shape = facts.shape(term.weight)
-            flat = term.weight if len(shape) == 1 else reshape(term.weight, -1)
-            parts.append(_scaled(_part(flat, 0, term.start, band.rows, size(shape)), value))
-    bias = total(parts) if parts else make("_zeros", shape=(band.rows,), dtype="float32")
-    return make("_plus_scalar", bias, scalar=band.terms[None]) if None in band.terms else bias
+def _zeros(*shape: int) -> Value:
+    return make("_zeros", shape=shape, dtype="float32")
 
 
 def _part(value: Value, axis: int, start: int, count: int, extent: int) -> Value:

@@ -9,7 +9,7 @@ from mxfix.graph.model import Entry
 from mxfix.rewrite.fuse.chains import Chain
 from mxfix.rewrite.fuse.facts import Facts
 from mxfix.rewrite.fuse.lifting import Operand, repeated
-from mxfix.rewrite.fuse.packing import operator_for
+from mxfix.rewrite.fuse.packing import Packer
 from mxfix.rewrite.fuse.sequences import Sequences
 from mxfix.rewrite.fuse.writing import New, Value, Writer, reshape, reverse_time
 
@@ -18,6 +18,7 @@ class Replacement:
     def __init__(self, facts: Facts, chains: list[Chain], levels: dict[int, int]) -> None:
         self.facts, self.chains, graph = facts, chains, facts.graph
         self.sequences = Sequences(facts, levels)
+        self._packer = Packer(facts)
         self._operators: dict[New, Chain] = {}
         self._memories: dict[Entry, New] = {}
 
@@ -71,7 +72,7 @@ class Replacement:
         memory = chain.steps[-1].memory
         states = [None if facts.node(each).op in ("_zeros", "zeros_like") else each for each in chain.steps[0].previous]
         turn = reverse_time if chain.reverse else lambda value: value
-        operator = operator_for(facts, chain, list(map(turn, inputs)), states or [None] * (2 if memory else 1))
+        operator = self._packer.operator(chain, list(map(turn, inputs)), states or [None] * (2 if memory else 1))
         self._operators[operator] = chain
         self.sequences.add_sheet(turn((operator, 0)), [step.output for step in steps])
         if memory:

@@ -17,7 +17,7 @@ from mxfix.host.types import Symbol
 from mxfix.recent import Recent
 from mxfix.rewrite.fuse.chains import Chain
 from mxfix.rewrite.fuse.facts import Facts
-from mxfix.rewrite.fuse.packing import operator_for
+from mxfix.rewrite.fuse.packing import Packer
 from mxfix.rewrite.fuse.support import Use
 from mxfix.rewrite.fuse.writing import Document, New, Value, Writer, make, reshape
 from mxfix.shapes.inference import Analysis, Rejected, native_reason
@@ -69,7 +69,7 @@ class _Trial:
         columns = zip(*(step.inputs for step in self.steps))
         inputs = [make("stack", *column, axis=0, num_args=len(column)) for column in columns]
         has_memory = self.chain.cell.memory is not None
-        operator = operator_for(self.facts, self.chain, inputs, self.steps[0].previous or [None] * (1 + has_memory))
+        operator = Packer(self.facts).operator(self.chain, inputs, self.steps[0].previous or [None] * (1 + has_memory))
         operator.attrs["state_outputs"] = str(has_memory)
         outputs = [(operator, 0), *([reshape((operator, 2), -3, -2)] if has_memory else [])]
         return Writer(self.facts.graph, self._replace).document(outputs)

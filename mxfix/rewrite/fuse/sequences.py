@@ -93,7 +93,7 @@ class Sequences:
         value = self.replaced.get(source.sequence, source.sequence)
         if not source.squeezes:
             value = reshape(value, *[0] * axis, -4, -1, thickness, -2)
-        sheet = Sheet(move_axis(value, len(piece) + 1, axis, 0), source.length)
+        sheet = Sheet(move_axis(value, axis, 0), source.length)
         self.spots.update({entry: Spot(sheet, step) for entry, step in source.steps.items()})
         # An output is named after its node, which for one of a split's cannot be imitated.
         self.replaced.update({entry: entry for entry in self.facts.graph.heads if entry in source.steps})
@@ -134,9 +134,9 @@ class Sequences:
             stacked = entries if node.op == "stack" else self._before_expanding(entries, axis, shape)
             pieces = self.pieces(stacked or entries)
             if stacked:
-                merged = move_axis(_joined(pieces), len(shape), 0, axis)
+                merged = move_axis(_joined(pieces), 0, axis)
             else:
-                merged = concat([_end_to_end(each, len(shape), axis) for each in pieces], axis)
+                merged = concat([_end_to_end(each, axis) for each in pieces], axis)
         if any(isinstance(piece, Stretch) for piece in pieces):
             self.replaced[index, 0] = merged
 
@@ -214,8 +214,8 @@ def _joined(pieces: list[Piece]) -> Value:
     return concat(parts, axis=0)
 
 
-def _end_to_end(piece: Piece, rank: int, axis: int) -> Value:
+def _end_to_end(piece: Piece, axis: int) -> Value:
     """The piece's steps joined along one of their own axes."""
     if not isinstance(piece, Stretch):
         return piece
-    return reshape(move_axis(piece.value(), rank + 1, 0, axis), *[0] * axis, -3, -2)
+    return reshape(move_axis(piece.value(), 0, axis), *[0] * axis, -3, -2)

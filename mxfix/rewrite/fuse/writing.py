@@ -46,24 +46,23 @@ def total(values: Sequence[Value]) -> Value:
 
 
 def reverse_time(value: Value) -> Value:
-    return _own_inverse("reverse", value, axis="0")
+    """`reverse` overwrites a gradient that it should add to, so it gets an input of its own."""
+    return _undone(value, "reverse", axis="0") or make("reverse", make("_copy", value), axis=0)
 
 
-def move_axis(value: Value, rank: int, source: int, target: int) -> Value:
-    if source == target:
-        return value
-    if abs(source - target) == 1:
-        return _own_inverse("SwapAxis", value, dim1=str(min(source, target)), dim2=str(max(source, target)))
-    axes = [axis for axis in range(rank) if axis != source]
-    axes.insert(target, source)
-    return make("transpose", value, axes=tuple(axes))
+def move_axis(value: Value, source: int, target: int) -> Value:
+    """By swaps, since in old versions `transpose` cannot add to a gradient."""
+    axes = range(source, target) if source < target else reversed(range(target, source))
+    for axis in axes:
+        swap = {"dim1": str(axis), "dim2": str(axis + 1)}
+        value = _undone(value, "SwapAxis", **swap) or make("SwapAxis", value, **swap)
+    return value
 
 
-def _own_inverse(op: str, value: Value, **attrs: str) -> Value:
+def _undone(value: Value, op: str, **attrs: str) -> Value | None:
+    """The input of a new node, if it is this operator."""
     node = value[0]
-    if isinstance(node, New) and (node.op, node.attrs) == (op, attrs):
-        return node.inputs[0]
-    return make(op, value, **attrs)
+    return node.inputs[0] if isinstance(node, New) and (node.op, node.attrs) == (op, attrs) else None
 
 
 class Writer:
