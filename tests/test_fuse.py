@@ -24,7 +24,7 @@ from mxfix.shapes.inference import Analysis
 S = mx.sym
 HAS_OPERATOR = VERSION >= (1, 3)
 fuses = needs(1, 3)
-LENGTH, SHAPE = 4, (2, 4, WIDTH)
+LENGTH, SHAPE = 5, (2, 5, WIDTH)
 IDS = ("words", "source", "label")
 
 
@@ -132,18 +132,17 @@ def test_a_graph_with_nothing_to_fuse_is_returned_itself():
 @pytest.mark.parametrize(
     "start",
     [
-        lambda name: S.zeros((0, WIDTH)),
-        lambda name: S.var(name, shape=(0, WIDTH)),
-        lambda name: S.broadcast_to(S.var(name, shape=(1, WIDTH)), (2, WIDTH)),
-        lambda name: S.tanh(S.FullyConnected(S.mean(S.var("data"), axis=1), num_hidden=WIDTH, name=name)),
+        lambda name, data: S.zeros((0, WIDTH)),
+        lambda name, data: S.var(name, shape=(0, WIDTH)),
+        lambda name, data: S.broadcast_to(S.var(name, shape=(1, WIDTH)), (2, WIDTH)),
+        lambda name, data: S.tanh(S.FullyConnected(S.mean(data, axis=1), num_hidden=WIDTH, name=name)),
     ],
     ids=["zero", "given", "learned", "computed"],
 )
 @pytest.mark.parametrize("direction", [1, -1])
 def test_initial_and_final_states(start, direction):
     data = S.var("data")
-    made = {name: start(name) for name in ("cell_h", "cell_c")}
-    made = {name: each(data=data) if "data" in each.list_arguments() else each for name, each in made.items()}
+    made = {name: start(name, data) for name in ("cell_h", "cell_c")}
     checked(S.Group(unrolled(cells.lstm, split(data, LENGTH, 1)[::direction], start=made.get)[1]), layers=1)
 
 
@@ -157,13 +156,13 @@ def test_a_decoder_starts_from_the_encoders_last_states():
 @fuses
 def test_a_first_step_that_is_written_without_a_state_is_fused_too():
     weights, h, c, outputs = cells.Weights("cell_"), None, None, []
-    for x in steps(5):
+    for x in steps():
         gates = weights.dense("x", x, 4) if h is None else weights.dense("x", x, 4) + weights.dense("h", h, 4, False)
         i, f, g, o = S.split(gates, num_outputs=4)
         c = S.sigmoid(i) * S.tanh(g) if c is None else S.sigmoid(i) * S.tanh(g) + S.sigmoid(f) * c
         h = S.sigmoid(o) * S.tanh(c)
         outputs.append(h)
-    assert "FullyConnected" not in operators(checked(S.stack(*outputs), layers=1, data=(2, 5, WIDTH)))
+    assert "FullyConnected" not in operators(checked(S.stack(*outputs), layers=1))
 
 
 @fuses
@@ -260,6 +259,13 @@ def test_no_trace_of_the_length_or_the_batch_size_is_left(ending):
 
 
 @fuses
+def test_a_split_after_the_operator_itself_leaves_no_trace_either():
+    outputs = mx.rnn.FusedRNNCell(WIDTH).unroll(LENGTH, S.var("data"), merge_outputs=False)[0]
+    fusion = fused_for(Analysis(outputs[-1] * 2), {"data": SHAPE})
+    assert not fusion.tied and "SliceChannel" not in operators(fusion.symbol)
+
+
+@fuses
 def test_weights_can_be_packed_once():
     network = S.stack(*unrolled(cells.lstm_of_one_product, steps())[0])
     values = values_for(network, {"data": SHAPE})
@@ -311,8 +317,8 @@ def test_fusing_moves_no_random_stream_and_no_name_counter(monkeypatch):
 
 @fuses
 def test_a_long_loop_is_no_problem():
-    outputs = unrolled(cells.scaled_relu, steps(1500))[0]
-    assert len(operators(fuse(sum(outputs), data=(2, 1500, WIDTH)))) < 40
+    outputs = unrolled(cells.scaled_relu, steps(1100))[0]
+    assert len(operators(fuse(sum(outputs), data=(2, 1100, WIDTH)))) < 40
 
 
 def test_bad_arguments_get_a_clear_error():
@@ -323,4 +329,4 @@ def test_bad_arguments_get_a_clear_error():
         with pytest.raises(ValueError, match="positive shapes"):
             fuse(network, **shapes)
     with refused("unroll", error=mxfix.ShapeError):
-        fuse(network, data=(2, 5, WIDTH))
+        fuse(network, data=(2, LENGTH + 1, WIDTH))

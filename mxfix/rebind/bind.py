@@ -21,6 +21,7 @@ from mxfix.rebind.record import Record, record_of
 from mxfix.rebind.reshape import SUBJECT
 from mxfix.rebind.transaction import transaction
 from mxfix.rebind.variants import Variants
+from mxfix.rewrite.fuse import sequence_lengths
 from mxfix.settings import settings
 from mxfix.shapes.descriptions import Inputs, as_on_stock, is_bare, parsed
 from mxfix.shapes.fitting import UNDECIDED, WEIGHTS, Misfit, Target, fits
@@ -66,6 +67,7 @@ def _bind(
     parts, lender, family = ModuleParts(module), options.shared_module, record.family
     predecessor = opening.predecessor if opening else module if module.binded else None
     old = None if predecessor is None else group_of(predecessor)
+    sequence_lengths.refuse_if_ignored(parts.symbol, parts.contexts[0])
     for notice in plan.notices:
         events.emit(notice, family.warned)
     if old is not None:
@@ -78,7 +80,7 @@ def _bind(
         module.binded = False  # the old executors stay as they are
         adopt_labels(module, plan.adopted_labels)
     module.for_training, module.inputs_need_grad = options.for_training, options.inputs_need_grad
-    variant = record.variant_for(module, plan.unrolled)
+    variant = record.variant_for(module, plan)
     with parts.temporarily(symbol=variant.symbol if variant else parts.symbol):
         original(plan.data, plan.labels, *options)
     group = parts.group

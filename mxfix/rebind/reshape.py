@@ -18,6 +18,7 @@ from mxfix.rebind.labels import adopt_labels
 from mxfix.rebind.matching import plan_for
 from mxfix.rebind.monitors import move_monitors
 from mxfix.rebind.notes import NEVER_RUN, holds_weights, is_sparse, notes_of
+from mxfix.rebind.packed import pack_once
 from mxfix.rebind.plan import Plan, shapes_key
 from mxfix.rebind.planning import plan_shapes, target_of, variants_of
 from mxfix.rebind.record import Record, descriptions_of, record_of
@@ -137,7 +138,7 @@ class _Builder:
 
     def __init__(self, module: Module, record: Record, plan: Plan, new_pool: bool) -> None:
         self.parts, self.record, self.plan, self.new_pool = ModuleParts(module), record, plan, new_pool
-        self.variant = record.variant_for(module, plan.unrolled)
+        self.variant = record.variant_for(module, plan, self.parts.group.execs[0])
         self.symbol = self.variant.symbol if self.variant else self.parts.symbol
 
     def executor(self, device: int, base: Executor, shapes: dict[str, Shape]) -> Executor:
@@ -175,7 +176,9 @@ def refresh_executors(module: Module, record: Record) -> None:
     """Bind the same shapes again if the executors hold old weights, or if another variant serves the module now."""
     executors = group_of(module).execs
     bound: Variant | None = notes_of(executors[0]).variant
-    wanted = record.variant_for(module, bound.unrolled if bound else None)
+    present = Plan(group_of(module).data_shapes, group_of(module).label_shapes)
+    present.unrolled = bound.unrolled if bound else None
+    wanted = record.variant_for(module, present, executors[0])
     if wanted is not bound:
         symbol = wanted.symbol if wanted else ModuleParts(module).symbol
         renewed = [bind_like(executor, symbol) for executor in executors]
@@ -194,6 +197,10 @@ def _use_current_weights(module: Module, record: Record) -> None:
         replace_executors(module, record, executors)
         events.fixed("fused weights", "A fused predictor was bound again, to use its new weights.")
     notes_of(executors[0]).weights_version = version
+    variant = notes_of(executors[0]).variant
+    if variant is not None and variant.prepacked is not None:
+        for executor in executors:
+            pack_once(executor, variant.prepacked, record.family)
 
 
 def replace_executors(module: Module, record: Record, executors: list[Executor]) -> None:

@@ -10,18 +10,32 @@ from typing import NamedTuple
 from mxfix import events
 from mxfix.errors import UnrollError
 from mxfix.graph.loops.sources import Obstacle
-from mxfix.host.types import DataDesc, Symbol
+from mxfix.graph.model import Shape
+from mxfix.host.types import Context, DataDesc, Symbol
 from mxfix.recent import Recent
+from mxfix.rewrite.fuse import fusing, support
+from mxfix.rewrite.fuse.argument_order import in_order
+from mxfix.rewrite.fuse.prepacking import Prepacked, prepack
 from mxfix.rewrite.gradients import without_gradients_of_ids
 from mxfix.rewrite.unroll import MOVE_TO_BUCKETS, unrolled_for
 from mxfix.shapes.descriptions import rows_of
 from mxfix.shapes.fitting import FittedShapes, Misfit, Target, device_rows, fit_inputs, share
-from mxfix.shapes.inference import Analysis
+from mxfix.shapes.inference import Analysis, Rejected
 
 
 class Variant(NamedTuple):
     symbol: Symbol
     unrolled: Analysis | None  # what it was made from, unless that is the user's graph
+    prepacked: Prepacked | None = None  # for a fused predictor
+
+
+class Feed(NamedTuple):
+    """What a device is given. A graph is fused for exactly this: a loop over slices reads longer data only in part."""
+
+    shapes: tuple[tuple[str, Shape], ...]
+    dtypes: tuple[tuple[str, str], ...]
+    context: Context
+    parameters: tuple[str, ...]
 
 
 class Use(NamedTuple):
@@ -30,6 +44,7 @@ class Use(NamedTuple):
     trains: bool
     inputs_with_gradients: tuple[str, ...]
     monitored: bool
+    fused_for: Feed | None  # None unless loops are to be fused
 
 
 class Unrolled(NamedTuple):
@@ -49,8 +64,9 @@ class Variants:
         """None if the user's own graph is to be bound."""
         key = unrolled or own, use
         if key not in self._chosen:
-            symbol = _rewritten(unrolled or own, use)
-            self._chosen.add(key, None if symbol is own.symbol else Variant(symbol, unrolled))
+            graph = _with_stopped_gradients(unrolled or own, use)
+            variant = _fused(graph, use, unrolled) or Variant(graph, unrolled)
+            self._chosen.add(key, None if variant.symbol is own.symbol else variant)
         return self._chosen[key]
 
     def unroll(self, target: Target, data: list[DataDesc], labels: list[DataDesc], misfit: Misfit) -> Unrolled:
@@ -84,7 +100,29 @@ class Variants:
         return Unrolled(analysis, fitted, notice)
 
 
-def _rewritten(analysis: Analysis, use: Use) -> Symbol:
+def _with_stopped_gradients(analysis: Analysis, use: Use) -> Symbol:
     if use.inputs_with_gradients and analysis.embeds:
         return without_gradients_of_ids(analysis.symbol, use.inputs_with_gradients)
     return analysis.symbol
+
+
+def _fused(symbol: Symbol, use: Use, unrolled: Analysis | None) -> Variant | None:
+    feed = use.fused_for
+    if feed is None:
+        return None
+    if use.monitored:
+        events.stood_aside("the loops of a module", "not fused, since a monitor watches their operators")
+        return None
+    analysis = Analysis(symbol)  # of its own, so that a bucket does not keep its parsed graph
+    if not (analysis.slices or analysis.regroups):
+        return None
+    dtypes = dict(feed.dtypes)
+    try:
+        fusion = fusing.fused_for(analysis, dict(feed.shapes), support.Use(feed.context, use.trains, dtypes))
+    except Rejected:
+        return None
+    ordered = in_order(fusion.symbol, analysis.arguments, dtypes) if fusion.layers else symbol
+    if fusing.adopted(fusion._replace(symbol=ordered), analysis) is None:
+        return None
+    prepacked = None if use.trains else prepack(fusion.symbol, feed.parameters)
+    return Variant(ordered, unrolled, prepacked if prepacked and prepacked.names else None)

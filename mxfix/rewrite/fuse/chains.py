@@ -40,10 +40,11 @@ class Chain(NamedTuple):
     reverse: bool
 
 
-def name_of(recurrence: Recurrence) -> str:
+def name_of(facts: Facts, recurrence: Recurrence) -> str:
     """An operator by which the user can find the loop."""
     weighted = [series for series in recurrence.body if series.node.op in ("FullyConnected", "dot")]
-    return (weighted or recurrence.body)[0].node.name
+    series = (weighted or recurrence.body)[0]
+    return facts.node(series.entry(series.first)).name
 
 
 def is_running_total(recurrence: Recurrence) -> bool:
@@ -124,7 +125,7 @@ class _Template:
             wanted = step.previous
         if len(steps) < max(2, self.length - 1):
             raise Unfusable("its steps do not all compute the same")
-        name, reverse = name_of(self.recurrence), self.recurrence.direction != FORWARD
+        name, reverse = name_of(self.facts, self.recurrence), self.recurrence.direction != FORWARD
         return Chain(name, self.cell, self.inputs, sorted(self.expansion.weights), steps[::-1], reverse)
 
     def _like_the_last(self, results: list[Entry]) -> Step | None:

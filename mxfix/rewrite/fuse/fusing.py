@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -20,6 +19,7 @@ from mxfix.rewrite.fuse.facts import Facts, Unfusable
 from mxfix.rewrite.fuse.levels import Entangled, levels_of
 from mxfix.rewrite.fuse.replacement import Replacement
 from mxfix.rewrite.fuse.support import Use
+from mxfix.rewrite.fuse.writing import load
 from mxfix.rewrite.unroll import loops_of
 from mxfix.shapes.inference import Analysis, Rejected, infer
 
@@ -46,7 +46,7 @@ class Left(NamedTuple):
 
 
 class Fusion(NamedTuple):
-    symbol: Symbol  # the old one if there are no layers; else its arguments may be listed in another order
+    symbol: Symbol  # its arguments may be listed in another order
     layers: list[Layer]
     left: list[Left]
     tied: list[str]  # operators that still cut or list steps one by one, and so hold the length
@@ -65,28 +65,26 @@ def fuse(symbol: Symbol, **input_shapes: Any) -> Symbol:
         raise ValueError(f"Give positive shapes for inputs among {analysis.arguments}; got {input_shapes}.")
     try:
         analysis.shapes(inputs)
-        fusion = in_the_same_order(fused_for(analysis, inputs, Use(gradients=True)), analysis)
+        fusion = fused_for(analysis, inputs, Use(gradients=True))
     except Rejected as rejection:
         message = f"This graph cannot run inputs of shapes {inputs}: {rejection}"
         remedy = "Give the shapes that it was built for, or call mxfix.unroll first."
         raise events.refusal(events.Notice(events.REFUSE, "cannot fuse", message, remedy, ShapeError)) from None
-    report(fusion)
-    return fusion.symbol
+    if fusion.layers:
+        ranks.impose(fusion.symbol, symbol.list_inputs())
+    return adopted(fusion, analysis) or symbol
 
 
-def report(fusion: Fusion) -> None:
+def adopted(fusion: Fusion, analysis: Analysis) -> Symbol | None:
+    """The fused symbol, if it has a fused cell and can take the old one's place. The report is told either way."""
+    listed = fusion.symbol.list_arguments(), fusion.symbol.list_auxiliary_states()
+    if listed != (analysis.arguments, analysis.auxiliary):
+        fusion = _given_up(analysis, fusion, "the order of the arguments could not be kept")
     for layer in fusion.layers:
         events.fixed("loop fused", f"The loop of {layer.name} runs as one RNN operator, of mode {layer.mode}.")
     for left in fusion.left:
         events.stood_aside(f"the loop at {left.operator}", f"not fused, since {left.reason}")
-
-
-def in_the_same_order(fusion: Fusion, analysis: Analysis) -> Fusion:
-    """Makes the fused symbol list its inputs as the old one does, or gives it up."""
-    order = analysis.symbol.list_inputs()
-    if not fusion.layers or ranks.impose(fusion.symbol, order) or fusion.symbol.list_inputs() == order:
-        return fusion
-    return _given_up(analysis, fusion, "the order of the arguments can be kept only while the group 'order' is on")
+    return fusion.symbol if fusion.layers else None
 
 
 def fused_for(analysis: Analysis, inputs: dict[str, Shape], use: Use = Use()) -> Fusion:  # noqa: B008
@@ -99,11 +97,13 @@ def fused_for(analysis: Analysis, inputs: dict[str, Shape], use: Use = Use()) ->
         )
     recurrences = [each for loop in loops.loops for each in loop.recurrences() if not is_running_total(each)]
     unchanged = Fusion(analysis.symbol, [], [], [source.node.name for source in loops.sources])
-    objection = support.objection(use)
-    if objection or not recurrences:
-        return unchanged._replace(left=[Left(name_of(each), objection or "") for each in recurrences])
-
+    if not loops.sources:
+        return unchanged
     facts = Facts(loops, analysis.survey().shapes(inputs), inputs)
+    objection = support.objection(use)
+    if objection:
+        return unchanged._replace(left=[Left(name_of(facts, each), objection) for each in recurrences])
+
     chains, left = [], unchanged.left
     for recurrence in recurrences:
         try:
@@ -113,13 +113,13 @@ def fused_for(analysis: Analysis, inputs: dict[str, Shape], use: Use = Use()) ->
                 raise Unfusable(objection)
             chains.append(chain)
         except Unfusable as reason:
-            left.append(Left(name_of(recurrence), str(reason)))
+            left.append(Left(name_of(facts, recurrence), str(reason)))
     levels = _drop_the_unfit(facts, chains, left, use)
-    if not chains:
+    if left and not chains:
         return unchanged
 
     replacement = Replacement(facts, chains, levels)
-    symbol = mx.sym.load_json(json.dumps(replacement.document, ensure_ascii=False, check_circular=False))
+    symbol = load(replacement.document)
     layers = [Layer(name, each.cell.mode, each.cell.width, each.reverse) for name, each in replacement.layers()]
     fusion = Fusion(symbol, layers, left, replacement.tied())
     if not _is_interchangeable(symbol, analysis, facts, inputs):

@@ -7,9 +7,8 @@ from typing import Collection, Mapping, NamedTuple
 
 from mxfix import host
 from mxfix.graph.model import Entry, Graph
-from mxfix.host import mx
-from mxfix.host.types import NDArray, Symbol
-from mxfix.rewrite.fuse.writing import New, Value, Writer
+from mxfix.host.types import Executor, NDArray, Symbol
+from mxfix.rewrite.fuse.writing import New, Value, Writer, load
 
 
 class Prepacked(NamedTuple):
@@ -19,16 +18,19 @@ class Prepacked(NamedTuple):
 
     def pack(self, parameters: Mapping[str, NDArray]) -> dict[str, NDArray]:
         """The arrays for `names`, on the parameters' device."""
-        if self.packer is None:
-            return {}
+        return dict(zip(self.names, self.bind_packer(parameters).forward())) if self.names else {}
+
+    def bind_packer(self, parameters: Mapping[str, NDArray]) -> Executor:
+        """Each of its runs packs the present values of these arrays into its outputs."""
+        assert self.packer is not None
         arguments = {name: parameters[name] for name in self.packer.list_arguments()}
         context = next(iter(arguments.values())).context
-        return dict(zip(self.names, self.packer.bind(context, arguments, grad_req="null").forward()))
+        return self.packer.bind(context, arguments, grad_req="null")
 
 
 def prepack(symbol: Symbol, parameters: Collection[str]) -> Prepacked:
     """Cuts off whatever computes an operator's weights from these parameters alone."""
-    graph = Graph(json.loads(host.whole_json(symbol)))
+    graph = Graph(json.loads(host.whole_json(symbol), strict=False))
     varying = graph.downstream(
         index
         for index, node in enumerate(graph.nodes)
@@ -44,4 +46,4 @@ def prepack(symbol: Symbol, parameters: Collection[str]) -> Prepacked:
     rest = writer.document([writer.as_output(head) for head in graph.heads])
     packer = Writer(graph, lambda entry: entry).document(list(variables))
     names = [writer.name_of(variable) for variable, _ in variables.values()]
-    return Prepacked(mx.sym.load_json(json.dumps(rest)), names, mx.sym.load_json(json.dumps(packer)))
+    return Prepacked(load(rest), names, load(packer))

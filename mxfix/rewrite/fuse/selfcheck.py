@@ -19,7 +19,7 @@ from mxfix.rewrite.fuse.chains import Chain
 from mxfix.rewrite.fuse.facts import Facts
 from mxfix.rewrite.fuse.packing import Packer
 from mxfix.rewrite.fuse.support import Use
-from mxfix.rewrite.fuse.writing import Document, New, Value, Writer, make, reshape
+from mxfix.rewrite.fuse.writing import Document, New, Value, Writer, load, make, reshape
 from mxfix.shapes.inference import Analysis, Rejected, native_reason
 
 STEPS, ROWS, TOLERANCE = 3, 2, 1e-4
@@ -88,7 +88,7 @@ class _Trial:
 
     def difference(self, use: Use) -> float:
         """The largest, relative to the size of the array that it is in."""
-        original, fused = (mx.sym.load_json(json.dumps(each)) for each in (self.original, self._fused()))
+        original, fused = load(self.original), load(self._fused())
         generator = np.random.RandomState(0)
         weights = {self.variables[entry].name for entry in self.weights}
         values = {

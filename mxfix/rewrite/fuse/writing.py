@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import json
 from typing import Any, Callable, Dict, Iterable, Sequence, Tuple, Union
 
 from mxfix.graph.model import Entry, Graph
+from mxfix.host import mx
+from mxfix.host.types import Symbol
 
 Document = Dict[str, Any]  # a symbol's JSON
 
@@ -20,6 +23,10 @@ class New:
 
 # An output of a new node, or an edge of the old graph, which stands for whatever replaces it.
 Value = Tuple[Union[int, New], int]
+
+
+def load(document: Document) -> Symbol:
+    return mx.sym.load_json(json.dumps(document, ensure_ascii=False, check_circular=False))
 
 
 def make(op: str, *inputs: Value, **attrs: object) -> Value:
@@ -74,17 +81,19 @@ class Writer:
         self.written: dict[int | New, int] = {}
         self._taken = {node.name for node in graph.nodes}
         self._last_numbers: dict[str, int] = {}
-        self._fixed_names: dict[New, str] = {}
+        self.fixed_names: dict[New, str] = {}
 
     def as_output(self, head: Entry) -> Value:
         """The value for an output of the old graph, under that output's name."""
         node, output = self._resolve(head)
         if (node, output) == head:
             return head
-        name = self.graph.nodes[head[0]].name
-        if not isinstance(node, New) or node.op in ("RNN", "SliceChannel") or self._fixed_names.get(node, name) != name:
+        old = self.graph.nodes[head[0]]
+        if not isinstance(node, New) or node.op in ("RNN", "SliceChannel") or node in self.fixed_names:
             node = New("_copy", [(node, output)], {})
-        self._fixed_names[node] = name
+        self.fixed_names[node] = old.name
+        if "__layout__" in old.attrs:  # by which a Module joins the outputs of its devices
+            node.attrs["__layout__"] = old.attrs["__layout__"]
         return node, 0
 
     def document(self, outputs: Sequence[Value]) -> Document:
@@ -121,7 +130,7 @@ class Writer:
 
     def _write(self, node: int | New, inputs: list[Value]) -> None:
         if isinstance(node, New):
-            raw = {"op": node.op, "name": self._fixed_names.get(node) or self._unused(node.name), "attrs": node.attrs}
+            raw = {"op": node.op, "name": self.fixed_names.get(node) or self._unused(node.name), "attrs": node.attrs}
         else:
             raw = {key: value for key, value in self.graph.nodes[node].raw.items() if key != "control_deps"}
         self.written[node] = len(self.nodes)

@@ -1,0 +1,34 @@
+"""Makes C++ itself list a fused graph's arguments in the user's order, for a Module that may outlive the patches.
+
+Arguments are listed depth first. The first one that comes too early gets a zero added to it, and that zero is
+computed from the sizes of all that are out of place, in their right order.
+"""
+
+from __future__ import annotations
+
+import json
+from typing import Mapping
+
+from mxfix import host
+from mxfix.graph.model import Graph
+from mxfix.host.types import Symbol
+from mxfix.rewrite.fuse.writing import New, Value, Writer, load, make, total
+
+
+def in_order(symbol: Symbol, order: list[str], dtypes: Mapping[str, str]) -> Symbol:
+    """`dtypes` are those of the arguments that may not be float32. The caller checks that it worked."""
+    misplaced = [at for at, (name, wanted) in enumerate(zip(symbol.list_arguments(), order)) if name != wanted]
+    if not misplaced:
+        return symbol
+    graph = Graph(json.loads(host.whole_json(symbol), strict=False))
+    early = symbol.list_arguments()[misplaced[0]]
+    variables: dict[str, Value] = {node.name: (at, 0) for at, node in enumerate(graph.nodes) if node.is_variable}
+    replaced = variables[early]
+    itself = New("null", [], graph.nodes[graph.variables([early])[0]].attrs)
+    variables[early] = itself, 0
+    sizes = total([make("size_array", variables[name]) for name in order[misplaced[0] : misplaced[-1] + 1]])
+    zero = make("BlockGrad", make("zeros_like", make("Cast", sizes, dtype=dtypes.get(early, "float32"))))
+    anchored = make("broadcast_add", zero, variables[early])
+    writer = Writer(graph, lambda entry: anchored if entry == replaced else entry)
+    writer.fixed_names[itself] = early
+    return load(writer.document(graph.heads))
