@@ -75,7 +75,7 @@ def taken_out(request):
     np.random.seed(0)
     mx.random.seed(0)
     name = getattr(request, "param", None)
-    rows = [row for row in patching.TABLE if row.name == name and isinstance(row, patching.Wrapping)]
+    rows = [row for row in patching.TABLE if row.name == name]
     for row in rows:
         row.undo()
         row.state = "taken out"

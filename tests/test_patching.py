@@ -229,7 +229,7 @@ def test_the_log_is_bounded_and_loses_no_count():
 
 
 def test_signatures_and_docstrings_are_intact():
-    rows = [row for row in patching.TABLE if isinstance(row, patching.Wrapping) and row.active and not row.adds]
+    rows = [row for row in patching.TABLE if row.active and not row.adds]
     rows = [row for row in rows if not row.name.startswith("_LIB")]
     module = bucketing()
 

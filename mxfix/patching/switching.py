@@ -1,0 +1,74 @@
+"""Keeps the patches in step with the groups that are on."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from mxfix.patching.rows import DISABLED, WAITING, Wrapping, warn_without_raising
+from mxfix.patching.table import whole_table
+from mxfix.settings import GROUPS, SWITCHABLE, Change, settings
+
+
+class _Host:
+    loaded = False
+
+
+def host_loaded() -> None:
+    _Host.loaded = True
+    try:
+        _follow_switches()
+    except Exception as error:
+        warn_without_raising(f"mxfix could not patch MXNet: {error!r}")
+
+
+def _follow_switches() -> None:
+    if not _Host.loaded:
+        return
+    for row in whole_table():
+        if isinstance(row, Wrapping):
+            if not any(map(settings.is_on, row.groups)):
+                row.undo()
+            elif row.state in (WAITING, DISABLED):
+                row.apply()
+
+
+class _GroupChange(Change):
+    def _set(self, values: dict[str, Any]) -> None:
+        super()._set(values)
+        _follow_switches()
+
+
+def _chosen(groups: tuple[str, ...]) -> frozenset[str]:
+    for group in groups:
+        if group not in GROUPS:
+            raise ValueError(f"There is no group {group!r}. The groups are: {', '.join(GROUPS)}.")
+    return SWITCHABLE.intersection(groups) if groups else SWITCHABLE
+
+
+def enable(*groups: str) -> None:
+    """Switch the named groups on; with no name, all of them."""
+    _GroupChange(off=settings.off - _chosen(groups))
+
+
+def disable(*groups: str) -> None:
+    """Switch the named groups off; with no name, all but `numpy`, without which MXNet cannot run."""
+    _GroupChange(off=settings.off | _chosen(groups))
+
+
+class disabled:
+    """Switch the named groups off inside a `with` statement; with no name, all but `numpy`."""
+
+    def __init__(self, *groups: str) -> None:
+        self._groups = _chosen(groups)
+        self._changes: list[Change] = []
+
+    def __enter__(self) -> None:
+        self._changes.append(_GroupChange(off=settings.off | self._groups))
+
+    def __exit__(self, *failure: object) -> None:
+        self._changes.pop().__exit__()
+
+
+def mode(name: str) -> Change:
+    """Enter "on", "off" or "strict", as the environment variable does."""
+    return _GroupChange(off=SWITCHABLE if name == "off" else frozenset(), strict=name == "strict")
