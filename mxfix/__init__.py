@@ -20,6 +20,7 @@ from mxfix.patching import hook as _hook
 from mxfix.settings import configure, strict
 
 if TYPE_CHECKING:
+    from mxfix.rewrite.fuse.fusing import fuse
     from mxfix.bucketing.pool import limit_buckets, set_key_rule
     from mxfix.compat.legacy import legacy
     from mxfix.data.bucket_lengths import suggest_buckets
@@ -32,6 +33,7 @@ if TYPE_CHECKING:
 __version__ = "0.1.0"
 
 __all__ = [
+    "fuse",
     "BucketError",
     "CheckpointError",
     "Event",
@@ -60,6 +62,7 @@ __all__ = [
 
 # Loaded on first use, to keep `import mxfix` quick.
 _LAZY = {
+    "fuse": "mxfix.rewrite.fuse.fusing",
     "Predictor": "mxfix.serving.predictor",
     "legacy": "mxfix.compat.legacy",
     "SequenceIter": "mxfix.data.sequence_iter",
