@@ -9,7 +9,7 @@ import mxnet as mx
 import numpy as np
 import pytest
 import wrapt
-from models import batch, draw, infer, python, ready, refused, run_code, sum_of_steps, warned
+from models import batch, draw, infer, mends, python, ready, refused, run_code, sum_of_steps, warned
 
 import mxfix
 from mxfix import events, patching
@@ -254,3 +254,30 @@ def test_every_patch_has_a_test_that_fails_without_it():
 
 def test_no_patch_has_failed():
     assert {row.state for row in mxfix.status()} <= {"applied", "not needed"}
+
+
+@mends("warnings")
+def test_mxnets_own_warnings_name_the_line_that_they_name_on_stock():
+    def places():
+        plain, buckets = ready(mx.mod.Module(*sum_of_steps(5)), (2, 5, 3)), bucketing()
+        with warnings.catch_warnings(record=True) as caught:
+            warnings.simplefilter("always")
+            plain.init_params()
+            plain.set_params({}, {}, force_init=False)
+            plain.init_optimizer(optimizer=mx.optimizer.SGD())
+            buckets.set_params({}, {}, allow_missing=True, force_init=False)
+        return [(each.filename, each.lineno) for each in caught if each.category is UserWarning]
+
+    patched = places()
+    with mxfix.disabled():
+        assert patched == places()
+    assert [filename == __file__ for filename, _ in patched] == [True, False, True, True]
+
+
+def test_mxnet_2_gets_one_plain_message(tmp_path):
+    (tmp_path / "mxnet").mkdir()
+    (tmp_path / "mxnet" / "__init__.py").write_text('__version__ = "2.0.0"')
+    result = python("-W", "always", "-c", "import mxfix, mxnet; mxfix.enable()", PYTHONPATH=str(tmp_path))
+    assert result.returncode == 0
+    assert result.stderr.count("MxfixWarning:") == 1
+    assert "mxfix is for MXNet 1.x, and leaves MXNet 2.0.0 as it is." in result.stderr

@@ -16,7 +16,7 @@ APPLIED, DISABLED, WAITING, NOT_NEEDED = "applied", "disabled", "waiting for MXN
 class Patch:
     """A row of the table."""
 
-    def __init__(self, name: str, groups: str, function: Callable[..., Any], needed: Callable[[], bool]) -> None:
+    def __init__(self, name: str, groups: str, function: Any, needed: Callable[[], bool]) -> None:
         self.name, self.groups, self.function, self.needed = name, tuple(groups.split()), function, needed
         self.summary = " ".join((function.__doc__ or "").partition("\n\n")[0].split())
         self.state = WAITING
@@ -40,7 +40,7 @@ class Adapting(Patch):
 
 
 class Wrapping(Patch):
-    """Wraps one callable under each of the names that MXNet gives it, or adds a method."""
+    """Wraps one callable under each of the names that MXNet gives it, or adds an attribute."""
 
     def __init__(self, homes: str, *row: Any, optional: bool, adds: bool, shortcut: Shortcut | None) -> None:
         super().__init__(*row)
@@ -88,7 +88,7 @@ class Wrapping(Patch):
         ours = self.function if self.adds else self._wrap(first, original)
         for owner in owners:
             earlier = vars(owner).get(name) if owner is not None else None
-            if owner is first or earlier is original:
+            if owner is first or self.adds or earlier is original:
                 setattr(owner, name, ours)
                 self.installed.append((owner, ours, earlier))
 

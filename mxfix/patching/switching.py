@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import sys
 from typing import Any
 
-from mxfix.patching.rows import DISABLED, WAITING, Wrapping, warn_without_raising
+from mxfix.patching.rows import DISABLED, NOT_NEEDED, WAITING, Wrapping, warn_without_raising
 from mxfix.patching.table import whole_table
 from mxfix.settings import GROUPS, SWITCHABLE, Change, settings
 
@@ -14,6 +15,11 @@ class _Host:
 
 
 def host_loaded() -> None:
+    version = str(getattr(sys.modules.get("mxnet"), "__version__", "1."))
+    if not version.startswith("1."):
+        for row in whole_table():
+            row.state = NOT_NEEDED if isinstance(row, Wrapping) else row.state
+        return warn_without_raising(f"mxfix is for MXNet 1.x, and leaves MXNet {version} as it is.")
     _Host.loaded = True
     try:
         _follow_switches()

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import functools
-from typing import Any, Callable, TypeVar
+from typing import Callable, TypeVar
 
 from mxfix.patching.rows import Adapting, Patch, Shortcut, Wrapping
 
-Function = TypeVar("Function", bound=Callable[..., Any])
+Function = TypeVar("Function")
 TABLE: list[Wrapping] = []
 
 
