@@ -12,6 +12,7 @@ from mxfix.graph.model import Shape
 Shapes = Dict[str, Shape]
 Known = Dict[Hashable, Shapes]
 MOST_CANDIDATES = 64
+_MOST_MODELS = 3
 _LARGEST_INDEX = 56
 _INDICES_AHEAD = 8
 # A key often counts a mark at the start or the end of the sentence.
@@ -25,6 +26,10 @@ class Axis(NamedTuple):
 
     def size_in(self, shapes: Shapes) -> int:
         return shapes[self.name][self.number]
+
+
+def all_axes(shapes: Shapes) -> list[Axis]:
+    return [Axis(name, number) for name, shape in shapes.items() for number in range(len(shape))]
 
 
 def parts_of(key: Hashable) -> list[Any]:
@@ -124,16 +129,16 @@ def spliced(origin: Hashable, donors: list[Hashable]) -> list[Hashable]:
 
 def derived(origin: Hashable, known: Known, shapes: Shapes, axes: list[Axis]) -> list[Hashable]:
     """The origin with some numbers moved as far as an axis has, or in proportion to it."""
-    patterns = [origin, *(key for key in known if form_of(key) == form_of(origin))]
-    model = origin if origin in known else patterns[-1]
+    alike = [key for key in known if form_of(key) == form_of(origin)]
+    models = [origin] if origin in known else alike[:_MOST_MODELS]
     options = []
-    for own, of_model, found in zip(parts_of(origin), parts_of(model), relations(known, origin, axes)):
+    for position, (own, found) in enumerate(zip(parts_of(origin), relations(known, origin, axes))):
         moved = [relation.part_for(shapes) for relation in found]
-        for axis in axes if type(own) is int and model in known else ():
-            old, new = axis.size_in(known[model]), axis.size_in(shapes)
-            moved += [of_model + new - old, *([] if of_model * new % old else [of_model * new // old])]
+        for axis, model in itertools.product(axes, models) if type(own) is int else ():
+            part, old, new = parts_of(model)[position], axis.size_in(known[model]), axis.size_in(shapes)
+            moved += [part + new - old, *([] if part * new % old else [part * new // old])]
         options.append([own, *(part for part in moved if part >= 0)])
-    return _combined(patterns[:MOST_CANDIDATES], options)
+    return _combined([origin, *alike[:MOST_CANDIDATES]], options)
 
 
 def _combined(patterns: list[Hashable], options: list[list[Any]]) -> list[Hashable]:

@@ -77,9 +77,10 @@ class Ladder:
 
     def _search(self, announced: Hashable, misfit: Misfit | None) -> Choice:
         trials, known = self.trials, self.pool.known
-        origins = [announced] if announced is not None else list(dict.fromkeys([trials.default_key, *known]))
+        used = dict.fromkeys([trials.default_key, *known, *buckets_of(trials.module), *self.pool.evicted])
+        origins = [announced] if announced is not None else [key for key in used if key is not None]
         lengths, rows = (trials.changed_axes(known, of_the_batch) for of_the_batch in (False, True))
-        proof = Proof(trials, lengths + rows)
+        proof = Proof(trials, lengths, rows)
         trials.weight_misfits.clear()
         tried, proven = {announced: None}, []
         for rung in self._rungs(origins[0], lengths, rows):

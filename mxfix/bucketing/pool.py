@@ -60,7 +60,7 @@ class Route(NamedTuple):
     choice: Choice
     tally: Tally
     is_plain: bool  # the announced bucket runs them, and there is nothing to say or to guard
-    evidence: int  # how many keys were known when it was chosen
+    evidence: int  # how many buckets had been opened when it was chosen
 
 
 class Pool:
@@ -94,6 +94,9 @@ class Pool:
         """The route of such batches, if there is one. With `new`, that is the route from now on."""
         lookup = announced, signature, training
         return self.routes.get(lookup) if new is None else self.routes.add(lookup, new)
+
+    def buckets_opened(self, module: BucketingModule) -> int:
+        return len(buckets_of(module)) + len(self.evicted)
 
     def sample_of_known(self) -> Known:
         """Enough to tell an ordinary key, at a cost that does not grow with the number of buckets."""

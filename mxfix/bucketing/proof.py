@@ -13,12 +13,14 @@ from mxfix.bucketing.keys import Axis, Relation
 from mxfix.bucketing.trials import Trials
 from mxfix.graph.likeness import Lengths, same_network
 
+_MOST_SIZES_TRIED = 4
+
 
 class Proof:
-    """`axes` are those that may be lengths, and have changed."""
+    """`lengths` and `rows` are the axes that have changed. Without a layout, time may lie on one of the latter."""
 
-    def __init__(self, trials: Trials, axes: list[Axis]) -> None:
-        self.trials, self.known, self.axes = trials, trials.pool.known, axes
+    def __init__(self, trials: Trials, lengths: list[Axis], rows: list[Axis]) -> None:
+        self.trials, self.known, self.lengths, self.axes = trials, trials.pool.known, lengths, lengths + rows
         self._relations: dict[Hashable, list[list[Relation]]] = {}
 
     def holds(self, origins: list[Hashable], key: Hashable) -> bool:
@@ -63,7 +65,7 @@ class Proof:
         rivals = [origin] if key != origin else keys.neighbours(key)
         if not any(self.trials.takes(rival, {}) is False for rival in rivals):
             return False
-        axes = self.axes if key != origin else [Axis(name, at) for name in shapes for at in range(len(shapes[name]))]
+        axes = self.axes if key != origin else keys.all_axes(shapes)
         for size in {axis.size_in(shapes) for axis in axes}:
             together = [axis for axis in axes if axis.size_in(shapes) == size]
             for other in filter(None, (size - 1, 2 * size + 1)):
@@ -100,9 +102,21 @@ class Proof:
         return origin in self.known or bool(self.trials.takes(origin, sizes))
 
     def _is_one_network(self, origin: Hashable, key: Hashable) -> bool:
-        old = self.known.get(origin)
-        lengths = [Lengths(axis.size_in(old), axis.size_in(self.trials.shapes)) for axis in self.axes if old]
-        return same_network(self.trials.outline(origin), self.trials.outline(key), lengths)
+        outlines, shapes = (self.trials.outline(origin), self.trials.outline(key)), self.trials.shapes
+        if origin in self.known:
+            lengths = [Lengths(axis.size_in(self.known[origin]), axis.size_in(shapes)) for axis in self.lengths]
+            return same_network(*outlines, lengths)
+        if same_network(*outlines, []):
+            return True
+        # It has never run, so its length is the least that its graph takes.
+        sizes = sorted(outlines[0].sizes() - outlines[1].sizes())[:_MOST_SIZES_TRIED]
+        lengths = [
+            Lengths(size, axis.size_in(shapes))
+            for axis in keys.all_axes(shapes)
+            for size in sizes
+            if self.trials.takes(origin, {axis: size}) and not self.trials.takes(origin, {axis: size - 1})
+        ]
+        return same_network(*outlines, lengths)
 
 
 def _changed_parts(origin: Hashable, key: Hashable) -> list[int]:

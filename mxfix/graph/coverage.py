@@ -36,7 +36,8 @@ def doubt(run: Run, reference: Run | None) -> str | None:
         if reference is None and not _is_loop(run.graph, tail):
             continue
         gap = tail.size - tail.stop
-        if not any(old.axis == tail.axis and (old.stop == tail.stop or old.size - old.stop == gap) for old in usual):
+        alike = [old for old in usual if old.axis == tail.axis and (old.steps > 1) == (tail.steps > 1)]
+        if not any(old.stop == tail.stop or old.size - old.stop == gap for old in alike):
             return f"reads only the first {tail.stop} of {tail.size} along axis {tail.axis} (operator {tail.operator})"
     return next(_regroupings(run, reference), None) if reference else None
 
