@@ -1,6 +1,7 @@
 """The direction of imports, as docs/development.md gives it."""
 
 import ast
+import re
 
 from models import ROOT
 
@@ -55,3 +56,27 @@ def test_imports_point_one_way():
 def test_mxnet_is_reached_only_through_the_host_and_never_from_the_graph():
     assert [part for part, name in edges() if name[0] in ("mxnet", "")] == []
     assert [name for part, name in edges() if part == "graph" and name[:2] == ["mxfix", "host"]] == []
+
+
+def private_names(path):
+    """Private attributes of anything but `self`, also where they are spelt as a keyword or for `getattr`."""
+    for node in ast.walk(ast.parse(path.read_text("utf-8"))):
+        if isinstance(node, ast.Attribute) and not ast.dump(node.value).startswith(("Name(id='self'", "Name(id='sys'")):
+            yield node.attr
+        elif isinstance(node, ast.Call):
+            yield from (keyword.arg or "" for keyword in node.keywords)
+            if getattr(node.func, "id", "").endswith("attr") and len(node.args) > 1:
+                yield str(getattr(node.args[1], "value", getattr(node.args[1], "s", "")))
+
+
+def test_only_the_host_touches_mxnets_private_attributes():
+    ours = re.compile(r"__|_mxfix|_self_|_(replace|asdict|fields|make|set|exit)$")
+    found = {
+        (str(path.relative_to(PACKAGE)), name)
+        for path in PACKAGE.rglob("*.py")
+        if path.relative_to(PACKAGE).parts[0] not in ("host", "compat")
+        for name in private_names(path)
+        if name.startswith("_") and not ours.match(name)
+    }
+    assert found == set()
+    assert "_buckets" in private_names(PACKAGE / "host" / "modules.py")

@@ -7,6 +7,7 @@ from typing import Any
 
 from mxfix.graph.model import Shape, size
 from mxfix.host import mx
+from mxfix.host.inference import dtype_of_code
 from mxfix.shapes.inference import Analysis, Rejected
 from mxfix.tables import table
 
@@ -84,7 +85,7 @@ def _random_values(analysis: Analysis, shapes: dict[str, Shape], inputs: set[str
 def _outputs(symbol: Any, values: dict[str, Any]) -> list[Any]:
     names = symbol.list_arguments() + symbol.list_auxiliary_states()
     types = symbol.attr_dict()
-    dtypes = {name: mx.nd._DTYPE_MX_TO_NP.get(int(types.get(name, {}).get("__dtype__", 0))) for name in names}
+    dtypes = {name: dtype_of_code(int(types.get(name, {}).get("__dtype__", 0))) for name in names}
     arrays = {name: mx.nd.array(values[name], mx.cpu(), dtypes[name]) for name in names}
     executor = symbol.bind(mx.cpu(), arrays, grad_req="null", aux_states=arrays)
     return [output.asnumpy() for output in executor.forward(is_train=False)]
