@@ -20,20 +20,19 @@ from mxfix.patching import hook as _hook
 from mxfix.settings import configure, strict
 
 if TYPE_CHECKING:
-    from mxfix.rewrite.fuse.fusing import fuse
     from mxfix.bucketing.pool import limit_buckets, set_key_rule
     from mxfix.compat.legacy import legacy
     from mxfix.data.bucket_lengths import suggest_buckets
     from mxfix.data.sequence_iter import SequenceIter
     from mxfix.ordering.loading import subgraph_order
     from mxfix.reporting import report
+    from mxfix.rewrite.fuse.fusing import fuse
     from mxfix.rewrite.unroll import unroll
     from mxfix.serving.predictor import Predictor
 
 __version__ = "0.1.0"
 
 __all__ = [
-    "fuse",
     "BucketError",
     "CheckpointError",
     "Event",
@@ -49,6 +48,7 @@ __all__ = [
     "disable",
     "disabled",
     "enable",
+    "fuse",
     "legacy",
     "limit_buckets",
     "report",

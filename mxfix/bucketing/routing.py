@@ -14,8 +14,8 @@ from mxfix.bucketing.opening import open_bucket, target_for
 from mxfix.bucketing.pool import Choice, Pool, Route, is_bound, pool_of
 from mxfix.bucketing.trials import Trials
 from mxfix.errors import BucketError
-from mxfix.host import mx
-from mxfix.host.modules import BucketingParts, ModuleParts, buckets_of, default_bucket, group_of, overrides
+from mxfix.host.modules import BucketingParts, ModuleParts, buckets_of, default_bucket, group_of
+from mxfix.host.overrides import runs_users_code
 from mxfix.host.types import Batch, BucketingModule, Method
 from mxfix.rebind import states
 from mxfix.rebind.bind import plan_bind, taken_inputs
@@ -139,7 +139,7 @@ def _is_for_the_batch(module: BucketingModule, handoff: Handoff, data_shapes: An
         and batches.stored(batches.first_part(handoff.batch), "data") is None
     ):
         return False
-    is_overridden = overrides(module, mx.mod.BucketingModule, "switch_bucket")
+    is_overridden = runs_users_code(module, "switch_bucket")
     return not is_overridden or data_shapes is batches.stored(handoff.batch, "provide_data")
 
 
@@ -184,7 +184,7 @@ def plan_in(module: BucketingModule, pool: Pool, key: Hashable, reading: Reading
 def route_for(module: BucketingModule, pool: Pool, announced: Hashable, reading: Reading, training: bool) -> Route:
     route = pool.route(announced, reading.signature, training)
     # A key that has become known since may put a missing one in doubt.
-    if route is not None and (announced is not None or route.evidence == len(pool.known)):
+    if route is not None and (announced is not None or route.evidence == pool.buckets_opened(module)):
         return route
     default = default_bucket(module)
     data, labels = match_batch(target_of(default, record_of(default)), reading)
@@ -193,7 +193,7 @@ def route_for(module: BucketingModule, pool: Pool, announced: Hashable, reading:
     )
     choice = Ladder(trials).choose(announced, described=reading.contents[0].provide_data is not None)
     is_plain = choice.key == announced and choice.notice is None and not BucketingParts(module).state_names
-    route = Route(choice, pool.usage.tally(choice.key), is_plain, len(pool.known))
+    route = Route(choice, pool.usage.tally(choice.key), is_plain, pool.buckets_opened(module))
     pool.route(announced, reading.signature, training, new=route)
     return route
 

@@ -12,7 +12,8 @@ from mxfix.bucketing.pool import is_bound, pool_of
 from mxfix.bucketing.routing import route_for
 from mxfix.graph.model import Shape
 from mxfix.host import mx
-from mxfix.host.modules import SequentialParts, buckets_of, group_of, overrides
+from mxfix.host.modules import SequentialParts, buckets_of, group_of
+from mxfix.host.overrides import runs_users_code
 from mxfix.host.types import Batch, ExecutorGroup, Module
 from mxfix.rebind import states
 from mxfix.rebind.handoff import Handoff, with_iterator_names
@@ -23,8 +24,6 @@ from mxfix.settings import settings
 from mxfix.shapes.batch import Content, Reading, quick_signature
 from mxfix.shapes.descriptions import batch_axis
 from mxfix.shapes.fitting import Misfit
-
-_MAY_CHANGE_THE_OUTCOME = ("forward", "reshape", "switch_bucket", "get_outputs")
 
 
 class _Answer(NamedTuple):
@@ -50,13 +49,13 @@ def ask(sequence: Module, batch: Batch, is_train: bool | None) -> None:
 
 
 def _answer(module: Module, position: int, reading: Reading, training: bool) -> _Answer | None:
-    kind = next((kind for kind in (mx.mod.Module, mx.mod.BucketingModule) if isinstance(module, kind)), None)
-    if kind is None or overrides(module, kind, *_MAY_CHANGE_THE_OUTCOME):
+    is_plain = isinstance(module, mx.mod.Module)
+    if runs_users_code(module, "forward", "get_outputs", "reshape" if is_plain else "switch_bucket"):
         events.stood_aside("checking a SequentialModule ahead", "one of its modules has methods of its own")
         return None
     if len(reading.signature.data) < len(module.data_names):
         return None
-    if kind is mx.mod.Module:
+    if is_plain:
         return _Answer(_plan(module, position, reading, training), group_of(module))
     if not settings.is_on("buckets"):
         return None

@@ -74,12 +74,6 @@ def forget_host_copy(module: Module) -> None:
     module._arg_params = module._aux_params = None
 
 
-def overrides(module: Any, base: type, *methods: str) -> bool:
-    """Whether the module, by its class or by itself, replaces any of these methods of `base`."""
-    own = type(module).__mro__[: type(module).__mro__.index(base)]
-    return any(name in vars(holder) for holder in (module, *own) for name in methods)
-
-
 def handing_over(module: BucketingModule, built: tuple[Symbol, list[str], list[str]], fixed: list[str]) -> Temporarily:
     """Inside a `with` statement, MXNet gets this in place of a new result of `sym_gen`."""
     generator = "_call_sym_gen" if hasattr(module, "_call_sym_gen") else "_sym_gen"

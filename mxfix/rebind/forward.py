@@ -5,8 +5,8 @@ from __future__ import annotations
 from typing import Any, Sequence
 
 from mxfix import events
-from mxfix.host import mx
-from mxfix.host.modules import ModuleParts, overrides
+from mxfix.host.modules import ModuleParts
+from mxfix.host.overrides import runs_users_code
 from mxfix.host.types import Batch, Method, Module
 from mxfix.rebind.handoff import Handoff, calls, with_iterator_names
 from mxfix.rebind.matching import plan_for
@@ -51,7 +51,7 @@ def forward(original: Method, module: Module, batch: Batch, is_train: bool | Non
     handoff = Handoff(module, batch)
     handoff.reading, handoff.training = reading, training
     with handoff:
-        if overrides(module, mx.mod.Module, "reshape") and _stock_reshapes(module, reading):
+        if runs_users_code(module, "reshape") and _stock_reshapes(module, reading):
             # The override may bind something else. Its call to `super` brings the facts to our `reshape`.
             return _as_on_stock(original, record, reading.for_mxnet, is_train)
         for_mxnet = _admit(module, record, handoff, reading, repaired=outer.batch is batch and outer.repaired)

@@ -72,7 +72,7 @@ class View:
     def __getattr__(self, name: str) -> Any:
         if name in ("batch", "taken"):  # not set yet, while being copied
             raise AttributeError(name)
-        return self.taken.pop(name) if name in self.taken else getattr(self.batch, name)
+        return self.taken[name].pop(0) if self.taken.get(name) else getattr(self.batch, name)
 
 
 class Parts(List[Batch]):
@@ -184,7 +184,7 @@ class _Reader:
             return self.known[name]
         value = getattr(self.batch, name, _ABSENT)
         if value is not _ABSENT and _computes(type(self.batch), name):
-            self._view().taken[name] = value
+            self._view().taken.setdefault(name, []).append(value)
         return None if value is _ABSENT else value
 
     def _view(self) -> View:
@@ -198,6 +198,8 @@ class _Reader:
             raise TypeError("data")
         # Stock never looks at the descriptions inside a list.
         rebinds = not in_a_list and tuple(array.shape for array in data) != wanted.bound_shapes
+        if wanted.labels and _computes(type(self.batch), "label"):
+            self._value("data")  # stock reads it twice before it turns to the labels
         labels = self.listed("label", stock_reads_it=wanted.labels)
         if labels is None and not wanted.labels and (rebinds or wanted.trains_on_labels):
             labels = self.if_harmless("label")

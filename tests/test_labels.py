@@ -1,0 +1,116 @@
+"""Labels that nobody listed or described, and word ids that have no gradient."""
+
+import mxnet as mx
+import numpy as np
+import pytest
+from models import (
+    Batches,
+    arrays,
+    assert_same_weights,
+    batch,
+    close,
+    dense,
+    draw,
+    infer,
+    on_one_and_two_devices,
+    ready,
+    weights,
+    words,
+)
+
+import mxfix
+
+
+def softmax(x):
+    return np.exp(x) / np.exp(x).sum(-1, keepdims=True)
+
+
+def flattened(data, label, length):
+    return mx.sym.SoftmaxOutput(mx.sym.reshape(data, (-1, 3)), mx.sym.reshape(label, (-1,)))
+
+
+def transposed(data, label, length):
+    return flattened(data, mx.sym.transpose(label), length)
+
+
+def step_by_step(data, label, length):
+    steps = [mx.sym.split(each, num_outputs=length, squeeze_axis=True) for each in (data, label)]
+    return mx.sym.concat(*[mx.sym.expand_dims(mx.sym.SoftmaxOutput(*pair), 1) for pair in zip(*steps)])
+
+
+@on_one_and_two_devices
+@pytest.mark.parametrize("head", [flattened, transposed, step_by_step])
+@pytest.mark.parametrize("listed", [["target"], []], ids=["listed", "unlisted"])
+@pytest.mark.parametrize("bucketing", [False, True])
+def test_a_predictor_needs_neither_value_nor_shape_of_a_label(head, listed, bucketing, context):
+    def sym_gen(length):
+        return head(mx.sym.var("data"), mx.sym.var("target"), length), ["data"], listed
+
+    module = mx.mod.BucketingModule(sym_gen, 4, context=context) if bucketing else None
+    module = module or mx.mod.Module(*sym_gen(4), context=context)
+    module.bind([("data", (2, 4, 3))], for_training=False)
+    module.set_params({}, {})
+    for rows, length in ((2, 4), (6, 4), (4, 5 if bucketing else 4), (2, 4)):
+        x = draw(rows, length, 3)
+        close(infer(module, batch(x, key=length)).reshape(x.shape), softmax(x))
+    assert weights(module) == {}
+
+
+def classifier():
+    return mx.sym.SoftmaxOutput(dense(mx.sym.var("data"), width=3), name="prob")
+
+
+@pytest.mark.parametrize("saved_with_label", [False, True])
+def test_a_loaded_classifier_takes_any_batch_size(saved_with_label, tmp_path):
+    saved = {"fc_weight": draw(3, 2), **({"prob_label": np.zeros(8)} if saved_with_label else {})}
+    mx.model.save_checkpoint(str(tmp_path / "zoo"), 0, classifier(), arrays(saved), {})
+    module = mx.mod.Module.load(str(tmp_path / "zoo"), 0, label_names=None)
+    module.bind([("data", (1, 2))], for_training=False)
+    for rows in (1, 4):
+        x = draw(rows, 2)
+        close(infer(module, batch(x)), softmax(x.dot(saved["fc_weight"].T)))
+
+
+def test_an_unlisted_label_is_trained_on():
+    data = batch(draw(4, 2), np.array([0, 1, 2, 1]), provide_label=[("prob_label", (4,))])
+    modules = [mx.mod.Module(classifier(), label_names=names) for names in (None, ["prob_label"])]
+    for module in modules:
+        module.fit(Batches([data]), num_epoch=2, initializer=mx.init.One())
+    assert_same_weights(*modules)
+
+
+def test_a_label_that_is_given_a_value_stays_a_weight_as_on_stock():
+    def trained():
+        loss = mx.sym.LinearRegressionOutput(dense(mx.sym.var("data")), mx.sym.var("goal"))
+        module = mx.mod.Module(loss, label_names=None, fixed_param_names=["goal"])
+        module.bind([("data", (2, 3))])
+        module.set_params(arrays({"fc_weight": np.ones((1, 3)), "goal": np.full(2, 9)}), {})
+        module.init_optimizer()
+        module.forward_backward(batch(np.ones((2, 3))))
+        module.update()
+        return weights(module)
+
+    with mxfix.disabled():
+        stock = trained()
+    assert_same_weights(trained(), stock)
+
+
+@on_one_and_two_devices
+def test_a_decoder_on_word_ids_hands_back_its_states_gradient(context):
+    def sym_gen(length):
+        embedded = mx.sym.Embedding(mx.sym.var("words"), input_dim=12, output_dim=3, name="embed")
+        steps = mx.sym.split(embedded, num_outputs=length, squeeze_axis=True)
+        return mx.sym.MakeLoss(mx.sym.add_n(*steps) * mx.sym.var("start")), ["words", "start"], []
+
+    def shapes(rows, length):
+        return [("words", (rows, length)), ("start", (rows, 3))]
+
+    module = ready(mx.mod.BucketingModule(sym_gen, 5, context=context), shapes(2, 5), inputs_need_grad=True)
+    for rows, length in ((2, 3), (2, 5), (4, 3)):
+        ids = words(rows, length)
+        given = [mx.nd.array(ids), mx.nd.ones((rows, 3))]
+        module.forward_backward(mx.io.DataBatch(given, None, bucket_key=length, provide_data=shapes(rows, length)))
+        of_ids, of_state = module.get_input_grads()
+        close(of_ids, np.zeros(ids.shape))
+        close(of_state, weights(module)["embed_weight"][ids].sum(1))
+    assert "BlockGrad" not in module.symbol.tojson()
