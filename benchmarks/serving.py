@@ -11,14 +11,15 @@ import statistics
 import sys
 import tempfile
 import time
+import warnings
 
 os.environ.setdefault("OMP_NUM_THREADS", "1")
 os.environ.setdefault("MXNET_SUBGRAPH_VERBOSE", "0")
 
 from memory import resident_mb
-from workloads import mx, mxfix, np
+from workloads import VOCAB, mx, mxfix, np
 
-WORDS, LONGEST = 1000, 40
+LONGEST = 40
 LEAST_SPEED = {64: 15, 200: 10}
 MOST_TIME = 3
 MOST_GROWTH_MB = 2
@@ -27,7 +28,7 @@ MOST_GROWTH_MB = 2
 def requests(count, seed):
     random = np.random.RandomState(seed)
     shapes = zip(random.randint(1, 9, count), random.randint(3, LONGEST + 1, count))
-    return [random.randint(0, WORDS, shape).astype("float32") for shape in shapes]
+    return [random.randint(0, VOCAB, shape).astype("float32") for shape in shapes]
 
 
 def fused_cell(width):
@@ -35,9 +36,9 @@ def fused_cell(width):
 
 
 def network(cell, length, width):
-    embedded = mx.sym.Embedding(mx.sym.var("data"), input_dim=WORDS, output_dim=width, name="embed")
+    embedded = mx.sym.Embedding(mx.sym.var("data"), input_dim=VOCAB, output_dim=width, name="embed")
     steps, _ = cell.unroll(length, embedded, merge_outputs=True)
-    scores = mx.sym.FullyConnected(mx.sym.reshape(steps, (-1, width)), num_hidden=WORDS, name="score")
+    scores = mx.sym.FullyConnected(mx.sym.reshape(steps, (-1, width)), num_hidden=VOCAB, name="score")
     return mx.sym.softmax(scores, name="softmax")
 
 
@@ -111,6 +112,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rounds", type=int, default=3, help="the median of this many is shown")
     rounds = parser.parse_args().rounds
+    warnings.filterwarnings("ignore", "NTC layout")
     results = []
     with tempfile.TemporaryDirectory() as folder:
         for width, least in LEAST_SPEED.items():

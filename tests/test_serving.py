@@ -6,6 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 import mxnet as mx
 import numpy as np
 import pytest
+from composed import IDS, compose
 from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 from models import VERSION, VOCAB, draw, needs
@@ -91,6 +92,30 @@ def test_random_networks_answer_as_if_written_for_the_request(recipe, trained, r
         arrays.pop("label", None)
         found = predictor(**arrays)
         assert_close(found[0] if recipe.ending in ("group", "loss per step") and len(found) == 1 else found, right)
+
+
+@pytest.mark.parametrize("seed", range(settings().max_examples // 5))
+def test_a_network_that_may_hide_its_length_is_served_rightly_or_refused(seed):
+    """Half of them come with a second bucket. The batch size changes too, unless it is part of the arithmetic."""
+    trained = compose(seed)
+    asked = trained if "all words" in trained.head or seed % 3 == 0 else trained._replace(rows=1 + seed % 4)
+    if trained.head == "ctc":  # whose loss the predictor would cut off
+        trained, asked = (each._replace(head="time-major scores") for each in (trained, asked))
+    lengths = [trained.old, trained.old + 3][: 1 + seed % 2]
+    weights = weights_for(trained.build(trained.old), **trained.shapes(trained.old))
+    predictor = Predictor({length: trained.build(length) for length in lengths}, weights)
+    for network, length in [(asked, asked.new), (asked, asked.old), (trained, trained.old)]:
+        shapes = network.shapes(length)
+        arrays = {name: words(*shape) % 11 if name in IDS else draw(*shape) for name, shape in shapes.items()}
+        try:
+            found = predictor(**{name: array for name, array in arrays.items() if name != "label"})
+        except mxfix.ShapeError:
+            assert network is not trained or length != trained.old
+        else:
+            assert_close(
+                found[0] if network.head == "each step" and length == 1 else found,
+                written(network.build(length), weights, **arrays),
+            )
 
 
 def test_a_checkpoint_is_served_at_any_batch_size_and_length(tmp_path):
@@ -297,6 +322,24 @@ def test_files_that_do_not_make_a_model_are_refused_by_name(tmp_path):
     (tmp_path / "model-symbol.json").write_text(tagger(5).tojson()[:100])
     with pytest.raises(mxfix.CheckpointError, match=r"model-symbol\.json is not a graph"):
         Predictor.load(prefix, 0)
+
+
+@needs(1, 6)
+def test_a_graph_runs_under_the_shape_semantics_that_it_was_written_for(tmp_path):
+    classic, weights = serving(tagger)
+    data, features = words(3, 7), draw(2, 3)
+    mx.npx.set_np()
+    try:
+        block = mx.gluon.nn.Dense(2)
+        block.initialize()
+        block.hybridize()
+        right = block(mx.np.array(features)).asnumpy()
+        block.export(str(tmp_path / "dense"))
+        found = classic(data)
+    finally:
+        mx.npx.reset_np()
+    assert_close(found, written(tagger(7), weights, data=data))
+    assert_close(Predictor.load(tmp_path / "dense", 0)(features), right)
 
 
 def test_threads_get_their_own_answers():

@@ -1,10 +1,11 @@
-"""MXNet's arrays, where the public way is slow."""
+"""Making MXNet's arrays, and the two meanings of their shapes."""
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+import contextlib
+from typing import TYPE_CHECKING, Iterator
 
-from mxfix.host import mx
+from mxfix.host import mx, zero_is_a_size
 from mxfix.host.types import Context, NDArray
 
 if TYPE_CHECKING:
@@ -16,3 +17,13 @@ def copy_of(array: np.ndarray, context: Context) -> NDArray:
     result = mx.nd.empty(array.shape, context, array.dtype)
     result._sync_copyfrom(array)
     return result
+
+
+@contextlib.contextmanager
+def shape_semantics(*, of_numpy: bool) -> Iterator[None]:
+    """Switches this thread to NumPy's shape semantics or to MXNet's own, whichever a graph was written under."""
+    if zero_is_a_size() == of_numpy or not hasattr(mx.util, "np_array"):
+        yield
+    else:
+        with mx.util.np_array(False), mx.util.np_shape(of_numpy):
+            yield

@@ -17,6 +17,7 @@ from mxfix.graph import matching, roles
 from mxfix.graph.model import Entry, Graph, Node
 from mxfix.graph.writer import Writer
 from mxfix.host import mx
+from mxfix.host.arrays import shape_semantics
 from mxfix.host.types import Context, NDArray, Symbol
 from mxfix.rewrite.losses import without_losses
 from mxfix.serving import files
@@ -52,8 +53,14 @@ def from_files(symbol_path: str, params_path: str, *options: Any, **named: Any) 
 
 def _from_paths(paths: dict[Hashable, str], params_path: str, options: Options) -> Network:
     documents = {key: files.read_graph(path) for key, path in paths.items()}
-    params = read_params(params_path)
-    return _network(documents, {**params.arguments, **params.auxiliary}, options)
+    with shape_semantics(of_numpy=any(map(_has_numpy_shapes, documents.values()))):
+        params = read_params(params_path)
+        return _network(documents, {**params.arguments, **params.auxiliary}, options)
+
+
+def _has_numpy_shapes(document: Document) -> bool:
+    attrs = document.get("attrs")
+    return isinstance(attrs, dict) and attrs.get("is_np_shape") == ["int", 1]
 
 
 def from_memory(symbol: Symbol | Mapping[Hashable, Symbol], params: Any, *options: Any) -> Network:

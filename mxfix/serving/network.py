@@ -11,6 +11,7 @@ import numpy as np
 from mxfix.errors import MxfixError, ShapeError, UnrollError
 from mxfix.graph import matching
 from mxfix.graph.loops.sources import FEWEST_STEPS, Obstacle
+from mxfix.host import zero_is_a_size
 from mxfix.host.types import Context, NDArray, Symbol
 from mxfix.rewrite.following import Axes
 from mxfix.rewrite.free_length import Family, Tied, free_of_length
@@ -57,7 +58,7 @@ class Network:
         self.weights, self.interface, self.length_free, self.context = weights, interface, length_free, context
         self.inputs, self.states, self.dtypes = interface.inputs, interface.states, interface.dtypes
         self.outputs: list[str] = self.longest.analysis.symbol.list_outputs()
-        self.trained_on = trained_on
+        self.trained_on, self.has_numpy_shapes = trained_on, zero_is_a_size()
         self.example = trained_on or self._guess(self.longest)
         self.layout = Layout(self.longest, interface, self.example)
         self._free: dict[tuple[int, ...], Free] = {}

@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import threading
-from typing import Any, Collection, Hashable, Iterable, Mapping, Sequence
+from typing import Any, Collection, Hashable, Iterable, Iterator, Mapping, Sequence
 
 import numpy as np
 
 from mxfix.errors import MxfixError
+from mxfix.host.arrays import shape_semantics
 from mxfix.host.types import Context, Symbol
 from mxfix.serving import loading, onnx
 from mxfix.serving.network import Network
@@ -53,14 +55,20 @@ class Predictor:
         return predictor
 
     def _serve(self, network: Network) -> None:
-        self._network, self._runner = network, Runner(network)
-        self._lock = threading.Lock()
+        self._network, self._lock = network, threading.Lock()
+        with self._turn():
+            self._runner = Runner(network)
+
+    @contextlib.contextmanager
+    def _turn(self) -> Iterator[None]:
+        with self._lock, shape_semantics(of_numpy=self._network.has_numpy_shapes):
+            yield
 
     def __call__(*arrays: Any, **named: Any) -> np.ndarray | list[np.ndarray]:
         """The output for these inputs, or a list if the network has several. A state that is not passed is zero."""
         self: Predictor = arrays[0]  # so that an input may be called "self"
         request = self._network.interface.read(arrays[1:], named)
-        with self._lock:
+        with self._turn():
             return self._shown(self._runner.run(request))
 
     def each(self, sequences: Iterable[Any]) -> list[Any]:
@@ -68,7 +76,7 @@ class Predictor:
 
         A sequence has no batch axis. Give a dict by name for each if the network has several inputs.
         """
-        return [self._shown(result) for result in run_each(self._runner, sequences, self._lock)]
+        return [self._shown(result) for result in run_each(self._runner, sequences, self._turn)]
 
     def to_onnx(
         self,
@@ -84,7 +92,7 @@ class Predictor:
         `shapes` are those of the inputs in training.
         """
         options = onnx.Options(states=states, fixed_length=fixed_length, tolerance=tolerance)
-        with self._lock:
+        with self._turn():
             return onnx.export(self._network.knowing(shapes), path, shapes, options).difference
 
     def _shown(self, outputs: list[np.ndarray]) -> np.ndarray | list[np.ndarray]:
@@ -93,7 +101,7 @@ class Predictor:
     def __repr__(self) -> str:
         network = self._network
         states = f", states={_short(list(network.states))}" if network.states else ""
-        with self._lock:
+        with self._turn():
             length = _lengths(network)
         return f"<Predictor inputs={network.inputs}{states}, outputs={_short(network.outputs)}, length: {length}>"
 

@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 import sys
-import threading
 from collections import defaultdict
-from typing import Any, Iterable, Iterator, Mapping
+from typing import Any, Callable, ContextManager, Iterable, Iterator, Mapping
 
 import numpy as np
 
@@ -22,7 +21,9 @@ MOST_ROWS = 64
 MOST_VALUES = 2**20  # in the inputs of one batch
 
 
-def run_each(runner: Runner, sequences: Iterable[Any], lock: threading.Lock) -> list[list[np.ndarray]]:
+def run_each(
+    runner: Runner, sequences: Iterable[Any], turn: Callable[[], ContextManager[None]]
+) -> list[list[np.ndarray]]:
     """The outputs for each sequence. Other threads get their turn between batches."""
     requests = [_read(runner, position, sequence) for position, sequence in enumerate(sequences)]
     groups: dict[tuple[Any, ...], list[int]] = defaultdict(list)
@@ -32,11 +33,11 @@ def run_each(runner: Runner, sequences: Iterable[Any], lock: threading.Lock) -> 
     shows_progress = bool(requests) and sys.stderr is not None and sys.stderr.isatty()
     try:
         for positions in groups.values():
-            with lock:
+            with turn():
                 group = _Group(runner, requests[positions[0]])
             for start in range(0, len(positions), group.rows):
                 batch = positions[start : start + group.rows]
-                with lock:
+                with turn():
                     results.update(zip(batch, group.run([requests[position] for position in batch])))
                 if shows_progress:
                     print(f"\r{len(results)} of {len(requests)} sequences", end="", file=sys.stderr, flush=True)
