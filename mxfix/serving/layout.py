@@ -2,9 +2,19 @@
 
 from __future__ import annotations
 
+from typing import NamedTuple
+
 from mxfix.rewrite.following import Axes
 from mxfix.serving.interface import Inputs, Interface
 from mxfix.serving.original import Original, resized
+
+
+class Pin(NamedTuple):
+    """An input whose length reaches its loop only through a constant, as in `reshape(x, (-1, 35, 8))`."""
+
+    rank: int
+    axis: int
+    surplus: int  # how much longer it is than the loop
 
 
 class Layout:
@@ -13,8 +23,35 @@ class Layout:
     def __init__(self, original: Original, interface: Interface, example: Inputs | None) -> None:
         self.original, self.interface = original, interface
         self._settled: dict[tuple[int, ...], dict[str, Axes]] = {}
+        self._pinned: dict[str, Pin] = {}
         if example:
+            self._pinned = self._pins(example)
             self.axes(example)
+
+    def _pins(self, example: Inputs) -> dict[str, Pin]:
+        found = {}
+        for name in self.interface.inputs:
+            cut = next(iter(self.original.cuts_after(name)), None)
+            if cut and cut.steps and all(cut.axis_of(each, example) is None for each in self.interface.inputs):
+                shape = example[name]
+                gaps = {axis: abs(shape[axis] - cut.steps) for axis in (1, 0, 2, 3) if axis < len(shape)}
+                axis = min(gaps, key=gaps.__getitem__)
+                if gaps[axis] <= 1:
+                    found[name] = Pin(len(shape), axis, shape[axis] - cut.steps)
+        return found
+
+    def other_length(self, original: Original, shapes: Inputs) -> str | None:
+        """A pinned loop runs whatever the input's length, by broadcasting or by taking rows for steps."""
+        for name, pin in self._pinned.items():
+            cut = next(iter(original.cuts_after(name)), None)
+            if (
+                cut
+                and cut.steps
+                and len(shapes[name]) == pin.rank
+                and shapes[name][pin.axis] != cut.steps + pin.surplus
+            ):
+                return f"Operator {cut.name} takes {cut.steps} steps, whatever the length of {name!r}."
+        return None
 
     def ranks(self, shapes: Inputs) -> tuple[int, ...]:
         return tuple(len(shapes[name]) for name in self.interface.inputs)
@@ -43,6 +80,7 @@ class Layout:
                 name: 1 if self.interface.vocabularies[name] and shape[1:] else None for name, shape in shapes.items()
             }
         times = {name: self.original.time_axis(name, shapes) for name in shapes}
+        times.update({name: pin.axis for name, pin in self._pinned.items() if len(shapes[name]) == pin.rank})
         looped = [(shapes[name], axis) for name, axis in times.items() if axis is not None and axis < 2]
         for name, shape in shapes.items():
             # A mask that is applied behind the loop is laid out like the sequence.

@@ -131,11 +131,14 @@ class Network:
         if saved:
             return saved
         if obstacle is None:
-            raise self._cannot_run(shapes, self.longest.misfit(shapes))
+            raise self._cannot_run(shapes, self._misfit(self.longest, shapes))
         raise self._cannot_run(shapes, f"{obstacle}\nIt was saved for {self.saved_lengths()}.", _VOUCH, UnrollError)
 
+    def _misfit(self, original: Original, shapes: Inputs) -> str | None:
+        return original.misfit(shapes) or self.layout.other_length(original, shapes)
+
     def _saved(self, originals: list[Original], shapes: Inputs) -> Analysis | None:
-        fitting = [each for each in originals if not each.misfit(shapes)]
+        fitting = [each for each in originals if not self._misfit(each, shapes)]
         if len(fitting) > 1:
             message = f"{len(fitting)} different graphs of this checkpoint accept {listed(shapes)}."
             raise refusal(message, CHOOSE_ONE if self.longest.sources else f"{CHOOSE_ONE} {PIN_THE_LENGTH}")
