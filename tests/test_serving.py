@@ -13,7 +13,7 @@ from models import VERSION, VOCAB, draw, needs
 from recurrent import ENDINGS, FRONTS, LOOPS, Recipe
 
 import mxfix
-from mxfix.serving.predictor import Predictor
+from mxfix import Predictor
 
 S = mx.sym
 FUSES = VERSION >= (1, 3)

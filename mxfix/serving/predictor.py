@@ -50,9 +50,9 @@ class Predictor:
         length_free: Collection[str] = (),
     ) -> Predictor:
         """From the checkpoint of a Module or a BucketingModule, or from a Gluon export."""
-        predictor = cls.__new__(cls)
-        predictor._serve(loading.from_checkpoint(prefix, epoch, outputs, trained_on, context, length_free))
-        return predictor
+        self = cls.__new__(cls)
+        self._serve(loading.from_checkpoint(prefix, epoch, outputs, trained_on, context, length_free))
+        return self
 
     def _serve(self, network: Network) -> None:
         self._network, self._lock = network, threading.Lock()
