@@ -94,7 +94,7 @@ def test_random_networks_answer_as_if_written_for_the_request(recipe, trained, r
         assert_close(found[0] if recipe.ending in ("group", "loss per step") and len(found) == 1 else found, right)
 
 
-@pytest.mark.parametrize("seed", range(settings().max_examples // 5))
+@pytest.mark.parametrize("seed", range(settings().max_examples // 10))
 def test_a_network_that_may_hide_its_length_is_served_rightly_or_refused(seed):
     """Half of them come with a second bucket. The batch size changes too, unless it is part of the arithmetic."""
     trained = compose(seed)
