@@ -86,7 +86,27 @@ def _needs_its_own_opset(graph: Any) -> bool:
     import onnx
 
     newest = onnx.defs.onnx_opset_version()
-    return newest > OPSET and (not hasattr(onnx, "mapping") or any(_is_outdated(node, newest) for node in graph.node))
+    if newest <= OPSET:
+        return False
+    return not hasattr(onnx, "mapping") or any(_is_outdated(node, newest) for node in graph.node) or _runtime_lags()
+
+
+@functools.lru_cache(maxsize=None)
+def _runtime_lags() -> bool:
+    """Whether ONNX Runtime is installed and rejects any file with the newest label, as the last for Python 3.7 does."""
+    from onnx import TensorProto, helper
+
+    try:
+        import onnxruntime
+    except ImportError:
+        return False
+    given, result = (helper.make_tensor_value_info(name, TensorProto.FLOAT, [1]) for name in "xy")
+    model = helper.make_model(helper.make_graph([helper.make_node("Neg", ["x"], ["y"])], "trial", [given], [result]))
+    try:
+        onnxruntime.InferenceSession(model.SerializeToString(), providers=["CPUExecutionProvider"])
+    except Exception:  # its errors have no other base
+        return True
+    return False
 
 
 def _is_outdated(node: Any, opset: int) -> bool:
