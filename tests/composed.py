@@ -146,7 +146,7 @@ CELLS = [*LOOPS, *OWN_CELLS]
 
 
 def merged(steps):
-    return S.stack(*steps, axis=1) if len(steps) > 1 else S.expand_dims(steps[0], 1)
+    return S.stack(*steps, axis=1)
 
 
 def rows_of_scores(steps):

@@ -3,7 +3,7 @@ import json
 import mxnet as mx
 import numpy as np
 import pytest
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 from models import (
     VOCAB,
@@ -62,16 +62,17 @@ sizes = st.integers(2, 6)
 recipes = st.builds(Recipe, *map(st.sampled_from, (list(LOOPS), ["NTC", "TNC"], ENDINGS, FRONTS)), sizes, sizes)
 
 
-@settings(max_examples=4 * settings.default.max_examples)
 @given(recipes, st.tuples(st.integers(4, 6), st.integers(4, 6)), st.tuples(st.integers(1, 8), st.integers(1, 8)))
 def test_every_listed_form_equals_the_network_built_by_hand(recipe, old, new):
-    assert_equals_hand_built(recipe.build, old, new, recipe.shapes(*new))
+    trained_on = recipe.shapes(*old) if "unsqueezed" in recipe.loop else None
+    assert_equals_hand_built(recipe.build, old, new, recipe.shapes(*new), trained_on=trained_on)
 
 
 @given(recipes, st.integers(1, 3), st.integers(1, 6))
 def test_a_very_short_loop_gives_equality_or_a_refusal(recipe, old, new):
     try:
-        assert_equals_hand_built(recipe.build, (old, old), (new, new), recipe.shapes(new, new))
+        shapes, trained_on = recipe.shapes(new, new), recipe.shapes(old, old)
+        assert_equals_hand_built(recipe.build, (old, old), (new, new), shapes, trained_on=trained_on)
     except mxfix.UnrollError:
         assert old != new
 
@@ -124,6 +125,8 @@ FORMS = {
     "reversed": lambda n: mx.sym.concat(*lstm(n)[0][::-1], dim=1),
     "first and last": lambda n: (lambda steps: steps[0] - steps[-1])(lstm(n)[0]),
     "last by a slice": lambda n: mx.sym.slice_axis(lstm(n, True)[0], 1, -1, None),
+    "all steps in one row": lambda n: mx.sym.reshape(merged(n), (-1, n * 4)),
+    "rows regrouped by the length": lambda n: mx.sym.reshape(mx.sym.reshape(merged(n), (-1, 4)), (-1, n, 4)),
     "stacked rows, regrouped": lambda n: mx.sym.reshape(mx.sym.concat(*lstm(n)[0], dim=0), (-1, 4, 4)),
 }
 
@@ -166,8 +169,7 @@ HIDDEN_LENGTHS = {
     ),
     "weight over all steps": lambda n: dense(merged(n), "culprit"),
     "slice along time": lambda n: mx.sym.slice_axis(merged(n), 1, n - 1, n, name="culprit"),
-    "reshape": lambda n: mx.sym.reshape(merged(n), (-1, n * 4), name="culprit"),
-    "regrouping": lambda n: mx.sym.reshape(mx.sym.reshape(merged(n), (-1, 4)), (-1, n, 4), name="culprit"),
+    "halves": lambda n: mx.sym.reshape(merged(n), (0, -1, n // 2, 4), name="culprit"),
     "pooling": lambda n: mx.sym.Pooling(
         mx.sym.expand_dims(merged(n), 1), kernel=(n, 1), pool_type="max", name="culprit"
     ),

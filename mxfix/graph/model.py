@@ -81,6 +81,17 @@ class Graph:
                     waiting.append(reader)
         return reached
 
+    def upstream(self, starts: Iterable[int]) -> set[int]:
+        """The given nodes, and all that they are computed from."""
+        reached = set(starts)
+        waiting = list(reached)
+        while waiting:
+            for source, _ in self.nodes[waiting.pop()].inputs:
+                if source not in reached:
+                    reached.add(source)
+                    waiting.append(source)
+        return reached
+
 
 def size(shape: Iterable[int]) -> int:
     total = 1

@@ -3,70 +3,88 @@
 from __future__ import annotations
 
 import json
-from typing import Any, Collection
+from typing import Any, Collection, Iterable, Mapping, Sequence
 
 from mxfix import events
 from mxfix.errors import UnrollError
-from mxfix.graph import coverage
 from mxfix.graph.loops.description import Description
+from mxfix.graph.loops.draft import Inputs, Measure, Objection, Problem
+from mxfix.graph.loops.former import TELL_OLD_SHAPES, old_shapes
 from mxfix.graph.loops.recovery import describe
-from mxfix.graph.loops.reroll import Inference, Inputs, Rerolled, reroll
-from mxfix.graph.loops.sources import Obstacle
+from mxfix.graph.loops.reroll import Rerolled, reroll
+from mxfix.graph.loops.settle import Evidence
+from mxfix.graph.loops.sources import BUILD_EACH_LENGTH, Obstacle
 from mxfix.graph.model import Shape, Shapes
 from mxfix.host import mx
+from mxfix.host.types import Symbol
 from mxfix.ordering import ranks
 from mxfix.recent import Recent
 from mxfix.settings import settings
 from mxfix.shapes.fitting import headline
 from mxfix.shapes.inference import Analysis, Rejected, infer
 
-MOVE_TO_BUCKETS = (
-    "Build the graph for each length instead: mx.mod.BucketingModule(lambda length: (network(length), data_names, "
-    "label_names), default_bucket_key=longest). If the operator does not depend on the length, vouch for it with "
-    "mxfix.unroll(symbol, length_free=[its name], **shapes)."
-)
+MOVE_TO_BUCKETS = BUILD_EACH_LENGTH
 
 # Symbols take neither attributes nor weak references, so the last few are held here.
 _analysed: Recent[Analysis] = Recent(4)
 
 
-def unroll(symbol: Any, length_free: Collection[str] = (), **input_shapes: Any) -> Any:
+def unroll(
+    symbol: Symbol,
+    length_free: Collection[str] = (),
+    *,
+    trained_on: Mapping[str, Sequence[int]] | None = None,
+    **input_shapes: Any,
+) -> Symbol:
     """The symbol with its loops unrolled for these input shapes, on the same weights.
 
+    `trained_on` gives the shapes that the symbol was written for, of some inputs or all.
     `length_free` names operators, or types of operator, whose constants you know to be free of the length.
     """
     if not isinstance(symbol, mx.sym.Symbol):
         raise TypeError(f"Expected a Symbol, not {type(symbol).__name__}.")
     analysis = _analysed.get(id(symbol)) or _analysed.add(id(symbol), Analysis(symbol))
-    inputs = {name: tuple(map(int, shape)) for name, shape in input_shapes.items()}
-    unknown = sorted(set(inputs) - analysis.names)
-    if unknown or not inputs or any(min(shape, default=0) < 1 for shape in inputs.values()):
-        raise ValueError(f"Give positive shapes for inputs among {analysis.arguments}; got {input_shapes}.")
+    vouched = [length_free] if isinstance(length_free, str) else list(length_free)
+    # An input may have the name of an option. A shape is neither a mapping nor a list of names.
+    if trained_on is not None and not isinstance(trained_on, Mapping):
+        if "trained_on" not in analysis.names:
+            raise TypeError(f"trained_on takes a dict of shapes by name, not {trained_on!r}.")
+        input_shapes["trained_on"], trained_on = trained_on, None
+    if "length_free" in analysis.names and vouched and not any(isinstance(each, str) for each in vouched):
+        input_shapes["length_free"], vouched = vouched, []
+    inputs = _checked(analysis, input_shapes)
+    known = _checked(analysis, trained_on) if trained_on else {}
     try:
-        unrolled = unrolled_for(analysis, inputs, None, [length_free] if isinstance(length_free, str) else length_free)
+        unrolled = unrolled_for(analysis, inputs, None, vouched, trained_on=known)
         if unrolled is None:
-            _check_needs_nothing(analysis, inputs)
+            _check_runs(analysis, inputs)
+            return symbol
     except Obstacle as obstacle:
         inputs_given = [mx.io.DataDesc(name, shape) for name, shape in inputs.items()]
         message = f"{headline('This graph cannot be unrolled for', inputs_given, {})}\n{obstacle}"
-        notice = events.Notice(events.REFUSE, "cannot unroll", message, MOVE_TO_BUCKETS, UnrollError)
+        notice = events.Notice(events.REFUSE, "cannot unroll", message, obstacle.remedy, UnrollError)
         raise events.refusal(notice) from None
-    return symbol if unrolled is None else unrolled[0]
+    result, rerolled = unrolled
+    if rerolled.assumed:
+        events.emit(
+            events.Notice(events.WARN, "size of a step assumed", rerolled.assumed, TELL_OLD_SHAPES, UnrollError)
+        )
+    return result
 
 
-def _check_needs_nothing(analysis: Analysis, inputs: Inputs) -> None:
+def _checked(analysis: Analysis, shapes: Mapping[str, Any]) -> Inputs:
+    checked = {name: tuple(map(int, shape)) for name, shape in shapes.items()}
+    if not checked or set(checked) - analysis.names or any(min(shape, default=0) < 1 for shape in checked.values()):
+        raise ValueError(f"Give positive shapes for inputs among {analysis.arguments}; got {shapes}.")
+    return checked
+
+
+def _check_runs(analysis: Analysis, inputs: Inputs) -> None:
     try:
         analysis.shapes(inputs)
-        survey = analysis.survey()
-        run = coverage.Run(survey.graph, survey.shapes(inputs), inputs, 0)
     except Rejected as rejection:
         reason = f"is in no loop of three steps or more, and objects: {rejection.reason.rstrip('.')}"
         raise Obstacle(rejection.operator, reason) from None
-    fed = survey.graph.downstream(survey.graph.variables(inputs))
-    for tail in coverage.unread_tails(run):
-        cropped = [source for source in analysis.loops.sources if source.index in fed and source.length == tail.stop]
-        if cropped:
-            raise Obstacle(tail.operator, f"crops axis {tail.axis} to the old length, {tail.stop}")
 
 
 def loops_of(analysis: Analysis) -> Description:
@@ -77,31 +95,52 @@ def loops_of(analysis: Analysis) -> Description:
 
 
 def unrolled_for(
-    analysis: Analysis, inputs: Inputs, bound: Inputs | None, vouched: Collection[str]
-) -> tuple[Any, Rerolled] | None:
-    survey = analysis.survey()
-    loaded = None
+    analysis: Analysis,
+    inputs: Inputs,
+    bound: Inputs | None,
+    vouched: Collection[str] = (),
+    *,
+    trained_on: Inputs | None = None,
+    others: Iterable[Analysis] = (),
+    weights: Inputs | None = None,
+) -> tuple[Symbol, Rerolled] | None:
+    """The graph for these inputs, or None if no loop changes its length. Raises an Obstacle if there is none.
+
+    `bound` are old input shapes that count if the graph runs them, and `trained_on` are ones that it has to run.
+    `others` are graphs of the same network at other lengths, which show how its constants follow the length.
+    """
+    loops = loops_of(analysis)
 
     def of_old_graph(shapes: Inputs) -> Shapes | None:
         try:
-            return survey.shapes(shapes)
+            return analysis.survey().shapes(shapes)
         except Rejected:
             return None
 
-    def of_heads(document: dict[str, Any], shapes: Inputs) -> list[Shape | None]:
-        nonlocal loaded
-        loaded = mx.sym.load_json(json.dumps(document, ensure_ascii=False, check_circular=False))
-        names = {document["nodes"][index]["name"] for index in document["arg_nodes"]}
-        try:
-            return infer(loaded, {name: shape for name, shape in shapes.items() if name in names})[1]
-        except Rejected as rejection:
-            raise Obstacle(rejection.operator, f"objects to the new length: {rejection.reason.rstrip('.')}") from None
-
-    result = reroll(
-        loops_of(analysis), inputs, bound, Inference(of_old_graph, of_heads), vouched, settings.max_unroll_steps
-    )
-    if result is None or loaded is None:
+    evidence = Evidence(loops, map(loops_of, others))
+    problem = Problem(loops, inputs, weights or {}, _load, of_old_graph, vouched, evidence, settings.max_unroll_steps)
+    if not trained_on and bound and old_shapes(problem, bound) is not None:
+        trained_on = bound
+    result = reroll(problem, trained_on or {})
+    if result is None:
         return None
-    symbol = mx.sym.Group([loaded[index] for index in range(result.outputs)])
+    symbol = _symbol(result.document)
     ranks.impose(symbol, analysis.symbol.list_inputs())
     return symbol, result
+
+
+def _symbol(document: dict[str, Any]) -> Symbol:
+    return mx.sym.load_json(json.dumps(document, ensure_ascii=False, check_circular=False))
+
+
+def _load(document: dict[str, Any]) -> Measure:
+    symbol = _symbol(document)
+    names = {document["nodes"][index]["name"] for index in document["arg_nodes"]}
+
+    def measure(shapes: Inputs) -> list[Shape | None]:
+        try:
+            return infer(symbol, {name: shape for name, shape in shapes.items() if name in names})[1]
+        except Rejected as rejection:
+            raise Objection(rejection.operator, f"objects to the new length: {rejection.reason.rstrip('.')}") from None
+
+    return measure

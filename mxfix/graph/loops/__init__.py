@@ -5,6 +5,11 @@ sources      where a sequence is cut into steps
 series       which nodes repeat once for each step
 recovery     what each series reads, which completes the description
 emit         the graph for new lengths
-constants    whether the old length may be hiding in it
+former       the input shapes that the graph was written for
+factors      time, followed through reshapes
+settle       what graphs for other lengths say about constants
+draft        the new graph, with old and new shapes side by side
+account      whether the old length may be hiding in it, with the help of constants, widths and repeats
+unchanged    whether a loop that keeps its length is right to
 reroll       all of them together
 """

@@ -1,202 +1,111 @@
-"""Whether the old length may be hiding in the graph.
+"""Which numbers may have been computed from the length.
 
-Reproducing a graph at its own length proves nothing about its constants, so only operators known to be free of
-the length pass. Comparing each shape at the old and the new length shows which axes are time, even where a width
-or the batch size happens to equal the length.
+A graph holds the 47 of `total / 47` and not where it came from. So a number is suspect if a simple function of the
+length and the graph's other sizes yields it, and is taken to be free of the length otherwise.
 """
 
 from __future__ import annotations
 
-from typing import Collection, Optional, Tuple
+import math
+import re
+from typing import Iterable
 
-from mxfix.graph.loops.emit import Emitter, Witness
-from mxfix.graph.loops.sources import FEWEST_STEPS, Obstacle
-from mxfix.graph.model import MERGES, SLICES, Node, Shape, Shapes, size
+from mxfix.graph.model import Shape
 
-# Their attributes, apart from _SCALARS, are axes, modes, or widths that a weight pins down.
-_FREE = frozenset(
-    """
-    Activation BatchNorm BlockGrad Cast CTCLoss Convolution Deconvolution Dropout Embedding Flatten FullyConnected
-    InstanceNorm L2Normalization LayerNorm LeakyReLU LinearRegressionOutput LogisticRegressionOutput
-    MAERegressionOutput MakeLoss RNN SequenceLast SequenceMask SequenceReverse SoftmaxActivation SoftmaxOutput
-    SwapAxis _contrib_CTCLoss _contrib_div_sqrt_dim _copy _equal _greater _greater_equal _lesser _lesser_equal
-    _maximum _minimum _not_equal _power _rnn_param_concat abs amp_cast amp_multicast argmax argmin batch_dot
-    broadcast_like clip cos dot erf exp expand_dims expm1 log log1p log_softmax make_loss max mean min negative
-    norm one_hot ones_like pick prod reciprocal relu reshape_like reverse rsqrt sigmoid sign sin slice_like
-    smooth_l1 softmax softmax_cross_entropy softsign sqrt square squeeze sum take tanh transpose where zeros_like
-    """.split()  # noqa: SIM905
-)
-_FILLS = frozenset(["_zeros", "_ones", "_full"])
-_PIN_THEIR_INPUTS = frozenset(["FullyConnected", "Convolution", "RNN", "where", "dot"])
-_SCALARS = ("scalar", "a_min", "a_max", "grad_scale", "temperature")
-_LABELLED = ("Output", "CTCLoss", "cross_entropy")
-
-# How many values lie before and after the factor that is time, within its axis.
-Factors = Tuple[int, int]
-Pair = Tuple[Optional[Shape], Optional[Shape]]
+# A number that stands alone in an attribute, unlike the 32 of "float32".
+NUMBER = re.compile(r"(?<![\w.])-?\d+\.?\d*(?:e[-+]?\d+)?")
+_LARGEST_BATCH = 1024
+_RANGES_OF_SAMPLES = (255, 32767, 32768, 65535)  # of pixels and sound
 
 
-def _time_axes(pair: Pair) -> list[int]:
-    old, new = pair
-    return [axis for axis, (was, now) in enumerate(zip(old or (), new or ())) if was != now]
+def values(text: str) -> list[float]:
+    return [float(word) for word in NUMBER.findall(text)]
 
 
-class Inspection:
-    def __init__(
-        self, emitter: Emitter, old: Shapes, new: Shapes, given: Collection[str], vouched: Collection[str]
-    ) -> None:
-        self.emitter, self.loops, self.graph = emitter, emitter.loops, emitter.loops.graph
-        self.old, self.new, self.given, self.vouched = old, new, given, frozenset(vouched)
-        self.lengths = [source.length for source in emitter.lengths]
-        self.from_variables = self.graph.downstream(i for i, node in enumerate(self.graph.nodes) if node.is_variable)
-        self.factors: dict[object, Factors] = {}
+def with_value(text: str, position: int, value: float) -> str:
+    """The attribute with one of its numbers replaced."""
+    match = list(NUMBER.finditer(text))[position]
+    whole = match.group().lstrip("-").isdigit() and close(value, round(value))
+    return f"{text[: match.start()]}{round(value) if whole else float(value)}{text[match.end() :]}"
 
-    def run(self) -> None:
-        """Raises an Obstacle at the first operator that cannot be cleared."""
-        for origin, witness in self.emitter.witnesses.items():
-            node = self.graph.nodes[witness.old]
-            inputs = [(self.old.get(old), self.new.get(new)) for old, new in witness.inputs]
-            output = self.old.get((witness.old, 0)), self.new.get((witness.new, 0))
-            factors = self.factors[origin] = self._factors(node, witness, inputs, output)
-            if node.is_variable:
-                self._check_variable(witness.old, output)
-            elif node.op == "Reshape" and output[1] and inputs[0][1] and size(output[1]) != size(inputs[0][1]):
-                raise Obstacle(node.name, f"reshapes to {node.attrs.get('shape')}, which holds the old length")
-            elif not self.vouched & {node.op, *witness.names}:
-                reason = self._reason(node, witness, inputs, output, factors)
-                if reason:
-                    raise Obstacle(node.name, reason)
 
-    def _check_variable(self, index: int, shapes: Pair) -> None:
-        name = self.graph.nodes[index].name
-        readers = [self.graph.nodes[reader] for reader in self.graph.readers[index]]
-        is_label = name.endswith("label") or all(
-            reader.op.endswith(_LABELLED) and reader.inputs[0][0] != index for reader in readers
+def close(one: float, other: float) -> bool:
+    """Equal as far as float32 can tell."""
+    return math.isclose(one, other, rel_tol=3e-7)
+
+
+def _is_round(value: float, digits: int = 3) -> bool:
+    return close(value, float(f"{value:.{digits}g}"))
+
+
+class Suspects:
+    """`lengths` are the old values of all that changes with the length. `shapes` are the old graph's."""
+
+    def __init__(self, lengths: Iterable[int], shapes: Iterable[Shape]) -> None:
+        self.lengths = {length for length in lengths if length > 1}
+        self.nearby = {length + step for length in self.lengths for step in (-1, 0, 1)} - {1}
+        self.sizes = {1}
+        for shape in set(shapes):
+            products = {1}
+            for extent in shape:
+                products |= {extent * product for product in products}
+            self.sizes |= products
+
+    def is_size(self, count: float) -> bool:
+        """Whether a count of elements, steps or copies may come from the length."""
+        count = abs(count)
+        return count > 1 and (
+            count in self.nearby
+            or any(count % length == 0 or count in (length // 2, (length + 1) // 2) for length in self.lengths)
         )
-        if name in self.given or is_label:
-            return
-        if _time_axes(shapes):
-            raise Obstacle(
-                readers[0].name, f"needs {name!r} to be {shapes[1]} at the new length, and it is {shapes[0]}"
-            )
-        copied = [r for r in self.graph.readers[index] if r in self.emitter.witnesses and not self.loops.is_repeated(r)]
-        if (
-            len({self.loops.twins[reader] for reader in copied}) >= FEWEST_STEPS
-            and self.graph.nodes[copied[-1]].name not in self.vouched
-        ):
-            reason = (
-                f"is one of {len(copied)} that read {name!r} outside any loop over an input; that may be the length"
-            )
-            raise Obstacle(self.graph.nodes[copied[-1]].name, reason)
 
-    def _factors(self, node: Node, witness: Witness, inputs: list[Pair], output: Pair) -> Factors:
-        """(0, 0) if a reshape has cut across time."""
-        axes, old = _time_axes(output), output[0]
-        if len(axes) != 1 or old is None:
-            return 1, 1
-        axis = axes[0]
-        timed = [(entry, pair) for (_, entry), pair in zip(witness.inputs, inputs) if len(_time_axes(pair)) == 1]
-        if not timed:
-            steps = [shape[axis] for shape, _ in inputs if shape and node.op == "Concat"]
-            return 1, steps[-1] if steps else self._values_in_a_step(node, output, axis)
-        entry, pair = timed[0]
-        outer, inner = self.factors[self.emitter.origins[entry[0]]]
-        if node.op not in ("Reshape", "Flatten"):
-            return outer, inner
-        shape, before = pair[0] or (), _time_axes(pair)[0]
-        outer, spare_outer = divmod(outer * size(shape[:before]), size(old[:axis]))
-        inner, spare_inner = divmod(inner * size(shape[before + 1 :]), size(old[axis + 1 :]))
-        return (0, 0) if spare_outer or spare_inner else (outer, inner)
+    def is_exponent(self, value: float) -> bool:
+        """A square is a square even in a loop of four steps. A geometric mean takes the length itself."""
+        return any(close(abs(value), each) for length in self.lengths for each in (length, 1 / length))
 
-    def _values_in_a_step(self, node: Node, output: Pair, axis: int) -> int:
-        """An input may come flattened, with several values for each step."""
-        old, new = output
-        for source, length in self.emitter.lengths.items():
-            if node.is_variable and old and new and old[axis] * length == new[axis] * source.length:
-                return max(1, old[axis] // source.length)
-        return 1
+    def is_scalar(self, value: float, *, feeds_a_cell: bool) -> bool:
+        """What feeds a cell is not scaled by the number of words in a batch, as a loss may be."""
+        value = abs(value)
+        if value in (0, 1) or not 1e-30 < value < 1e30:
+            return False
+        for each in (value, 1 / value):
+            if self._is_function(each) or (not feeds_a_cell and self._counts_words(each)):
+                return True
+        shares = (self._is_share(value, length) for length in self.lengths)
+        return any(shares) or any(self._is_rate(value, length) for length in self.nearby)
 
-    def _reason(self, node: Node, witness: Witness, inputs: list[Pair], output: Pair, factors: Factors) -> str | None:
-        for name in (*_SCALARS, *(["value"] if node.op == "_full" else [])):
-            if node.attrs.get(name, "None") != "None" and float(node.attrs[name]) not in (0, 1, -1):
-                return f"holds the constant {node.attrs[name]}, which may come from the length"
-        if node.op in _FREE or node.op.startswith("elemwise_") or node.op.endswith("_scalar"):
-            return None
-        if node.op.startswith("broadcast_") and len(inputs) == 2:
-            return self._broadcast(inputs)
-        if node.op in MERGES:
-            return self._merge(node, witness, inputs, output)
-        if node.op in _FILLS:
-            return self._fill(node, witness)
-        if node.op == "Reshape":
-            return self._reshape(node, inputs[0], output, factors)
-        if node.op in SLICES or node.op == "SliceChannel":
-            place = self.loops.place((witness.old, 0))
-            return None if place and not place.series.members else self._cut(node, inputs[0])
-        if node.op == "Pooling":
-            along_time = any(axis > 1 for axis in _time_axes(inputs[0])) and not node.flag("global_pool")
-            return f"pools over time with the fixed kernel {node.attrs.get('kernel')}" if along_time else None
-        return f"is a {node.op}, which is not known to be free of the length"
+    def _is_function(self, value: float) -> bool:
+        for length in self.lengths:
+            pairs = length * (length - 1)
+            functions = [length / 2, length // 2, 2 * length, 10 * length, length**2, math.log2(length)]
+            functions += [pairs, pairs / 2, pairs / 2 + length, *(length / other for other in self.nearby)]
+            if any(close(value, each) for each in functions) or self._is_a_size(value / length):
+                return True
+            if self._is_a_size(value**2 / length) and (not _is_round(value) or value <= length):
+                return True
+        return any(close(value, each) for length in self.nearby for each in (length, length**0.5, math.log(length)))
 
-    def _broadcast(self, inputs: list[Pair]) -> str | None:
-        """At length 1, broadcasting would hide that the other operand has kept the old length."""
-        (old_left, new_left), (old_right, new_right) = ((old or (), new or ()) for old, new in inputs)
-        for sizes in zip(old_left[::-1], old_right[::-1], new_left[::-1], new_right[::-1]):
-            if sizes[0] == sizes[1] > 1 and sizes[2] != sizes[3]:
-                return f"has an operand that keeps the old length, {sizes[0]}"
-        return None
+    def _is_share(self, value: float, length: int) -> bool:
+        """A number that the length makes round, such as 0.1 / 7, or the length over a size, such as 6 / 4."""
+        if not _is_round(value):
+            return _is_round(value * length) or _is_round(length / value)
+        return not _is_round(1 / value) and (self._is_a_size(length / value) or close(length / value, 10))
 
-    def _merge(self, node: Node, witness: Witness, inputs: list[Pair], output: Pair) -> str | None:
-        if len(node.inputs) >= FEWEST_STEPS and len({(self.loops.twins[i], out) for i, out in node.inputs}) == 1:
-            return f"repeats one input {len(node.inputs)} times, which may be the length"
-        for axis in _time_axes(output) if node.op == "Concat" else ():
-            sizes = [
-                (old[0] in self.from_variables, pair[0][axis])
-                for (old, _), pair in zip(witness.inputs, inputs)
-                if pair[0]
-            ]
-            for from_variables, extent in sizes:
-                if not from_variables and extent > 1 and (True, extent) not in sizes:
-                    return f"pads the time axis by {extent}, which may come from the length"
-        return None
+    def _is_a_size(self, value: float) -> bool:
+        return close(value, round(value)) and round(value) in self.sizes
 
-    def _fill(self, node: Node, witness: Witness) -> str | None:
-        """An initial state may be as wide as the sequence is long; its readers hold it to the right size."""
-        extents = [extent for extent in node.numbers("shape") if extent and extent > 1]
-        if not any(abs(extent - length) <= 1 or extent % length == 0 for extent in extents for length in self.lengths):
-            return None
-        for index in self.graph.readers[witness.old]:
-            reader = self.graph.nodes[index]
-            pins = reader.op in _PIN_THEIR_INPUTS or reader.op.startswith("elemwise_") or self.loops.is_repeated(index)
-            if not pins or index not in self.from_variables:
-                return f"has the fixed shape {node.attrs['shape']}, which may hold the length"
-        return None
+    def _counts_words(self, value: float) -> bool:
+        """The graph does not say at which batch size it was trained, so any will do."""
+        if any(self._is_a_size(value / length) for length in self.nearby):
+            return True
+        if not close(value, round(value)) or round(value) in _RANGES_OF_SAMPLES:
+            return False
+        largest = _LARGEST_BATCH if _is_round(value, digits=1) else math.inf
+        return any(round(value) % length == 0 and value / length <= largest for length in self.lengths)
 
-    def _reshape(self, node: Node, before: Pair, after: Pair, factors: Factors) -> str | None:
-        spec = node.numbers("shape") + node.numbers("target_shape")
-        if not any(number and number > 1 for number in spec):
-            return None
-        axes = len(_time_axes(before)), len(_time_axes(after))
-        if None in before or axes not in ((0, 0), (1, 1)) or factors == (0, 0):
-            return f"reshapes to {spec}, which may hold the length"
-        return None
-
-    def _cut(self, node: Node, sequence: Pair) -> str | None:
-        if sequence[0] is None or sequence[1] is None:
-            return "cuts an input whose shape was not given"
-        time, rank = _time_axes(sequence), len(sequence[0])
-        if node.op == "SliceChannel":
-            return (
-                "splits the time axis into a fixed number of parts" if node.number("axis", 1) % rank in time else None
-            )
-        for axis, (begin, end) in node.slice_bounds().items():
-            keeps_meaning = ((begin or 0) in (0, 1) and end in (None, -1)) or (begin or 0, end) in ((0, 1), (-1, None))
-            # A table of positions cut to the length, or an input cropped to it.
-            crops = end is not None and end < sequence[1][axis] and not begin and end in self.lengths
-            if not keeps_meaning and (axis % rank in time or (crops and not self._rest_is_read(node))):
-                return f"slices {begin}:{end} along an axis that may be time"
-        return None
-
-    def _rest_is_read(self, node: Node) -> bool:
-        """Gates are cut from one tensor by several slices."""
-        return len(self.graph.readers[node.inputs[0][0]]) > 1
+    def _is_rate(self, value: float, length: int) -> bool:
+        """Such as 1 - 1 / length, or 0.9 ** length."""
+        if length in self.lengths and close(abs(1 - value), 1 / length):
+            return True
+        base = value ** (1 / length)
+        return 0.5 <= base <= 2 and _is_round(base) and close(float(f"{base:.3g}") ** length, value)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from typing import Any, NamedTuple, Tuple, Union
+from typing import Any, Dict, NamedTuple, Tuple, Union
 
 from mxfix.graph.loops.description import Description, Fixed, Irregular, Place, Run, Series, Stepping, Wire
 from mxfix.graph.loops.series import spans_source
@@ -13,6 +13,8 @@ from mxfix.graph.model import MERGES, Entry
 # A node of the new graph: an old node's index, or a series and a step.
 Wanted = Union[int, Tuple[Series, int]]
 Output = Tuple[Wanted, int]
+# New values of attributes, by old node. Any member stands for its whole series.
+Rewrites = Dict[int, Dict[str, str]]
 
 
 class Witness(NamedTuple):
@@ -27,11 +29,13 @@ class Witness(NamedTuple):
 class Emitter:
     """`lengths` holds the sources whose length changes. All else is copied."""
 
-    def __init__(self, loops: Description, lengths: dict[Source, int]) -> None:
+    def __init__(self, loops: Description, lengths: dict[Source, int], rewrites: Rewrites) -> None:
         self.loops, self.lengths = loops, lengths
+        places = {index: loops.place((index, 0)) for index in rewrites}
+        self._rewrites = {place.series if place else index: rewrites[index] for index, place in places.items()}
         self.nodes: list[dict[str, Any]] = []
         self.witnesses: dict[Any, Witness] = {}
-        self.origins: list[Any] = []  # for each new node, its key in `witnesses`
+        self._origins: list[Any] = []  # for each new node, its key in `witnesses`
         self._made: dict[Wanted, int] = {}
         self._wires: dict[Series, list[Wire]] = {}
         self._splits = {source.index: length for source, length in lengths.items() if source.is_split}
@@ -56,6 +60,9 @@ class Emitter:
                     continue
             self._write(wanted, inputs)
         return [(self._made[wanted], output) for wanted, output in outputs]
+
+    def witness_of(self, new: int) -> Witness:
+        return self.witnesses[self._origins[new]]
 
     def document(self, heads: list[Entry]) -> dict[str, Any]:
         return {
@@ -181,14 +188,20 @@ class Emitter:
             raw["attrs"] = {**node.attrs, "num_outputs": str(self._splits[wanted])}
         elif node.op in MERGES:
             raw["attrs"] = {**node.attrs, "num_args": str(len(entries))}
+        if origin in self._rewrites:
+            raw["attrs"] = {**raw["attrs"], **self._rewrites[origin]}
         self._made[wanted] = len(self.nodes)
         if origin not in self.witnesses:
             stands_for = [old] if isinstance(origin, int) else origin.members.values()
             names = frozenset(self.loops.graph.nodes[index].name for index in stands_for)
             pairs = dict(zip((entry for entry, _ in inputs), entries)) if node.op in MERGES else None
             sampled = list(pairs.items()) if pairs else list(zip((entry for entry, _ in inputs), entries))
+            if not isinstance(wanted, int) and wanted[0].members:
+                old = min(stands_for)  # the step that is computed first, as this one is
+                if not node.is_merge:
+                    sampled = list(zip(self.loops.graph.nodes[old].inputs, entries))
             self.witnesses[origin] = Witness(old, len(self.nodes), sampled, names)
-        self.origins.append(origin)
+        self._origins.append(origin)
         self.nodes.append(raw)
 
     def _step_name(self, series: Series, step: int) -> str:

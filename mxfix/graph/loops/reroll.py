@@ -1,126 +1,129 @@
-"""From a graph and new input shapes to the graph for those shapes."""
+"""From a graph and new input shapes to the graph for those shapes, or to the reason why there is none."""
 
 from __future__ import annotations
 
 import itertools
-from typing import Any, Callable, Collection, Dict, Iterator, NamedTuple
+from typing import Any, NamedTuple
 
-from mxfix.graph.loops.constants import Inspection
-from mxfix.graph.loops.description import Description, stepping
-from mxfix.graph.loops.emit import Emitter
-from mxfix.graph.loops.sources import Obstacle, Source
-from mxfix.graph.model import Shape, Shapes, size
+from mxfix.graph import roles
+from mxfix.graph.loops.account import Account
+from mxfix.graph.loops.draft import Draft, Inputs, Measured, Problem, drafted
+from mxfix.graph.loops.former import TELL_OLD_SHAPES, Guess, Reading, Search, old_shapes
+from mxfix.graph.loops.sources import BUILD_EACH_LENGTH, Obstacle, Source
+from mxfix.graph.loops.unchanged import check_no_short_loop, check_nothing_restores
 
-Inputs = Dict[str, Shape]
-MOST_GUESSES = 256
-
-
-class Inference(NamedTuple):
-    """Shape inference, handed in. If the inputs are rejected, the first returns None and the second raises."""
-
-    of_old_graph: Callable[[Inputs], Shapes | None]
-    of_heads: Callable[[dict[str, Any], Inputs], list[Shape | None]]
+_MOST_READINGS = 40
+_MOST_FAILURES = 6
 
 
 class Rerolled(NamedTuple):
-    outputs: int  # how many heads of the last document measured are the graph's own
-    lengths: dict[Source, int]
+    document: dict[str, Any]
+    lengths: dict[Source, int]  # of the sources that change
+    followers: dict[str, dict[str, str]]  # by operator, the attributes that were rewritten for the new length
+    assumed: str  # a sentence on what had to be assumed about the old inputs, if anything
+
+    def changes(self) -> str:
+        pairs = dict.fromkeys((length, source.length) for source, length in self.lengths.items())
+        return " and ".join(f"{new} steps in place of {old}" for new, old in pairs)
+
+    def key(self) -> tuple[Any, ...]:
+        """Equal for equal graphs, so one serves every batch size of a length."""
+        return tuple(self.lengths.items()), repr(self.followers)
 
 
-def reroll(
-    loops: Description, inputs: Inputs, bound: Inputs | None, inference: Inference, vouched: Collection[str], limit: int
-) -> Rerolled | None:
-    """None if no loop changes its length. `bound` are shapes that the old graph is known to have run."""
-    old = inference.of_old_graph(bound) if bound else None
-    if old is not None and not _keeps_all_values(loops, old):
-        old = None
-    lengths = _new_lengths(loops, inputs, old, inference, limit)
-    if not lengths:
+class _Attempt(NamedTuple):
+    guess: Guess
+    draft: Draft
+    measured: Measured | None
+
+
+def reroll(problem: Problem, known: Inputs) -> Rerolled | None:
+    """None if no loop changes its length. `known` are shapes, of some inputs or all, that the old graph has run."""
+    known = known or _declared(problem)
+    if not problem.loops.sources:
+        check_no_short_loop(problem, known)
         return None
-    emitter = Emitter(loops, lengths)
-    heads = emitter.heads()
-    for node in emitter.nodes:
-        if node["op"] == "null" and node["name"] in inputs and "__shape__" in node.get("attrs", ()):
+    (guess, draft, measured), assumed = _choose(problem, known)
+    check_nothing_restores(problem, draft, known)
+    if measured is None:
+        return None
+    doubts = list(Account(draft, measured, guess.alike).doubts())
+    if doubts:
+        names = list(dict.fromkeys(doubt.operator for doubt in doubts))
+        vouch = f"mxfix.unroll(symbol, length_free={names}, **shapes)"
+        raise Obstacle(
+            *doubts[0], f"{BUILD_EACH_LENGTH} If these do not depend on the length, vouch for them: {vouch}."
+        )
+    for node in measured.emitter.nodes:
+        if node["op"] == "null" and node["name"] in problem.inputs and "__shape__" in node.get("attrs", ()):
             node["attrs"] = {name: value for name, value in node["attrs"].items() if name != "__shape__"}
-    witnesses = emitter.witnesses.values()
-    watched = [*{(each.new, 0) for each in witnesses} | {new for each in witnesses for _, new in each.inputs}]
-    measured = inference.of_heads(emitter.document(heads + watched), inputs)[len(heads) :]
-    new = {entry: shape for entry, shape in zip(watched, measured) if shape is not None}
-    Inspection(emitter, old or _old_shapes(loops, inputs, lengths, inference), new, inputs, vouched).run()
-    return Rerolled(len(heads), lengths)
+    followers = {problem.loops.graph.nodes[index].name: attrs for index, attrs in draft.rewrites().items()}
+    return Rerolled(measured.emitter.document(measured.heads), draft.lengths, followers, assumed)
 
 
-def _new_lengths(
-    loops: Description, inputs: Inputs, old: Shapes | None, inference: Inference, limit: int
-) -> dict[Source, int]:
-    """A later loop may read what an earlier one merged, so each is measured on the graph so far."""
-    lengths: dict[Source, int] = {}
-    unmeasured = []
-    for source in loops.sources:
-        emitter = Emitter(loops, dict(lengths))
-        shape = inference.of_heads(emitter.document(emitter.heads([source.sequence])), inputs)[0]
-        if shape is None:
-            unmeasured.append(source)
+def _declared(problem: Problem) -> Inputs:
+    """The shapes that the inputs' variables state, if each states one and the graph runs them."""
+    nodes = [problem.loops.graph.nodes[index] for index in problem.loops.graph.variables(problem.inputs)]
+    shapes = {node.name: tuple(each or 0 for each in node.numbers("__shape__")) for node in nodes}
+    stated = all(min(shape, default=0) > 0 for shape in shapes.values())
+    return shapes if stated and old_shapes(problem, shapes) is not None else {}
+
+
+def _choose(problem: Problem, known: Inputs) -> tuple[_Attempt, str]:
+    """The first reading of the old inputs that gives a graph, and what is assumed if another gives a different one."""
+    chosen: _Attempt | None = None
+    failures: list[Obstacle] = []
+    for reading in itertools.islice(Search(problem, known).readings(), _MOST_READINGS):
+        undecided = reading.guess.undecided
+        try:
+            attempt = _attempt(problem, reading)
+        except Obstacle as obstacle:
+            failures.append(obstacle)
+            if undecided is None and len(failures) >= _MOST_FAILURES:
+                break
             continue
-        if not -len(shape) <= source.axis < len(shape):
-            raise Obstacle(source.node.name, f"cuts axis {source.axis} of an input of shape {shape}")
-        extent = shape[source.axis]
-        old_extent = old[source.sequence][source.axis] if old and source.sequence in old else source.length
-        if extent == old_extent:
-            continue
-        if not source.is_split and old_extent != source.length:
-            raise Obstacle(source.node.name, f"is one of the slices that read {source.length} steps of {old_extent}")
-        length, spare = divmod(extent * source.length, old_extent)
-        if spare:
-            raise Obstacle(source.node.name, f"takes {old_extent // source.length} values for each step, of {extent}")
-        if length > limit:
-            reason = f"would need {length} steps; the limit is {limit}, set by mxfix.configure(max_unroll_steps=...)"
-            raise Obstacle(source.node.name, reason)
-        lengths[source] = length
-    for source in unmeasured:
-        lengths.update(_length_of_partner(loops, source, lengths))
-    return lengths
+        if chosen is None:
+            chosen = attempt
+            if undecided is None:
+                break
+            if failures and undecided.is_split and not undecided.squeezes and not reading.guess.is_plainest:
+                raise failures[0]  # thicker steps must not be a way round it
+        elif attempt.draft.lengths != chosen.draft.lengths:
+            return chosen, _assumption(chosen, attempt)
+    if chosen is not None:
+        return chosen, ""
+    if failures:
+        raise failures[0]
+    source = problem.loops.sources[0]
+    reason = f"cuts {source.length} steps, but no shapes like {known or problem.inputs} run the graph as it was written"
+    raise Obstacle(source.node.name, reason, f"Check the sizes that do not change with the length. {TELL_OLD_SHAPES}")
 
 
-def _length_of_partner(loops: Description, source: Source, lengths: dict[Source, int]) -> dict[Source, int]:
-    """Labels whose shape was not given grow with the loop whose steps they are paired with."""
-    for series in loops.series:
-        paired = {series.source, *(wire.series.source for wire in stepping(series))}
-        for partner in paired & lengths.keys() if source in paired else ():
-            return {source: source.length + lengths[partner] - partner.length}
-    return {}
+def _assumption(chosen: _Attempt, rival: _Attempt) -> str:
+    source = chosen.guess.undecided
+    assert source is not None
+    if not chosen.guess.is_plainest or source not in chosen.draft.lengths:
+        reason = f"cuts {source.length} steps both of {chosen.guess.inputs} and of {rival.guess.inputs}"
+        raise Obstacle(source.node.name, f"{reason}, and the graph does not say which was meant", TELL_OLD_SHAPES)
+    return (
+        f"Operator {source.node.name} does not say how many values make one step. One is assumed, "
+        f"as if the graph had been written for {chosen.guess.inputs}."
+    )
 
 
-def _keeps_all_values(loops: Description, shapes: Shapes) -> bool:
-    reshapes = [(node.inputs[0], (index, 0)) for index, node in enumerate(loops.graph.nodes) if node.op == "Reshape"]
-    return all(size(shapes[one]) == size(shapes[other]) for one, other in reshapes if one in shapes and other in shapes)
+def _attempt(problem: Problem, reading: Reading) -> _Attempt:
+    draft, measured = drafted(problem, reading.shapes)
+    if measured is not None:
+        _check_weights(problem, measured)
+    return _Attempt(reading.guess, draft, measured)
 
 
-def _old_shapes(loops: Description, inputs: Inputs, lengths: dict[Source, int], inference: Inference) -> Shapes:
-    """A checkpoint does not say what it was bound for, so find inputs at which each loop has its own length."""
-    for guess in itertools.islice(_guesses(inputs, lengths), MOST_GUESSES):
-        shapes = inference.of_old_graph(guess)
-        if shapes is not None and _keeps_all_values(loops, shapes):
-            cut = [source for source in lengths if source.sequence in shapes]
-            if all(shapes[source.sequence][source.axis] == source.length for source in cut):
-                return shapes
-    raise Obstacle(next(iter(lengths)).node.name, "cuts an axis that is not the length of any input")
-
-
-def _guesses(inputs: Inputs, lengths: dict[Source, int]) -> Iterator[Inputs]:
-    """The fewest changes first. An input's length is usually within two of a loop's, so try those axes first."""
-    growths = {(length, length - source.length) for source, length in lengths.items()}
-    for reach in (2, None):
-        options = {
-            name: [
-                (*shape[:axis], extent - growth, *shape[axis + 1 :])
-                for axis, extent in enumerate(shape)
-                for length, growth in sorted(growths)
-                if extent > growth and (reach is None or abs(extent - length) <= reach)
-            ]
-            for name, shape in inputs.items()
-        }
-        for count in range(1, len(inputs) + 1):
-            for names in itertools.combinations([name for name in inputs if options[name]], count):
-                for shapes in itertools.product(*(options[name] for name in names)):
-                    yield {**inputs, **dict(zip(names, shapes))}
+def _check_weights(problem: Problem, measured: Measured) -> None:
+    graph = problem.loops.graph
+    for witness in measured.witnesses:
+        node, change = graph.nodes[witness.old], measured.output(witness)
+        if node.is_variable and node.name not in problem.inputs and change.time_axes():
+            picked = roles.carried(graph, [each.inputs[1] for each in graph.nodes if each.op == "pick"])
+            if witness.old not in picked and node.name not in [*roles.labels(graph), *roles.states(graph)]:
+                reason = f"needs {node.name!r} to be {change.new} at the new length, and it is {change.old}"
+                raise Obstacle(graph.nodes[graph.readers[witness.old][0]].name, reason)

@@ -47,8 +47,14 @@ class _Finder:
         self.graph = graph
         self.twins = _twins(graph)
         self.found = Description(graph, self.twins)
+        # Gates may each read the state with a weight of their own, so the weight is part of a reader's role.
+        self._roles = [
+            (node.op, self.twins[node.inputs[1][0]]) if node.op in _WEIGHTED else node.op for node in graph.nodes
+        ]
         self._readers = Counter(
-            (entry, node.op, slot) for node in graph.nodes for slot, entry in enumerate(node.inputs)
+            (entry, role, slot)
+            for node, role in zip(graph.nodes, self._roles)
+            for slot, entry in enumerate(node.inputs)
         )
 
     def claim(self, source: Source) -> None:
@@ -84,7 +90,9 @@ class _Finder:
                 step = source.steps.get(entry)
                 label = labels.get(entry[0]) if step is None else (_SOURCE_KIND, step)
                 # What every step reads, such as the last state of an earlier pass, carries no step.
-                if label is None or self._readers[entry, node.op, slot] >= max(source.length, FEWEST_STEPS + 1):
+                if label is None or self._readers[entry, self._roles[index], slot] >= max(
+                    source.length, FEWEST_STEPS + 1
+                ):
                     others.append((self.twins[entry[0]], entry[1]))
                 else:
                     timed.append(

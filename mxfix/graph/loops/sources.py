@@ -7,14 +7,19 @@ from typing import Any
 from mxfix.graph.model import SLICES, Entry, Graph, Node
 
 FEWEST_STEPS = 3
+BUILD_EACH_LENGTH = (
+    "Build the graph for each length instead: mx.mod.BucketingModule(lambda length: (network(length), data_names, "
+    "label_names), default_bucket_key=longest)."
+)
 _PROJECTIONS = frozenset(["FullyConnected", "dot"])
 
 
 class Obstacle(Exception):
     """Something that rules out unrolling again, at the named operator."""
 
-    def __init__(self, operator: str, reason: str) -> None:
+    def __init__(self, operator: str, reason: str, remedy: str = BUILD_EACH_LENGTH) -> None:
         super().__init__(f"Operator {operator} {reason}.")
+        self.operator, self.remedy = operator, remedy
 
 
 class Source:

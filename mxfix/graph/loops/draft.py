@@ -1,0 +1,260 @@
+"""The graph for new inputs, with the old and the new shape of everything in it. Nothing is vetted here.
+
+Loops and reshapes are settled in the graph's order, each by measuring the part that leads up to it.
+"""
+
+from __future__ import annotations
+
+from typing import Any, Callable, Collection, Dict, Iterator, List, NamedTuple, Optional
+
+from mxfix.graph.loops import factors
+from mxfix.graph.loops.constants import values, with_value
+from mxfix.graph.loops.description import Description, stepping
+from mxfix.graph.loops.emit import Emitter, Rewrites, Witness
+from mxfix.graph.loops.factors import Axis, Factor
+from mxfix.graph.loops.settle import Evidence
+from mxfix.graph.loops.sources import Obstacle, Source
+from mxfix.graph.loops.widths import size_attribute
+from mxfix.graph.model import Entry, Shape, Shapes, size
+
+Inputs = Dict[str, Shape]
+Measure = Callable[[Inputs], List[Optional[Shape]]]
+
+_MOST_TRIALS = 24
+
+
+class Objection(Obstacle):
+    """Shape inference failed."""
+
+    node = -1  # the old node whose copy objects, where that is known
+
+
+class Problem(NamedTuple):
+    loops: Description
+    inputs: Inputs
+    weights: Inputs
+    load: Callable[[dict[str, Any]], Measure]  # the Measure gives the shapes of the heads, or raises an Objection
+    of_old_graph: Callable[[Inputs], Shapes | None]
+    vouched: Collection[str]
+    evidence: Evidence
+    limit: int
+
+
+class Change(NamedTuple):
+    """The shape of one edge in the old graph and in the new."""
+
+    old: Shape | None
+    new: Shape | None
+
+    def time_axes(self) -> list[int]:
+        return [axis for axis, (was, now) in enumerate(zip(self.old or (), self.new or ())) if was != now]
+
+
+class Measured:
+    """Some edges of the new graph, or else its outputs, with all that they are computed from."""
+
+    def __init__(self, draft: Draft, entries: list[Entry] | None = None) -> None:
+        self.loops, self.old = draft.problem.loops, draft.old
+        self.emitter = Emitter(self.loops, dict(draft.lengths), draft.rewrites())
+        self.heads = self.emitter.heads(entries)
+        self.witnesses = list(self.emitter.witnesses.values())
+        watched = {(each.new, 0) for each in self.witnesses} | {
+            new for each in self.witnesses for _, new in each.inputs
+        }
+        heads = [*self.heads, *watched]
+        try:
+            measure = draft.problem.load(self.emitter.document(heads))
+            self.new = dict(zip(heads, measure({**draft.problem.weights, **draft.problem.inputs})))
+        except Objection as objection:
+            named = [at for at, node in enumerate(self.emitter.nodes) if node["name"] == objection.operator]
+            objection.node = self.emitter.witness_of(named[0]).old if named else -1
+            raise
+        self.axes: dict[int, list[Axis]] = {}
+        self.regrouped: dict[int, factors.Regrouped | None] = {}
+        for witness in self.witnesses:
+            self._factorise(witness)
+
+    def output(self, witness: Witness) -> Change:
+        return Change(self.old.get((witness.old, 0)), self.new[witness.new, 0])
+
+    def inputs(self, witness: Witness) -> list[Change]:
+        return [Change(self.old.get(old), self.new[new]) for old, new in witness.inputs]
+
+    def axes_of(self, old: Entry, new: Entry) -> list[Axis]:
+        was, now = self.old.get(old), self.new[new]
+        if not was or not now or len(was) != len(now):
+            return []
+        return factors.inherited(was, now, [self.axes.get(self.emitter.witness_of(new[0]).new, [])])
+
+    def regroup(self, reshape: int, axes: list[Axis]) -> factors.Regrouped | None:
+        lengths: list[int] = []
+        if any(factor.varies for axis in axes for factor in axis):
+            later = self.loops.graph.downstream([reshape])
+            lengths = [
+                loop.sources[0].length for loop in self.loops.loops if any(s.index in later for s in loop.sources)
+            ]
+        return factors.regrouped(axes, self.old[reshape, 0], lengths)
+
+    def _factorise(self, witness: Witness) -> None:
+        node, (old, new) = self.loops.graph.nodes[witness.old], self.output(witness)
+        if not old or not new:
+            return
+        inputs = [self.axes_of(*pair) for pair in witness.inputs]
+        axes = factors.inherited(old, new, inputs)
+        if node.op in ("Reshape", "Flatten") and inputs[0]:
+            found = self.regrouped[witness.old] = self.regroup(witness.old, inputs[0])
+            if found and tuple(factors.whole(axis).new for axis in found.axes) == new:
+                axes = found.axes
+        elif node.op == "Concat" and all(inputs):
+            along = node.number("dim", 1)
+            axes[along] = factors.joined(Factor(old[along], new[along]), [each[along] for each in inputs])
+        self.axes[witness.new] = axes
+
+
+class Draft:
+    """`forced` holds sizes that are taken to be the length from the start."""
+
+    def __init__(self, problem: Problem, old: Shapes, forced: Rewrites) -> None:
+        self.problem, self.old, self.forced = problem, old, forced
+        self.lengths: dict[Source, int] = {}
+        self.reshapes: Rewrites = {}
+        graph = problem.loops.graph
+        given = [(old.get((at, 0), ()), problem.inputs[graph.nodes[at].name]) for at in graph.variables(problem.inputs)]
+        self._given = {each for was, now in given for each in map(Factor, was, now) if each.varies}
+
+    def rewrites(self) -> Rewrites:
+        return {**self.problem.evidence.rewrites(self.lengths), **self.forced, **self.reshapes}
+
+    def changes(self) -> set[Factor]:
+        return self._given | {Factor(source.length, length) for source, length in self.lengths.items()}
+
+    def complete(self) -> Measured | None:
+        """None if no loop changes its length."""
+        loops = self.problem.loops
+        waiting = list(loops.sources)
+        for position, reshape in sorted(self._reshapes_with_sizes()):
+            while waiting and waiting[0].index <= position:
+                self._measure_length(waiting.pop(0))
+            self._follow_reshape(reshape)
+        for source in waiting:
+            self._measure_length(source)
+        for source in loops.sources:
+            if source.sequence not in self.old:
+                self._follow_partner(source)
+        return Measured(self) if self.lengths else None
+
+    def _reshapes_with_sizes(self) -> Iterator[tuple[int, int]]:
+        """Each with the position in the graph at which all that it depends on is known."""
+        loops = self.problem.loops
+        cut_last = {series: loop.sources[-1].index for loop in loops.loops for series in loop.body}
+        for index, node in enumerate(loops.graph.nodes):
+            if node.op == "Reshape" and (index, 0) in self.old and node.inputs[0] in self.old:
+                place = loops.place((index, 0))
+                if place is None:
+                    yield index, index
+                elif index == min(place.series.members.values()) and (place.is_first or place.is_last):
+                    yield max(index, cut_last[place.series]), index
+
+    def _measure_length(self, source: Source) -> None:
+        if source.sequence not in self.old:
+            return self._follow_partner(source)
+        measured = Measured(self, [source.sequence])
+        shape = measured.new[measured.heads[0]]
+        if shape is None:
+            return self._follow_partner(source)
+        extent, old_extent = shape[source.axis], self.old[source.sequence][source.axis]
+        if extent == old_extent:
+            return None
+        name = source.node.name
+        if not source.is_split and old_extent != source.length:
+            raise Obstacle(name, f"is one of the slices that read {source.length} steps of {old_extent}")
+        length, spare = divmod(extent * source.length, old_extent)
+        if spare:
+            raise Obstacle(name, f"takes {old_extent // source.length} values for each step, of {extent}")
+        if length > self.problem.limit:
+            setting = "mxfix.configure(max_unroll_steps=...)"
+            raise Obstacle(name, f"would need {length} steps; the limit is {self.problem.limit}, set by {setting}")
+        self.lengths[source] = length
+        return None
+
+    def _follow_partner(self, source: Source) -> None:
+        """Labels whose shape was not given grow with the loop whose steps they are paired with."""
+        for series in self.problem.loops.series:
+            paired = {series.source, *(wire.series.source for wire in stepping(series))}
+            for partner in paired & self.lengths.keys() if source in paired else ():
+                self.lengths.setdefault(source, source.length + self.lengths[partner] - partner.length)
+
+    def _follow_reshape(self, index: int) -> None:
+        node = self.problem.loops.graph.nodes[index]
+        text = node.attrs.get("shape", "")
+        if not any(value > 1 and value % each.old == 0 for value in values(text) for each in self._suspected()):
+            return
+        measured = Measured(self, [node.inputs[0]])
+        found = measured.regroup(index, measured.axes_of(node.inputs[0], measured.heads[0]))
+        if found is None or not measured.new[measured.heads[0]]:
+            return
+        wanted = [factors.whole(axis).new for axis in found.axes]
+        stated = factors.spelled_out(node, len(wanted))
+        vouched = {node.op, node.name} & set(self.problem.vouched)
+        if vouched and -1 in values(text) and size(wanted) % size(self.old[index, 0][axis] for axis in stated) == 0:
+            return  # the user's word holds where it can
+        for axis, position in stated.items():
+            text = with_value(text, position, wanted[axis])
+        if text != node.attrs["shape"]:
+            self.reshapes[index] = {"shape": text}
+
+    def _suspected(self) -> set[Factor]:
+        return self.changes() | {Factor(source.length, 0) for source in self.problem.loops.sources}
+
+    def alternatives(self, objection: Objection) -> Iterator[Rewrites]:
+        """Each way to let one more size follow the length, among those that the objecting operator depends on."""
+        loops = self.problem.loops
+        seen = set()
+        for index in sorted(loops.graph.upstream([objection.node])):
+            node, place = loops.graph.nodes[index], loops.place((index, 0))
+            attribute = "shape" if node.op == "Reshape" else size_attribute(node)
+            if node.op in ("slice", "slice_axis") and not any(node.numbers("begin")):
+                attribute = "end"
+            if not attribute or node.name in self.problem.vouched or (place and place.series.is_source):
+                continue
+            key = place.series if place else loops.twins[index]
+            if key in seen:
+                continue
+            seen.add(key)
+            text = self.rewrites().get(index, node.attrs).get(attribute, "")
+            for position, value in enumerate(values(text)):
+                was = values(node.attrs[attribute])[position]
+                for new in {each.new for each in self.changes() if each.old == value == was > 1}:
+                    copies = [at for at, twin in enumerate(loops.twins) if twin == key] or [index]
+                    yield {**self.forced, **{at: {attribute: with_value(text, position, new)} for at in copies}}
+
+
+def drafted(problem: Problem, old: Shapes) -> tuple[Draft, Measured | None]:
+    """Where shapes clash, and changing exactly one size from the old length to the new mends that, it is changed.
+
+    So a table of positions that is cut to the length and added to the words follows the length.
+    """
+    draft = Draft(problem, old, {})
+    try:
+        return draft, draft.complete()
+    except Objection as first:
+        objection, trials = first, 0
+        while objection.node >= 0:
+            further: list[tuple[Draft, Measured | Objection | None]] = []
+            for forced in draft.alternatives(objection):
+                trials += 1
+                if trials > _MOST_TRIALS:
+                    raise
+                trial = Draft(problem, old, forced)
+                try:
+                    further.append((trial, trial.complete()))
+                except Objection as later:
+                    if later.node > objection.node:
+                        further.append((trial, later))
+            if len(further) != 1:
+                break
+            draft, outcome = further[0]
+            if not isinstance(outcome, Objection):
+                return draft, outcome
+            objection = outcome
+        raise objection from None

@@ -1,0 +1,97 @@
+"""Whether a loop that keeps its length is right to. The old graph may run new inputs and still be wrong for them."""
+
+from __future__ import annotations
+
+from mxfix.graph.loops.draft import Draft, Inputs, Measured, Problem
+from mxfix.graph.loops.emit import Witness
+from mxfix.graph.loops.sources import FEWEST_STEPS, Obstacle
+from mxfix.graph.model import SLICES, Shape
+
+
+def check_no_short_loop(problem: Problem, known: Inputs) -> None:
+    """A loop of one or two steps is not recovered, but a slice or an unsqueezed split lets it take longer inputs."""
+    graph = problem.loops.graph
+    from_inputs = graph.downstream(graph.variables(problem.inputs))
+    cuts = [
+        index
+        for index in sorted(from_inputs)
+        if graph.nodes[index].op in (*SLICES, "SliceChannel") and not problem.loops.is_repeated(index)
+    ]
+    if not cuts or known == problem.inputs:
+        return
+    new = problem.of_old_graph({**problem.weights, **problem.inputs}) or {}
+    old = (problem.of_old_graph({**problem.weights, **known}) if known else None) or {}
+    for index in cuts:
+        node = graph.nodes[index]
+        if node.op == "SliceChannel":
+            steps = {node.number("axis", 1): node.number("num_outputs", 0)}
+        else:
+            steps = {axis: end for axis, (begin, end) in node.slice_bounds().items() if end == (begin or 0) + 1}
+        now, was = new.get(node.inputs[0]), old.get(node.inputs[0])
+        for axis, count in steps.items():
+            if now is None or not 0 < count < FEWEST_STEPS or now[axis] == count:
+                continue
+            if was is not None:
+                is_loop = was[axis] == count
+            else:
+                is_loop = _uses_a_weight_twice(problem, index) if count > 1 else node.op == "SliceChannel"
+            if is_loop and not {node.name, node.op} & set(problem.vouched):
+                raise Obstacle(node.name, f"takes {count} steps of {now[axis]}, too few to show how to take more")
+
+
+def _uses_a_weight_twice(problem: Problem, start: int) -> bool:
+    """Whether, after this node, a weight is used for the second and last time."""
+    graph = problem.loops.graph
+    later = graph.downstream([start])
+    for index, node in enumerate(graph.nodes):
+        readers = graph.readers[index]
+        if node.is_variable and node.name not in problem.inputs and len(readers) == 2 and readers[1] in later:
+            return True
+    return False
+
+
+def check_nothing_restores(problem: Problem, draft: Draft, known: Inputs) -> None:
+    """A loop may keep its length only because something in front of it brings back the old one."""
+    graph = problem.loops.graph
+    from_inputs = graph.downstream(graph.variables(problem.inputs))
+    from_changes = graph.downstream(source.index for source in draft.lengths)  # the account covers these
+    for source in problem.loops.sources:
+        if source.index in from_changes or source.sequence[0] not in from_inputs:
+            continue
+        before = graph.upstream([source.sequence[0]]) & from_inputs
+        names = [graph.nodes[index].name for index in before if graph.nodes[index].is_variable]
+        if all(known.get(name) == problem.inputs[name] for name in names):
+            continue
+        if source.sequence not in draft.old:
+            remedy = "Give the shapes of the other inputs and weights that it reads."
+            raise Obstacle(source.node.name, "cuts a sequence whose shape cannot be inferred", remedy)
+        measured = Measured(draft, [source.sequence])
+        for witness in measured.witnesses:
+            node = graph.nodes[witness.old]
+            if witness.old in before and not {node.name, node.op} & set(problem.vouched):
+                reason = _restores(measured, witness, source.length, before, [problem.inputs[name] for name in names])
+                if reason:
+                    raise Obstacle(node.name, reason)
+
+
+def _restores(measured: Measured, witness: Witness, length: int, fed: set[int], inputs: list[Shape]) -> str | None:
+    graph, after = measured.loops.graph, measured.output(witness).new or ()
+    node = graph.nodes[witness.old]
+    if node.op == "Reshape" and witness.old in measured.regrouped:
+        found = measured.regrouped[witness.old]
+        if (found is None or found.presumed) and any(each and each % length == 0 for each in node.numbers("shape")):
+            return f"reshapes to {node.attrs['shape']}, which brings back the old length"
+    shapes = [measured.new[new] or () for old, new in witness.inputs if old[0] in fed]
+    for axis, extent in enumerate(after):
+        was = {shape[axis] for shape in shapes if len(shape) == len(after)}
+        if extent != length or not was or extent in was or measured.loops.is_repeated(witness.old):
+            continue
+        if node.op in SLICES and any(end == extent for _, end in node.slice_bounds().values()):
+            readers = [graph.nodes[index] for index in graph.readers[node.inputs[0][0]]]
+            if not any(
+                begin == extent for each in readers if each.op in SLICES for begin, _ in each.slice_bounds().values()
+            ):
+                return f"crops axis {axis} to the old length, {extent}"
+        if node.op.startswith("broadcast_") and was == {1} and any(shape[axis : axis + 1] == (1,) for shape in inputs):
+            return f"broadcasts axis {axis} to the old length, {extent}"
+    return None
