@@ -1,6 +1,6 @@
-"""Say whether a saved graph runs at the given shapes, and list its input-order hazards.
+"""Say what a saved graph takes and gives, whether it runs at the given shapes, and its input-order hazards.
 
-Exits with 0 if it runs, as it is or unrolled again, and with 1 if it is refused.
+Exits with 0 if it runs, as it is or unrolled again, and with 1 if it is refused or a weight is missing.
 """
 
 from __future__ import annotations
@@ -11,19 +11,29 @@ import os
 import warnings
 from collections import Counter
 from pathlib import Path
-from typing import Any, Iterator
+from typing import Iterator, NamedTuple
 
 from mxfix import events, host, patching
 from mxfix.cli.usage import UsageError, positive
-from mxfix.errors import MxfixWarning
-from mxfix.graph import subgraphs
+from mxfix.errors import CheckpointError, MxfixWarning
+from mxfix.graph import coverage, roles, subgraphs
+from mxfix.graph.loops.draft import Inputs
+from mxfix.graph.loops.sources import Obstacle
 from mxfix.graph.model import Shape
 from mxfix.host import mx
+from mxfix.host.types import Symbol
 from mxfix.ordering import ranks
-from mxfix.rebind.planning import plan_shapes
-from mxfix.rebind.variants import Variants
-from mxfix.shapes.fitting import Misfit, Target
-from mxfix.shapes.inference import Analysis, native_reason
+from mxfix.rewrite.unroll import unrolled_for
+from mxfix.shapes.fitting import UNDECIDED, Misfit, fit_shapes
+from mxfix.shapes.inference import Analysis, Inferred, Rejected, native_reason
+from mxfix.training import loading, matching
+from mxfix.training.formats import Params, read_params
+
+
+class Verdict(NamedTuple):
+    headline: str
+    details: list[str]
+    shapes: Inferred | None = None  # None if the graph is refused
 
 
 def named_shape(text: str) -> tuple[str, Shape]:
@@ -39,6 +49,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--shape", type=named_shape, action="append", required=True, metavar="NAME=32,78", help="once for each input"
     )
     parser.add_argument("--params", metavar="FILE", help="saved weights, whose shapes have to fit too")
+    parser.add_argument(
+        "--trained-on",
+        type=named_shape,
+        action="append",
+        default=[],
+        metavar="NAME=32,47",
+        help="the shape that the graph was written for; once for each input",
+    )
 
 
 def execute(options: argparse.Namespace) -> int:
@@ -47,16 +65,18 @@ def execute(options: argparse.Namespace) -> int:
     try:
         with patching.mode("on"), warnings.catch_warnings():
             warnings.simplefilter("ignore", MxfixWarning)
-            symbol, weights = _load(options.graph, options.params)
-            runs = _print_verdict(Analysis(symbol), dict(options.shape), weights)
-            hazards = [*dict.fromkeys(f"{event.message} {event.remedy}".strip() for event in seen), *_hazards(symbol)]
+            symbol, saved = _load(options.graph, options.params)
+            loading_events = list(seen)
+            runs = _report(Analysis(symbol), dict(options.shape), dict(options.trained_on), saved)
+            ambiguous = dict.fromkeys(f"{event.message} {event.remedy}".strip() for event in loading_events)
+            hazards = [*ambiguous, *_hazards(symbol)]
     finally:
         events.log.listeners.remove(seen.append)
     print("Input-order hazards:" + ("".join(f"\n  {hazard}" for hazard in hazards) or " none"))
     return 0 if runs else 1
 
 
-def _load(graph: str, params: str | None) -> tuple[Any, dict[str, Shape]]:
+def _load(graph: str, params: str | None) -> tuple[Symbol, Params | None]:
     for path in filter(None, [graph, params]):
         if not os.path.isfile(path):
             raise UsageError(f"there is no file {path!r}")
@@ -70,34 +90,113 @@ def _load(graph: str, params: str | None) -> tuple[Any, dict[str, Shape]]:
     except (subgraphs.Malformed, ValueError, LookupError, TypeError, RecursionError) as error:
         raise UsageError(f"{graph} is not a graph in UTF-8 JSON: {type(error).__name__}: {error}") from None
     try:
-        saved = mx.nd.load(params) if params else {}
-        weights = (
-            {name.split(":", 1)[-1]: array.shape for name, array in saved.items()} if isinstance(saved, dict) else {}
-        )
-        return mx.sym.load(graph), weights
+        return mx.sym.load(graph), read_params(params) if params else None
+    except CheckpointError as error:
+        raise UsageError(str(error)) from None
     except mx.base.MXNetError as error:
         raise UsageError(native_reason(error)) from None
 
 
-def _print_verdict(analysis: Analysis, shapes: dict[str, Shape], weights: dict[str, Shape]) -> bool:
-    unknown = sorted(set(shapes) - analysis.names)
+def _report(analysis: Analysis, inputs: Inputs, trained_on: Inputs, saved: Params | None) -> bool:
+    unknown = sorted({*inputs, *trained_on} - analysis.names)
     if unknown:
         raise UsageError(f"the graph has no input {unknown[0]!r}; its arguments are {', '.join(analysis.arguments)}")
-    # No layout is known, so no axis is taken for the batch's.
-    data = [mx.io.DataDesc(name, shape, layout="") for name, shape in shapes.items()]
+    graph = analysis.survey().graph
+    labels, states = roles.labels(graph), roles.states(graph)
+    own = [name for name in analysis.arguments + analysis.auxiliary if name not in [*inputs, *labels]]
+    as_written = _shapes_if_it_runs(analysis, {**inputs, **trained_on})
+    in_file = {} if saved is None else _in_packing_of(analysis.symbol, saved, as_written)
+    # A state that is in the file was learned.
+    states = [name for name in states if name not in in_file]
+    weight_names = [name for name in own if name not in states]
+    weights = {**(as_written if trained_on else {}), **in_file}
+    verdict = _verdict(analysis, inputs, trained_on, {name: weights[name] for name in weight_names if name in weights})
+    named = verdict.shapes.named if verdict.shapes else {}
+    if saved is not None:
+        given = {name: shape for name, shape in in_file.items() if name not in [*inputs, *labels]}
+        mismatch = matching.compare({name: named.get(name) for name in weight_names}, given)
+        headline = "Refused." if mismatch.missing else verdict.headline
+        details = [] if mismatch.missing and verdict.shapes else verdict.details
+        verdict = Verdict(headline, details + mismatch.lines(), None if mismatch.missing else verdict.shapes)
+    print(verdict.headline, *verdict.details, sep="\n  ")
+    if verdict.shapes:
+        print(f"  Output shapes: {verdict.shapes.outputs}")
+    data = [name for name in analysis.arguments if name in inputs or name in roles.word_ids(graph)]
+    for title, names in (
+        ("Inputs", [name for name in data if name not in labels + states]),
+        ("Labels", labels),
+        ("States", states),
+        ("Outputs", analysis.symbol.list_outputs()),
+    ):
+        shapes = {**named, **inputs}
+        print(f"{title}:", ", ".join(f"{name} {shapes.get(name, '')}".strip() for name in names) or "none")
+    return verdict.shapes is not None
+
+
+def _shapes_if_it_runs(analysis: Analysis, inputs: Inputs) -> Inputs:
     try:
-        plan = plan_shapes(Target(analysis, list(shapes), [], {}, weights, [1]), data, [], Variants())
+        return analysis.shapes(inputs).named
+    except Rejected:
+        return {}
+
+
+def _in_packing_of(symbol: Symbol, saved: Params, shapes: Inputs) -> Inputs:
+    """The shapes of the saved weights, with gates joined or parted as the graph has them."""
+    arranged = loading.arranged(symbol, saved, shapes)
+    return {name: array.shape for name, array in {**arranged.arguments, **arranged.auxiliary}.items()}
+
+
+def _verdict(analysis: Analysis, inputs: Inputs, trained_on: Inputs, weights: Inputs) -> Verdict:
+    try:
+        shapes = _fit(analysis, inputs, weights)
     except Misfit as misfit:
-        print("Refused.", *misfit.reason.splitlines(), misfit.remedy, sep="\n  ")
-        return False
-    print("Would be unrolled again." if plan.unrolled else "Runs.")
-    for notice in plan.notices:
-        print(f"  {notice.text()}")
-    print(f"  Output shapes: {plan.fitted.devices[0].outputs if plan.fitted else 'unknown'}")
-    return True
+        return _unrolled_verdict(analysis, inputs, trained_on, weights, misfit)
+    doubt = coverage.doubt(_run(analysis, inputs), _run(analysis, {**inputs, **trained_on}) if trained_on else None)
+    details = [f"But the graph {doubt}.", "For a graph that reads all of it, call mxfix.unroll."] if doubt else []
+    return Verdict("Runs.", details, shapes)
 
 
-def _hazards(symbol: Any) -> Iterator[str]:
+def _run(analysis: Analysis, inputs: Inputs) -> coverage.Run:
+    try:
+        shapes = analysis.survey().shapes(inputs)
+    except Rejected as rejection:
+        raise UsageError(f"the graph does not run {inputs}: {rejection}") from None
+    return coverage.Run(analysis.survey().graph, shapes, inputs, next(iter(inputs.values()))[0])
+
+
+def _unrolled_verdict(
+    analysis: Analysis, inputs: Inputs, trained_on: Inputs, weights: Inputs, misfit: Misfit
+) -> Verdict:
+    reasons = misfit.reason.splitlines()
+    try:
+        unrolled = unrolled_for(analysis, inputs, None, trained_on=trained_on, weights=weights)
+        if unrolled is None:
+            return Verdict("Refused.", [*reasons, misfit.remedy])
+        symbol, rerolled = unrolled
+        shapes = _fit(Analysis(symbol), inputs, weights)
+    except (Obstacle, Misfit) as obstacle:
+        return Verdict("Refused.", [*reasons, f"Nor can it be unrolled again. {obstacle}", obstacle.remedy])
+    details = [f"It would have {rerolled.changes()}."]
+    if rerolled.assumed:
+        details += [rerolled.assumed, "Give --params, or the shapes that it was trained_on with --trained-on."]
+    return Verdict("Would be unrolled again.", details, shapes)
+
+
+def _fit(analysis: Analysis, inputs: Inputs, weights: Inputs) -> Inferred:
+    """The shapes of labels may stay unknown."""
+    try:
+        return fit_shapes(analysis, inputs, weights)
+    except Misfit as misfit:
+        if misfit.kind != UNDECIDED:
+            raise
+        found = analysis.shapes({**weights, **inputs})
+        unknown = analysis.names - set(found.named)
+        if not unknown or not unknown <= set(roles.labels(analysis.survey().graph)):
+            raise
+        return found
+
+
+def _hazards(symbol: Symbol) -> Iterator[str]:
     names = symbol.list_inputs()
     for name, count in Counter(names).items():
         if count > 1:
