@@ -69,7 +69,7 @@ def execute(options: argparse.Namespace) -> int:
         print(f"mxfix export: {error}", file=sys.stderr)
         return 1
     except (TypeError, ValueError) as error:
-        raise UsageError(str(error)) from None
+        raise UsageError(str(error).replace("trained_on", "--shape")) from None
     print(f"Wrote {options.output}")
     for kind, tensors in [("input ", exported.inputs), ("output", exported.outputs)]:
         for tensor in tensors:

@@ -61,17 +61,14 @@ def _check_destination(path: str) -> None:
 
 
 def _trained_shapes(network: Network, given: Mapping[str, Sequence[int]]) -> dict[str, Shape]:
-    shapes = {**(network.example or {}), **{name: tuple(map(operator.index, shape)) for name, shape in given.items()}}
-    inputs = ", ".join(map(repr, network.inputs))
-    for name, shape in shapes.items():
-        if name not in [*network.inputs, *network.states]:
-            raise TypeError(f"The network has no input {name!r}. Its inputs are {inputs}.")
-        if min(shape, default=0) < 1:
-            raise ValueError(f"The shape of {name!r} must have positive sizes, not {shape}.")
+    """Once every input has its shape, other names do no harm: they are the labels, which are cut off."""
+    shapes = {name: tuple(map(operator.index, shape)) for name, shape in given.items()} or network.example or {}
     for name in network.inputs:
         if name not in shapes:
-            raise TypeError(f"The shape on which {name!r} was trained is missing. The inputs are {inputs}.")
-    return network.with_states(shapes)
+            raise TypeError(f"Give the shapes on which {network.inputs} were trained; got those of {list(given)}.")
+        if min(shapes[name], default=0) < 1:
+            raise ValueError(f"The shape of {name!r} must have positive sizes, not {shapes[name]}.")
+    return network.with_states({name: shapes[name] for name in [*network.inputs, *network.states] if name in shapes})
 
 
 def _source(network: Network, trained: dict[str, Shape], options: Options) -> Source:
