@@ -135,7 +135,7 @@ def test_a_graph_with_nothing_to_fuse_is_returned_itself():
         lambda name, data: S.zeros((0, WIDTH)),
         lambda name, data: S.var(name, shape=(0, WIDTH)),
         lambda name, data: S.broadcast_to(S.var(name, shape=(1, WIDTH)), (2, WIDTH)),
-        lambda name, data: S.tanh(S.FullyConnected(S.mean(data, axis=1), num_hidden=WIDTH, name=name)),
+        lambda name, data: S.tanh(S.FullyConnected(S.mean(data, axis=1), num_hidden=WIDTH, name=f"to_{name}")),
     ],
     ids=["zero", "given", "learned", "computed"],
 )

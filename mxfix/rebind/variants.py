@@ -5,6 +5,7 @@
 
 from __future__ import annotations
 
+import copy
 from typing import NamedTuple
 
 from mxfix import events
@@ -65,7 +66,7 @@ class Variants:
         key = unrolled or own, use
         if key not in self._chosen:
             graph = _with_stopped_gradients(unrolled or own, use)
-            variant = _fused(graph, use, unrolled) or Variant(graph, unrolled)
+            variant = _fused(graph, use, unrolled) or Variant(graph.symbol, unrolled)
             self._chosen.add(key, None if variant.symbol is own.symbol else variant)
         return self._chosen[key]
 
@@ -100,29 +101,27 @@ class Variants:
         return Unrolled(analysis, fitted, notice)
 
 
-def _with_stopped_gradients(analysis: Analysis, use: Use) -> Symbol:
+def _with_stopped_gradients(analysis: Analysis, use: Use) -> Analysis:
     if use.inputs_with_gradients and analysis.embeds:
-        return without_gradients_of_ids(analysis.symbol, use.inputs_with_gradients)
-    return analysis.symbol
+        return Analysis(without_gradients_of_ids(analysis.symbol, use.inputs_with_gradients))
+    return analysis
 
 
-def _fused(symbol: Symbol, use: Use, unrolled: Analysis | None) -> Variant | None:
+def _fused(graph: Analysis, use: Use, unrolled: Analysis | None) -> Variant | None:
     feed = use.fused_for
-    if feed is None:
+    if feed is None or not (graph.slices or graph.regroups):
         return None
     if use.monitored:
         events.stood_aside("the loops of a module", "not fused, since a monitor watches their operators")
         return None
-    analysis = Analysis(symbol)  # of its own, so that a bucket does not keep its parsed graph
-    if not (analysis.slices or analysis.regroups):
-        return None
+    analysis = copy.copy(graph)  # so that a bucket does not keep its parsed graph
     dtypes = dict(feed.dtypes)
     try:
         fusion = fusing.fused_for(analysis, dict(feed.shapes), support.Use(feed.context, use.trains, dtypes))
     except Rejected:
         return None
-    ordered = in_order(fusion.symbol, analysis.arguments, dtypes) if fusion.layers else symbol
-    if fusing.adopted(fusion._replace(symbol=ordered), analysis) is None:
+    ordered = in_order(fusion.symbol, analysis.arguments, dtypes) if fusion.layers else graph.symbol
+    if not fusing.is_adopted(fusion._replace(symbol=ordered), analysis):
         return None
     prepacked = None if use.trains else prepack(fusion.symbol, feed.parameters)
     return Variant(ordered, unrolled, prepacked if prepacked and prepacked.names else None)

@@ -77,7 +77,7 @@ class _Template:
     """The last step, on the assumption that `series` is the cell's output."""
 
     def __init__(self, facts: Facts, recurrence: Recurrence, series: Series) -> None:
-        self.facts, self.recurrence, self.length = facts, recurrence, series.source.length
+        self.facts, self.recurrence, self.series = facts, recurrence, series
         last = series.last if recurrence.direction == FORWARD else series.first
         before = last - recurrence.direction
         self.output, state = series.entry(last), series.entry(before)
@@ -117,13 +117,13 @@ class _Template:
     def chain(self) -> Chain:
         steps: list[Step] = []
         wanted = [self.output] if self.memory is None else [self.output, self.memory]
-        while wanted and len(steps) < self.length:
+        while wanted and len(steps) < self.series.source.length:
             step = self._like_the_last(wanted) or self._without_a_state(wanted)
             if step is None:
                 break
             steps.append(step)
             wanted = step.previous
-        if len(steps) < max(2, self.length - 1):
+        if len(steps) < max(2, len(self.series.members) - 1):
             raise Unfusable("its steps do not all compute the same")
         name, reverse = name_of(self.facts, self.recurrence), self.recurrence.direction != FORWARD
         return Chain(name, self.cell, self.inputs, sorted(self.expansion.weights), steps[::-1], reverse)

@@ -72,11 +72,11 @@ def fuse(symbol: Symbol, **input_shapes: Any) -> Symbol:
         raise events.refusal(events.Notice(events.REFUSE, "cannot fuse", message, remedy, ShapeError)) from None
     if fusion.layers:
         ranks.impose(fusion.symbol, symbol.list_inputs())
-    return adopted(fusion, analysis) or symbol
+    return fusion.symbol if is_adopted(fusion, analysis) else symbol
 
 
-def adopted(fusion: Fusion, analysis: Analysis) -> Symbol | None:
-    """The fused symbol, if it has a fused cell and can take the old one's place. The report is told either way."""
+def is_adopted(fusion: Fusion, analysis: Analysis) -> bool:
+    """Whether the new symbol has a fused cell and can take the old one's place. The report is told either way."""
     listed = fusion.symbol.list_arguments(), fusion.symbol.list_auxiliary_states()
     if listed != (analysis.arguments, analysis.auxiliary):
         fusion = _given_up(analysis, fusion, "the order of the arguments could not be kept")
@@ -84,7 +84,7 @@ def adopted(fusion: Fusion, analysis: Analysis) -> Symbol | None:
         events.fixed("loop fused", f"The loop of {layer.name} runs as one RNN operator, of mode {layer.mode}.")
     for left in fusion.left:
         events.stood_aside(f"the loop at {left.operator}", f"not fused, since {left.reason}")
-    return fusion.symbol if fusion.layers else None
+    return bool(fusion.layers)
 
 
 def fused_for(analysis: Analysis, inputs: dict[str, Shape], use: Use = Use()) -> Fusion:  # noqa: B008

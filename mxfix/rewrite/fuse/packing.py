@@ -2,6 +2,8 @@
 
 The operator takes one vector: the weights of the inputs, those of the state, and then two biases, each with its
 gates one below the other. Gradients flow back through the joining to the user's variables.
+
+Parts are joined with three axes. With one, Concat is slow; with two, MKLDNN's leaks memory in each backward pass.
 """
 
 from __future__ import annotations
@@ -47,11 +49,11 @@ class Packer:
         cell = chain.cell
         of_inputs, of_state = [gate.of_inputs for gate in cell.gates], [gate.of_state for gate in cell.gates]
         matrices = [
-            concat([self._matrix(of_inputs, source, cell.width) for source in chain.inputs], axis=1),
+            concat([self._matrix(of_inputs, source, cell.width) for source in chain.inputs], axis=2),
             self._matrix(of_state, cell.state, cell.width),
         ]
         biases = [self._bias(band) for sums in (of_inputs, of_state) for band in _bands(sums, None, cell.width)]
-        return concat([*(reshape(matrix, -1) for matrix in matrices), *biases], axis=0)
+        return reshape(concat([reshape(each, -1, 1, cell.width) for each in [*matrices, *biases]], axis=0), -1)
 
     def _matrix(self, sums: list[Sum], source: Entry, width: int) -> Value:
         columns = size(self.facts.shape(source)[1:])
@@ -63,7 +65,7 @@ class Packer:
                 if isinstance(term, (Columns, Product))
             ]
             bands.append(total(blocks) if blocks else _zeros(band.rows, columns))
-        return concat(bands, axis=0)
+        return concat([reshape(band, 0, 1, -1) for band in bands], axis=0)
 
     def _block(self, term: Columns | Product, rows: int, columns: int) -> Value:
         if isinstance(term, Columns):  # added as it is, which is a product with the identity

@@ -41,6 +41,10 @@ def holding_length(value: Value) -> Value:
 
 
 def reshape(value: Value, *codes: int | None) -> Value:
+    """A reshape of a reshape is one, unless it refers to the axes in between."""
+    node = value[0]
+    if isinstance(node, New) and node.op == "Reshape" and all(code and code >= -1 for code in codes):
+        value = node.inputs[0]
     return make("Reshape", value, shape=codes)
 
 
