@@ -251,6 +251,14 @@ def test_a_state_that_is_made_from_the_sequence_itself_is_no_input(export):
         export(net, {"data": (3, 6)}, states=True)
 
 
+def test_a_graph_of_one_step_takes_its_states_and_gives_those_that_it_lists(export):
+    cell = rnn.LSTMCell(5, prefix="lstm_")
+    _, states = cell(sym.flatten(embedded()), cell.begin_state(func=sym.Variable))
+    session, _ = export(sym.Group(states), {"data": (1, 1)}, states=True)
+    assert [each.shape for each in session.get_inputs()] == [["batch", 1], ["batch", 5], ["batch", 5]]
+    assert [each.shape for each in session.get_outputs()] == [["batch", 5], ["batch", 5]]
+
+
 def test_without_the_flag_state_variables_start_at_zero(export):
     session, weights = export(language_model(6, sym.Variable), {"data": (4, 6)})
     ids = words(2, 7)
@@ -277,6 +285,12 @@ def test_lengths_and_masks_are_inputs_that_keep_their_names(export):
     ]
     inputs = {"text": words(4, 9), "mask": draw(4, 9), "lengths": np.array([1, 9, 4, 6], "float32")}
     close(session.run(None, inputs)[0], in_mxnet(network(9), weights, **inputs))
+
+
+def test_an_input_that_all_rows_share_keeps_its_shape(export):
+    net = sym.softmax(sym.broadcast_div(embedded(), sym.var("temperature")))
+    session, _ = export(net, {"data": (2, 5), "temperature": (1,)})
+    assert {each.name: each.shape for each in session.get_inputs()} == {"data": ["batch", "length"], "temperature": [1]}
 
 
 def test_an_input_with_real_numbers_beside_its_ids_keeps_its_type(export):

@@ -55,6 +55,7 @@ def execute(options: argparse.Namespace) -> int:
             raise UsageError(f"there is no file {path!r}")
         if os.path.exists(options.output) and os.path.samefile(path, options.output):
             raise UsageError(f"writing to {options.output!r} would destroy the checkpoint")
+    os.environ.setdefault("MXNET_SUBGRAPH_VERBOSE", "0")  # MXNet logs a line for each bind
     onnx.require_packages()
     from mxfix.serving import loading  # loads NumPy, which `mxfix run` must leave to the program
 

@@ -73,7 +73,7 @@ def _trained_shapes(network: Network, given: Mapping[str, Sequence[int]]) -> dic
 
 def _source(network: Network, trained: dict[str, Shape], options: Options) -> Source:
     symbol = _graph(network, trained, options)
-    weights = {name: network.weights[name].asnumpy() for name in symbol.list_inputs() if name in network.weights}
+    weights = {name: weight.asnumpy() for name, weight in network.weights.items()}
     of_weights = {name: array.shape for name, array in weights.items()}
     vet = functools.partial(_vet, network, symbol)
     axes = _free_axes(network, FreeAxes(Analysis(symbol), of_weights, trained, vet), options)
@@ -111,7 +111,10 @@ def _vet(network: Network, symbol: Symbol, shapes: dict[str, Shape]) -> None:
 
 def _free_axes(network: Network, axes: FreeAxes, options: Options) -> FreeAxes:
     layouts = network.axes(axes.trained)
-    batch = [Place(name, layout.batch) for name, layout in layouts.items()]
+    rows = {name: axes.trained[name][layout.batch] for name, layout in layouts.items()}
+    # An input that all rows share, such as a temperature, keeps its shape.
+    most = max(rows[name] for name in network.inputs)
+    batch = [Place(name, layout.batch) for name, layout in layouts.items() if rows[name] > 1 or most == 1]
     axes.free_batch(batch)
     if options.fixed_length:
         return axes
@@ -126,7 +129,8 @@ def _free_axes(network: Network, axes: FreeAxes, options: Options) -> FreeAxes:
     }
     axes.free_others({**dict.fromkeys(looped, LENGTH), **others})
     for place in looped or _length_without_a_loop(network, axes):
-        if place in axes.objections:
+        # A graph of a single step, as for decoding, has no length to free.
+        if place in axes.objections and axes.trained[place.input][place.axis] > 1:
             raise refusal(f"The length cannot be freed: {axes.objections[place]}", _OFFER.format("length"))
     return axes
 
