@@ -93,19 +93,20 @@ class Placement(NamedTuple):
 
 
 def placements(
-    graph: Graph, shapes: Shapes, doubled: Shapes, inputs: Mapping[str, int], rows: int
+    graph: Graph, shapes: Shapes, doubled: Shapes, inputs: Mapping[str, int | Placement], rows: int
 ) -> list[Placement | None]:
     """The placement in each output, or None where none can be proven.
 
     `shapes` are those of all edges for `rows` examples, and `doubled` for twice as many. `inputs` has the batch axis
-    of each input.
+    of each input, or its whole placement.
     """
     trace = _Trace(shapes, doubled, rows)
     for index, node in enumerate(graph.nodes):
         output = 0
         while (index, output) in shapes:
             if node.name in inputs and node.is_variable:
-                trace.found[index, output] = Placement(inputs[node.name])
+                given = inputs[node.name]
+                trace.found[index, output] = given if isinstance(given, Placement) else Placement(given)
             elif shapes[index, output] != doubled.get((index, output)):
                 trace.found[index, output] = trace.through(node, (index, output))
             output += 1

@@ -1,0 +1,72 @@
+"""The executor group, where a batch is divided among devices and its outputs meet their labels."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from mxfix.data.unpadded import counts_each_row
+from mxfix.host.types import ExecutorGroup, Metric, NDArray
+from mxfix.patching import patch
+from mxfix.rebind.handoff import calls
+from mxfix.scoring import devices
+from mxfix.scoring.loops import counting_for
+from mxfix.scoring.metrics import AS_STOCK, Relay
+
+HOME = "mxnet.module.executor_group"
+
+
+@patch(HOME, "_split_input_slice", "scores")
+def split_input_slice(original: Any, batch_size: int, work_load_list: list[float]) -> list[slice]:
+    """Divide a small batch of SequenceIter, even if that leaves devices spare."""
+    try:
+        return original(batch_size, work_load_list)
+    except ValueError:
+        if not counts_each_row(calls.handoff.batch):
+            raise
+    return devices.divide_few_rows(batch_size, len(work_load_list))
+
+
+@patch(HOME, "DataParallelExecutorGroup.get_outputs", "scores")
+def get_outputs(
+    original: Any, group: ExecutorGroup, merge_multi_context: bool = True, *args: Any, **kwargs: Any
+) -> Any:
+    """Join the devices' outputs along the batch, wherever it lies."""
+    if len(group.execs) == 1:
+        return original(merge_multi_context, *args, **kwargs)
+    with devices.without_spares(group):
+        if merge_multi_context and not (args or kwargs):
+            return devices.joined_outputs(original, group)
+        return original(merge_multi_context, *args, **kwargs)
+
+
+@patch(HOME, "DataParallelExecutorGroup.backward", "scores")
+def backward(original: Any, group: ExecutorGroup, out_grads: Any = None) -> None:
+    """Divide given gradients as the outputs were joined. Spare devices add no gradient."""
+    if len(group.execs) == 1:
+        return original(out_grads)
+    with devices.without_spares(group):
+        if isinstance(out_grads, (list, tuple)):
+            with devices.dividing_as_joined(group, out_grads):
+                original(out_grads)
+        else:
+            original(out_grads)
+    return devices.clear_spare_gradients(group)
+
+
+@patch(HOME, "DataParallelExecutorGroup.get_input_grads", "scores")
+def get_input_grads(original: Any, group: ExecutorGroup, merge_multi_context: bool = True) -> list[NDArray]:
+    """Leave out spare devices."""
+    with devices.without_spares(group):
+        return original(merge_multi_context)
+
+
+@patch(HOME, "DataParallelExecutorGroup.update_metric", "scores")
+def update_metric(
+    original: Any, group: ExecutorGroup, eval_metric: Metric, labels: Any, *args: Any, **kwargs: Any
+) -> None:
+    """Score each output against the label that is wired to it, and count each row once where that is asked for."""
+    counting = counting_for(eval_metric, group, labels)
+    if counting != AS_STOCK or len(group.output_names) > 1 or len(group.label_names or ()) > 1:
+        eval_metric = Relay(eval_metric, group, counting)
+    with devices.without_spares(group):
+        original(eval_metric, labels, *args, **kwargs)

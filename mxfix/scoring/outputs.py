@@ -1,0 +1,95 @@
+"""What is known about the outputs of bound executors. Each answer is worked out once, and only when asked for."""
+
+from __future__ import annotations
+
+from typing import List, NamedTuple, Optional, Sequence
+
+from mxfix.graph import roles
+from mxfix.graph.model import Shape
+from mxfix.host.executors import ExecutorParts
+from mxfix.host.types import ExecutorGroup
+from mxfix.recent import Recent
+from mxfix.scoring.placement import Placement, placements
+from mxfix.shapes.inference import Rejected, Survey
+
+Placements = List[Optional[Placement]]
+_RECORD = "_mxfix_outputs"
+
+
+class Input(NamedTuple):
+    name: str
+    shape: Shape  # for one example
+    placement: Placement | None  # None if it does not grow with the batch
+
+    def shape_for(self, rows: int) -> Shape:
+        axis = self.placement.axis if self.placement else None
+        return tuple(extent * rows if at == axis else extent for at, extent in enumerate(self.shape))
+
+
+class Known:
+    """The record of an executor group. It holds for any batch size, so the copies that a reshape makes share it."""
+
+    def __init__(self) -> None:
+        self.placements: Recent[Placements] = Recent(64)
+        self.wiring: Recent[list[str | None]] = Recent(64)
+        self.warned: dict[str, set[str]] = {}
+
+
+def known_of(group: ExecutorGroup) -> Known:
+    if not hasattr(group, _RECORD):
+        setattr(group, _RECORD, Known())
+    return getattr(group, _RECORD)
+
+
+def output_placements(group: ExecutorGroup, data: Sequence[Placement | None] | None = None) -> Placements:
+    """Where the examples lie in each output. `data` says where they lie in the inputs, if not as the layouts say."""
+    inputs = _inputs(group, data)
+    cache = known_of(group).placements
+    return cache[inputs] if inputs in cache else cache.add(inputs, _trace(group, inputs))
+
+
+def _inputs(group: ExecutorGroup, data: Sequence[Placement | None] | None) -> tuple[Input, ...]:
+    described, axes = list(group.data_shapes), list(group.data_layouts)
+    if data is None and group.label_shapes:
+        described += group.label_shapes
+        axes += group.label_layouts
+    inputs = []
+    for (name, shape), placement in zip(described, data or [Placement(axis) if axis >= 0 else None for axis in axes]):
+        if placement is not None:
+            shape = (*shape[: placement.axis], placement.width, *shape[placement.axis + 1 :])
+        inputs.append(Input(name, tuple(shape), placement))
+    return tuple(inputs)
+
+
+def _trace(group: ExecutorGroup, inputs: tuple[Input, ...]) -> Placements:
+    survey = _survey(group)
+    rows = 2  # one row would be broadcast and squeezed
+    try:
+        shapes, doubled = (survey.shapes({each.name: each.shape_for(n) for each in inputs}) for n in (rows, 2 * rows))
+    except Rejected:  # the batch size is written into the graph
+        return [None] * len(survey.graph.heads)
+    return placements(
+        survey.graph, shapes, doubled, {each.name: each.placement for each in inputs if each.placement}, rows
+    )
+
+
+def wired_labels(group: ExecutorGroup) -> list[str | None]:
+    """For each output, the bound label that its loss compares it with."""
+    key, cache = (tuple(group.output_names), tuple(group.label_names)), known_of(group).wiring
+    if key not in cache:
+        outputs = roles.outputs(_survey(group).graph)
+        bound = [
+            [] if each.needs_label else [name for name in each.labels if name in group.label_names] for each in outputs
+        ]
+        cache.add(key, [names[0] if len(names) == 1 else None for names in bound])
+    return cache[key]
+
+
+def _survey(group: ExecutorGroup) -> Survey:
+    """Of the graph that is really bound, which may have been unrolled again."""
+    return Survey(ExecutorParts(group.execs[0]).symbol)
+
+
+def is_plainly_batch_first(shape: Shape, rows: int) -> bool:
+    """If the examples lie anywhere in such an array, they lie where stock takes them to. No graph need be read."""
+    return shape[:1] == (rows,) and all(extent % rows for extent in shape[1:])

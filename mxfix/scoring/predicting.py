@@ -1,0 +1,193 @@
+"""`predict` and `iter_predict` without the padding, wherever in an output it lies.
+
+MXNet's loops cut `pad` rows off the first axis. They are run on stand-ins for the module, the iterator and each
+batch, which they alone see: the module and its overrides get the caller's own batches.
+"""
+
+from __future__ import annotations
+
+from typing import Any, Callable, Iterator
+
+from mxfix import events
+from mxfix.data.unpadded import counts_each_row
+from mxfix.errors import ShapeError
+from mxfix.graph.model import Shape
+from mxfix.host import mx
+from mxfix.host.modules import BucketingParts, ModuleParts, SequentialParts
+from mxfix.host.overrides import runs_users_code
+from mxfix.host.types import Batch, DataIter, ExecutorGroup, Module, NDArray
+from mxfix.rebind.handoff import Loop
+from mxfix.scoring import padding
+from mxfix.scoring.outputs import Placements, is_plainly_batch_first, output_placements
+from mxfix.scoring.placement import Placement
+from mxfix.scoring.rows import join_rows, take_rows
+from mxfix.settings import settings
+
+
+class _Held:
+    """Stands for a batch, of which nothing is left to cut."""
+
+    pad: Any = 0
+
+    def __init__(self, batch: Batch) -> None:
+        self.batch = batch
+
+
+class _Holding:
+    """Stands for the iterator."""
+
+    def __init__(self, iterator: DataIter) -> None:
+        self._iterator = iterator
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        return self._iterator.__class__  # `predict` checks it
+
+    def reset(self) -> None:
+        self._iterator.reset()
+
+    def __iter__(self) -> Iterator[_Held]:
+        return map(_Held, self._iterator)
+
+
+class _Cutting:
+    """Stands for the module."""
+
+    def __init__(self, module: Module) -> None:
+        self._module = module
+        self._outputs: list[NDArray] = []
+        self.joins_along_batch = False
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._module, name)
+
+    def prepare(self, held: _Held, **options: Any) -> None:
+        self._module.prepare(held.batch, **options)
+
+    def forward(self, held: _Held, **options: Any) -> None:
+        self._module.forward(held.batch, **options)
+        held.pad = padding.pad_of(held.batch) if settings.is_on("rebind") else held.batch.pad
+        self._outputs = self._module.get_outputs()
+        self.joins_along_batch |= counts_each_row(held.batch)
+        if held.pad and settings.is_on("scores"):
+            self._cut(held)
+
+    def get_outputs(self) -> list[NDArray]:
+        return self._outputs
+
+    def _cut(self, held: _Held) -> None:
+        groups, pad = _groups(self._module), held.pad
+        if not (groups and _ran_as_given(held.batch, groups[0]) and padding.counts_examples(pad, groups[0].batch_size)):
+            return events.stood_aside("cutting the padding off predictions", "other code decides what the rows are")
+        if not all(is_plainly_batch_first(output.shape, groups[0].batch_size) for output in self._outputs):
+            placed = enumerate(zip(self._outputs, _through(groups)))
+            self._outputs = [_unpadded(groups, number, output, found, pad) for number, (output, found) in placed]
+            held.pad, self.joins_along_batch = 0, True
+        return None
+
+
+def _unpadded(groups: list[ExecutorGroup], number: int, output: NDArray, found: Placement | None, pad: int) -> NDArray:
+    rows = groups[0].batch_size
+    if found is not None and found != Placement(0):
+        events.fixed("padding cut", "The padding was cut from an output that has a row for each step.")
+        return take_rows(output, found, 0, rows - pad)
+    if found is None and output.shape[0] == rows and not any(groups[0].data_layouts):
+        events.stood_aside("cutting the padding off predictions", "an output's batch axis could not be proven")
+    elif found is None:
+        consequence = "As on stock, `pad` rows are cut off its first axis."
+        padding.warn_of_kept_padding(groups[-1], groups[-1].output_names[number], consequence)
+    return output[0 : output.shape[0] - pad]
+
+
+def _groups(module: Module) -> list[ExecutorGroup]:
+    """Those that ran the last batch, in order. There are none if other code has a say in the outputs."""
+    if runs_users_code(module, "get_outputs"):
+        return []
+    if isinstance(module, mx.mod.BucketingModule):
+        return _groups(BucketingParts(module).current)
+    if isinstance(module, mx.mod.SequentialModule):
+        parts = [_groups(part) for part in SequentialParts(module).modules]
+        return [group for part in parts for group in part] if all(parts) else []
+    return [ModuleParts(module).group] if isinstance(module, mx.mod.Module) else []
+
+
+def _ran_as_given(batch: Batch, group: ExecutorGroup) -> bool:
+    """An override of `forward` may have run other rows, such as several crops of each."""
+    if isinstance(batch, list):
+        return True
+    given = [getattr(array, "shape", None) for array in getattr(batch, "data", ())]
+    return all(tuple(shape) in given for _, shape in group.data_shapes)
+
+
+def _through(groups: list[ExecutorGroup]) -> Placements:
+    """In a SequentialModule, each module's outputs are the next one's data."""
+    found = output_placements(groups[0])
+    for group in groups[1:]:
+        found = output_placements(group, found) if all(found) else [None] * len(group.output_names)
+    return found
+
+
+def iter_predict(original: Callable[..., Any], module: Module, iterator: DataIter, *args: Any, **kwargs: Any) -> Any:
+    """`original` is MXNet's method, not bound to the module."""
+    results, loop = (
+        original(_Cutting(module), _stand_in(iterator, "iter_predict"), *args, **kwargs),
+        Loop(module, iterator),
+    )
+    # The caller's code runs between the batches, outside the loop.
+    for outputs, number, held in iter(lambda: loop.run(lambda: next(results, None)), None):
+        yield outputs, number, held.batch
+
+
+def predict(
+    original: Callable[..., Any],
+    module: Module,
+    iterator: DataIter,
+    num_batch: int | None = None,
+    merge_batches: bool = True,
+    reset: bool = True,
+    always_output_list: bool = False,
+    *args: Any,
+    **kwargs: Any,
+) -> Any:
+    """`original` is MXNet's method, not bound to the module."""
+    cutting, batches = _Cutting(module), _stand_in(iterator, "predict")
+    merge_there = merge_batches and not settings.is_on("scores")
+    results = Loop(module, iterator).run(
+        lambda: original(cutting, batches, num_batch, merge_there, reset, always_output_list, *args, **kwargs)
+    )
+    if merge_there or not (merge_batches and results):
+        return results
+    merged = _merged(results, module, along_batch=cutting.joins_along_batch)
+    return merged[0] if len(merged) == 1 and not always_output_list else merged
+
+
+def _stand_in(iterator: DataIter, method: str) -> _Holding:
+    if settings.is_on("scores") and padding.rolls_over(iterator):
+        padding.warn_of_roll_over(method)
+    return _Holding(iterator)
+
+
+def _merged(results: list[list[NDArray]], module: Module, *, along_batch: bool) -> list[NDArray]:
+    """Stock stacks the batches on the first axis. With full time-major batches that loses nothing, so it stays."""
+    if len(set(map(len, results))) > 1:
+        raise _unmergeable("the batches have different numbers of outputs")
+    merged = []
+    for number, parts in enumerate(map(list, zip(*results))):
+        groups = _groups(module) if along_batch or len(_shapes_besides(0, parts)) > 1 else []
+        placement = _through(groups)[number] if groups else None
+        axis = placement.axis if placement else 0
+        first, *others = _shapes_besides(axis, parts)
+        if others:
+            raise _unmergeable(f"output {number} has the shape {first} in one batch, and {others[0]} in another")
+        merged.append(join_rows(parts, placement) if placement and axis else mx.nd.concatenate(parts))
+    return merged
+
+
+def _shapes_besides(axis: int, parts: list[NDArray]) -> list[Shape]:
+    """Shapes of the parts that differ on some other axis."""
+    return list({part.shape[:axis] + part.shape[axis + 1 :]: part.shape for part in parts}.values())
+
+
+def _unmergeable(reason: str) -> Exception:
+    message, remedy = f"predict cannot merge its results: {reason}.", "Pass merge_batches=False, or use iter_predict."
+    return events.refusal(events.Notice(events.REFUSE, "cannot merge", message, remedy, ShapeError, (AssertionError,)))

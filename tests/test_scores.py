@@ -1,0 +1,276 @@
+"""Metrics: each example once, and each output against its own label."""
+
+from collections import OrderedDict
+
+import mxnet as mx
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from models import (
+    TWO,
+    VOCAB,
+    Batches,
+    assert_same_weights,
+    close,
+    draw,
+    mends,
+    needs,
+    pooled,
+    ready,
+    refused,
+    warned,
+    weights,
+    words,
+)
+
+import mxfix
+
+SENTENCES = [np.random.RandomState(seed).randint(1, VOCAB, seed % 4 + 1) for seed in range(11)]
+FOLLOWING = [(sentence * 2) % (VOCAB - 1) + 1 for sentence in SENTENCES]
+fewer_examples = settings(max_examples=settings.default.max_examples // 3)
+
+
+def devices(count):
+    return [mx.cpu(device) for device in range(count)]
+
+
+def bigrams(_key=None):
+    """Has a row for each step, in the order of the data's axes."""
+    scores = mx.sym.Embedding(mx.sym.var("data"), input_dim=VOCAB, output_dim=VOCAB, name="table")
+    label = mx.sym.var("label").reshape((-1,))
+    return mx.sym.SoftmaxOutput(scores.reshape((-1, VOCAB)), label, name="out"), ["data"], ["label"]
+
+
+def chances(module):
+    table = np.exp(weights(module)["table_weight"])
+    return table / table.sum(axis=1, keepdims=True)
+
+
+def bound_for(batches, module, **options):
+    return ready(module, batches.provide_data, batches.provide_label, **options)
+
+
+def values(scores):
+    return [value for _, value in scores]
+
+
+@fewer_examples
+@given(st.integers(1, 4), st.integers(1, 3), st.sampled_from(["NT", "TN"]), st.integers(1, 3))
+def test_sequences_score_the_same_at_every_batch_size_and_number_of_devices(count, share, layout, buckets):
+    batches = mxfix.SequenceIter(SENTENCES, FOLLOWING, count * share, buckets, True, label_name="label", layout=layout)
+    module = bound_for(batches, mx.mod.BucketingModule(bigrams, batches.default_bucket_key, context=devices(count)))
+    right = chances(module)[np.concatenate(SENTENCES), np.concatenate(FOLLOWING)]
+    close(values(module.score(batches, mx.metric.Perplexity(ignore_label=0))), [np.exp(-np.log(right).mean())])
+    seen = []
+    for (output,), _, batch in module.iter_predict(batches):
+        close(output, chances(module)[batch.data[0].asnumpy().astype(int).ravel()])
+        seen += batch.index.tolist()
+    assert sorted(seen) == list(range(len(SENTENCES)))
+
+
+def padded(x, y, batch_size, axis=0):
+    """NDArrayIter's batches, with the batch on the given axis."""
+    batches = list(mx.io.NDArrayIter(x, {"label": y}, batch_size))
+    for batch in batches:
+        batch.data, batch.label = (
+            [mx.nd.array(each[0].asnumpy().swapaxes(0, axis))] for each in (batch.data, batch.label)
+        )
+    layout = "TN" if axis else "NT"
+    data, label = ([mx.io.DataDesc(name, batches[0].data[0].shape, layout=layout)] for name in ("data", "label"))
+    return Batches(batches, provide_data=data, provide_label=label)
+
+
+@fewer_examples
+@given(st.integers(1, 3), st.integers(0, 9), st.integers(0, 1))
+def test_exact_scores_are_the_same_at_every_batch_size_and_number_of_devices(count, more, axis):
+    x, y = words(7, 3), words(7, 3, seed=1)
+    batches = padded(x, y, count + more, axis)
+    module = bound_for(batches, mx.mod.Module(*bigrams(), context=devices(count)))
+    with mxfix.configure(exact_scores=True):
+        scores = module.score(batches, ["ce", mx.metric.Perplexity(None)])
+    loss = -np.log(chances(module)[x, y]).mean()
+    close(values(scores), [loss, np.exp(loss)])
+
+
+@pytest.mark.parametrize("batch_size", [2, 4, 11])
+def test_an_exact_accuracy_counts_each_row_once(batch_size):
+    x, y = draw(7, 3), np.arange(7) % 3
+    batches = mx.io.NDArrayIter(x, y, batch_size)
+    module = bound_for(batches, mx.mod.Module(mx.sym.SoftmaxOutput(mx.sym.var("data"), name="softmax"), context=TWO))
+    with mxfix.configure(exact_scores=True):
+        close(values(module.score(batches, "acc")), [hits(y, x)])
+
+
+def errors(module, x, y):
+    error = x.mean(axis=1).dot(weights(module)["fc_weight"].T) - y
+    return [np.abs(error).mean(), (error**2).mean(), np.sqrt((error**2).mean())]
+
+
+@mends("BaseModule.score", "DataParallelExecutorGroup.update_metric")
+@pytest.mark.parametrize("batch_size", [4, 3, 20])
+def test_mean_errors_weigh_each_row_the_same(batch_size):
+    x, y = draw(7, 2, 3), draw(7, 1)
+    batches = mx.io.NDArrayIter(x, {"label": y}, batch_size)
+    module = bound_for(batches, mx.mod.Module(*pooled(), context=TWO))
+    with mxfix.configure(exact_scores=True):
+        close(values(module.score(batches, ["mae", "mse", "rmse"])), errors(module, x, y))
+    sequences = mxfix.SequenceIter(x, y, batch_size, label_name="label")
+    close(values(module.score(sequences, ["mae", "mse", "rmse"])), errors(module, x, y))
+
+
+@mends("BaseModule.fit")
+def test_both_metrics_of_fit_are_exact(caplog):
+    x, y = draw(7, 2, 3), draw(7, 1)
+    train, validation = (mx.io.NDArrayIter(x, {"label": y}, 4) for _ in range(2))
+    module = bound_for(train, mx.mod.Module(*pooled()))
+    with mxfix.configure(exact_scores=True), caplog.at_level("INFO"):
+        module.fit(train, validation, "rmse", num_epoch=1, optimizer_params={"learning_rate": 0})
+    close(
+        [record.args[-1] for record in caplog.records if "-rmse" in record.getMessage()], errors(module, x, y)[2:] * 2
+    )
+
+
+def test_unasked_the_score_is_stocks_and_the_report_counts_the_rows(mxfix_events):
+    batches = mx.io.NDArrayIter(draw(7, 2, 3), {"label": draw(7, 1)}, 5)
+    module = bound_for(batches, mx.mod.Module(*pooled()))
+    with mxfix.disabled():
+        expected = module.score(batches, "mse")
+    with mxfix.strict():
+        assert module.score(batches, "mse") == expected
+    assert [(event.outcome, event.cause) for event in mxfix_events] == [("warn", "rows counted twice")]
+    assert "the 3 rows counted twice" in str(mxfix.report())
+
+
+@needs(1, 3)
+def test_each_devices_own_batch_has_its_own_padding():
+    x, y = draw(4, 2, 3), draw(4, 1)
+    parts = [mx.io.DataBatch([mx.nd.array(x[at : at + 2])], [mx.nd.array(y[at : at + 2])], pad=1) for at in (0, 2)]
+    module, batches = ready(mx.mod.Module(*pooled(), context=TWO), x.shape, y.shape), Batches(parts)
+    batches.batches = [parts]
+    with mxfix.configure(exact_scores=True):
+        close(values(module.score(batches, "mae")), errors(module, x[::2], y[::2])[:1])
+
+
+def test_an_override_that_hands_on_the_labels_is_exact_and_one_that_changes_them_is_left_alone():
+    class Passing(mx.mod.Module):
+        def forward(self, data_batch, is_train=None):
+            super().forward(data_batch, is_train)
+
+    class Copying(mx.mod.Module):
+        def update_metric(self, eval_metric, labels):
+            super().update_metric(eval_metric, [label.copy() for label in labels])
+
+    x, y = draw(7, 2, 3), draw(7, 1)
+    batches, wrapped = mx.io.NDArrayIter(x, {"label": y}, 5), np.arange(10) % 7
+    for kind, rows in ((Passing, slice(None)), (Copying, wrapped)):
+        module = bound_for(batches, kind(*pooled()))
+        with mxfix.configure(exact_scores=True):
+            close(values(module.score(batches, "mae")), errors(module, x[rows], y[rows])[:1])
+
+
+def test_what_cannot_be_exact_warns():
+    x, y = draw(6, 2), np.arange(6) % 2
+    batches = mx.io.NDArrayIter(x, {"label": y}, 4)
+    classes = mx.sym.SoftmaxOutput(mx.sym.var("data"), mx.sym.var("label"))
+    module = bound_for(batches, mx.mod.Module(classes, label_names=["label"]))
+    total = bound_for(batches, mx.mod.Module(mx.sym.sum(classes), label_names=["label"]))
+    with mxfix.configure(exact_scores=True):
+        with warned("f1", "micro"):
+            module.score(batches, "f1")
+        with warned("roll_over"):
+            module.score(mx.io.NDArrayIter(x, {"label": y}, 4, last_batch_handle="roll_over"), "acc")
+        with warned("batch axis"):
+            close(values(total.score(batches, "loss")), [4])
+
+
+@mends("_split_input_slice", "DataParallelExecutorGroup.get_input_grads")
+@pytest.mark.parametrize(("count", "rows"), [(3, 2), (4, 1), (4, 6)])
+def test_spare_devices_add_nothing_to_training(count, rows):
+    x, y = draw(2 * count + rows, 2, 3), draw(2 * count + rows, 1)
+
+    def train(context):
+        batches = mxfix.SequenceIter(x, y, 2 * count, label_name="label")
+        module = bound_for(batches, mx.mod.Module(*pooled(), context=context), inputs_need_grad=True)
+        module.fit(batches, eval_metric="mse", num_epoch=2, optimizer_params={"learning_rate": 0.5})
+        return module
+
+    several, one = train(devices(count)), train(devices(1))
+    assert_same_weights(several, one)
+    close(several.get_input_grads()[0], one.get_input_grads()[0].asnumpy())
+
+
+def test_a_small_batch_counts_once_through_mxnets_wrappers_and_in_a_loop_of_ones_own():
+    x, y = draw(4, 2, 3), draw(4, 1)
+    batches = mxfix.SequenceIter(x, y, 3, label_name="label")
+    module = bound_for(batches, mx.mod.Module(*pooled(), context=devices(3)))
+    with refused("data", 1, 3):
+        module.forward(mx.io.DataBatch([mx.nd.array(x[:1])], [mx.nd.array(y[:1])], pad=0))
+    expected = x.mean(axis=1).dot(weights(module)["fc_weight"].T)
+    for batch in batches:
+        module.forward(batch)
+        close(module.get_outputs()[0], expected[batch.index])
+    close(module.predict(mx.io.ResizeIter(batches, len(batches))), expected)
+    close(values(module.score(mx.io.PrefetchingIter(batches), "mae")), errors(module, x, y)[:1])
+
+
+X = np.random.RandomState(0).rand(4, 2)
+MOOD, TOPIC = X.argmin(axis=1), X.argmax(axis=1)
+
+
+def crossed(second=lambda data: mx.sym.SoftmaxOutput(-data, name="mood")):
+    """The outputs are topic and mood, and the labels mood and topic. Each label is its output's answer."""
+    data = mx.sym.var("data")
+    net = mx.sym.Group([mx.sym.SoftmaxOutput(data, name="topic"), second(data)])
+    batches = mx.io.NDArrayIter(X, OrderedDict(mood_label=MOOD, topic_label=TOPIC), 4)
+    return bound_for(batches, mx.mod.Module(net, label_names=["mood_label", "topic_label"], context=TWO)), batches
+
+
+def hits(label, output):
+    return (output.argmax(axis=1) == label).mean()
+
+
+@mends("DataParallelExecutorGroup.update_metric")
+def test_each_output_is_scored_against_its_own_label():
+    module, batches = crossed()
+    assert values(module.score(batches, ["acc", hits])) == [1, 1]
+
+
+def test_a_predictor_bound_without_labels_pairs_them_too():
+    module, batches = crossed()
+    module.bind(batches.provide_data, for_training=False, force_rebind=True)
+    assert values(module.score(batches, "acc")) == [1]
+
+
+def test_metrics_that_pair_for_themselves_get_what_stock_gives():
+    class Reversing(mx.metric.Accuracy):
+        def update(self, labels, preds):
+            super().update(labels[::-1], preds)
+
+    module, batches = crossed()
+    named = mx.metric.Accuracy(output_names=["mood_output", "topic_output"])
+    on_purpose = mx.metric.Accuracy(output_names=["mood_output"], label_names=["topic_label"])
+    assert values(module.score(batches, [Reversing(), named, on_purpose])) == [1, 1, 0]
+
+
+@pytest.mark.parametrize("step", [1, -1], ids=["as they came", "put in order by the caller"])
+def test_labels_given_by_hand_are_paired_rightly(step):
+    (module, batches), metric = crossed(), mx.metric.Accuracy()
+    batch = next(batches)
+    module.forward(batch)
+    module.update_metric(metric, batch.label[::step])
+    assert metric.get()[1] == 1
+
+
+def test_a_wrong_pair_that_cannot_be_mended_warns():
+    module, batches = crossed(lambda data: mx.sym.broadcast_mul(data, mx.sym.var("mood_label").reshape((-1, 1))))
+    with warned("topic_output", "label_names"):
+        module.score(batches, "acc")
+
+
+def test_two_outputs_may_share_a_label():
+    data, label = mx.sym.var("data"), mx.sym.var("label")
+    net = mx.sym.Group([mx.sym.SoftmaxOutput(sign * data, label) for sign in (1, -1)])
+    batches = mx.io.NDArrayIter(X, {"label": TOPIC}, 4)
+    module = bound_for(batches, mx.mod.Module(net, label_names=["label"]))
+    assert values(module.score(batches, ["acc", mx.metric.np(hits, allow_extra_outputs=True)])) == [0.5, 1]
