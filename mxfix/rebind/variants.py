@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from mxfix import events
 from mxfix.errors import UnrollError
-from mxfix.graph.loops.sources import Obstacle
+from mxfix.graph.loops.sources import BUILD_EACH_LENGTH, Obstacle
 from mxfix.graph.model import Shape
 from mxfix.host.types import Context, DataDesc, Symbol
 from mxfix.recent import Recent
@@ -18,7 +18,7 @@ from mxfix.rewrite.fuse import fusing, support
 from mxfix.rewrite.fuse.argument_order import in_order
 from mxfix.rewrite.fuse.prepacking import Prepacked, prepack
 from mxfix.rewrite.gradients import without_gradients_of_ids
-from mxfix.rewrite.unroll import MOVE_TO_BUCKETS, unrolled_for
+from mxfix.rewrite.unroll import unrolled_for
 from mxfix.shapes.descriptions import rows_of
 from mxfix.shapes.fitting import FittedShapes, Misfit, Target, device_rows, fit_inputs, share
 from mxfix.shapes.inference import Analysis, Rejected
@@ -77,25 +77,25 @@ class Variants:
         described = [target.descriptions.get(name) for name in inputs]
         bound = share(described, rows) if None not in described and rows_of(described) else None
         try:
-            result = unrolled_for(target.analysis, inputs, bound, ())
+            result = unrolled_for(target.analysis, inputs, bound, weights=target.weights)
             if result is None:
                 raise misfit
             symbol, rerolled = result
-            lengths = tuple(rerolled.lengths.items())
-            # One graph serves every batch size of a length.
-            analysis = self._unrolled.get(lengths) or self._unrolled.add(lengths, Analysis(symbol))
+            key = rerolled.key()  # one graph may serve several batch sizes
+            analysis = self._unrolled.get(key) or self._unrolled.add(key, Analysis(symbol))
             if (analysis.arguments, analysis.auxiliary) != (target.analysis.arguments, target.analysis.auxiliary):
-                raise Obstacle(lengths[0][0].node.name, "gives too few steps to use the weights as the module does")
+                cut = next(iter(rerolled.lengths)).node.name
+                raise Obstacle(cut, "gives too few steps to use the weights as the module does")
             fitted = fit_inputs(target._replace(analysis=analysis), data, labels)
         except (Obstacle, Misfit) as obstacle:
             if obstacle is misfit:
                 raise
             misfit.reason += f"\nNor can it be unrolled again. {obstacle}"
-            misfit.kind, misfit.remedy, misfit.error = "cannot unroll", MOVE_TO_BUCKETS, UnrollError
+            misfit.kind, misfit.error = "cannot unroll", UnrollError
+            misfit.remedy = obstacle.remedy if isinstance(obstacle, Obstacle) else BUILD_EACH_LENGTH
             raise misfit from None
-        changes = dict.fromkeys(f"{length} steps in place of {source.length}" for source, length in lengths)
         names = ", ".join(repr(each.name) for each in data)
-        message = f"The graph was unrolled again, for {' and '.join(changes)}, to run {names}."
+        message = f"The graph was unrolled again, for {rerolled.changes()}, to run {names}. {rerolled.assumed}".strip()
         remedy = "Use a BucketingModule, or pad to the graph's own length."
         notice = events.Notice(events.REPAIR, "unrolled again", message, remedy, UnrollError, (AssertionError,))
         return Unrolled(analysis, fitted, notice)

@@ -156,7 +156,7 @@ class Expansion:
     def _is_bias(self, entry: Entry) -> bool:
         """With one row, only its origin tells a bias from an input."""
         shape = self.facts.shape(entry)
-        is_row = len(shape) == 2 and shape[0] == 1 and (self.rows > 1 or entry[0] not in self.facts.fed)
+        is_row = len(shape) == 2 and shape[0] == 1 and (self.rows > 1 or not self.facts.is_fed(entry))
         return len(shape) == 1 or is_row
 
     def _rule(self, node: Node, width: int) -> Callable[[Entry, int, int], Polynomial] | None:

@@ -6,10 +6,10 @@ leaves nothing to trust. A first step that was written without a state is recogn
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from typing import Hashable, NamedTuple
 
 from mxfix.graph.loops.description import BOTH_WAYS, FORWARD, Irregular, Recurrence, Series
-from mxfix.graph.model import Entry
+from mxfix.graph.model import Entry, Node
 from mxfix.rewrite.fuse.algebra import FUNCTIONS, Expansion, function_of, substitute
 from mxfix.rewrite.fuse.cells import NO_KNOWN_CELL, Cell, recognise, sources_of
 from mxfix.rewrite.fuse.facts import Facts, Unfusable
@@ -38,6 +38,13 @@ class Chain(NamedTuple):
     weights: list[Entry]
     steps: list[Step]  # in the order in which they run
     reverse: bool
+    kind: Hashable  # equal for cells that are written alike, whatever their names, length and batch size
+
+
+class _Part(NamedTuple):
+    entry: Entry
+    node: Node
+    reads: list[Entry]  # none for an operator that only fills a shape
 
 
 def name_of(facts: Facts, recurrence: Recurrence) -> str:
@@ -92,6 +99,32 @@ class _Template:
         self.inputs = [entry for entry in self.expansion.inputs if entry in read]
         if not self.inputs or read != {state, *self.inputs}:
             raise Unfusable(NO_KNOWN_CELL)
+        self.results = [self.output] if self.memory is None else [self.output, self.memory]
+        self.parts = self._parts()
+        edges = {entry for part in self.parts for entry in part.reads}
+        self.leaves = edges - {part.entry for part in self.parts if part.reads}
+        self.weights = [entry for entry in edges if facts.twin(entry) in self.expansion.weights]
+        self.activations = [part.entry for part in self.parts if function_of(part.node) in FUNCTIONS]
+
+    def _parts(self) -> list[_Part]:
+        """The step's operators, each before those that it reads."""
+        parts: dict[Entry, _Part] = {}
+        waiting = list(self.results)
+        while waiting:
+            entry = waiting.pop()
+            node, is_opened = self.facts.node(entry), entry[0] in self.expansion.opened
+            if entry not in parts and (is_opened or entry[0] in self.expansion.fills):
+                parts[entry] = _Part(entry, node, list(map(self.facts.bare, node.inputs)) if is_opened else [])
+                waiting += parts[entry].reads
+        return [parts[entry] for entry in sorted(parts, reverse=True)]
+
+    def _kind(self) -> Hashable:
+        numbers: dict[Entry, int] = {}
+        operators = [
+            (node.op, tuple(node.attrs.items()), *(numbers.setdefault(each, len(numbers)) for each in [entry, *reads]))
+            for entry, node, reads in self.parts
+        ]
+        return tuple(operators), tuple(sorted(map(self.facts.shape, self.weights)))
 
     def _memories(self, last: int, before: int) -> dict[Entry, Entry]:
         """For each carried value that a tanh reads, the last step's by the one before."""
@@ -116,7 +149,7 @@ class _Template:
 
     def chain(self) -> Chain:
         steps: list[Step] = []
-        wanted = [self.output] if self.memory is None else [self.output, self.memory]
+        wanted = self.results
         while wanted and len(steps) < self.series.source.length:
             step = self._like_the_last(wanted) or self._without_a_state(wanted)
             if step is None:
@@ -126,32 +159,26 @@ class _Template:
         if len(steps) < max(2, len(self.series.members) - 1):
             raise Unfusable("its steps do not all compute the same")
         name, reverse = name_of(self.facts, self.recurrence), self.recurrence.direction != FORWARD
-        return Chain(name, self.cell, self.inputs, sorted(self.expansion.weights), steps[::-1], reverse)
+        return Chain(name, self.cell, self.inputs, sorted(self.expansion.weights), steps[::-1], reverse, self._kind())
 
     def _like_the_last(self, results: list[Entry]) -> Step | None:
         """The step with this output and memory, if it repeats the last one operator for operator."""
-        facts, expansion = self.facts, self.expansion
-        counterparts: dict[Entry, Entry] = {}
-        waiting = list(zip(filter(None, (self.output, self.memory)), results))
-        while waiting:
-            own, other = map(facts.bare, waiting.pop())
-            if own in counterparts:
-                if facts.twin(counterparts[own]) != facts.twin(other):
-                    return None
-                continue
-            counterparts[own] = other
-            if facts.shapes.get(own) != facts.shapes.get(other):
+        facts, nodes = self.facts, self.facts.graph.nodes
+        counterparts = dict(zip(self.results, results))
+        for own, node, reads in self.parts:
+            other = counterparts[own]
+            its = nodes[other[0]]
+            if its.op != node.op or its.attrs != node.attrs or other[1] != own[1]:
                 return None
-            if facts.twin(own) in expansion.weights and facts.twin(own) != facts.twin(other):
-                return None
-            if own[0] in expansion.opened or own[0] in expansion.fills:
-                node, its = facts.node(own), facts.node(other)
-                if (node.op, node.attrs, own[1], len(node.inputs)) != (its.op, its.attrs, other[1], len(its.inputs)):
+            for read, entry in zip(reads, map(facts.bare, its.inputs)):
+                if counterparts.setdefault(read, entry) != entry and not facts.are_twins([counterparts[read], entry]):
                     return None
-                waiting += zip(node.inputs, its.inputs) if own[0] in expansion.opened else ()
-        opened = {other[0] for own, other in counterparts.items() if own[0] in expansion.opened}
+        if any(facts.shapes.get(own) != facts.shapes.get(counterparts[own]) for own in self.leaves):
+            return None
+        if any(facts.twin(own) != facts.twin(counterparts[own]) for own in self.weights):
+            return None
         inputs, previous = ([counterparts[each] for each in entries] for entries in (self.inputs, self.previous))
-        return self._step(results, inputs, previous, opened)
+        return self._step(results, inputs, previous, {counterparts[own][0] for own in self.activations})
 
     def _without_a_state(self, results: list[Entry]) -> Step | None:
         """The step with this output and memory, if it is what the cell gives for a state of zeros."""
@@ -161,15 +188,15 @@ class _Template:
             forms = [first.of(entry, 0, width) for entry in results]
         except Unfusable:
             return None
-        owns, inputs = [each for each in (self.output, self.memory) if each], list(first.inputs)
+        owns, inputs = self.results, list(first.inputs)
         if list(map(facts.shape, [*results, *inputs])) != list(map(facts.shape, [*owns, *self.inputs])):
             return None
         sources = {**dict.fromkeys([*self.expansion.states, *self.expansion.inputs]), **dict(zip(self.inputs, inputs))}
         if forms != [substitute(self.expansion.of(own, 0, width), sources) for own in owns]:
             return None
-        return self._step(results, inputs, [], first.opened)
+        activations = {index for index in first.opened if function_of(facts.graph.nodes[index]) in FUNCTIONS}
+        return self._step(results, inputs, [], activations)
 
-    def _step(self, results: list[Entry], inputs: list[Entry], previous: list[Entry], opened: set[int]) -> Step:
+    def _step(self, results: list[Entry], inputs: list[Entry], previous: list[Entry], activations: set[int]) -> Step:
         output, *memory = results
-        activations = {index for index in opened if function_of(self.facts.graph.nodes[index]) in FUNCTIONS}
         return Step(output, memory[0] if memory else None, inputs, previous, activations - {output[0]})

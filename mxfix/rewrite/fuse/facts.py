@@ -17,7 +17,11 @@ class Unfusable(Exception):
 class Facts:
     def __init__(self, loops: Description, shapes: Shapes, inputs: Iterable[str]) -> None:
         self.loops, self.graph, self.shapes = loops, loops.graph, shapes
-        self.fed = self.graph.downstream(self.graph.variables(inputs))
+        self.inputs = frozenset(inputs)
+
+    def is_fed(self, entry: Entry) -> bool:
+        """Whether the edge depends on an input."""
+        return any(self.graph.nodes[index].name in self.inputs for index in self.variables_behind([entry]))
 
     def node(self, entry: Entry) -> Node:
         return self.graph.nodes[entry[0]]
@@ -36,7 +40,7 @@ class Facts:
 
     def bare(self, entry: Entry) -> Entry:
         """The edge behind any copies, and reshapes that change nothing."""
-        node = self.node(entry)
+        node = self.graph.nodes[entry[0]]
         while node.op in _MAY_CHANGE_NOTHING and self.shapes.get(entry, ()) == self.shapes.get(node.inputs[0]):
             entry = node.inputs[0]
             node = self.node(entry)

@@ -87,7 +87,7 @@ class Replacement:
     def _declare_weights(self) -> None:
         """MXNet cannot infer shapes, nor before 1.5 types, backward through the joining."""
         for index in self.facts.variables_behind(entry for chain in self.chains for entry in chain.weights):
-            if index in self._writer.written and index not in self.facts.fed and (index, 0) in self.facts.shapes:
+            if index in self._writer.written and not self.facts.is_fed((index, 0)) and (index, 0) in self.facts.shapes:
                 node = self.document["nodes"][self._writer.written[index]]
                 shape = str(self.facts.shape((index, 0)))
                 node["attrs"] = {"__dtype__": "0", **node.get("attrs", {}), "__shape__": shape}

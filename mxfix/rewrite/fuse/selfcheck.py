@@ -5,9 +5,7 @@ Both graphs are loaded from JSON and fed from a generator of our own, so no name
 
 from __future__ import annotations
 
-import json
 import os
-from typing import Hashable
 
 import numpy as np
 
@@ -29,11 +27,16 @@ _verdicts: Recent[str] = Recent(256)
 
 def objection(facts: Facts, chain: Chain, use: Use) -> str | None:
     """Why the operator cannot stand for this cell. Each kind of cell is run once."""
-    trial = _Trial(facts, chain)
-    kind = trial.kind(), use.device.device_type, use.gradients, os.environ.get("MXNET_USE_MKLDNN_RNN")
+    kind = (
+        chain.kind,
+        bool(chain.steps[0].previous),
+        use.device.device_type,
+        use.gradients,
+        os.environ.get("MXNET_USE_MKLDNN_RNN"),
+    )
     if kind not in _verdicts:
         try:
-            difference = trial.difference(use)
+            difference = _Trial(facts, chain).difference(use)
             verdict = "" if difference <= TOLERANCE else f"the RNN operator differed from it by {difference:.2g}"
         except (mx.base.MXNetError, RuntimeError, Rejected) as error:
             verdict = f"the RNN operator failed on a trial: {native_reason(error)}"
@@ -59,11 +62,6 @@ class _Trial:
     def _replace(self, entry: Entry) -> Value:
         variable = self.variables.get(self.facts.twin(entry))
         return (variable, 0) if variable else entry
-
-    def kind(self) -> Hashable:
-        """All that the trial depends on: not names, the batch size or the length."""
-        nodes = [(node["op"], node.get("attrs"), node["inputs"]) for node in self.original["nodes"]]
-        return json.dumps(nodes), tuple(map(self.facts.shape, self.weights))
 
     def _fused(self) -> Document:
         columns = zip(*(step.inputs for step in self.steps))
