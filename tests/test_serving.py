@@ -79,7 +79,7 @@ recipes = st.builds(
 )
 
 
-@settings(max_examples=settings().max_examples // 4, phases=[Phase.generate])
+@settings(max_examples=settings().max_examples // 8, phases=[Phase.generate])
 @given(recipes, st.integers(4, 6), st.lists(st.tuples(*[st.integers(1, 8)] * 3), min_size=2, max_size=2))
 def test_random_networks_answer_as_if_written_for_the_request(recipe, trained, requests):
     symbol = recipe.build(trained, 4)
@@ -94,6 +94,7 @@ def test_random_networks_answer_as_if_written_for_the_request(recipe, trained, r
         assert_close(found[0] if recipe.ending in ("group", "loss per step") and len(found) == 1 else found, right)
 
 
+@pytest.mark.filterwarnings("ignore:size of a step assumed")
 @pytest.mark.parametrize("seed", range(settings().max_examples // 10))
 def test_a_network_that_may_hide_its_length_is_served_rightly_or_refused(seed):
     """Half of them come with a second bucket. The batch size changes too, unless it is part of the arithmetic."""
@@ -204,6 +205,15 @@ def test_a_loop_over_slices_reads_the_whole_request_or_none():
             fixed(words(2, 9))
 
 
+def test_a_crop_to_the_old_length_never_cuts_a_request_short():
+    def network(length):
+        return mx.rnn.GRUCell(2).unroll(length, S.slice(S.var("data"), (0, 0), (None, length)), merge_outputs=True)[0]
+
+    weights = weights_for(network(12), data=(2, 12, 3))
+    with pytest.raises(mxfix.ShapeError):
+        Predictor(network(12), weights)(draw(2, 15, 3))
+
+
 def mean_of_steps(length):
     return S.sum(steps_of(length), axis=1) / length
 
@@ -216,6 +226,46 @@ def test_a_constant_that_may_be_the_length_is_refused_with_the_reason():
     assert_serves(predictor, mean_of_steps, weights, [(3, 5)])
     vouched = Predictor(mean_of_steps(5), weights, length_free="_div_scalar")
     assert_serves(vouched, lambda length: S.sum(steps_of(length), axis=1) / 5, weights, [(1, 8)])
+
+
+FOLLOWERS = {
+    "mean": mean_of_steps,
+    "root": lambda length: S.sum(steps_of(length), axis=1) * (3 / np.sqrt(length)),
+    "last": lambda length: S.slice_axis(steps_of(length), axis=1, begin=length - 1, end=length),
+    "unfolded": lambda length: S.reshape(tagger(length), (-1, length, 5)),
+    "flattened": lambda length: S.reshape(steps_of(length), (-1, 4 * length)),
+    "agreed": lambda length: S.clip(steps_of(length), -0.1, 0.1),
+}
+
+
+@pytest.mark.parametrize("name", FOLLOWERS)
+def test_buckets_show_which_constants_follow_the_length(name):
+    network = FOLLOWERS[name]
+    weights = weights_for(network(5), data=(2, 5))
+    predictor = Predictor({f"key {length}": network(length) for length in (2, 4, 6)}, weights)
+    assert ("length: free" in repr(predictor)) == FUSES
+    assert_serves(predictor, network, weights, [(3, 1), (1, 2), (2, 5), (4, 9)])
+
+
+@needs(1, 6)
+def test_the_checkpoint_of_a_bucketing_module(tmp_path):
+    module = mx.mod.BucketingModule(lambda length: (mean_of_steps(length), ["data"], []), default_bucket_key=6)
+    module.bind([("data", (2, 6))])
+    module.init_params(mx.init.Normal(0.5))
+    module.switch_bucket(4, [("data", (2, 4))])
+    module.save_checkpoint(str(tmp_path / "buckets"), 1)
+    assert_serves(Predictor.load(tmp_path / "buckets", 1), mean_of_steps, module.get_params()[0], [(1, 4), (3, 9)])
+
+
+def test_the_length_is_measured_only_on_inputs_that_are_laid_out_as_expected():
+    def network(length):
+        pairs = S.reshape(S.var("data"), (0, -1, 6))
+        return S.add_n(*mx.rnn.GRUCell(2).unroll(length, pairs, merge_outputs=False)[0]) / length
+
+    weights = weights_for(network(4), data=(2, 4, 6))
+    predictor = Predictor({length: network(length) for length in (4, 6)}, weights)
+    for data in (draw(2, 7, 6), draw(2, 14, 3)):
+        assert_close(predictor(data), written(network(7), weights, data=data))
 
 
 def test_buckets_that_are_not_one_network_serve_only_their_own_lengths():

@@ -2,7 +2,7 @@
 
 total / 35                      becomes  broadcast_div(total, sum(ones_like(one value for each step of the input)))
 slice_axis(x, begin=34, end=35) becomes  slice_axis(x, begin=-1, end=None)
-reshape(x, (-1, 35, 8))         becomes  reshape(x, (0, -1, 8)), or a reshape_like
+reshape(x, (-1, 35, 8))         becomes  reshape(x, (0, 0, 8)), or a reshape_like
 """
 
 from __future__ import annotations
@@ -11,9 +11,11 @@ import math
 from collections import Counter
 from typing import Any, Mapping, NamedTuple
 
+from mxfix.graph import matching
 from mxfix.graph.loops.sources import Obstacle
-from mxfix.graph.model import SLICES, Entry, Graph, Node, Shape, Shapes
+from mxfix.graph.model import SLICES, Entry, Graph, Node, Shape
 from mxfix.graph.writer import Writer
+from mxfix.shapes.inference import Analysis, Rejected
 
 # For each operator with a scalar: its form with two arrays, and whether the scalar comes first.
 _WITH_AN_ARRAY = {
@@ -35,24 +37,67 @@ class Axes(NamedTuple):
     time: int | None
 
 
-class Reading(NamedTuple):
-    """An operator at one length."""
+class Sample(NamedTuple):
+    """A network's graph at one length, and shapes that it runs."""
 
+    analysis: Analysis
+    shapes: Mapping[str, Shape]
+
+
+class Reading(NamedTuple):
+    """One operator of a sample."""
+
+    rows: int
     extent: int  # of the input's time axis
     node: Node
     before: Shape
     after: Shape
 
-    @classmethod
-    def of(cls, graph: Graph, index: int, shapes: Shapes, extent: int) -> Reading:
-        node = graph.nodes[index]
-        return cls(extent, node, shapes.get(node.inputs[0], ()) if node.inputs else (), shapes.get((index, 0), ()))
-
 
 class Follower(NamedTuple):
-    place: tuple[int, str]  # a node and one of its attributes
+    place: tuple[int, str]  # a node of the first sample, and one of its attributes
     input: str  # whose length it follows
     readings: list[Reading]  # more than it takes to settle a rule
+
+
+def followers_among(samples: list[Sample], name: str, axes: Mapping[str, Axes]) -> list[Follower]:
+    """The attributes that differ between samples for several lengths of the input `name`. Raises Mismatch."""
+    graphs = [sample.analysis.survey().graph for sample in samples]
+    counterparts = [
+        {(each.one, each.attribute): each.other for each in matching.differences(graphs[0], other)}
+        for other in graphs[1:]
+    ]
+    places = sorted(set().union(*counterparts))
+    # One more row in the last sample shows which sizes are the batch's.
+    samples = [*samples[:-1], _with_another_row(samples[-1], axes)] if places else []
+    edges = [sample.analysis.survey().shapes(dict(sample.shapes)) for sample in samples]
+    found = []
+    for place in places:
+        if not all(place in each for each in counterparts):
+            raise Obstacle(graphs[0].nodes[place[0]].name, "holds a constant that changes at some lengths only")
+        readings = []
+        for sample, graph, shapes, index in zip(
+            samples, graphs, edges, [place[0], *(each[place] for each in counterparts)]
+        ):
+            node, shape = graph.nodes[index], sample.shapes[name]
+            before = shapes.get(node.inputs[0], ()) if node.inputs else ()
+            readings.append(
+                Reading(shape[axes[name].batch], shape[axes[name].time or 0], node, before, shapes.get((index, 0), ()))
+            )
+        found.append(Follower(place, name, readings))
+    return found
+
+
+def _with_another_row(sample: Sample, axes: Mapping[str, Axes]) -> Sample:
+    shapes = {
+        name: tuple(size + (axis == axes[name].batch) for axis, size in enumerate(shape))
+        for name, shape in sample.shapes.items()
+    }
+    try:
+        sample.analysis.shapes(shapes)
+    except Rejected:
+        return sample
+    return sample._replace(shapes=shapes)
 
 
 def following(
@@ -149,34 +194,22 @@ class _Rewriter:
         if node.flag("reverse") or not specs[0] or any(code is None or code < -1 for code in specs[0]):
             return None
         spec = [codes[0] if len(set(codes)) == 1 else -1 for codes in zip(*specs)]
-        # The readings share one batch size, so only the axis that holds the length is known to copy its input's.
+        shows_rows = len({each.rows for each in readings}) > 1
         for axis, code in enumerate(specs[0]):
-            if code != spec[axis] and all(
-                each.before[axis : axis + 1] == each.after[axis : axis + 1] for each in readings
-            ):
+            is_kept = all(each.before[axis : axis + 1] == each.after[axis : axis + 1] for each in readings)
+            if spec[axis] == -1 and is_kept and (shows_rows or code != -1):
                 spec[axis] = 0
         if spec.count(-1) <= 1:
             return self.writer.add("Reshape", node.name, [data], shape=tuple(spec))
-        if len(readings[0].before) > 1 and spec[0] == -1 and spec.count(-1) == 2 and self._leads_with_rows(follower):
-            return self.writer.add("Reshape", node.name, [data], shape=(0, *spec[1:]))
-        like = self._grid(follower, spec)
+        like = self._grid(follower, spec) if shows_rows else None
         return like and self.writer.add("reshape_like", node.name, [data, like])
-
-    def _rows(self, name: str) -> int:
-        return self.shapes[name][self.axes[name].batch]
-
-    def _leads_with_rows(self, follower: Follower) -> bool:
-        """Before and after, and no other axis could be mistaken for the batch's."""
-        rows = self._rows(follower.input)
-        is_first = all(each.before[0] == each.after[0] == rows for each in follower.readings)
-        return is_first and rows > 1 and any(all(size % rows for size in each.before[1:]) for each in follower.readings)
 
     def _grid(self, follower: Follower, spec: list[int | None]) -> Entry | None:
         """An array of the result's shape, if its two open sizes are the batch size and the length."""
         name, readings = follower.input, follower.readings
         open_axes = [axis for axis, code in enumerate(spec) if code == -1]
         times = [axis for axis in open_axes if all(each.after[axis] == each.extent for each in readings)]
-        batches = [axis for axis in open_axes if all(each.after[axis] == self._rows(name) for each in readings)]
+        batches = [axis for axis in open_axes if all(each.after[axis] == each.rows for each in readings)]
         if 0 in spec or len(open_axes) != 2 or len(times) != 1 or len(batches) != 1:
             return None
         lines = [

@@ -14,7 +14,7 @@ from mxfix.graph import matching
 from mxfix.graph.loops.sources import Obstacle
 from mxfix.graph.model import Shape
 from mxfix.host import mx
-from mxfix.rewrite.following import Axes, Follower, Reading, following
+from mxfix.rewrite.following import Axes, Follower, Sample, followers_among, following
 from mxfix.rewrite.fuse.fusing import fused_for
 from mxfix.rewrite.fuse.support import Use
 from mxfix.rewrite.unroll import loops_of
@@ -23,6 +23,7 @@ from mxfix.shapes.inference import Analysis
 Inputs = Dict[str, Shape]
 # How many steps are added. Their difference is odd, so that no rounding, as in T // 2, can pass for a straight line.
 _GROWTHS = (4, 7)
+_SHORT = 5
 
 
 class Tied(Exception):
@@ -38,31 +39,38 @@ class Family(NamedTuple):
     use: Use
 
 
+class Freed(NamedTuple):
+    analysis: Analysis
+    measures_inputs: bool  # it takes the length from an input, which has to be laid out like the witnesses'
+
+
 class _Witness(NamedTuple):
     shapes: Inputs
     lengths: list[int]
     fused: Analysis
 
 
-def free_of_length(family: Family, shapes: Inputs) -> Analysis:
-    """`shapes` are any at which the network runs for three steps or more. Raises Tied."""
+def free_of_length(family: Family, shapes: Inputs, lengths: list[int]) -> Freed:
+    """`shapes` are any at which the network runs, with loops of these `lengths`, of three or more. Raises Tied."""
+    timed = [name for name, axes in family.axes.items() if axes.time is not None]
     try:
-        base = _witness(family, shapes)
-        timed = [name for name, axes in family.axes.items() if axes.time is not None]
+        base = _short_witness(family, shapes, lengths, timed) or _witness(family, shapes)
         longer = _grown(family, base, timed, _GROWTHS[0])
         if len(longer.lengths) != len(base.lengths) or any(
             new == old for new, old in zip(longer.lengths, base.lengths)
         ):
             raise Tied("Not every loop follows the length of an input.")
         if not _differences(base, longer):
-            return base.fused
+            return Freed(base.fused, measures_inputs=False)
         followers = _followers(family, base, timed)
         if {(each.one, each.attribute) for each in _differences(base, longer)} != {each.place for each in followers}:
             raise Tied("A constant follows the lengths of several inputs.")
-        document = following(base.fused.survey().graph, followers, family.axes, shapes, family.dtype)
+        document = following(base.fused.survey().graph, followers, family.axes, base.shapes, family.dtype)
+    except matching.Mismatch as mismatch:
+        raise Tied(f"Operator {mismatch} is wired otherwise at another length.") from None
     except Obstacle as obstacle:
         raise Tied(str(obstacle)) from None
-    return Analysis(mx.sym.load_json(json.dumps(document)))
+    return Freed(Analysis(mx.sym.load_json(json.dumps(document))), measures_inputs=True)
 
 
 def _witness(family: Family, shapes: Inputs) -> _Witness:
@@ -75,23 +83,34 @@ def _witness(family: Family, shapes: Inputs) -> _Witness:
     return _Witness(shapes, [source.length for source in loops_of(cells).sources], Analysis(fusion.symbol))
 
 
+def _short_witness(family: Family, shapes: Inputs, lengths: list[int], timed: list[str]) -> _Witness | None:
+    """Any length is as good a witness as the graph's own, and a short one is quicker to fuse."""
+    if min(lengths, default=0) <= _SHORT + _GROWTHS[0]:
+        return None
+    try:
+        return _witness(family, _shifted(family, shapes, lengths, timed, _SHORT - min(lengths)))
+    except Obstacle:
+        return None
+
+
 def _grown(family: Family, base: _Witness, names: list[str], steps: int) -> _Witness:
-    shapes = dict(base.shapes)
+    return _witness(family, _shifted(family, base.shapes, base.lengths, names, steps))
+
+
+def _shifted(family: Family, shapes: Inputs, lengths: list[int], names: list[str], steps: int) -> Inputs:
+    shifted = dict(shapes)
     for name in names:
         axis = family.axes[name].time or 0
         extent = shapes[name][axis]
         # An input may hold several values for each step, flattened or ahead of a stride.
-        is_near = any(abs(extent - length) <= 2 for length in base.lengths)
-        values = 1 if is_near else max(1, round(extent / max(base.lengths)))
-        shapes[name] = (*shapes[name][:axis], extent + steps * values, *shapes[name][axis + 1 :])
-    return _witness(family, shapes)
+        is_near = any(abs(extent - length) <= 2 for length in lengths)
+        values = 1 if is_near else max(1, round(extent / max(lengths)))
+        shifted[name] = (*shapes[name][:axis], max(1, extent + steps * values), *shapes[name][axis + 1 :])
+    return shifted
 
 
 def _differences(one: _Witness, other: _Witness) -> list[matching.Difference]:
-    try:
-        return matching.differences(one.fused.survey().graph, other.fused.survey().graph)
-    except matching.Mismatch as mismatch:
-        raise Tied(f"Operator {mismatch} is wired otherwise at another length.") from None
+    return matching.differences(one.fused.survey().graph, other.fused.survey().graph)
 
 
 def _followers(family: Family, base: _Witness, timed: list[str]) -> list[Follower]:
@@ -108,18 +127,9 @@ def _followers(family: Family, base: _Witness, timed: list[str]) -> list[Followe
 
 def _following(family: Family, base: _Witness, names: list[str]) -> list[Follower]:
     witnesses = [base, *(_grown(family, base, names, steps) for steps in _GROWTHS)]
-    extents = [each.shapes[names[0]][family.axes[names[0]].time or 0] for each in witnesses]
-    counterparts = [
-        {(each.one, each.attribute): each.other for each in _differences(base, other)} for other in witnesses[1:]
-    ]
-    shapes = [each.fused.survey().shapes(each.shapes) for each in witnesses]
-    found = []
-    for place in sorted({*counterparts[0], *counterparts[1]}):
-        name = base.fused.survey().graph.nodes[place[0]].name
-        growths = {each.lengths[at] - base.lengths[at] for each in witnesses[-1:] for at in range(len(base.lengths))}
-        if not all(place in each for each in counterparts) or growths - {0, extents[-1] - extents[0]}:
-            raise Tied(f"Operator {name} holds a constant that follows the length by no simple rule.")
-        indices = [place[0], *(each[place] for each in counterparts)]
-        readings = list(map(Reading.of, [each.fused.survey().graph for each in witnesses], indices, shapes, extents))
-        found.append(Follower(place, names[0], readings))
+    found = followers_among([Sample(each.fused, each.shapes) for each in witnesses], names[0], family.axes)
+    growths = {new - old for new, old in zip(witnesses[-1].lengths, base.lengths)}
+    if found and growths - {0, found[0].readings[-1].extent - found[0].readings[0].extent}:
+        operator = found[0].readings[0].node.name
+        raise Tied(f"Operator {operator} holds the number of steps, which is not the length of {names[0]!r}.")
     return found

@@ -11,7 +11,7 @@ import json
 from mxfix.graph import matching
 from mxfix.graph.loops.sources import Obstacle
 from mxfix.host import mx
-from mxfix.rewrite.following import Follower, Reading, following
+from mxfix.rewrite.following import Sample, followers_among, following
 from mxfix.rewrite.free_length import Tied
 from mxfix.serving.layout import Layout
 from mxfix.serving.original import Original
@@ -31,23 +31,8 @@ def free_of_keys(originals: list[Original], layout: Layout, dtype: str) -> Analy
     if len(extents) != 1 or abs(min(extents) - keys[0]) > 1:
         raise Tied(f"Its buckets differ, and the largest key, {keys[0]}, is not the length in trained_on.")
     try:
-        counterparts = [
-            {(each.one, each.attribute): each.other for each in matching.differences(largest.graph, other.graph)}
-            for other in originals
-        ]
-        edges = [
-            each.analysis.survey().shapes(layout.longer(shapes, key - keys[0])) for each, key in zip(originals, keys)
-        ]
-        followers = []
-        for place in sorted(set().union(*counterparts)):
-            indices = [place[0], *(each.get(place) for each in counterparts[1:])]
-            if None in indices:
-                raise Obstacle(largest.graph.nodes[place[0]].name, "holds a constant that only some buckets change")
-            readings = [
-                Reading.of(each.graph, index or 0, found, min(extents) + key - keys[0])
-                for each, index, found, key in zip(originals, indices, edges, keys)
-            ]
-            followers.append(Follower(place, extents[min(extents)], readings))
+        samples = [Sample(each.analysis, layout.longer(shapes, key - keys[0])) for each, key in zip(originals, keys)]
+        followers = followers_among(samples, extents[min(extents)], axes)
         document = following(largest.graph, followers, axes, shapes, dtype)
     except matching.Mismatch as mismatch:
         raise Tied(f"Its buckets are wired differently at operator {mismatch}.") from None

@@ -96,6 +96,15 @@ class Layout:
         axes = self.axes(shapes)
         return {name: resized(shape, axes[name].batch, rows) for name, shape in shapes.items()}
 
+    def is_like(self, shapes: Inputs, other: Inputs) -> bool:
+        """Whether the inputs differ only in their batch size and length."""
+        axes = self.axes(other)
+        return self.ranks(shapes) == self.ranks(other) and all(
+            axis in axes[name] or size == other[name][axis]
+            for name in self.interface.inputs
+            for axis, size in enumerate(shapes[name])
+        )
+
     def longer(self, shapes: Inputs, steps: int) -> Inputs:
         times = {name: axes.time for name, axes in self.axes(shapes).items() if axes.time is not None}
         return {

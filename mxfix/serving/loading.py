@@ -172,7 +172,8 @@ def _distinct(graphs: dict[Hashable, Graph]) -> dict[Hashable, Graph]:
             len(other.nodes) != len(graph.nodes) or matching.first_difference(other, graph) for other in kept.values()
         ):
             kept[key] = graph
-    return kept
+    # A key that stands for several graphs no longer tells a length.
+    return kept if len(kept) in (1, len(graphs)) else {repr(key): graph for key, graph in kept.items()}
 
 
 def _missing(graph: Graph, named: Collection[str], given: Inputs) -> list[str]:

@@ -9,20 +9,20 @@ from typing import Collection, Mapping, NamedTuple, Sequence
 import numpy as np
 
 from mxfix.errors import MxfixError, ShapeError, UnrollError
-from mxfix.graph import matching
 from mxfix.graph.loops.sources import FEWEST_STEPS, Obstacle
 from mxfix.host import zero_is_a_size
 from mxfix.host.types import Context, NDArray, Symbol
 from mxfix.rewrite.following import Axes
 from mxfix.rewrite.free_length import Family, Tied, free_of_length
 from mxfix.rewrite.fuse.support import Use
-from mxfix.rewrite.unroll import loops_of, unrolled_for
+from mxfix.rewrite.unroll import loops_of
 from mxfix.serving import examples
 from mxfix.serving.interface import Inputs, Interface, listed, refusal
 from mxfix.serving.keyed import PIN_THE_LENGTH, free_of_keys
 from mxfix.serving.layout import Layout
 from mxfix.serving.original import Original, objection
-from mxfix.shapes.inference import Analysis
+from mxfix.serving.unrolling import Unroller
+from mxfix.shapes.inference import Analysis, Rejected
 
 CHOOSE_ONE = "Choose one: mxfix.Predictor(mx.sym.load(its file), mx.nd.load(the file of weights))."
 _VOUCH = (
@@ -36,6 +36,7 @@ class Free(NamedTuple):
 
     analysis: Analysis | None
     reason: str = ""
+    like: Inputs | None = None  # if it measures the length of its inputs, their other sizes have to be these
 
     @property
     def symbol(self) -> Symbol | None:
@@ -62,9 +63,11 @@ class Network:
         self.example = trained_on or self._guess(self.longest)
         self.layout = Layout(self.longest, interface, self.example)
         self._free: dict[tuple[int, ...], Free] = {}
-        self._is_one_network = len(self.originals) == 1
-        if self.example:
-            self._settle(self.with_states(self.example))
+        example = self.example and self.with_states(self.example)
+        if example:
+            self._settle(example)
+        looped = [each for each in self.originals if each.sources]
+        self._unroller = Unroller(looped, self.layout, example, self._weight_shapes(), length_free)
 
     @property
     def longest(self) -> Original:
@@ -79,9 +82,11 @@ class Network:
         originals = list(map(copy.copy, self.originals))
         return Network(originals, self.weights, self.interface, trained_on, self.length_free, self.context)
 
+    def _weight_shapes(self) -> Inputs:
+        return {name: weight.shape for name, weight in self.weights.items()}
+
     def _guess(self, original: Original) -> Inputs | None:
-        weights = {name: weight.shape for name, weight in self.weights.items()}
-        return examples.guess(original, self.inputs, weights, self.interface.with_states)
+        return examples.guess(original, self.inputs, self._weight_shapes(), self.interface.with_states)
 
     def _settle(self, shapes: Inputs) -> None:
         """Finds the graph that the example belongs to, and takes the batch size out of every graph."""
@@ -116,13 +121,12 @@ class Network:
         if free:
             self.check(free, shapes)
             return free
-        looped = [each for each in self.originals if each.sources]
-        saved = self._saved(looped, shapes)
+        saved = self._saved(self._unroller.originals, shapes)
         if saved:
             return saved
         obstacle = None
         try:
-            unrolled = self._unrolled(shapes) if looped else None
+            unrolled = self._unroller.unrolled(shapes)
             if unrolled:
                 return unrolled
         except Obstacle as error:
@@ -144,43 +148,6 @@ class Network:
             raise refusal(message, CHOOSE_ONE if self.longest.sources else f"{CHOOSE_ONE} {PIN_THE_LENGTH}")
         return fitting[0].analysis if fitting else None
 
-    def _unrolled(self, shapes: Inputs) -> Analysis | None:
-        """None if no loop changes its length. Raises Obstacle."""
-        analysis = self._unroll(self.longest, shapes)
-        if analysis is not None:
-            self.check(analysis, shapes)
-            self._compare_buckets(analysis, shapes)
-        return analysis
-
-    def _unroll(self, original: Original, shapes: Inputs) -> Analysis | None:
-        bound = original.trained_on or (
-            self.with_states(self.example)
-            if self.example and original is self.longest and not self.trained_on
-            else None
-        )
-        if bound and self.layout.ranks(bound) == self.layout.ranks(shapes):
-            bound = self.layout.with_rows(bound, self.layout.rows(shapes))
-        else:
-            bound = None
-        found = unrolled_for(original.analysis, shapes, bound, self.length_free)
-        return Analysis(found[0]) if found else None
-
-    def _compare_buckets(self, unrolled: Analysis, shapes: Inputs) -> None:
-        """Every bucket has to unroll to the same graph, or the program did not treat all lengths alike."""
-        for other in [] if self._is_one_network else self.originals[1:]:
-            try:
-                theirs = self._unroll(other, shapes) or other.analysis if other.sources else None
-            except Obstacle:
-                if min(other.lengths) > FEWEST_STEPS:
-                    raise
-                continue  # too short to show its loop whole
-            operator = theirs and matching.first_difference(
-                unrolled.survey(keep=False).graph, theirs.survey(keep=False).graph
-            )
-            if operator:
-                raise Obstacle(operator, f"is not the same in the buckets {self.longest.key!r} and {other.key!r}")
-        self._is_one_network = True
-
     def check(self, analysis: Analysis, shapes: Inputs) -> None:
         reason = objection(analysis, shapes)
         if reason:
@@ -200,30 +167,35 @@ class Network:
         """The answer holds for all inputs of these ranks."""
         if not self.longest.sources and len(self.originals) == 1:
             return Free(self.longest.analysis)
-        ranks = self.layout.ranks(shapes)
+        asked, ranks = shapes, self.layout.ranks(shapes)
         if ranks not in self._free:
             if self.example and self.layout.ranks(self.example) == ranks:
                 shapes = self.example
             elif self.longest.sources and not self._shows_loops(shapes):
                 return Free(None, "These inputs are too short to show its loops.")
             try:
-                self._free[ranks] = Free(self._free_of_length(self.with_states(shapes)))
-            except (Tied, MxfixError) as reason:
+                self._free[ranks] = self._free_of_length(self.with_states(shapes))
+            except (Tied, Rejected) as reason:
                 self._free[ranks] = Free(None, str(reason))
-        return self._free[ranks]
+        free = self._free[ranks]
+        if free.like and not self.layout.is_like(asked, free.like):
+            return Free(None, f"Its length is free only for inputs like {listed(free.like)}.")
+        return free
 
     def _shows_loops(self, shapes: Inputs) -> bool:
         sources = loops_of(self.analysis_for(shapes)).sources
         return len(sources) >= len(self.longest.sources) and all(source.length > FEWEST_STEPS for source in sources)
 
-    def _free_of_length(self, shapes: Inputs) -> Analysis:
+    def _free_of_length(self, shapes: Inputs) -> Free:
         types = {np.dtype(weight.dtype).name for weight in self.weights.values()}
         dtype = types.pop() if len(types) == 1 else "float32"
         if not self.longest.sources:
-            return free_of_keys(self.originals, self.layout, dtype)
+            return Free(free_of_keys(self.originals, self.layout, dtype))
 
         def graph_for(probe: Inputs) -> Analysis:
-            return self._unrolled(probe) or self.longest.analysis
+            return self._unroller.unrolled(probe) or self.longest.analysis
 
         use = Use(self.context, dtypes={name: each.name for name, each in self.dtypes.items()})
-        return free_of_length(Family(graph_for, self.axes(shapes), dtype, use), shapes)
+        lengths = [source.length for source in loops_of(self.analysis_for(shapes)).sources]
+        found = free_of_length(Family(graph_for, self.axes(shapes), dtype, use), shapes, lengths)
+        return Free(found.analysis, like=shapes if found.measures_inputs else None)
