@@ -168,6 +168,8 @@ def test_a_layout_on_the_output_is_obeyed():
     module = predictor(symbol, 4, TWO)
     module.forward(mx.io.DataBatch([mx.nd.array(x)]))
     close(module.get_outputs()[0], np.concatenate([time_first(x[:2]), time_first(x[2:])]))
+    with warned("batch axis"):
+        module.predict(mx.io.NDArrayIter(x[:3], None, 4))
 
 
 @pytest.mark.parametrize(

@@ -169,6 +169,24 @@ def test_an_override_that_hands_on_the_labels_is_exact_and_one_that_changes_them
             close(values(module.score(batches, "mae")), errors(module, x[rows], y[rows])[:1])
 
 
+@pytest.mark.parametrize("pad", [np.array([1, 0]), "none", 2.5, -1])
+def test_a_pad_that_stock_never_reads_may_be_anything(pad):
+    x, y = draw(4, 2, 3), draw(4, 1)
+    module = ready(mx.mod.Module(*pooled()), x.shape, y.shape)
+    batches = Batches([mx.io.DataBatch([mx.nd.array(x)], [mx.nd.array(y)], pad)])
+    close(values(module.score(batches, "mae")), errors(module, x, y)[:1])
+
+
+def test_buckets_train_on_several_devices_as_on_one():
+    def train(count):
+        batches = mxfix.SequenceIter(SENTENCES, FOLLOWING, 3, [1, 2, 4], True, label_name="label", layout="TN")
+        module = bound_for(batches, mx.mod.BucketingModule(bigrams, 4, context=devices(count)))
+        module.fit(batches, batches, "ce", num_epoch=2, optimizer_params={"learning_rate": 0.5})
+        return module
+
+    assert_same_weights(train(3), train(1))
+
+
 def test_what_cannot_be_exact_warns():
     x, y = draw(6, 2), np.arange(6) % 2
     batches = mx.io.NDArrayIter(x, {"label": y}, 4)

@@ -6,7 +6,7 @@ from mxfix.host import mx
 from mxfix.host.overrides import runs_users_code
 from mxfix.host.types import Metric
 
-# The attributes that hold a metric's sum and its count. From 1.4 there is a second pair, which `fit` logs.
+# The attributes that hold a metric's sum and its count. Later versions have a second pair, which `fit` logs.
 TALLIES = [("sum_metric", "num_inst"), ("global_sum_metric", "global_num_inst")]
 
 

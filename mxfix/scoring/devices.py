@@ -11,7 +11,7 @@ from typing import Callable, Sequence
 
 from mxfix import events
 from mxfix.host.types import ExecutorGroup, NDArray
-from mxfix.scoring.outputs import is_plainly_batch_first, output_placements
+from mxfix.scoring.outputs import Placements, is_plainly_batch_first, output_placements
 from mxfix.scoring.placement import Placement
 from mxfix.scoring.rows import join_rows
 from mxfix.undo import Temporarily
@@ -64,6 +64,16 @@ def misjoined(group: ExecutorGroup) -> dict[int, Placement]:
 
 def _has_a_layout(group: ExecutorGroup, number: int) -> bool:
     return group.output_layouts[number] != 0 or group.symbol[number].attr("__layout__") is not None
+
+
+def as_joined(group: ExecutorGroup, found: Placements) -> Placements:
+    """The placements in what `get_outputs` gives. An output's own layout may join it in a way that spoils one."""
+    if len(group.execs) == 1:
+        return found
+    return [
+        None if each and _has_a_layout(group, number) and (each.axis, each.outer) != (axis, 1) else each
+        for number, (each, axis) in enumerate(zip(found, group.output_layouts))
+    ]
 
 
 def joined_outputs(get_outputs: Callable[[], list[NDArray]], group: ExecutorGroup) -> list[NDArray]:

@@ -35,8 +35,12 @@ def counting_for(metric: Metric, group: ExecutorGroup, labels: Any) -> Counting:
     if not isinstance(loop, ScoringLoop) or not group.slices:
         return AS_STOCK
     batch = loop.batch
-    pad = 0 if loop.rolls_over else padding.pad_of(batch)
-    equally = settings.exact_scores or counts_each_row(batch)
+    try:
+        pad = 0 if loop.rolls_over else padding.pad_of(batch)
+        equally = counts_each_row(batch) or settings.exact_scores
+    except Exception:  # stock's `score` and `fit` never read `pad`, so it may be anything
+        events.stood_aside("counting each row once", "the batch's pad could not be read as a number")
+        return AS_STOCK
     if not (equally or pad):
         return AS_STOCK
     if not _are_labels_of(batch, labels) or (pad and not padding.counts_examples(pad, group.batch_size)):

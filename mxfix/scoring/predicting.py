@@ -18,6 +18,7 @@ from mxfix.host.overrides import runs_users_code
 from mxfix.host.types import Batch, DataIter, ExecutorGroup, Module, NDArray
 from mxfix.rebind.handoff import Loop
 from mxfix.scoring import padding
+from mxfix.scoring.devices import as_joined
 from mxfix.scoring.outputs import Placements, is_plainly_batch_first, output_placements
 from mxfix.scoring.placement import Placement
 from mxfix.scoring.rows import join_rows, take_rows
@@ -121,9 +122,9 @@ def _ran_as_given(batch: Batch, group: ExecutorGroup) -> bool:
 
 def _through(groups: list[ExecutorGroup]) -> Placements:
     """In a SequentialModule, each module's outputs are the next one's data."""
-    found = output_placements(groups[0])
+    found = as_joined(groups[0], output_placements(groups[0]))
     for group in groups[1:]:
-        found = output_placements(group, found) if all(found) else [None] * len(group.output_names)
+        found = as_joined(group, output_placements(group, found)) if all(found) else [None] * len(group.output_names)
     return found
 
 
