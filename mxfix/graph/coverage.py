@@ -70,12 +70,12 @@ def _is_loop(graph: Graph, tail: Tail) -> bool:
 
 
 def _regroupings(run: Run, reference: Run) -> Iterator[str]:
-    old_lengths = {
-        old
-        for name, shape in run.inputs.items()
-        for old, new in zip(reference.inputs.get(name, ()), shape)
-        if old != new and old > 1 and (old, new) != (reference.rows, run.rows)
-    }
+    old_lengths = set()
+    for name, shape in run.inputs.items():
+        changes = [(old, new) for old, new in zip(reference.inputs.get(name, ()), shape) if old != new]
+        if (reference.rows, run.rows) in changes:  # once only: the length may have changed just as the rows have
+            changes.remove((reference.rows, run.rows))
+        old_lengths.update(old for old, _ in changes if old > 1)
     if not old_lengths:
         return
     twins = {(node.op, node.name): index for index, node in enumerate(reference.graph.nodes)}
