@@ -29,6 +29,14 @@ def many_shapes():
     return len(shapes), lambda number: predict(module, batch(*shapes[number]))
 
 
+def growing_images():
+    layer = mx.sym.relu(mx.sym.Convolution(mx.sym.var("data"), kernel=(1, 1), num_filter=32, name="wide"))
+    scores = mx.sym.Convolution(layer, kernel=(1, 1), num_filter=2, name="score")
+    module = ready(mx.mod.Module(scores, label_names=None), batch(1, 3, 64, 64))
+    sides = [*range(600, 632, 4), *[64] * 8]
+    return len(sides), lambda number: predict(module, batch(1, 3, sides[number], sides[number]))
+
+
 def many_repairs():
     module, example = ready(mx.mod.BucketingModule(small_lstm, 5), batch(4, 5)), batch(4, 3)
     example.bucket_key = 4
@@ -37,7 +45,7 @@ def many_repairs():
 
 if __name__ == "__main__":
     warnings.simplefilter("ignore", mxfix.MxfixWarning)
-    count, run = {each.__name__: each for each in (many_buckets, many_shapes, many_repairs)}[sys.argv[1]]()
+    count, run = {each.__name__: each for each in (many_buckets, many_shapes, growing_images, many_repairs)}[sys.argv[1]]()
     start = resident_mb()
     for number in range(count):
         run(number)

@@ -17,8 +17,10 @@ from pathlib import Path
 os.environ.setdefault("OMP_NUM_THREADS", "1")
 os.environ.setdefault("MXNET_SUBGRAPH_VERBOSE", "0")
 
-from workloads import batch, language_model, mobilenet, mx, mxfix, np, predict, ready, small_lstm, train
+import graphs
+from workloads import bag_of_words, batch, language_model, mobilenet, mx, mxfix, np, predict, ready, small_lstm, train
 
+FEWEST_ROUNDS = 5
 PATCHED, STOCK = contextlib.nullcontext, mxfix.disabled
 
 
@@ -74,6 +76,41 @@ def cycling(symbol, shape, repeats, mode):
     return (mode, changing), (mode, calls(predict, list(zip(steady, examples)), repeats))
 
 
+def many_shapes():
+    """Forty shapes in random order, where eight are kept."""
+    examples = [batch(rows, 5) for rows in np.random.RandomState(0).permutation(40) + 1]
+    module = ready(mx.mod.Module(small_lstm(5)[0], label_names=None), batch(40, 5))
+
+    def timed():
+        for each in examples:
+            predict(module, each)
+        start = time.perf_counter()
+        for each in examples:
+            predict(module, each)
+        return (time.perf_counter() - start) / len(examples)
+
+    return against_stock(timed)
+
+
+def thousand_buckets():
+    examples = [batch(4, length, labelled=True) for length in range(1, 1001)]
+
+    def timed():
+        module = ready(mx.mod.BucketingModule(bag_of_words, 1001), batch(4, 1001, labelled=True))
+        start = time.perf_counter()
+        for each in examples:
+            module.prepare(each)
+        return time.perf_counter() - start
+
+    return against_stock(timed)
+
+
+def executor_reshape(symbol, **shapes):
+    executor = symbol.simple_bind(mx.cpu(), "null", **shapes)
+    smaller = [{name: (rows, *shape[1:]) for name, shape in shapes.items()} for rows in (1, 2, 3)]
+    return against_stock(calls(lambda each: executor.reshape(**each), [(each,) for each in smaller], 2))
+
+
 def unrolled_lengths():
     examples = [batch(4, length) for length in (8, 4, 6, 10)]
     modules = mx.mod.Module(small_lstm(8)[0], label_names=None), mx.mod.BucketingModule(small_lstm, 8)
@@ -102,21 +139,28 @@ TIMED = {
     "LSTM, sizes 1-4 / steady, on stock": (lambda: cycling(small_lstm(5)[0], (5,), 2, STOCK), None),
     "MobileNet, sizes 1-4 / steady": (lambda: cycling(mobilenet(), (3, 64, 64), 4, PATCHED), 1.15),
     "MobileNet, sizes 1-4 / steady, on stock": (lambda: cycling(mobilenet(), (3, 64, 64), 1, STOCK), None),
+    "LSTM, 40 sizes / stock": (many_shapes, 1.05),
+    "1,000 buckets / stock": (thousand_buckets, 1.15),
+    "Executor.reshape, LSTM / stock": (lambda: executor_reshape(language_model(10)[0], data=(4, 10), label=(4, 10)), 1.2),
+    "Executor.reshape, MobileNet / stock": (lambda: executor_reshape(mobilenet(), data=(4, 3, 64, 64)), 1.2),
     "four lengths / BucketingModule": (unrolled_lengths, 1.15),
     "unroll for 50 / cell.unroll": (lambda: unrolling(50), 2.5),
     "unroll for 500 / cell.unroll": (lambda: unrolling(500), 2.5),
+    **graphs.TIMED,
 }
 
 
-def compare(sides, rounds):
-    """The quartiles of the ratio, and the median seconds of each side."""
-    seconds = np.empty((rounds, 2))
-    for number in range(rounds):
-        for side in (0, 1) if number % 2 else (1, 0):
+def compare(sides, budget):
+    """The quartiles of the ratio, the median seconds of each side, and how many rounds fitted into the budget."""
+    rounds, deadline = [], time.perf_counter() + budget
+    while len(rounds) < FEWEST_ROUNDS or time.perf_counter() < deadline:
+        rounds.append([0, 0])
+        for side in (0, 1) if len(rounds) % 2 else (1, 0):
             mode, timed = sides[side]
             with mode():
-                seconds[number, side] = timed()
-    return np.percentile(seconds[:, 0] / seconds[:, 1], [25, 50, 75]), np.median(seconds, axis=0)
+                rounds[-1][side] = timed()
+    seconds = np.array(rounds)
+    return np.percentile(seconds[:, 0] / seconds[:, 1], [25, 50, 75]), np.median(seconds, axis=0), len(rounds)
 
 
 def growth(workload, mode):
@@ -130,6 +174,8 @@ def print_memory():
     print(
         f"160 buckets, limit 32: {patched:.0f} MB against {stock:.0f} MB on stock, {patched / stock:.2f} (target 0.5)"
     )
+    patched, stock = (growth("growing_images", mode)[-1] for mode in ("on", "off"))
+    print(f"growing images, then small ones: {patched:.0f} MB against {stock:.0f} MB on stock")
     for workload, mode in (("many_shapes", "on"), ("many_shapes", "off"), ("many_repairs", "on")):
         half, whole = growth(workload, mode)
         print(f"{workload}, mxfix {mode}: {half:.1f} MB halfway, {whole:.1f} MB at the end")
@@ -158,7 +204,7 @@ def print_commands():
 def draw_chart(ratios, path):
     from matplotlib.figure import Figure
 
-    figure = Figure(figsize=(8, 4), constrained_layout=True)
+    figure = Figure(figsize=(8, 6), constrained_layout=True)
     axes = figure.subplots()
     low, middle, high = np.array(list(ratios.values())).T
     colours = ["tab:gray" if name.endswith("on stock") else "tab:blue" for name in ratios]
@@ -175,19 +221,19 @@ def main():
     parser.add_argument(
         "only", nargs="?", default="", help="run the rows whose name holds this text, 'memory' or 'commands'"
     )
-    parser.add_argument("--rounds", type=int, default=300)
+    parser.add_argument("--seconds", type=float, default=15, help="for each row of times")
     parser.add_argument("--chart", metavar="FILE", help="draw the time ratios")
     options = parser.parse_args()
     warnings.simplefilter("ignore", mxfix.MxfixWarning)
-    print(f"MXNet {mx.__version__}, NumPy {np.__version__}, Python {sys.version.split()[0]}, {options.rounds} rounds")
+    print(f"MXNet {mx.__version__}, NumPy {np.__version__}, Python {sys.version.split()[0]}")
     ratios = {}
     for name, (make, target) in TIMED.items():
         if options.only in name:
-            ratios[name], seconds = compare(make(), options.rounds)
+            ratios[name], seconds, rounds = compare(make(), options.seconds)
             low, middle, high = ratios[name]
             verdict = "" if target is None else f"target {target}: {'met' if middle <= target else 'MISSED'}"
             times = " / ".join(f"{1000 * each:.3f}" for each in seconds)
-            print(f"{name:40} {middle:6.3f} ({low:.3f} to {high:.3f})  {times} ms  {verdict}", flush=True)
+            print(f"{name:42} {middle:6.3f} ({low:.3f} to {high:.3f})  {times} ms, {rounds} rounds  {verdict}", flush=True)
     if options.only in "memory":
         print_memory()
     if options.only in "commands":

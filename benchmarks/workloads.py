@@ -23,6 +23,13 @@ def language_model(length, width=64, layers=2):
     return mx.sym.SoftmaxOutput(scores, mx.sym.reshape(mx.sym.var("label"), (-1,))), ["data"], ["label"]
 
 
+def bag_of_words(length):
+    """As small as a bucket gets, so that nothing hides the cost of opening it."""
+    embedded = mx.sym.Embedding(mx.sym.var("data"), input_dim=VOCAB, output_dim=8, name="embed")
+    scores = mx.sym.FullyConnected(mx.sym.reshape(embedded, (-1, 8)) / length, num_hidden=VOCAB, name="out")
+    return mx.sym.SoftmaxOutput(scores, mx.sym.reshape(mx.sym.var("label"), (-1,))), ["data"], ["label"]
+
+
 def small_lstm(length):
     return lstm_outputs(length, 8, 1), ["data"], []
 
