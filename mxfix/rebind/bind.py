@@ -67,7 +67,8 @@ def _bind(
     parts, lender, family = ModuleParts(module), options.shared_module, record.family
     predecessor = opening.predecessor if opening else module if module.binded else None
     old = None if predecessor is None else group_of(predecessor)
-    sequence_lengths.refuse_if_ignored(parts.symbol, parts.contexts[0])
+    if record.analysis_of(module).asks_for_lengths:
+        sequence_lengths.refuse_if_ignored(parts.symbol, parts.contexts[0])
     for notice in plan.notices:
         events.emit(notice, family.warned)
     if old is not None:

@@ -81,6 +81,7 @@ class Analysis:
         listing = symbol.debug_str()
         self.slices = "\nOp:slice" in listing
         self.regroups = "\nOp:Reshape," in listing or "\nOp:SliceChannel," in listing
+        self.asks_for_lengths = "use_sequence_length=" in listing
         self.has_custom_operators = "\nOp:Custom," in listing
         self.embeds = "\nOp:Embedding," in listing or "SparseEmbedding," in listing
         self._reshapes, self._probe = self._watch_reshapes(listing)
