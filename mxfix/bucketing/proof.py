@@ -65,7 +65,8 @@ class Proof:
         rivals = [origin] if key != origin else keys.neighbours(key)
         if not any(self.trials.takes(rival, {}) is False for rival in rivals):
             return False
-        axes = self.axes if key != origin else keys.all_axes(shapes)
+        # Without a layout, an unchanged length may lie on the axis that passes for the batch's.
+        axes = self.axes if key != origin else [*self.lengths, *self.trials.batch_axes()]
         for size in {axis.size_in(shapes) for axis in axes}:
             together = [axis for axis in axes if axis.size_in(shapes) == size]
             for other in filter(None, (size - 1, 2 * size + 1)):
@@ -99,7 +100,17 @@ class Proof:
                     return False
             if not kept:
                 return False
-        return origin in self.known or bool(self.trials.takes(origin, sizes))
+        if origin not in self.known:
+            return bool(self.trials.takes(origin, sizes))
+        is_established = all(any(each.is_established for each in self._kept(key, position)) for position in changed)
+        return is_established or any(self._next_key_takes_next_length(key, changed, list(sizes), by) for by in (-1, 1))
+
+    def _next_key_takes_next_length(self, key: Hashable, changed: list[int], axes: list[Axis], by: int) -> bool:
+        """Two positions in a list may be near their lengths by chance. A third point shows that these are lengths."""
+        parts = [part + by if position in changed else part for position, part in enumerate(keys.parts_of(key))]
+        sizes = {axis: axis.size_in(self.trials.shapes) + by for axis in axes}
+        neighbour = keys.with_parts(key, parts)
+        return min(sizes.values()) > 0 and bool(self.trials.takes(neighbour, sizes)) and not self.trials.takes(neighbour, {})
 
     def _is_one_network(self, origin: Hashable, key: Hashable) -> bool:
         outlines, shapes = (self.trials.outline(origin), self.trials.outline(key)), self.trials.shapes

@@ -42,6 +42,9 @@ class Trials:
         ]
         return keys.changed_axes(known, self.shapes, axes)
 
+    def batch_axes(self) -> list[keys.Axis]:
+        return [keys.Axis(each.name, batch_axis(each)) for each in self.data if 0 <= batch_axis(each) < len(each.shape)]
+
     def is_like(self, shapes: keys.Shapes) -> bool:
         """The same shapes, batch size aside."""
         return all(
