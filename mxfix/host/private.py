@@ -2,24 +2,26 @@
 
 from __future__ import annotations
 
-from typing import Any, Generic, TypeVar
+import operator
+from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 from mxfix.undo import Temporarily
 
 Value = TypeVar("Value")
 
 
-class Private(Generic[Value]):
-    """Stands for the attribute of this name in the object that is viewed."""
+class Private(property, Generic[Value]):
+    """Stands for the attribute of this name in the object that is viewed. Reading it costs no Python call."""
 
     def __init__(self, name: str) -> None:
+        super().__init__(operator.attrgetter(f"owner.{name}"), lambda view, value: setattr(view.owner, name, value))
         self.name = name
 
-    def __get__(self, view: View, kind: type | None = None) -> Value:
-        return getattr(view.owner, self.name)
+    if TYPE_CHECKING:
 
-    def __set__(self, view: View, value: Value) -> None:
-        setattr(view.owner, self.name, value)
+        def __get__(self, view: Any, kind: type | None = None) -> Value: ...  # type: ignore[override]
+
+        def __set__(self, view: Any, value: Value) -> None: ...
 
 
 class View:
