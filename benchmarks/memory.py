@@ -45,7 +45,9 @@ def many_repairs():
 
 if __name__ == "__main__":
     warnings.simplefilter("ignore", mxfix.MxfixWarning)
-    count, run = {each.__name__: each for each in (many_buckets, many_shapes, growing_images, many_repairs)}[sys.argv[1]]()
+    count, run = {each.__name__: each for each in (many_buckets, many_shapes, growing_images, many_repairs)}[
+        sys.argv[1]
+    ]()
     start = resident_mb()
     for number in range(count):
         run(number)

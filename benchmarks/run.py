@@ -18,7 +18,19 @@ os.environ.setdefault("OMP_NUM_THREADS", "1")
 os.environ.setdefault("MXNET_SUBGRAPH_VERBOSE", "0")
 
 import graphs
-from workloads import bag_of_words, batch, language_model, mobilenet, mx, mxfix, np, predict, ready, small_lstm, train
+from workloads import (
+    batch,
+    fused_language_model,
+    language_model,
+    mobilenet,
+    mx,
+    mxfix,
+    np,
+    predict,
+    ready,
+    small_lstm,
+    train,
+)
 
 FEWEST_ROUNDS = 5
 PATCHED, STOCK = contextlib.nullcontext, mxfix.disabled
@@ -96,7 +108,7 @@ def thousand_buckets():
     examples = [batch(4, length, labelled=True) for length in range(1, 1001)]
 
     def timed():
-        module = ready(mx.mod.BucketingModule(bag_of_words, 1001), batch(4, 1001, labelled=True))
+        module = ready(mx.mod.BucketingModule(fused_language_model, 1001), batch(4, 1001, labelled=True))
         start = time.perf_counter()
         for each in examples:
             module.prepare(each)
@@ -141,7 +153,10 @@ TIMED = {
     "MobileNet, sizes 1-4 / steady, on stock": (lambda: cycling(mobilenet(), (3, 64, 64), 1, STOCK), None),
     "LSTM, 40 sizes / stock": (many_shapes, 1.05),
     "1,000 buckets / stock": (thousand_buckets, 1.15),
-    "Executor.reshape, LSTM / stock": (lambda: executor_reshape(language_model(10)[0], data=(4, 10), label=(4, 10)), 1.2),
+    "Executor.reshape, LSTM / stock": (
+        lambda: executor_reshape(language_model(10)[0], data=(4, 10), label=(4, 10)),
+        1.2,
+    ),
     "Executor.reshape, MobileNet / stock": (lambda: executor_reshape(mobilenet(), data=(4, 3, 64, 64)), 1.2),
     "four lengths / BucketingModule": (unrolled_lengths, 1.15),
     "unroll for 50 / cell.unroll": (lambda: unrolling(50), 2.5),
@@ -233,7 +248,9 @@ def main():
             low, middle, high = ratios[name]
             verdict = "" if target is None else f"target {target}: {'met' if middle <= target else 'MISSED'}"
             times = " / ".join(f"{1000 * each:.3f}" for each in seconds)
-            print(f"{name:42} {middle:6.3f} ({low:.3f} to {high:.3f})  {times} ms, {rounds} rounds  {verdict}", flush=True)
+            print(
+                f"{name:42} {middle:6.3f} ({low:.3f} to {high:.3f})  {times} ms, {rounds} rounds  {verdict}", flush=True
+            )
     if options.only in "memory":
         print_memory()
     if options.only in "commands":

@@ -23,10 +23,11 @@ def language_model(length, width=64, layers=2):
     return mx.sym.SoftmaxOutput(scores, mx.sym.reshape(mx.sym.var("label"), (-1,))), ["data"], ["label"]
 
 
-def bag_of_words(length):
-    """As small as a bucket gets, so that nothing hides the cost of opening it."""
-    embedded = mx.sym.Embedding(mx.sym.var("data"), input_dim=VOCAB, output_dim=8, name="embed")
-    scores = mx.sym.FullyConnected(mx.sym.reshape(embedded, (-1, 8)) / length, num_hidden=VOCAB, name="out")
+def fused_language_model(length):
+    """Its graph does not grow with the length, so a thousand buckets are within reach."""
+    embedded = mx.sym.Embedding(mx.sym.var("data"), input_dim=VOCAB, output_dim=16, name="embed")
+    steps, _ = mx.rnn.FusedRNNCell(16, num_layers=2, prefix="lstm_").unroll(length, embedded, merge_outputs=True)
+    scores = mx.sym.FullyConnected(mx.sym.reshape(steps, (-1, 16)), num_hidden=VOCAB, name="out")
     return mx.sym.SoftmaxOutput(scores, mx.sym.reshape(mx.sym.var("label"), (-1,))), ["data"], ["label"]
 
 

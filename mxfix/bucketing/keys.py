@@ -34,6 +34,8 @@ def all_axes(shapes: Shapes) -> list[Axis]:
 
 def parts_of(key: Hashable) -> list[Any]:
     """`("de", "len08")` has the parts "de", "len" and 8."""
+    if type(key) is int:
+        return [key]
     if isinstance(key, tuple):
         return [part for member in key for part in parts_of(member)]
     if isinstance(key, str):
@@ -104,16 +106,23 @@ def relations(known: Known, pattern: Hashable, axes: list[Axis]) -> list[list[Re
     return found
 
 
-def keeps_the_relations(key: Hashable, known: Known, shapes: Shapes, axes: list[Axis]) -> bool:
-    """Whether each part is what the known keys lead one to expect for these shapes."""
-    alike = [parts_of(other) for other in known if form_of(other) == form_of(key)]
-    parts = parts_of(key)
-    return bool(alike) and all(
-        any(relation.part_for(shapes) == part for relation in found)
-        if found
-        else all(other[position] == part for other in alike)
-        for position, (part, found) in enumerate(zip(parts, relations(known, key, axes)))
-    )
+class Habit:
+    """What a few known keys lead one to expect of the next, worked out once for all that come."""
+
+    def __init__(self, known: Known) -> None:
+        self.known = known
+        self._expected: dict[Hashable, list[tuple[list[Relation], set[Any]]]] = {}
+
+    def explains(self, key: Hashable, shapes: Shapes, axes: list[Axis]) -> bool:
+        """Whether each part keeps its relation to a size, or else is as in all the known keys."""
+        lookup = form_of(key), tuple(axes)
+        if lookup not in self._expected:
+            alike = [parts_of(other) for other in self.known if form_of(other) == form_of(key)]
+            self._expected[lookup] = list(zip(relations(self.known, key, axes), map(set, zip(*alike))))
+        return bool(self._expected[lookup]) and all(
+            any(relation.part_for(shapes) == part for relation in found) if found else seen == {part}
+            for part, (found, seen) in zip(parts_of(key), self._expected[lookup])
+        )
 
 
 def spliced(origin: Hashable, donors: list[Hashable]) -> list[Hashable]:

@@ -49,14 +49,17 @@ class Ladder:
 
     def _doubted(self, key: Hashable, plan: Plan) -> Choice:
         trials, known = self.trials, self.pool.known
-        if known.get(key) == trials.shapes:
+        analysis = self.pool.graph(trials.module, key).analysis
+        if known.get(key) == trials.shapes or not (analysis.slices or analysis.regroups):
             return Choice(key, plan)
-        sample = self.pool.sample_of_known()
+        habit = self.pool.habit()
         # Without a declared layout, time may lie on the axis that passes for the batch's.
-        axes = trials.changed_axes(sample, of_the_batch=False) or trials.changed_axes(sample, of_the_batch=True)
-        if keys.keeps_the_relations(key, sample, trials.shapes, axes):
+        axes = trials.changed_axes(habit.known, of_the_batch=False) or trials.changed_axes(
+            habit.known, of_the_batch=True
+        )
+        if habit.explains(key, trials.shapes, axes):
             return Choice(key, plan)
-        if trials.has_run_the_like(key) and not self.pool.graph(trials.module, key).analysis.slices:
+        if trials.has_run_the_like(key) and not analysis.slices:
             return Choice(key, plan)
         doubt = trials.doubt(key, plan.data)
         # Data that always has full length, with a key that says how much of it to read, is a known idiom.

@@ -10,7 +10,7 @@ import operator
 from typing import Any, Callable, Hashable, NamedTuple
 
 from mxfix import events, host
-from mxfix.bucketing.keys import Known, Shapes
+from mxfix.bucketing.keys import Habit, Known, Shapes
 from mxfix.host import mx
 from mxfix.host.modules import (
     BucketingParts,
@@ -34,7 +34,7 @@ from mxfix.training.family import Family
 from mxfix.usage import Tally, Usage, usages
 
 KeyRule = Callable[[Shapes], Hashable]
-_SAMPLE = 8
+_SAMPLE = 4
 
 
 class BucketGraph(NamedTuple):
@@ -76,6 +76,7 @@ class Pool:
     def reset(self) -> None:
         """Forget all that belongs to the present bind."""
         self.known: Known = {}  # the data shapes for which each key is trusted
+        self._habit = Habit({})
         self.announced: Recent[None] = Recent(32)
         self.unopened: Recent[BucketGraph] = Recent(80)
         self.evicted: dict[Hashable, BucketGraph] = {}
@@ -98,9 +99,11 @@ class Pool:
     def buckets_opened(self, module: BucketingModule) -> int:
         return len(buckets_of(module)) + len(self.evicted)
 
-    def sample_of_known(self) -> Known:
-        """Enough to tell an ordinary key, at a cost that does not grow with the number of buckets."""
-        return dict(itertools.islice(self.known.items(), _SAMPLE))
+    def habit(self) -> Habit:
+        """The first few keys tell an ordinary one, at a cost that does not grow with the number of buckets."""
+        if len(self._habit.known) < min(len(self.known), _SAMPLE):
+            self._habit = Habit(dict(itertools.islice(self.known.items(), _SAMPLE)))
+        return self._habit
 
     def graph(self, module: BucketingModule, key: Hashable) -> BucketGraph:
         bucket = buckets_of(module).get(key)

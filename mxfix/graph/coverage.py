@@ -70,7 +70,7 @@ def _is_loop(graph: Graph, tail: Tail) -> bool:
 
 
 def _regroupings(run: Run, reference: Run) -> Iterator[str]:
-    old_lengths = set()
+    old_lengths: set[int] = set()
     for name, shape in run.inputs.items():
         changes = [(old, new) for old, new in zip(reference.inputs.get(name, ()), shape) if old != new]
         if (reference.rows, run.rows) in changes:  # once only: the length may have changed just as the rows have

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import json
 import re
 from typing import Any, Container, NamedTuple
@@ -92,7 +93,10 @@ class Analysis:
         if not names:
             return [], self.symbol
         internals = self.symbol.get_internals()
-        results = [internals[index] for index, name in enumerate(internals.list_outputs()) if name in names]
+        outputs = internals.list_outputs()
+        results = [
+            internals[index] for index in itertools.compress(itertools.count(), map(names.__contains__, outputs))
+        ]
         # Other operators may share a Reshape's name.
         results = [result for result in results if len(results) == len(names) or _is_reshape(result)]
         pairs = [[result.get_children()[0], result] for result in results]
