@@ -110,7 +110,11 @@ class Proof:
         parts = [part + by if position in changed else part for position, part in enumerate(keys.parts_of(key))]
         sizes = {axis: axis.size_in(self.trials.shapes) + by for axis in axes}
         neighbour = keys.with_parts(key, parts)
-        return min(sizes.values()) > 0 and bool(self.trials.takes(neighbour, sizes)) and not self.trials.takes(neighbour, {})
+        return (
+            min(sizes.values()) > 0
+            and bool(self.trials.takes(neighbour, sizes))
+            and not self.trials.takes(neighbour, {})
+        )
 
     def _is_one_network(self, origin: Hashable, key: Hashable) -> bool:
         outlines, shapes = (self.trials.outline(origin), self.trials.outline(key)), self.trials.shapes

@@ -19,6 +19,7 @@ from mxfix.host.overrides import runs_users_code
 from mxfix.host.types import Batch, BucketingModule, Method
 from mxfix.rebind import states
 from mxfix.rebind.bind import plan_bind, taken_inputs
+from mxfix.rebind.forward import get_ready
 from mxfix.rebind.handoff import NO_KEY, Handoff, calls, with_iterator_names
 from mxfix.rebind.matching import match_batch, plan_batch, plan_for
 from mxfix.rebind.plan import Plan
@@ -47,11 +48,13 @@ def quick_forward(original: Method, checked: Method) -> Method:
         if outer.loop is not None:
             outer.loop.note(self, data_batch)
             signature = with_iterator_names(signature, self)
-        route = pool.route(key, signature, bool(self.for_training if is_train is None else is_train))
-        if route is None or not route.is_plain or key not in buckets_of(self):
+        training = bool(self.for_training if is_train is None else is_train)
+        route = pool.route(key, signature, training)
+        bucket = buckets_of(self).get(key) if route is not None and route.is_plain else None
+        if route is None or bucket is None or not get_ready(bucket, signature, training):
             return checked(self, data_batch, is_train)
-        handoff = Handoff(self, data_batch, signature)
-        handoff.key, handoff.loop = key, outer.loop
+        handoff = Handoff(self, data_batch)
+        handoff.key, handoff.ready, handoff.loop = key, bucket, outer.loop
         try:
             calls.handoff = handoff
             original(self, data_batch, is_train)
@@ -193,6 +196,7 @@ def route_for(module: BucketingModule, pool: Pool, announced: Hashable, reading:
     )
     choice = Ladder(trials).choose(announced, described=reading.contents[0].provide_data is not None)
     is_plain = choice.key == announced and choice.notice is None and not BucketingParts(module).state_names
+    is_plain = is_plain and not runs_users_code(module, "switch_bucket")
     route = Route(choice, pool.usage.tally(choice.key), is_plain, pool.buckets_opened(module))
     pool.route(announced, reading.signature, training, new=route)
     return route

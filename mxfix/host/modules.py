@@ -41,6 +41,11 @@ class ModuleParts(View):
     compression_params: Private[Any] = Private("_compression_params")
     states_to_preload: Private[str | None] = Private("_preload_opt_states")
 
+    def take_group(self, group: ExecutorGroup, data: list[DataDesc], labels: list[DataDesc] | None) -> None:
+        vars(self.owner).update(
+            _exec_group=group, _output_names=group.output_names, _data_shapes=data, _label_shapes=labels
+        )
+
 
 class BucketingParts(View):
     sym_gen: Private[Callable[[Hashable], Any]] = Private("_sym_gen")

@@ -74,5 +74,5 @@ def install_monitor(original: Method, module: Module, mon: Monitor) -> None:
     original(mon)
     record = record_of(module)
     if mon not in record.monitors:
-        record.monitors.append(mon)
-        record.plans.clear()  # a monitor may need another variant
+        record.monitors = [*record.monitors, mon]
+        record.reset()  # a monitor may need another variant

@@ -5,34 +5,59 @@ from __future__ import annotations
 from typing import Any, Sequence
 
 from mxfix import events
-from mxfix.host.modules import ModuleParts
+from mxfix.host.modules import ModuleParts, group_of
 from mxfix.host.overrides import runs_users_code
 from mxfix.host.types import Batch, Method, Module
 from mxfix.rebind.handoff import Handoff, calls, with_iterator_names
 from mxfix.rebind.matching import plan_for
+from mxfix.rebind.notes import notes_of
 from mxfix.rebind.record import Record, record_of
-from mxfix.rebind.reshape import SUBJECT, refresh_executors
+from mxfix.rebind.reshape import SUBJECT, refresh_executors, swap_in_kept
 from mxfix.settings import settings
-from mxfix.shapes.batch import Reading, Unreadable, Wanted, quick_signature, read
+from mxfix.shapes.batch import Reading, Signature, Unreadable, Wanted, quick_signature, read
 from mxfix.shapes.fitting import Misfit
 
 
 def quick_lane(original: Method, checked: Method) -> Method:
-    """A batch that needs nothing costs one lookup. A small network answers so fast that each Python call shows."""
+    """A batch whose plan is known costs one lookup. A small network answers so fast that each Python call shows."""
 
     def forward(self: Module, data_batch: Batch, is_train: bool | None = None) -> None:
-        handoff, record = calls.handoff, self.__dict__.get("_mxfix")
-        if record is None or not self.binded:
-            return checked(self, data_batch, is_train)
+        handoff = calls.handoff
+        if handoff.ready is self and handoff.batch is data_batch:
+            return original(self, data_batch, is_train)
         signature = handoff.signature if handoff.batch is data_batch else quick_signature(data_batch)
         if handoff.loop is not None and signature is not None:
             handoff.loop.note(self, data_batch)
             signature = with_iterator_names(signature, self)
-        if record.lets_pass(self, signature, bool(self.for_training if is_train is None else is_train)):
-            return original(self, data_batch, is_train)
-        return checked(self, data_batch, is_train)
+        is_ready = get_ready(self, signature, bool(self.for_training if is_train is None else is_train))
+        return (original if is_ready else checked)(self, data_batch, is_train)
 
     return forward
+
+
+def get_ready(module: Module, signature: Signature | None, training: bool) -> bool:
+    """Do the little that a known plan needs, and return whether the batch can now go straight to MXNet."""
+    record: Record | None = module.__dict__.get("_mxfix")
+    if record is None or record.generation != settings.generation or record.moved_labels:
+        return False
+    plan, group = record.plans.get((signature, training)), group_of(module)
+    if plan is None or plan.rearranges or group is None:
+        return False
+    if plan.data == group.data_shapes and plan.labels == group.label_shapes:
+        notes = notes_of(group.execs[0])
+        if notes.holds_weights is not False and notes.weights_version != record.share.family.weights_version:
+            return False
+    elif (
+        (plan.notices and settings.strict)
+        or runs_users_code(module, "reshape")
+        or not swap_in_kept(module, record, plan)
+    ):
+        return False
+    for notice in plan.notices:
+        events.emit(notice, record.family.warned)
+    if training:
+        record.note_training_pass(module)
+    return True
 
 
 def forward(original: Method, module: Module, batch: Batch, is_train: bool | None) -> None:
@@ -50,11 +75,12 @@ def forward(original: Method, module: Module, batch: Batch, is_train: bool | Non
         return _as_on_stock(original, record, reading.for_mxnet, is_train)
     handoff = Handoff(module, batch)
     handoff.reading, handoff.training = reading, training
+    handoff.repaired = outer.batch is batch and outer.repaired
     with handoff:
         if runs_users_code(module, "reshape") and _stock_reshapes(module, reading):
             # The override may bind something else. Its call to `super` brings the facts to our `reshape`.
             return _as_on_stock(original, record, reading.for_mxnet, is_train)
-        for_mxnet = _admit(module, record, handoff, reading, repaired=outer.batch is batch and outer.repaired)
+        for_mxnet = _admit(module, record, handoff, reading)
     return original(for_mxnet, is_train)
 
 
@@ -77,7 +103,7 @@ def _stock_reshapes(module: Module, reading: Reading) -> bool:
     return not (signature.parts or stumbles) and list(signature.data) != [each.shape for each in parts.data_shapes]
 
 
-def _admit(module: Module, record: Record, handoff: Handoff, reading: Reading, repaired: bool) -> Batch:
+def _admit(module: Module, record: Record, handoff: Handoff, reading: Reading) -> Batch:
     """Bind what the batch needs, and return it as MXNet has to see it."""
     rebinds = settings.is_on("rebind")
     try:
@@ -86,19 +112,20 @@ def _admit(module: Module, record: Record, handoff: Handoff, reading: Reading, r
         if not rebinds:
             return reading.for_mxnet
         raise misfit.refusal(SUBJECT, record.descriptions) from None
+    if not rebinds:
+        plan.notices = [notice for notice in plan.notices if notice.outcome == events.FIX]
     for notice in plan.notices:
-        if rebinds or notice.outcome == events.FIX:
-            events.emit(notice, record.family.warned)
+        events.emit(notice, record.family.warned)
     if rebinds:
         if not plan.is_bound_in(module):
             handoff.plan = plan
             module.reshape(plan.data, plan.labels)
         refresh_executors(module, record)
-        if handoff.training and ModuleParts(module).aux_names:
-            record.note_moving_statistics(module)
+        if handoff.training:
+            record.note_training_pass(module)
     record.moved_labels = (plan, reading.contents[0].label) if plan.moves_labels else None
     # Stock would bind what the batch describes, and that is stale if its key was.
-    stale = not rebinds and repaired
+    stale = not rebinds and handoff.repaired
     return plan.arrange(reading) if (plan.rearranges and (rebinds or plan.notices)) or stale else reading.for_mxnet
 
 

@@ -83,6 +83,7 @@ class Handoff:
 
     loop: Loop | None = None
     key: Hashable = NO_KEY  # the bucket that is to run the batch
+    ready: Module = None  # that bucket, if it needs nothing more for the batch
     reading: Reading | None = None
     plan: Plan | None = None
     opening: Opening | None = None

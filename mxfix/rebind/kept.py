@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 import re
 from typing import Hashable, NamedTuple
 
@@ -15,6 +16,9 @@ from mxfix.settings import settings
 class Kept(NamedTuple):
     group: ExecutorGroup
     bytes: int
+
+
+_BYTES = operator.attrgetter("bytes")
 
 
 class KeptExecutors:
@@ -33,17 +37,16 @@ class KeptExecutors:
         return None if kept is None else kept.group
 
     def keep(self, key: Hashable, group: ExecutorGroup) -> None:
-        if not hasattr(group, "_mxfix_bytes") or group._mxfix_bytes[0] != key:
-            group._mxfix_bytes = key, self._weights(group) + _activations(group)
-        kept = Kept(group, group._mxfix_bytes[1])
-        if kept.bytes > settings.kept_bytes:
+        notes = notes_of(group.execs[0])
+        if notes.kept_bytes is None:
+            notes.kept_bytes = self._weights(group) + _activations(group)
+        if notes.kept_bytes > settings.kept_bytes:
             return
-        self.groups[key] = kept
-        while len(self.groups) > settings.kept_executors or self._total() > settings.kept_bytes:
+        self.groups[key] = Kept(group, notes.kept_bytes)
+        while (
+            len(self.groups) > settings.kept_executors or sum(map(_BYTES, self.groups.values())) > settings.kept_bytes
+        ):
             del self.groups[next(iter(self.groups))]
-
-    def _total(self) -> int:
-        return sum([kept.bytes for kept in self.groups.values()])
 
     def _weights(self, group: ExecutorGroup) -> int:
         """Other executors use the module's own arrays."""

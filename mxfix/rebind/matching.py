@@ -53,6 +53,7 @@ def plan_batch(target: Target, reading: Reading, training: bool, variants: Varia
         labels = labels.first(bound)
         plan = _plan_inputs(target, reading, data.inputs, labels.inputs, variants)
     plan.data_positions, plan.label_positions = data.positions, labels.positions
+    plan.moves_labels = not is_in_order(labels.positions)
     if not is_in_order(data.positions) or plan.moves_labels:
         message = f"The batch's inputs {signature.data_names} were matched by name to {tuple(target.data_names)}."
         plan.notices.append(events.Notice(events.FIX, "inputs matched by name", message))

@@ -21,13 +21,16 @@ class ExecutorNotes:
     bytes_for_each_value: float | None = None
 
     is_sparse: bool | None = None
+    kept_bytes: int | None = None  # what keeping it costs
 
     def __init__(self) -> None:
         self.reshapes_allowed: Recent[None] = Recent(64)
 
     def inherit(self, model: ExecutorNotes) -> None:
         """For a new executor of the same graph."""
-        vars(self).update(vars(model), weights_version=NEVER_RUN, reshapes_allowed=self.reshapes_allowed)
+        vars(self).update(
+            vars(model), weights_version=NEVER_RUN, kept_bytes=None, reshapes_allowed=self.reshapes_allowed
+        )
 
 
 def notes_of(executor: Executor) -> ExecutorNotes:

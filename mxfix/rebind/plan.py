@@ -25,10 +25,14 @@ class Plan:
         self.data_positions: list[int] = []
         self.label_positions: list[int] = []
         self.rearranges = False
+        self.moves_labels = False
+        self._key: Hashable = None
 
     @property
-    def moves_labels(self) -> bool:
-        return not is_in_order(self.label_positions)
+    def key(self) -> Hashable:
+        if self._key is None:
+            self._key = shapes_key(self.data, self.labels)
+        return self._key
 
     def add_placeholders(self) -> None:
         """Bind the labels that were not given too."""

@@ -13,7 +13,6 @@ from mxfix.rebind.plan import Plan
 from mxfix.rebind.variants import Feed, Use, Variant, Variants
 from mxfix.recent import Recent
 from mxfix.settings import settings
-from mxfix.shapes.batch import Signature
 from mxfix.shapes.descriptions import Described
 from mxfix.shapes.fitting import Misfit, device_rows, share
 from mxfix.shapes.inference import Analysis
@@ -35,6 +34,7 @@ class Record:
         self.variants = Variants()
         self.plans: Recent[Plan] = Recent(MOST_PLANS)
         self.weight_shapes: dict[str, Shape] | None = None
+        self.last_reshape: Plan | None = None
         self.kept = KeptExecutors()
         self.monitors: list[Monitor] = []
         # Sums of grad_req="add", held while the module is bound for inference.
@@ -50,35 +50,20 @@ class Record:
         """Forget all that was worked out for the present bind."""
         self.plans.clear()
         self.kept.reset()
-        self.weight_shapes = None
+        self.weight_shapes = self.last_reshape = None
 
     def guarded(self) -> list[Any]:
         """What a bind may change here. Plans are left out: a wrong one is never stored."""
-        watchers = [holder for monitor in self.monitors for holder in contents(monitor)]
-        return [vars(self), vars(self.share), self.monitors, self.kept.groups, self.family.states, *watchers]
+        holders: list[Any] = [vars(self), vars(self.share), self.kept.groups, self.share.family.states]
+        for monitor in self.monitors:
+            holders += contents(monitor)
+        return holders
 
-    def lets_pass(self, module: Module, signature: Signature, training: bool) -> bool:
-        """Whether such a batch can go straight to MXNet. If so, the pass is taken note of."""
-        plan = self.plans.get((signature, training))
-        if plan is None or plan.notices or plan.rearranges or self.moved_labels:
-            return False
+    def note_training_pass(self, module: Module) -> None:
+        """It moves the auxiliary states, of which a fused predictor of the family may hold a copy."""
         group = group_of(module)
-        if (
-            self.generation != settings.generation
-            or plan.data != group.data_shapes
-            or plan.labels != group.label_shapes
-        ):
-            return False
-        notes = notes_of(group.execs[0])
-        if notes.holds_weights is not False and notes.weights_version != self.share.family.weights_version:
-            return False
-        if training and group.aux_names:
-            self.note_moving_statistics(module)
-        return True
-
-    def note_moving_statistics(self, module: Module) -> None:
-        if not holds_weights(group_of(module).execs[0]):
-            self.family.weights_changed()
+        if group.aux_names and not holds_weights(group.execs[0]):
+            self.share.family.weights_changed()
 
     def note_bind(self, module: Module) -> None:
         self.descriptions = descriptions_of(module)

@@ -74,34 +74,48 @@ def _plan_of_shapes(module: Module, record: Record, inputs: Inputs) -> Plan:
     return record.plans[key]
 
 
+def swap_in_kept(module: Module, record: Record, plan: Plan) -> bool:
+    """Returns whether there were executors for the plan."""
+    is_kept = plan.key in record.kept.groups
+    if is_kept:
+        _swap(module.reshape, module, record, plan)
+    return is_kept
+
+
 def _swap(original: Method, module: Module, record: Record, plan: Plan) -> None:
     parts = ModuleParts(module)
-    old = parts.group
-    old_key, key = shapes_key(old.data_shapes, old.label_shapes), shapes_key(plan.data, plan.labels)
-    if key == old_key:
+    old, last = parts.group, record.last_reshape
+    old_key = last.key if last and last.data is parts.data_shapes else shapes_key(old.data_shapes, old.label_shapes)
+    if plan.key == old_key:
         return
-    states.refuse_to_lose(module, record, plan)
+    if old.state_names:
+        states.refuse_to_lose(module, record, plan)
     with transaction(module):
         if plan.adopted_labels:
             old = parts.group = copy.copy(old)
             adopt_labels(module, plan.adopted_labels)
-        group = record.kept.take(key) or _build(original, module, record, plan)
-        new_parts, old_bases = GroupParts(group), GroupParts(old).bases
-        if parts.state_names:  # after disable(), stock reshapes from these, and cannot resize a state
-            new_parts.bases = list(group.execs)
-        elif new_parts.bases is not old_bases and new_parts.bases != group.execs:
-            new_parts.bases = old_bases or old.execs
-        parts.group, parts.output_names = group, group.output_names
-        parts.data_shapes, parts.label_shapes = plan.data, plan.labels
-        move_monitors(record, old.execs, group.execs)
+        group = record.kept.take(plan.key) or _build(original, module, record, plan)
+        _pass_on_bases(old, group)
+        parts.take_group(group, plan.data, plan.labels)
+        record.last_reshape = plan
+        if record.monitors:
+            move_monitors(record, old.execs, group.execs)
         # A caller may hold input gradients, and a custom operator may hold anything, from before.
         if settings.is_on("reuse") and not (old.inputs_need_grad or record.analysis_of(module).has_custom_operators):
             record.kept.keep(old_key, old)
-        if plan.labels and any(each.name not in record.descriptions for each in plan.labels):
-            record.descriptions = descriptions_of(module)
         if group.data_names != old.data_names or group.label_names != old.label_names:
+            record.descriptions = {**descriptions_of(module), **record.descriptions}
             record.plans.clear()  # they count positions in the old order
         _use_current_weights(module, record)
+
+
+def _pass_on_bases(old: ExecutorGroup, new: ExecutorGroup) -> None:
+    """A kept group may still name executors of a pool of memory that has been given up since."""
+    parts, old_bases = GroupParts(new), GroupParts(old).bases
+    if new.state_names:  # after disable(), stock reshapes from these, and cannot resize a state
+        parts.bases = list(new.execs)
+    elif parts.bases is not old_bases and parts.bases != new.execs:
+        parts.bases = old_bases or old.execs
 
 
 class _Built:
@@ -190,17 +204,18 @@ def refresh_executors(module: Module, record: Record) -> None:
 
 
 def _use_current_weights(module: Module, record: Record) -> None:
-    executors, version = group_of(module).execs, record.family.weights_version
-    if notes_of(executors[0]).weights_version not in (version, NEVER_RUN) and holds_weights(executors[0]):
+    executors, version = group_of(module).execs, record.share.family.weights_version
+    notes = notes_of(executors[0])
+    if notes.weights_version not in (version, NEVER_RUN) and holds_weights(executors[0]):
         record.kept.reset()
         executors = [bind_like(executor) for executor in executors]
         replace_executors(module, record, executors)
+        notes = notes_of(executors[0])
         events.fixed("fused weights", "A fused predictor was bound again, to use its new weights.")
-    notes_of(executors[0]).weights_version = version
-    variant = notes_of(executors[0]).variant
-    if variant is not None and variant.prepacked is not None:
+    notes.weights_version = version
+    if notes.variant is not None and notes.variant.prepacked is not None:
         for executor in executors:
-            pack_once(executor, variant.prepacked, record.family)
+            pack_once(executor, notes.variant.prepacked, record.family)
 
 
 def replace_executors(module: Module, record: Record, executors: list[Executor]) -> None:

@@ -19,6 +19,8 @@ def _holders(module: Module) -> list[Any]:
     holders: list[Any] = [vars(module)]
     if "_mxfix" in vars(module):
         holders += module._mxfix.guarded()
+    if isinstance(module, mx.mod.Module):
+        return holders
     if isinstance(module, mx.mod.BucketingModule):
         parts = BucketingParts(module)
         # Any other bucket is either untouched or bound in a transaction of its own.

@@ -7,6 +7,7 @@ So only stored lists are read freely; all else is read when stock would read it,
 from __future__ import annotations
 
 import inspect
+import operator
 from collections import abc
 from types import MemberDescriptorType
 from typing import Any, Iterator, List, NamedTuple, Optional, Tuple
@@ -20,9 +21,8 @@ from mxfix.recent import Recent
 
 Names = Optional[Tuple[str, ...]]
 _FIELDS = ("data", "label", "provide_data", "provide_label", "bucket_key")
-_LISTS = frozenset([list, tuple])
-_LISTS_OR_NONE = _LISTS | {type(None)}
 _COLLECTIONS: Any = (abc.Sequence, abc.MappingView)
+_SHAPE, _NAME = operator.attrgetter("shape"), operator.itemgetter(0)
 _ABSENT = object()
 
 
@@ -100,18 +100,16 @@ def quick_signature(batch: Batch) -> Signature | None:
     if not (_stores_its_fields.get(kind) or _is_ordinary(kind)):
         return None
     try:
-        data, labels = batch.data, getattr(batch, "label", None)
-        described, labels_described = getattr(batch, "provide_data", None), getattr(batch, "provide_label", None)
-        if not {type(data), type(labels), type(described), type(labels_described)} <= _LISTS_OR_NONE:
-            return None
-        # This runs for every batch, and `tuple.__new__` saves a Python call.
+        labels, described = getattr(batch, "label", None), getattr(batch, "provide_data", None)
+        labels_described = getattr(batch, "provide_label", None)
+        # What can be read only once cannot be sliced. This runs for every batch, so it makes few Python calls.
         return tuple.__new__(
             Signature,
             (
-                tuple([array.shape for array in data]),
-                tuple([each.shape if isinstance(each, mx.nd.NDArray) else None for each in labels]) if labels else (),
-                tuple([each[0] for each in described]) if described else None,
-                tuple([each[0] for each in labels_described]) if labels_described else None,
+                tuple(map(_SHAPE, batch.data[:])),
+                tuple([one.shape if isinstance(one, mx.nd.NDArray) else None for one in labels[:]]) if labels else (),
+                tuple(map(_NAME, described[:])) if described else None,
+                tuple(map(_NAME, labels_described[:])) if labels_described else None,
                 False,
                 0,
             ),
@@ -128,6 +126,8 @@ def _is_ordinary(kind: type) -> bool:
 
 def _computes(kind: type, name: str) -> bool:
     """Whether reading this attribute may run the user's code."""
+    if _stores_its_fields.get(kind):
+        return False
     if hasattr(kind, "__getattr__") or inspect.isfunction(kind.__getattribute__):
         return True
     held = inspect.getattr_static(kind, name, None)
@@ -215,6 +215,12 @@ class _Reader:
 
 def read(batch: Batch, wanted: Wanted, **known: Any) -> Reading:
     """Read any batch. `known` holds the attributes that MXNet has read already. Raises Unreadable."""
+    signature = quick_signature(batch)
+    if signature is not None and signature.data:
+        labels, described, labels_described = (getattr(batch, name, None) for name in _FIELDS[1:4])
+        return Reading(
+            signature, [Content(batch.data, labels or [], described or None, labels_described or None)], batch
+        )
     is_list = isinstance(batch, list)
     readers = [_Reader(part, {} if is_list else known) for part in (batch if is_list else [batch])]
     try:
