@@ -1,11 +1,23 @@
 """Recurrent networks as people wrote them, each built by hand for any length."""
 
+import json
 from typing import NamedTuple
 
 import mxnet as mx
 from models import VOCAB
 
 CLASSIC, GLUON = mx.rnn, mx.gluon.rnn
+
+
+def structure(symbol):
+    """Each output as a number that stands for all that it is computed from; dropout is covered this way too."""
+    document = json.loads(symbol.tojson())
+    hashes = []
+    for node in document["nodes"]:
+        attrs = node["name"] if node["op"] == "null" else sorted(node.get("attrs", {}).items())
+        hashes.append(hash(repr((node["op"], attrs, [(hashes[index], output) for index, output, _ in node["inputs"]]))))
+    dropouts = sum(node["op"] == "Dropout" for node in document["nodes"])
+    return [(hashes[index], output) for index, output, _ in document["heads"]], dropouts
 
 
 def _stack(library, *cells):

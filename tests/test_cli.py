@@ -7,7 +7,7 @@ from pathlib import Path
 
 import mxnet as mx
 import pytest
-from models import ROOT, dense, needs, python, sum_of_steps, towers
+from models import ROOT, python
 
 import mxfix
 from mxfix import cli, events
@@ -201,77 +201,3 @@ def test_status_says_why_mxnet_does_not_import(tmp_path):
     assert result.returncode == 1
     assert "MXNet does not import" in result.stdout
     assert "apt-get install libgomp1" in result.stdout
-
-
-def loop_over_slices(length):
-    data = mx.sym.var("data")
-    steps = [mx.sym.flatten(mx.sym.slice_axis(data, 1, t, t + 1)) for t in range(length)]
-    return mx.rnn.RNNCell(2).unroll(length, steps)[0][-1]
-
-
-@pytest.fixture
-def saved(tmp_path):
-    def save(symbol):
-        symbol.save(str(tmp_path / "model-symbol.json"))
-        return tmp_path / "model-symbol.json"
-
-    return save
-
-
-@pytest.mark.parametrize(
-    ("graph", "shape", "code", "phrases"),
-    [
-        (sum_of_steps(5)[0], "2,5,3", 0, ["Runs.", "(2, 1)", "hazards: none"]),
-        (sum_of_steps(5)[0], "2,7,3", 0, ["Would be unrolled again.", "7 steps in place of 5"]),
-        (sum_of_steps(5)[0] / 5, "2,7,3", 1, ["Refused.", "divscalar", "BucketingModule"]),
-        (loop_over_slices(5), "2,7,3", 0, ["Runs.", "mxfix.unroll"]),
-        (mx.sym.var("data") + mx.sym.var("data"), "2,3", 0, ["2 inputs are named 'data'"]),
-    ],
-)
-def test_check_gives_a_verdict(command, saved, graph, shape, code, phrases):
-    result, text = command("check", saved(graph), "--shape", f"data={shape}")
-    assert result == code
-    assert [phrase for phrase in phrases if phrase not in text] == []
-
-
-def test_check_holds_saved_weights_against_the_shapes(command, saved, tmp_path):
-    mx.nd.save(str(tmp_path / "model.params"), {"arg:fc_weight": mx.nd.ones((1, 3))})
-    arguments = ["check", saved(dense(mx.sym.var("data"))), "--params", tmp_path / "model.params", "--shape"]
-    assert command(*arguments, "data=2,3")[0] == 0
-    code, text = command(*arguments, "data=2,4")
-    assert (code, "'fc_weight' is (1, 3) and would have to be (1, 4)" in text) == (1, True)
-
-
-@needs(1, 8)
-def test_check_lists_what_fusion_would_reorder(command, saved):
-    text = command("check", saved(towers()), "--shape", "left=1,3,4,4", "--shape", "right=1,3,4,4")[1]
-    assert "MKLDNN fusion reorders ['left'" in text
-
-
-@pytest.mark.parametrize(
-    ("content", "shape", "named"),
-    [
-        (None, "data=2,x", "positive whole number"),
-        (None, "data=2,2147483648", "too large"),
-        (None, "2,3", "NAME=32,78"),
-        (None, "input=2,3", "no input 'input'"),
-        ("", "data=2,3", "not a graph"),
-        ("[1]", "data=2,3", "not a graph"),
-        ("[" * 100_000, "data=2,3", "not a graph"),
-        ('{"nodes": [], "arg_nodes": [], "heads": [[4, 0, 0]]}', "data=2,3", "not a graph"),
-    ],
-    ids=["size", "huge", "no name", "other name", "empty", "no object", "deep", "loose edge"],
-)
-def test_check_explains_bad_input(command, saved, content, shape, named):
-    path = saved(sum_of_steps(5)[0])
-    if content is not None:
-        path.write_text(content)
-    code, text = command("check", path, "--shape", shape)
-    assert (code, named in text) == (2, True)
-
-
-def test_check_reads_a_graph_that_an_editor_saved(command, saved):
-    path = saved(sum_of_steps(5)[0])
-    clean = command("check", path, "--shape", "data=2,7,3")
-    path.write_bytes(path.read_text().replace("\n", "\r\n").encode("utf-8-sig") + b"\r\n\r\n")
-    assert command("check", path, "--shape", "data=2,7,3") == clean

@@ -1,5 +1,3 @@
-import json
-
 import mxnet as mx
 import numpy as np
 import pytest
@@ -22,20 +20,9 @@ from models import (
     warned,
     words,
 )
-from recurrent import ENDINGS, FRONTS, LOOPS, Recipe, split
+from recurrent import ENDINGS, FRONTS, LOOPS, Recipe, split, structure
 
 import mxfix
-
-
-def structure(symbol):
-    """Each output as a number that stands for all that it is computed from; dropout is covered this way too."""
-    document = json.loads(symbol.tojson())
-    hashes = []
-    for node in document["nodes"]:
-        attrs = node["name"] if node["op"] == "null" else sorted(node.get("attrs", {}).items())
-        hashes.append(hash(repr((node["op"], attrs, [(hashes[index], output) for index, output, _ in node["inputs"]]))))
-    dropouts = sum(node["op"] == "Dropout" for node in document["nodes"])
-    return [(hashes[index], output) for index, output, _ in document["heads"]], dropouts
 
 
 def outputs_and_gradients(symbol, shapes):

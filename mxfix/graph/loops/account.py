@@ -24,7 +24,7 @@ _FREE_ATTRIBUTES = frozenset(
     """
     axes axis dim dim1 dim2 keepdims exclude num_args ord reverse squeeze_axis ctx lhs_axes rhs_axes lhs_begin lhs_end
     rhs_begin rhs_end num_hidden num_filter num_group input_dim output_dim state_size num_layers projection_size
-    workspace eps momentum p slope lower_bound upper_bound ignore_label smooth_alpha nsize alpha beta knorm p_value
+    workspace eps momentum p slope lower_bound upper_bound ignore_label smooth_alpha nsize knorm p_value
     lr_mult wd_mult ctx_group mirror_stage force_mirroring
     """.split()  # noqa: SIM905
 )
@@ -105,12 +105,22 @@ class Account:
         inputs, output = self.measured.inputs(witness), self.measured.output(witness)
         if node.op == "Reshape" and output.new and inputs[0].new and size(output.new) != size(inputs[0].new):
             raise Obstacle(node.name, f"reshapes to {node.attrs.get('shape')}, which holds the old length")
+        if node.op == "Embedding" and inputs[0].new and self._numbers_the_steps(node.inputs[0][0]):
+            longest = max((inputs[0].new[axis] for axis in inputs[0].time_axes()), default=0)
+            if longest > node.number("input_dim", 0):
+                raise Obstacle(node.name, f"has a table of {node.attrs['input_dim']} positions, too few for {longest}")
         if node.op.startswith("broadcast_") and len(inputs) == 2:
             # At length 1, broadcasting would hide that the other operand has kept the old length.
             shapes = [(shape or ())[::-1] for change in inputs for shape in change]
             for old_left, new_left, old_right, new_right in zip(*shapes):
                 if old_left == old_right > 1 and new_left != new_right:
                     raise Obstacle(node.name, f"has an operand that keeps the old length, {old_left}")
+
+    def _numbers_the_steps(self, index: int) -> bool:
+        node = self.graph.nodes[index]
+        while len(node.inputs) == 1 and "arange" not in node.op and node.op != "clip":
+            node = self.graph.nodes[node.inputs[0][0]]
+        return "arange" in node.op
 
     def _numbers(self, node: Node, witness: Witness) -> str | None:
         if node.op == "Custom" or "subgraphs" in node.raw:

@@ -16,6 +16,7 @@ from mxfix.graph.model import Shape
 NUMBER = re.compile(r"(?<![\w.])-?\d+\.?\d*(?:e[-+]?\d+)?")
 _LARGEST_BATCH = 1024
 _RANGES_OF_SAMPLES = (255, 32767, 32768, 65535)  # of pixels and sound
+_UNITS = (1, math.pi, 1 / math.pi, math.log(2 * math.pi), math.log(2), math.log(10000))
 
 
 def values(text: str) -> list[float]:
@@ -38,14 +39,20 @@ def _is_round(value: float, digits: int = 3) -> bool:
     return close(value, float(f"{value:.{digits}g}"))
 
 
+def _was_typed(value: float) -> bool:
+    """People type a few digits. Arithmetic leaves sixteen."""
+    return math.isclose(value, float(f"{value:.10g}"), rel_tol=1e-14)
+
+
 class Suspects:
     """`lengths` are the old values of all that changes with the length. `shapes` are the old graph's."""
 
     def __init__(self, lengths: Iterable[int], shapes: Iterable[Shape]) -> None:
         self.lengths = {length for length in lengths if length > 1}
         self.nearby = {length + step for length in self.lengths for step in (-1, 0, 1)} - {1}
-        self.sizes = {1}
+        self.extents, self.sizes = {1}, {1}  # of axes, and of any product of one tensor's axes
         for shape in set(shapes):
+            self.extents.update(shape)
             products = {1}
             for extent in shape:
                 products |= {extent * product for product in products}
@@ -68,6 +75,20 @@ class Suspects:
         value = abs(value)
         if value in (0, 1) or not 1e-30 < value < 1e30:
             return False
+        if _was_typed(value):
+            return self._is_yielded(value, feeds_a_cell)
+        # It was computed, so it has to be explained: 1 / sqrt(width) is, and ((5 + length) / 6) ** 0.6 is not.
+        units = (unit for unit in _UNITS if self._is_plain(value / unit))
+        unit = next(units, None)
+        return unit is None or self._is_yielded(value / unit, feeds_a_cell)
+
+    def _is_plain(self, value: float) -> bool:
+        """Whether it is a typed number over a size, or the inverse, the root or the logarithm of one."""
+        forms = [value, 1 / value, value**2, value**-2, value**2 * math.pi, math.exp(min(value, 50))]
+        products = (each * extent for each in forms for extent in self.extents)
+        return any(math.isclose(each, float(f"{each:.6g}"), rel_tol=1e-14) for each in products)
+
+    def _is_yielded(self, value: float, feeds_a_cell: bool) -> bool:
         for each in (value, 1 / value):
             if self._is_function(each) or (not feeds_a_cell and self._counts_words(each)):
                 return True
@@ -78,6 +99,7 @@ class Suspects:
         for length in self.lengths:
             pairs = length * (length - 1)
             functions = [length / 2, length // 2, 2 * length, 10 * length, length**2, math.log2(length)]
+            functions += [(length + 1) / 2, length + 2, length - 2]
             functions += [pairs, pairs / 2, pairs / 2 + length, *(length / other for other in self.nearby)]
             if any(close(value, each) for each in functions) or self._is_a_size(value / length):
                 return True
@@ -88,8 +110,10 @@ class Suspects:
     def _is_share(self, value: float, length: int) -> bool:
         """A number that the length makes round, such as 0.1 / 7, or the length over a size, such as 6 / 4."""
         if not _is_round(value):
-            return _is_round(value * length) or _is_round(length / value)
-        return not _is_round(1 / value) and (self._is_a_size(length / value) or close(length / value, 10))
+            return _is_round(value * length) or (_is_round(length / value) and not _is_round(1 / value))
+        # Halving and doubling are too common to be taken for 3 / 6.
+        others = () if value in (0.5, 2) else {*self.extents, 3, 4, 10} - {length}
+        return any(close(value, other / length) or close(value, length / other) for other in others)
 
     def _is_a_size(self, value: float) -> bool:
         return close(value, round(value)) and round(value) in self.sizes

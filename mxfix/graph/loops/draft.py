@@ -5,8 +5,10 @@ Loops and reshapes are settled in the graph's order, each by measuring the part 
 
 from __future__ import annotations
 
+import re
 from typing import Any, Callable, Collection, Dict, Iterator, List, NamedTuple, Optional
 
+from mxfix.graph import roles
 from mxfix.graph.loops import factors
 from mxfix.graph.loops.constants import values, with_value
 from mxfix.graph.loops.description import Description, stepping
@@ -21,6 +23,7 @@ Inputs = Dict[str, Shape]
 Measure = Callable[[Inputs], List[Optional[Shape]]]
 
 _MOST_TRIALS = 24
+_POSITION = re.compile(r"#(\d+)#")
 
 
 class Objection(Obstacle):
@@ -62,17 +65,24 @@ class Measured:
             new for each in self.witnesses for _, new in each.inputs
         }
         heads = [*self.heads, *watched]
-        try:
-            measure = draft.problem.load(self.emitter.document(heads))
-            self.new = dict(zip(heads, measure({**draft.problem.weights, **draft.problem.inputs})))
-        except Objection as objection:
-            named = [at for at, node in enumerate(self.emitter.nodes) if node["name"] == objection.operator]
-            objection.node = self.emitter.witness_of(named[0]).old if named else -1
-            raise
+        self.new = dict(zip(heads, self._infer(draft.problem, self.emitter.document(heads))))
         self.axes: dict[int, list[Axis]] = {}
         self.regrouped: dict[int, factors.Regrouped | None] = {}
         for witness in self.witnesses:
             self._factorise(witness)
+
+    def _infer(self, problem: Problem, document: dict[str, Any]) -> list[Shape | None]:
+        """Operators are named by their position, since MXNet names the one that objects, and names may repeat."""
+        nodes = document["nodes"]
+        numbered = [node if node["op"] == "null" else {**node, "name": f"#{at}#"} for at, node in enumerate(nodes)]
+        try:
+            return problem.load({**document, "nodes": numbered})({**problem.weights, **problem.inputs})
+        except Objection as anonymous:
+            texts = (anonymous.operator, anonymous.reason)
+            objection = Objection(*(_POSITION.sub(lambda at: nodes[int(at[1])]["name"], text) for text in texts))
+            position = _POSITION.fullmatch(anonymous.operator)
+            objection.node = self.emitter.witness_of(int(position[1])).old if position else -1
+            raise objection from None
 
     def output(self, witness: Witness) -> Change:
         return Change(self.old.get((witness.old, 0)), self.new[witness.new, 0])
@@ -118,6 +128,7 @@ class Draft:
         self.problem, self.old, self.forced = problem, old, forced
         self.lengths: dict[Source, int] = {}
         self.reshapes: Rewrites = {}
+        self._unmeasured: list[Source] = []
         graph = problem.loops.graph
         given = [(old.get((at, 0), ()), problem.inputs[graph.nodes[at].name]) for at in graph.variables(problem.inputs)]
         self._given = {each for was, now in given for each in map(Factor, was, now) if each.varies}
@@ -138,9 +149,10 @@ class Draft:
             self._follow_reshape(reshape)
         for source in waiting:
             self._measure_length(source)
-        for source in loops.sources:
-            if source.sequence not in self.old:
-                self._follow_partner(source)
+        for source in self._unmeasured:
+            self._follow_partner(source)
+        for source in self._unmeasured:
+            self._follow_namesake(source)
         return Measured(self) if self.lengths else None
 
     def _reshapes_with_sizes(self) -> Iterator[tuple[int, int]]:
@@ -156,15 +168,15 @@ class Draft:
                     yield max(index, cut_last[place.series]), index
 
     def _measure_length(self, source: Source) -> None:
-        if source.sequence not in self.old:
-            return self._follow_partner(source)
         measured = Measured(self, [source.sequence])
         shape = measured.new[measured.heads[0]]
-        if shape is None:
-            return self._follow_partner(source)
+        if shape is None or source.sequence not in self.old:
+            self._unmeasured.append(source)
+            self._follow_partner(source)
+            return
         extent, old_extent = shape[source.axis], self.old[source.sequence][source.axis]
         if extent == old_extent:
-            return None
+            return
         name = source.node.name
         if not source.is_split and old_extent != source.length:
             raise Obstacle(name, f"is one of the slices that read {source.length} steps of {old_extent}")
@@ -175,7 +187,6 @@ class Draft:
             setting = "mxfix.configure(max_unroll_steps=...)"
             raise Obstacle(name, f"would need {length} steps; the limit is {self.problem.limit}, set by {setting}")
         self.lengths[source] = length
-        return None
 
     def _follow_partner(self, source: Source) -> None:
         """Labels whose shape was not given grow with the loop whose steps they are paired with."""
@@ -183,6 +194,21 @@ class Draft:
             paired = {series.source, *(wire.series.source for wire in stepping(series))}
             for partner in paired & self.lengths.keys() if source in paired else ():
                 self.lengths.setdefault(source, source.length + self.lengths[partner] - partner.length)
+
+    def _follow_namesake(self, source: Source) -> None:
+        """Labels may be cut into steps and joined again on their own. The loss then holds them to a loop's length."""
+        loops = self.problem.loops
+        if any(source in loop.sources and set(loop.sources) - set(self._unmeasured) for loop in loops.loops):
+            return
+        alike = [other for other in loops.sources if other not in self._unmeasured and other.length == source.length]
+        lengths = {self.lengths.get(other, other.length) for other in alike}
+        if lengths <= {source.length} and all(abs(other.length - source.length) > 1 for other in self.lengths):
+            return
+        names = {loops.graph.nodes[index].name for index in roles.carried(loops.graph, [source.sequence])}
+        if len(lengths) != 1 or not names or not names <= set(roles.labels(loops.graph)):
+            raise Obstacle(source.node.name, "cuts a sequence whose shape was not given", "Give every input a shape.")
+        if lengths != {source.length}:
+            self.lengths[source] = lengths.pop()
 
     def _follow_reshape(self, index: int) -> None:
         node = self.problem.loops.graph.nodes[index]

@@ -31,8 +31,10 @@ class Emitter:
 
     def __init__(self, loops: Description, lengths: dict[Source, int], rewrites: Rewrites) -> None:
         self.loops, self.lengths = loops, lengths
-        places = {index: loops.place((index, 0)) for index in rewrites}
-        self._rewrites = {place.series if place else index: rewrites[index] for index, place in places.items()}
+        self._rewrites = dict(rewrites)
+        for index, attrs in rewrites.items():
+            place = loops.place((index, 0))
+            self._rewrites.update(dict.fromkeys(place.series.members.values() if place else (), attrs))
         self.nodes: list[dict[str, Any]] = []
         self.witnesses: dict[Any, Witness] = {}
         self._origins: list[Any] = []  # for each new node, its key in `witnesses`
@@ -188,8 +190,8 @@ class Emitter:
             raw["attrs"] = {**node.attrs, "num_outputs": str(self._splits[wanted])}
         elif node.op in MERGES:
             raw["attrs"] = {**node.attrs, "num_args": str(len(entries))}
-        if origin in self._rewrites:
-            raw["attrs"] = {**raw["attrs"], **self._rewrites[origin]}
+        if old in self._rewrites:
+            raw["attrs"] = {**raw["attrs"], **self._rewrites[old]}
         self._made[wanted] = len(self.nodes)
         if origin not in self.witnesses:
             stands_for = [old] if isinstance(origin, int) else origin.members.values()

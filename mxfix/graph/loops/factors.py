@@ -38,6 +38,7 @@ def inherited(old: Shape, new: Shape, inputs: Sequence[Sequence[Axis]]) -> list[
     axes = []
     for extent in map(Factor, old, new):
         alike = {axis for axes in inputs for axis in axes if whole(axis) == extent} if extent.varies else set()
+        alike.discard((extent,))  # an initial state shows no factors of its own
         axes.append(alike.pop() if len(alike) == 1 else (extent,))
     return axes
 

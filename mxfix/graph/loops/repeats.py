@@ -12,7 +12,7 @@ from mxfix.graph.loops.constants import Suspects
 from mxfix.graph.loops.description import Description, Fixed, Place
 from mxfix.graph.loops.series import identity
 from mxfix.graph.loops.sources import FEWEST_STEPS
-from mxfix.graph.model import Graph
+from mxfix.graph.model import Entry, Graph
 
 _MOVES = frozenset(["Reshape", "SwapAxis", "transpose", "expand_dims"])
 _MOST_ALIKE_IN_A_ROUND = 4
@@ -54,13 +54,14 @@ def _shared_reads(
             continue
         is_chain = nodes[-1] in graph.downstream(nodes[:1])
         is_weight = source not in from_inputs
-        if len(nodes) >= FEWEST_STEPS:
-            # Queries, keys and values read one input, each with a weight of its own.
-            has_own_weights = all(_has_own_weight(graph, index, from_inputs) for index in nodes)
-            counts = suspects.lengths if has_own_weights else suspects.nearby
-            repeated = (is_chain and is_weight) or len(nodes) in counts or (is_chain and suspects.is_size(len(nodes)))
-        else:
+        if len(nodes) < FEWEST_STEPS:
             repeated = is_chain and is_weight and suspects.is_size(2) and not _also_in_a_loop(loops, source)
+        elif is_weight:
+            repeated = is_chain or suspects.is_size(len(nodes))
+        elif all(_has_own_weight(graph, index, from_inputs) for index in nodes):
+            repeated = len(nodes) in suspects.lengths  # queries, keys and values are three at any length
+        else:
+            repeated = _rounds(nodes) >= FEWEST_STEPS and suspects.is_size(len(nodes))
         if repeated:
             reason = f"is one of {len(nodes)} that read {graph.nodes[source].name!r} outside any loop over an input"
             yield Repeat(nodes, f"{reason}; that count may come from the length")
@@ -119,7 +120,7 @@ def _copies(loops: Description, merge: int | None, from_inputs: set[int], suspec
     entries = [read.entry if isinstance(read, Fixed) else read.series.entry(read.step, read.output) for read in reads]
     groups: dict[Any, list[tuple[int, int]]] = defaultdict(list)
     for index, output in entries if len(entries) > 1 else ():
-        groups[graph.nodes[index].op, _roots(loops, index, from_inputs)].append((loops.twins[index], output))
+        groups[graph.nodes[index].op, _roots(loops, (index, output), from_inputs)].append((loops.twins[index], output))
     for group in groups.values():
         count, nodes = len(group), [index for index, _ in group]
         if len(set(group)) == 1:
@@ -132,15 +133,16 @@ def _copies(loops: Description, merge: int | None, from_inputs: set[int], suspec
             yield Repeat(nodes if merge is None else [merge], reason)
 
 
-def _roots(loops: Description, start: int, from_inputs: set[int]) -> frozenset[int]:
-    """The inputs and the steps of loops that a node is computed from."""
+def _roots(loops: Description, start: Entry, from_inputs: set[int]) -> frozenset[Entry]:
+    """The inputs, the steps of loops and the parts of splits that an edge is computed from."""
     roots, seen, waiting = set(), {start}, [start]
     while waiting:
-        index = waiting.pop()
-        if loops.is_repeated(index) or loops.graph.nodes[index].is_variable:
-            roots.add(index)
+        entry = waiting.pop()
+        node = loops.graph.nodes[entry[0]]
+        if loops.is_repeated(entry[0]) or node.is_variable or node.op == "SliceChannel":
+            roots.add(entry)
         else:
-            fresh = {source for source, _ in loops.graph.nodes[index].inputs} - seen
+            fresh = set(node.inputs) - seen
             seen |= fresh
             waiting += fresh
-    return frozenset(roots & from_inputs)
+    return frozenset(entry for entry in roots if entry[0] in from_inputs)

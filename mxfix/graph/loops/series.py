@@ -64,11 +64,21 @@ class _Finder:
             members = {labels[index][1]: index for index in nodes if not self.found.is_repeated(index)}
             if len(members) == len(nodes):
                 body.append(Series(source, self.graph.nodes[nodes[-1]], members))
-        if any(map(spans_source, body)) or source.squeezes or self._is_merged(source):
+        if any(map(spans_source, body)) or source.squeezes or self._is_merged(source) or self._is_paired(source):
             self.found.add_source(source)
             self.found.series += body
             for series in body:
                 self.found.assign(series, series.members)
+
+    def _is_paired(self, source: Source) -> bool:
+        """Whether a loop that is already known reads its pieces step by step, as it may read a mask's."""
+        offsets: Counter[tuple[Series, int]] = Counter()
+        for reader in {reader for index in dict(source.steps.keys()) for reader in self.graph.readers[index]}:
+            place = self.found.place((reader, 0))
+            for entry in self.graph.nodes[reader].inputs:
+                if place and entry in source.steps:
+                    offsets[place.series, place.step - source.steps[entry]] += 1
+        return max(offsets.values(), default=0) >= max(source.length - 1, FEWEST_STEPS)
 
     def _is_merged(self, source: Source) -> bool:
         readers = [self.graph.nodes[index].inputs for index in self.graph.readers[source.index]]

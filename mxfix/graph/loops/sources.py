@@ -19,7 +19,7 @@ class Obstacle(Exception):
 
     def __init__(self, operator: str, reason: str, remedy: str = BUILD_EACH_LENGTH) -> None:
         super().__init__(f"Operator {operator} {reason}.")
-        self.operator, self.remedy = operator, remedy
+        self.operator, self.reason, self.remedy = operator, reason, remedy
 
 
 class Source:

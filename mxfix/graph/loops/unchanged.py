@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from mxfix.graph.loops.draft import Draft, Inputs, Measured, Problem
 from mxfix.graph.loops.emit import Witness
+from mxfix.graph.loops.former import TELL_OLD_SHAPES
 from mxfix.graph.loops.sources import FEWEST_STEPS, Obstacle
 from mxfix.graph.model import SLICES, Shape
 
@@ -72,6 +73,19 @@ def check_nothing_restores(problem: Problem, draft: Draft, known: Inputs) -> Non
                 reason = _restores(measured, witness, source.length, before, [problem.inputs[name] for name in names])
                 if reason:
                     raise Obstacle(node.name, reason)
+                if not known and _folds_into_batch(measured, witness, source.length):
+                    reason = f"makes steps of {source.length} from inputs that have no such axis"
+                    raise Obstacle(node.name, reason, TELL_OLD_SHAPES)
+
+
+def _folds_into_batch(measured: Measured, witness: Witness, length: int) -> bool:
+    graph, before, after = measured.loops.graph, measured.inputs(witness), measured.output(witness).new
+    node = graph.nodes[witness.old]
+    if node.op != "Reshape" or not {length, -1} <= set(node.numbers("shape")) or not after or not before[0].new:
+        return False
+    earlier = graph.upstream([node.inputs[0][0]])
+    shapes = [measured.output(each).new or () for each in measured.witnesses if each.old in earlier]
+    return before[0].new[0] not in after and not any(length in shape for shape in shapes)
 
 
 def _restores(measured: Measured, witness: Witness, length: int, fed: set[int], inputs: list[Shape]) -> str | None:

@@ -1,0 +1,134 @@
+# ruff: noqa: F811 (the fixture `command` is imported)
+import mxnet as mx
+import pytest
+from models import dense, language_model, needs, sum_of_steps, towers
+from test_cli import command  # noqa: F401 (a fixture)
+
+
+def loop_over_slices(length):
+    data = mx.sym.var("data")
+    steps = [mx.sym.flatten(mx.sym.slice_axis(data, 1, t, t + 1)) for t in range(length)]
+    return mx.rnn.RNNCell(2).unroll(length, steps)[0][-1]
+
+
+@pytest.fixture
+def saved(tmp_path):
+    def save(symbol):
+        symbol.save(str(tmp_path / "model-symbol.json"))
+        return tmp_path / "model-symbol.json"
+
+    return save
+
+
+@pytest.mark.parametrize(
+    ("graph", "shape", "code", "phrases"),
+    [
+        (sum_of_steps(5)[0], "2,5,3", 0, ["Runs.", "(2, 1)", "hazards: none"]),
+        (sum_of_steps(5)[0], "2,7,3", 0, ["Would be unrolled again.", "7 steps in place of 5"]),
+        (sum_of_steps(5)[0] / 5, "2,7,3", 1, ["Refused.", "divscalar", "BucketingModule"]),
+        (loop_over_slices(5), "2,7,3", 0, ["Runs.", "mxfix.unroll"]),
+        (mx.sym.var("data") + mx.sym.var("data"), "2,3", 0, ["2 inputs are named 'data'"]),
+    ],
+)
+def test_check_gives_a_verdict(command, saved, graph, shape, code, phrases):
+    result, text = command("check", saved(graph), "--shape", f"data={shape}")
+    assert result == code
+    assert [phrase for phrase in phrases if phrase not in text] == []
+
+
+def test_check_holds_saved_weights_against_the_shapes(command, saved, tmp_path):
+    mx.nd.save(str(tmp_path / "model.params"), {"arg:fc_weight": mx.nd.ones((1, 3))})
+    arguments = ["check", saved(dense(mx.sym.var("data"))), "--params", tmp_path / "model.params", "--shape"]
+    assert command(*arguments, "data=2,3")[0] == 0
+    code, text = command(*arguments, "data=2,4")
+    assert (code, "'fc_weight' is (1, 3) and would have to be (1, 4)" in text) == (1, True)
+
+
+@needs(1, 8)
+def test_check_lists_what_fusion_would_reorder(command, saved):
+    text = command("check", saved(towers()), "--shape", "left=1,3,4,4", "--shape", "right=1,3,4,4")[1]
+    assert "MKLDNN fusion reorders ['left'" in text
+
+
+@pytest.mark.parametrize(
+    ("content", "shape", "named"),
+    [
+        (None, "data=2,x", "positive whole number"),
+        (None, "data=2,2147483648", "too large"),
+        (None, "2,3", "NAME=32,78"),
+        (None, "input=2,3", "no input 'input'"),
+        ("", "data=2,3", "not a graph"),
+        ("[1]", "data=2,3", "not a graph"),
+        ("[" * 100_000, "data=2,3", "not a graph"),
+        ('{"nodes": [], "arg_nodes": [], "heads": [[4, 0, 0]]}', "data=2,3", "not a graph"),
+    ],
+    ids=["size", "huge", "no name", "other name", "empty", "no object", "deep", "loose edge"],
+)
+def test_check_explains_bad_input(command, saved, content, shape, named):
+    path = saved(sum_of_steps(5)[0])
+    if content is not None:
+        path.write_text(content)
+    code, text = command("check", path, "--shape", shape)
+    assert (code, named in text) == (2, True)
+
+
+def test_check_reads_a_graph_that_an_editor_saved(command, saved):
+    path = saved(sum_of_steps(5)[0])
+    clean = command("check", path, "--shape", "data=2,7,3")
+    path.write_bytes(path.read_text().replace("\n", "\r\n").encode("utf-8-sig") + b"\r\n\r\n")
+    assert command("check", path, "--shape", "data=2,7,3") == clean
+
+
+@pytest.fixture
+def params(tmp_path):
+    def save(**shapes):
+        mx.nd.save(str(tmp_path / "model.params"), {f"arg:{name}": mx.nd.ones(shape) for name, shape in shapes.items()})
+        return tmp_path / "model.params"
+
+    return save
+
+
+def test_check_lists_the_parts_and_needs_no_label_shape(command, saved):
+    cell = mx.rnn.GRUCell(4, prefix="gru_")
+    outputs = cell.unroll(5, mx.sym.var("frames"), begin_state=[mx.sym.var("memory")], merge_outputs=True)[0]
+    scores = dense(mx.sym.reshape(outputs, (-1, 4)), width=3)
+    graph = mx.sym.SoftmaxOutput(scores, mx.sym.reshape(mx.sym.var("tags"), (-1,)), name="prob")
+    for length in (5, 8):
+        code, text = command("check", saved(graph), "--shape", f"frames=2,{length},3")
+        lines = [f"Inputs: frames (2, {length}, 3)", "Labels: tags", "States: memory (2, 4)", "Outputs: prob_output"]
+        assert (code, [line for line in lines if line not in text.splitlines()]) == (0, []), text
+        assert f"[({2 * length}, 3)]" in text
+
+
+def test_check_names_missing_and_surplus_weights(command, saved, params):
+    graph = saved(mx.sym.FullyConnected(mx.sym.var("data"), num_hidden=2, no_bias=True, name="fc"))
+    code, text = command("check", graph, "--shape", "data=1,3", "--params", params(fc1_weight=(2, 3)))
+    assert (code, text.split()[0]) == (1, "Refused.")
+    assert "'fc_weight' of shape (2, 3) is missing" in text
+    assert "'fc1_weight' of shape (2, 3) is surplus" in text
+    code, text = command("check", graph, "--shape", "data=1,3", "--params", params(fc_weight=(2, 3), spare=(1,)))
+    assert (code, "'spare' of shape (1,) is surplus" in text) == (0, True)
+
+
+def test_check_accepts_a_whole_checkpoint_at_another_length(command, saved, params):
+    graph = language_model(5)[0]
+    shapes = dict(zip(graph.list_arguments(), graph.infer_shape(data=(2, 5), label=(2, 5))[0]))
+    weights = params(**{name: shape for name, shape in shapes.items() if name not in ("data", "label")})
+    code, text = command("check", saved(graph), "--shape", "data=3,8", "--params", weights)
+    assert (code, "8 steps in place of 5" in text, "missing" in text) == (0, True, False)
+
+
+def test_check_takes_the_size_of_a_step_from_the_weights_or_the_old_shape(command, saved, params):
+    columns = list(mx.sym.split(mx.sym.var("data"), num_outputs=8))
+    arguments = ["check", saved(mx.rnn.RNNCell(2, prefix="").unroll(8, columns)[0][-1]), "--shape", "data=2,27"]
+    weights = params(i2h_weight=(2, 3), i2h_bias=(2,), h2h_weight=(2, 2), h2h_bias=(2,))
+    for told in (["--params", weights], ["--trained-on", "data=2,24"]):
+        code, text = command(*arguments, *told)
+        assert (code, "9 steps in place of 8" in text, "assumed" in text) == (0, True, False), text
+    assert "--trained-on" in command(*arguments)[1]
+
+
+def test_check_refuses_a_file_that_holds_no_weights(command, saved):
+    graph = saved(sum_of_steps(5)[0])
+    code, text = command("check", graph, "--shape", "data=2,5,3", "--params", graph)
+    assert (code, graph.name in text) == (2, True)
