@@ -13,7 +13,7 @@ from mxfix.graph.loops.former import TELL_OLD_SHAPES, old_shapes
 from mxfix.graph.loops.recovery import describe
 from mxfix.graph.loops.reroll import Rerolled, reroll
 from mxfix.graph.loops.settle import Evidence
-from mxfix.graph.loops.sources import BUILD_EACH_LENGTH, Obstacle
+from mxfix.graph.loops.sources import Obstacle
 from mxfix.graph.model import Shape, Shapes
 from mxfix.host import mx
 from mxfix.host.types import Symbol
@@ -22,8 +22,6 @@ from mxfix.recent import Recent
 from mxfix.settings import settings
 from mxfix.shapes.fitting import headline
 from mxfix.shapes.inference import Analysis, Rejected, infer
-
-MOVE_TO_BUCKETS = BUILD_EACH_LENGTH
 
 # Symbols take neither attributes nor weak references, so the last few are held here.
 _analysed: Recent[Analysis] = Recent(4)
