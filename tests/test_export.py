@@ -361,3 +361,14 @@ def test_bad_arguments_exit_with_2(command, path, monkeypatch, flags, word):
     monkeypatch.chdir(path.parent)
     code, printed, _ = command(flattened(3), (4, 3), *flags)
     assert code == 2 and word in printed and not path.exists()
+
+
+def test_the_buckets_of_a_checkpoint_show_that_a_constant_is_the_length(tmp_path, path):
+    def network(length):
+        steps, _ = rnn.LSTMCell(3, prefix="lstm_").unroll(length, embedded(), merge_outputs=True)
+        return sym.FullyConnected(sym.sum(steps, axis=1) / length, num_hidden=2, name="out")
+
+    weights = weights_for(network(7), data=(2, 7))
+    mxfix.Predictor({5: network(5), 7: network(7)}, weights).to_onnx(path, data=(2, 7))
+    ids = words(4, 13)
+    close(onnxruntime.InferenceSession(str(path)).run(None, {"data": ids})[0], in_mxnet(network(13), weights, data=ids))
