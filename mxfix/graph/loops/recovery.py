@@ -30,7 +30,8 @@ def _columns(found: Description, series: Series) -> list[list[Entry]]:
 
 
 def _are_the_same(found: Description, entries: list[Entry]) -> bool:
-    return len({(found.twins[index], output) for index, output in entries}) == 1
+    twin, own_output = found.twins[entries[0][0]], entries[0][1]
+    return all(found.twins[index] == twin and output == own_output for index, output in entries)
 
 
 def _adopt_inputs(found: Description, series: Series) -> None:
@@ -53,22 +54,31 @@ def _wire(found: Description, series: Series) -> None:
 def _rule(found: Description, series: Series, entries: list[Entry]) -> Wire:
     if _are_the_same(found, entries):
         return Fixed(entries[0])
-    relative = []
-    for step, entry in enumerate(entries, series.first):
-        place = found.place(entry)
-        relative.append(place and Stepping(place.series, place.step - step, place.output, None))
-    first, last = relative[0], relative[-1]
-    if first and len(set(relative)) == 1:
+    first, last = (_relative(found, entries[end], step) for end, step in ((0, series.first), (-1, series.last)))
+    if first and _follows(first, entries, series.first):
         return first
-    if last and last.offset < 0 and len(set(relative[1:])) == 1:
+    if last and last.offset < 0 and _follows(last, entries[1:], series.first + 1):
         return last._replace(initial=entries[0])
-    if first and first.offset > 0 and len(set(relative[:-1])) == 1:
+    if first and first.offset > 0 and _follows(first, entries[:-1], series.first):
         return first._replace(initial=entries[-1])
     middle = len(entries) // 2
     reader, read = found.graph.nodes[series.members[series.first + middle]], found.graph.nodes[entries[middle][0]]
     if read.is_variable:
         return Irregular(reader.name, f"reads {read.name!r}, a weight or input that belongs to one step")
     return Irregular(reader.name, f"reads {read.name}, but the other steps do not read its counterparts")
+
+
+def _relative(found: Description, entry: Entry, step: int) -> Stepping | None:
+    place = found.place(entry)
+    return place and Stepping(place.series, place.step - step, place.output, None)
+
+
+def _follows(wire: Stepping, entries: list[Entry], start: int) -> bool:
+    """Whether the wire gives these entries, from this step on."""
+    steps, members = range(start + wire.offset, start + wire.offset + len(entries)), wire.series.members
+    if wire.series.is_source:
+        return bool(entries) and entries == [wire.series.source.entries.get(step) for step in steps]
+    return bool(entries) and entries == [(members.get(step), wire.output) for step in steps]
 
 
 def _move_to_readers(found: Description, wire: Stepping) -> bool:

@@ -45,17 +45,24 @@ def spans_source(series: Series) -> bool:
 class _Finder:
     def __init__(self, graph: Graph) -> None:
         self.graph = graph
-        self.twins = _twins(graph)
+        numbers: dict[Any, int] = {}
+        self.identities = [numbers.setdefault(identity(node), len(numbers)) for node in graph.nodes]
+        self.twins = _twins(graph, self.identities)
         self.found = Description(graph, self.twins)
-        # Gates may each read the state with a weight of their own, so the weight is part of a reader's role.
-        self._roles = [
-            (node.op, self.twins[node.inputs[1][0]]) if node.op in _WEIGHTED else node.op for node in graph.nodes
-        ]
-        self._readers = Counter(
-            (entry, role, slot)
-            for node, role in zip(graph.nodes, self._roles)
-            for slot, entry in enumerate(node.inputs)
-        )
+        self._crowds = self._count_crowds()
+
+    def _count_crowds(self) -> dict[tuple[int, int], int]:
+        """By reader and slot, how many nodes read that edge in the same role. Only much read edges are counted."""
+        roles: dict[Any, list[tuple[int, int]]] = defaultdict(list)
+        for source, readers in enumerate(self.graph.readers):
+            for index in readers if len(readers) > FEWEST_STEPS else ():
+                node = self.graph.nodes[index]
+                # Gates may each read the state with a weight of their own, so the weight is part of the role.
+                weight = self.twins[node.inputs[1][0]] if node.op in _WEIGHTED else None
+                for slot, entry in enumerate(node.inputs):
+                    if entry[0] == source:
+                        roles[entry, node.op, weight, slot].append((index, slot))
+        return {member: len(crowd) for crowd in roles.values() for member in crowd}
 
     def claim(self, source: Source) -> None:
         labels = self._label(source)
@@ -86,31 +93,32 @@ class _Finder:
 
     def _label(self, source: Source) -> Labels:
         """A first pass finds the kinds that occur in one step only, such as a state made from the first input."""
-        kinds: dict[Any, int] = {}
-        steps_of_kind = Counter(kind for kind, _ in set(self._label_once(source, kinds, set()).values()))
-        return self._label_once(source, kinds, {_SOURCE_KIND, *(kind for kind, n in steps_of_kind.items() if n > 1)})
-
-    def _label_once(self, source: Source, kinds: dict[Any, int], recurring: set[int]) -> Labels:
-        labels: Labels = {}
         own_nodes = {index for index, _ in source.steps}
-        for index in sorted(self.graph.downstream(own_nodes) - own_nodes):
+        order = sorted(self.graph.downstream(own_nodes) - own_nodes)
+        kinds: dict[Any, int] = {}
+        labels = self._label_once(source, order, kinds, set())
+        steps_of_kind = Counter(kind for kind, _ in set(labels.values()))
+        recurring = {_SOURCE_KIND, *(kind for kind, count in steps_of_kind.items() if count > 1)}
+        return labels if recurring >= steps_of_kind.keys() else self._label_once(source, order, kinds, recurring)
+
+    def _label_once(self, source: Source, order: list[int], kinds: dict[Any, int], recurring: set[int]) -> Labels:
+        labels: Labels = {}
+        steps, crowds, everyone = source.steps, self._crowds, max(source.length, FEWEST_STEPS + 1)
+        for index in order:
             node = self.graph.nodes[index]
             timed, others = [], []
             for slot, entry in enumerate(node.inputs):
-                step = source.steps.get(entry)
-                label = labels.get(entry[0]) if step is None else (_SOURCE_KIND, step)
+                label = (_SOURCE_KIND, steps[entry]) if entry in steps else labels.get(entry[0])
                 # What every step reads, such as the last state of an earlier pass, carries no step.
-                if label is None or self._readers[entry, self._roles[index], slot] >= max(
-                    source.length, FEWEST_STEPS + 1
-                ):
+                if label is None or crowds.get((index, slot), 0) >= everyone:
                     others.append((self.twins[entry[0]], entry[1]))
                 else:
-                    timed.append(
-                        (label[0] not in recurring, label[0], -label[1], slot, entry[1] if step is None else 0)
-                    )
-            if 0 < len({each[2] for each in timed}) < FEWEST_STEPS:  # more is a merge
+                    kind, step = label
+                    timed.append((kind not in recurring, kind, -step, slot, 0 if kind == _SOURCE_KIND else entry[1]))
+            is_merge = len(timed) >= FEWEST_STEPS and len({each[2] for each in timed}) >= FEWEST_STEPS
+            if timed and not is_merge:
                 _, kind, step, slot, output = min(timed)
-                key = (identity(node), kind, slot, output, tuple(others) if node.op in _WEIGHTED else ())
+                key = (self.identities[index], kind, slot, output, tuple(others) if node.op in _WEIGHTED else ())
                 labels[index] = kinds.setdefault(key, len(kinds) + 1), -step
         return labels
 
@@ -119,7 +127,7 @@ def identity(node: Node) -> tuple[Any, ...]:
     return node.op, frozenset(node.attrs.items()), len(node.inputs)
 
 
-def _twins(graph: Graph) -> list[int]:
+def _twins(graph: Graph, identities: list[int]) -> list[int]:
     """For each node, the first that computes the same: a loop may transpose one weight anew in each step."""
     seen: dict[Any, int] = {}
     twins: list[int] = []
@@ -128,7 +136,7 @@ def _twins(graph: Graph) -> list[int]:
             twins.append(index)
         else:
             inputs = tuple([(twins[source], output) for source, output in node.inputs])
-            twins.append(seen.setdefault((identity(node), inputs), index))
+            twins.append(seen.setdefault((identities[index], inputs), index))
     return twins
 
 
@@ -139,7 +147,7 @@ def _chains(graph: Graph, labels: Labels) -> Iterator[list[int]]:
     waiting = list(_seeds(graph, labels))
     while waiting:
         one, other = waiting.pop()
-        if one not in labels or other not in labels:
+        if following.get(one) == other or one not in labels or other not in labels:
             continue
         if labels[one][1] > labels[other][1]:
             one, other = other, one
@@ -160,7 +168,9 @@ def _seeds(graph: Graph, labels: Labels) -> Iterator[tuple[int, int]]:
     by_kind: dict[int, list[tuple[int, int]]] = defaultdict(list)
     for index, (kind, step) in labels.items():
         by_kind[kind].append((step, index))
-        yield from ((source, index) for source, _ in graph.nodes[index].inputs if labels.get(source, (0,))[0] == kind)
+        for source, _ in graph.nodes[index].inputs:
+            if source in labels and labels[source][0] == kind:
+                yield source, index
     for entries in [graph.heads, *(node.inputs for node in graph.nodes)]:
         if len(entries) >= FEWEST_STEPS:
             yield from ((one[0], other[0]) for one, other in zip(entries, entries[1:]))
