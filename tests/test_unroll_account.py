@@ -19,26 +19,31 @@ from mxfix.rewrite.unroll import unrolled_for
 from mxfix.shapes.inference import Analysis
 
 S = mx.sym
-TRIALS = 5_000 if os.environ.get("MXFIX_PROFILE") == "long" else 30
+TRIALS = 5_000 if os.environ.get("MXFIX_PROFILE") == "long" else 50
 
 
-def test_composed_networks_are_right_or_refused():
-    outcomes = Counter()
-    for seed in range(TRIALS):
-        network = compose(seed)
-        shapes, trained_on = network.shapes(network.new), network.shapes(network.old) if seed % 2 else None
-        try:
-            with warnings.catch_warnings():
-                warnings.filterwarnings("ignore", "size of a step assumed")
-                unrolled = mxfix.unroll(network.build(network.old), trained_on=trained_on, **shapes)
-        except mxfix.UnrollError:
-            outcomes["hidden length" if network.hides_length else "plain", "refused"] += 1
-            continue
-        actual, expected = evaluate(unrolled, shapes), evaluate(network.build(network.new), shapes)
+def trial(seed):
+    """Graphs that are the same node for node compute the same, so only one such pair in five is also run."""
+    network = compose(seed)
+    kind = "hidden length" if network.hides_length else "plain"
+    shapes, trained_on = network.shapes(network.new), network.shapes(network.old) if seed % 2 else None
+    try:
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "size of a step assumed")
+            unrolled = mxfix.unroll(network.build(network.old), trained_on=trained_on, **shapes)
+    except mxfix.UnrollError:
+        return kind, "refused"
+    by_hand = network.build(network.new)
+    if seed % 5 == 0 or structure(unrolled) != structure(by_hand):
+        actual, expected = evaluate(unrolled, shapes), evaluate(by_hand, shapes)
         assert len(actual) == len(expected), network
         for one, other in zip(actual, expected):
             close(one, other)
-        outcomes["hidden length" if network.hides_length else "plain", "right"] += 1
+    return kind, "right"
+
+
+def test_composed_networks_are_right_or_refused():
+    outcomes = Counter(map(trial, range(TRIALS)))
     print(dict(outcomes))
     assert outcomes["plain", "right"] > 3 * outcomes["plain", "refused"]
 

@@ -109,6 +109,8 @@ class Measured:
         node, (old, new) = self.loops.graph.nodes[witness.old], self.output(witness)
         if not old or not new:
             return
+        if 0 in old + new:
+            raise Obstacle(node.name, f"would have the empty shape {new}")
         inputs = [self.axes_of(*pair) for pair in witness.inputs]
         axes = factors.inherited(old, new, inputs)
         if node.op in ("Reshape", "Flatten") and inputs[0]:
