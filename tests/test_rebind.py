@@ -193,14 +193,17 @@ def test_a_forced_bind_starts_every_device_alike_as_on_stock(make, devices):
     np.testing.assert_array_equal(outputs(data_batch), expected)
 
 
-def test_sharing_survives_a_forced_bind_of_either_module():
+def test_a_forced_bind_keeps_a_lender_lending_and_lets_a_borrower_go():
     owner = ready(mx.mod.Module(*pooled()), (4, 5, 3), (4, 1), "sgd")
     borrower = mx.mod.Module(*pooled())
     borrower.bind([("data", (2, 5, 3))], [("label", (2, 1))], for_training=False, shared_module=owner)
-    for module, training in ((owner, True), (borrower, False)):
-        module.bind([("data", (6, 5, 3))], [("label", (6, 1))], for_training=training, force_rebind=True)
-        step(owner, examples(6))
-        close(infer(borrower, examples(2)), expected(owner, examples(2)))
+    owner.bind([("data", (6, 5, 3))], [("label", (6, 1))], force_rebind=True)
+    step(owner, examples(6))
+    trained = infer(borrower, examples(2))
+    close(trained, infer(owner, examples(2)))
+    borrower.bind([("data", (2, 5, 3))], for_training=False, force_rebind=True)
+    step(owner, examples(6))
+    close(infer(borrower, examples(2)), trained)
 
 
 @plain_and_bucketing

@@ -1,6 +1,7 @@
 """Programs that run on stock, however oddly they are written, give the same under mxfix."""
 
 import collections
+import copy
 import types
 
 import mxnet as mx
@@ -352,3 +353,79 @@ def test_a_forced_bind_forgets_the_graphs_that_were_tried():
     scale.value = 0
     module.bind([("data", (2, 6, 3))], for_training=False, force_rebind=True)
     assert not infer(module, batch(draw(2, 4, 3), key=4)).any()
+
+
+def test_the_executor_group_and_its_list_stay_the_same_objects():
+    module = plain()
+    group, executors = module._exec_group, module._exec_group.execs
+    for rows in (2, 4, 2):
+        infer(module, batch(draw(rows, 5, 3), draw(rows, 1)))
+        assert group.get_outputs()[0].shape == executors[0].outputs[0].shape == (rows, 1)
+
+
+def test_a_forced_bind_takes_weights_of_a_new_shape_from_the_host():
+    def program():
+        module = plain()
+        module.get_params()[0]["fc_weight"] = mx.nd.ones((1, 7))
+        module.bind([("data", (4, 5, 7))], for_training=False, force_rebind=True)
+        return infer(module, batch(draw(4, 5, 7)))
+
+    same_both_ways(program)
+
+
+def test_sym_gen_may_ask_the_module_whether_it_trains_and_the_default_key_may_change():
+    def program():
+        holder = types.SimpleNamespace(for_training=None)
+        module = mx.mod.BucketingModule(
+            lambda key: (sum_of_steps(key)[0] * (2 if holder.for_training else 3), ["data"], []), 4
+        )
+        holder = ready(module, (2, 4, 3), for_training=False)
+        module._default_bucket_key = 6
+        module.bind([("data", (2, 6, 3))], force_rebind=True)
+        return infer(module, batch(draw(2, 6, 3), key=6))
+
+    same_both_ways(program)
+
+
+def test_a_shallow_copy_goes_its_own_way():
+    def program():
+        module = plain(optimizer="sgd")
+        twin = copy.copy(module)
+        twin.bind([("data", (2, 5, 3))], [("label", (2, 1))], for_training=False, force_rebind=True)
+        infer(twin, batch(draw(3, 5, 3), draw(3, 1)))
+        step(module, batch(draw(2, 5, 3), draw(2, 1)))
+        return infer(twin, batch(draw(3, 5, 3), draw(3, 1))), weights(module)
+
+    same_both_ways(program)
+
+
+def test_overrides_may_switch_twice_and_recode_the_batch_after_prepare():
+    class Model(mx.mod.BucketingModule):
+        def switch_bucket(self, key, data_shapes, label_shapes=None):
+            super().switch_bucket(6, data_shapes, label_shapes)
+            super().switch_bucket(key, data_shapes, label_shapes)
+
+        def forward(self, data_batch, is_train=None):
+            super().forward(batch(np.eye(3)[data_batch.data[0].asnumpy().astype(int)], key=3), is_train)
+
+    def program():
+        module = ready(Model(sum_of_steps, 6), (2, 6, 3), for_training=False)
+        ids = batch(np.ones((2, 3)), key=3, provide_data=[("data", (2, 3, 3))])
+        return module.predict(Batches([ids, ids])).asnumpy()
+
+    same_both_ways(program)
+
+
+def test_a_predictor_takes_labels_with_spare_rows_and_any_monitor():
+    class Watcher:
+        __slots__ = ()
+
+        def install(self, executor):
+            pass
+
+    def program():
+        module = plain()
+        module.install_monitor(Watcher())
+        return [infer(module, batch(draw(rows, 5, 3), draw(labels, 1))) for rows, labels in ((4, 6), (2, 2))]
+
+    same_both_ways(program)

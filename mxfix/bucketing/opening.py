@@ -19,6 +19,7 @@ from mxfix.settings import settings
 from mxfix.shapes.descriptions import parsed
 from mxfix.shapes.fitting import INPUTS, WEIGHTS, Misfit, Target
 from mxfix.training import optimizer
+from mxfix.undo import Temporarily
 
 
 def target_for(module: BucketingModule, pool: Pool, key: Hashable) -> Target:
@@ -28,7 +29,7 @@ def target_for(module: BucketingModule, pool: Pool, key: Hashable) -> Target:
         return target_of(bucket, record_of(bucket))
     parts, default, graph = BucketingParts(module), default_bucket(module), pool.graph(module, key)
     analysis, descriptions = graph.analysis, record_of(default).descriptions
-    weights, all_labels = weight_shapes(default, record_of(default)), _labels_of(module, graph)
+    weights, all_labels = weight_shapes(default, record_of(default)), _labels_of(default, graph)
     inputs = {*graph.data_names, *all_labels, *parts.state_names}
     for name in analysis.arguments + analysis.auxiliary:
         if name not in weights and name not in inputs:
@@ -47,10 +48,10 @@ def target_for(module: BucketingModule, pool: Pool, key: Hashable) -> Target:
     return Target(analysis, data_names, label_names, descriptions, weights, ModuleParts(default).workload)
 
 
-def _labels_of(module: BucketingModule, graph: BucketGraph) -> list[str]:
+def _labels_of(default: Module, graph: BucketGraph) -> list[str]:
     """Those that sym_gen lists, and those that the default bucket was found to have."""
     listed = {*graph.data_names, *graph.label_names}
-    found = [name for name in ModuleParts(default_bucket(module)).label_names if name not in listed]
+    found = [name for name in ModuleParts(default).label_names if name not in listed]
     return [*graph.label_names, *(n for n in found if n in graph.analysis.names and n in graph.analysis.roles.labels)]
 
 
@@ -66,7 +67,7 @@ def _call(module: BucketingModule, graph: BucketGraph, opening: Opening, call: C
 def open_bucket(original: Method, module: BucketingModule, pool: Pool, choice: Choice) -> None:
     key, plan = choice.key, choice.plan
     default, graph = default_bucket(module), pool.graph(module, key)
-    graph = graph._replace(label_names=_labels_of(module, graph))
+    graph = graph._replace(label_names=_labels_of(default, graph))
     grad_req = ModuleParts(default).grad_req
     if isinstance(grad_req, (list, tuple)) and graph.analysis.arguments != group_of(default).arg_names:
         grad_req = _by_name(grad_req, graph, default)
@@ -89,9 +90,12 @@ def _by_name(requests: Any, graph: BucketGraph, default: Module) -> Any:
 
 def bind(original: Method, module: BucketingModule, data_shapes: Any, label_shapes: Any, options: Options) -> None:
     pool, parts = pool_of(module), BucketingParts(module)
-    key, old = parts.default_key, default_bucket(module) if module.binded else None
+    key = parts.default_key
+    old = parts.buckets.get(key, parts.current) if module.binded else None  # the program may have changed the key
     given = parsed(data_shapes, label_shapes, record_of(old).descriptions if old else {})
-    graph = pool.generate(module, key)
+    # Stock has set these by the time that it calls sym_gen, which may ask.
+    with Temporarily(module, for_training=options.for_training, inputs_need_grad=options.inputs_need_grad):
+        graph = pool.generate(module, key)
     if key in parts.buckets and not options.force_rebind:  # loaded from a checkpoint
         graph = pool.graph(module, key)
     plan = None
@@ -117,9 +121,9 @@ def bind(original: Method, module: BucketingModule, data_shapes: Any, label_shap
 
 def _default_target(module: BucketingModule, graph: BucketGraph, old: Module | None) -> Target:
     parts = BucketingParts(module)
-    holder = parts.buckets.get(parts.default_key)  # the old default bucket, or one loaded from a checkpoint
+    holder = old or parts.buckets.get(parts.default_key)  # which may have been loaded from a checkpoint
     devices = len(parts.contexts) if isinstance(parts.contexts, (list, tuple)) else 1
-    adopted = [] if old is None else _labels_of(module, graph)
+    adopted = [] if old is None else _labels_of(old, graph)
     return Target(
         graph.analysis,
         graph.data_names,

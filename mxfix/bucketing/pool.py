@@ -73,6 +73,10 @@ class Pool:
         self.name_counters: dict[str, int] | None = None
         self.reset()
 
+    def __getstate__(self) -> dict[str, Any]:
+        """An unbound module can be copied and pickled; only its settings go with it."""
+        return {**vars(Pool()), "rule": self.rule, "limit": self.limit, "name_counters": self.name_counters}
+
     def reset(self) -> None:
         """Forget all that belongs to the present bind."""
         self.known: Known = {}  # the data shapes for which each key is trusted

@@ -107,7 +107,8 @@ def switch(original: Method, module: BucketingModule, key: Hashable, data_shapes
     """A bucket that is bound is never reshaped here: after `prepare`, its outputs are still to be read."""
     pool, handoff = pool_of(module), calls.handoff
     has_batch = handoff.addressee is module and handoff.batch is not None
-    if has_batch and handoff.key is NO_KEY and _is_for_the_batch(module, handoff, data_shapes):
+    for_the_batch = has_batch and handoff.key is NO_KEY and _is_for_the_batch(module, handoff, key, data_shapes)
+    if for_the_batch:
         choice = _choose_for_batch(module, pool, handoff, key, Inputs(data_shapes, label_shapes))
     elif is_bound(module, key) and (data_shapes is None or pool.rule is None):
         choice = None  # stock does not look at the shapes
@@ -127,23 +128,27 @@ def switch(original: Method, module: BucketingModule, key: Hashable, data_shapes
         events.stood_aside("a new bucket", "its batch or its shapes could not be read")
         original(key, data_shapes, label_shapes)
         pool.enlist(module, key)
-    if has_batch and handoff.key is NO_KEY:
+    if for_the_batch:
         handoff.key = key
     pool.note_use(key)
     if not has_batch:
         pool.evict(module)
 
 
-def _is_for_the_batch(module: BucketingModule, handoff: Handoff, data_shapes: Any) -> bool:
-    """An override may switch for shapes of its own, and `prepare` does not run a batch's properties."""
-    if (
-        handoff.prepares
-        and data_shapes is not None
-        and batches.stored(batches.first_part(handoff.batch), "data") is None
-    ):
+def _is_for_the_batch(module: BucketingModule, handoff: Handoff, key: Hashable, data_shapes: Any) -> bool:
+    """Whether the batch's arrays, as they are now, are what the bucket of this switch will run."""
+    if runs_users_code(default_bucket(module), "forward"):
         return False
-    is_overridden = runs_users_code(module, "switch_bucket")
-    return not is_overridden or data_shapes is batches.stored(handoff.batch, "provide_data")
+    if runs_users_code(module, "switch_bucket"):  # it may switch to other buckets on the way
+        announced, described = (batches.stored(handoff.batch, name) for name in ("bucket_key", "provide_data"))
+        if key is not announced or data_shapes is not described:
+            return False
+    if not handoff.prepares:
+        return True
+    # Stock's `prepare` reads no arrays: they may be computed on demand, or be changed on their way to `forward`.
+    is_computed = batches.stored(batches.first_part(handoff.batch), "data") is None
+    is_uncertain = is_computed or runs_users_code(module, "forward", "forward_backward")
+    return not is_uncertain or (data_shapes is None and not is_bound(module, key))
 
 
 def _choose_for_batch(

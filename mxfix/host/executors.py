@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-import copy
 import ctypes
-from typing import Any, Callable
+import operator
+from typing import Any, Callable, NamedTuple
 
 from mxfix.host import mx
 from mxfix.host.private import Private, View
@@ -25,14 +25,36 @@ class GroupParts(View):
     collect_arrays: Private[Callable[[], None]] = Private("_collect_arrays")
 
 
-def group_with(group: ExecutorGroup, executors: list[Executor]) -> ExecutorGroup:
-    """A copy of the group, on other executors of the same shapes."""
-    twin = copy.copy(group)
-    twin.execs = executors
+class Binding(NamedTuple):
+    """All that a reshape changes in a group. Programs hold on to the group and its list, so those stay the same."""
+
+    executors: list[Executor]
+    fields: tuple[Any, ...]
+
+
+_FOLLOW_THE_SHAPES = (
+    *("batch_size", "slices", "symbol", "output_names", "output_layouts"),
+    *(f"{side}_{part}" for side in ("data", "label") for part in ("shapes", "names", "layouts")),
+    *(f"{kind}_arrays" for kind in ("data", "label", "param", "state", "grad", "aux", "input_grad")),
+)
+_read_fields = operator.attrgetter(*_FOLLOW_THE_SHAPES)
+
+
+def binding_of(group: ExecutorGroup) -> Binding:
+    return Binding(list(group.execs), _read_fields(group))
+
+
+def restore_binding(group: ExecutorGroup, binding: Binding) -> None:
+    group.__dict__.update(zip(_FOLLOW_THE_SHAPES, binding.fields))
+    group.execs[:], group.num_outputs = binding.executors, len(group.output_names)
+
+
+def use_executors(group: ExecutorGroup, executors: list[Executor]) -> None:
+    """Put the group on other executors of the same shapes."""
     if group._default_execs == group.execs:
-        twin._default_execs = list(executors)
-    twin._collect_arrays()
-    return twin
+        group._default_execs = list(executors)
+    group.execs[:] = executors
+    group._collect_arrays()
 
 
 def divide_rows(rows: int, workload: list[float]) -> list[int]:

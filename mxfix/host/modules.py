@@ -41,10 +41,11 @@ class ModuleParts(View):
     compression_params: Private[Any] = Private("_compression_params")
     states_to_preload: Private[str | None] = Private("_preload_opt_states")
 
-    def take_group(self, group: ExecutorGroup, data: list[DataDesc], labels: list[DataDesc] | None) -> None:
-        vars(self.owner).update(
-            _exec_group=group, _output_names=group.output_names, _data_shapes=data, _label_shapes=labels
-        )
+    def follow_group(self) -> None:
+        """Describe the inputs and outputs as the executor group does."""
+        module, group = self.owner, self.owner._exec_group
+        module._data_shapes, module._label_shapes = group.data_shapes, group.label_shapes
+        module._output_names = group.output_names
 
 
 class BucketingParts(View):

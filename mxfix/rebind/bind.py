@@ -10,7 +10,7 @@ from mxfix.host import mx
 from mxfix.host.modules import ModuleParts, forget_host_copy, group_of
 from mxfix.host.types import DataDesc, Method, Module
 from mxfix.rebind import dtypes, states
-from mxfix.rebind.carrying import take_over
+from mxfix.rebind.carrying import leave_family, take_over
 from mxfix.rebind.handoff import Opening, calls
 from mxfix.rebind.labels import adopt_labels, unlisted_labels
 from mxfix.rebind.monitors import move_monitors
@@ -49,6 +49,7 @@ def bind(original: Method, module: Module, data_shapes: Any, label_shapes: Any, 
             record.analysis, record.share.family, record.share.is_bucket = opening.analysis, opening.family, True
             plan, options = opening.plan, options._replace(grad_req=opening.grad_req)
         else:
+            record.follow_symbol(module)
             given = parsed(data_shapes, label_shapes, record.descriptions)
             data_shapes, label_shapes = given.data_shapes, given.label_shapes
             if lender is not None:
@@ -93,7 +94,10 @@ def _bind(
         move_monitors(record, old.execs, group.execs)
     elif predecessor is not None:
         record.accumulated = record_of(predecessor).accumulated
+    if keeps_weights and record.borrows:
+        leave_family(module, record)
     take_over(module, record, old if keeps_weights else None)
+    record.borrows = lender is not None
     if keeps_weights and module is predecessor:
         level_devices(module)
 
@@ -150,7 +154,7 @@ def _plan(module: Module, record: Record, inputs: Inputs, options: Options) -> P
     parts, analysis, lender = ModuleParts(module), record.analysis_of(module), options.shared_module
     if lender is not None and not (isinstance(lender, mx.mod.Module) and lender.binded):
         return None
-    weights = existing_weights(module if lender is None else lender)
+    weights = existing_weights(module) if lender is None else weight_shapes(lender, record_of(lender))
     # A loaded predictor has no value for a label that was left out of label_names.
     is_loaded = module.params_initialized and not module.binded
     if is_loaded and settings.is_on("rebind") and any(name not in weights for name in parts.param_names):
@@ -175,10 +179,9 @@ def _plan(module: Module, record: Record, inputs: Inputs, options: Options) -> P
 
 
 def existing_weights(module: Module) -> dict[str, Shape]:
+    """The shapes in the host's copy, from which a bind fills the devices."""
     if not module.params_initialized:
         return {}
-    if module.binded:
-        return weight_shapes(module, record_of(module))
     parts = ModuleParts(module)
     weights = {**(parts.arg_params or {}), **(parts.aux_params or {})}
     return {name: weights[name].shape for name in parts.param_names + parts.aux_names if name in weights}

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import functools
 from typing import Any, Sequence
 
 from mxfix import events
+from mxfix.host import mx
 from mxfix.host.modules import ModuleParts, group_of
 from mxfix.host.overrides import runs_users_code
 from mxfix.host.types import Batch, Method, Module
@@ -38,7 +40,7 @@ def quick_lane(original: Method, checked: Method) -> Method:
 def get_ready(module: Module, signature: Signature | None, training: bool) -> bool:
     """Do the little that a known plan needs, and return whether the batch can now go straight to MXNet."""
     record: Record | None = module.__dict__.get("_mxfix")
-    if record is None or record.generation != settings.generation or record.moved_labels:
+    if record is None or record.owner != id(module) or record.generation != settings.generation or record.moved_labels:
         return False
     plan, group = record.plans.get((signature, training)), group_of(module)
     if plan is None or plan.rearranges or group is None:
@@ -70,7 +72,7 @@ def forward(original: Method, module: Module, batch: Batch, is_train: bool | Non
     except Unreadable as unreadable:
         events.stood_aside("a batch", "its arrays could not be read")
         return _as_on_stock(original, record, unreadable.for_mxnet, is_train)
-    if reading.signature.leaves_inputs_alone(len(module.data_shapes)):
+    if reading.signature.leaves_inputs_alone(len(ModuleParts(module).data_shapes)):
         events.stood_aside("a batch", "it has fewer arrays than the module has inputs")
         return _as_on_stock(original, record, reading.for_mxnet, is_train)
     handoff = Handoff(module, batch)
@@ -119,7 +121,9 @@ def _admit(module: Module, record: Record, handoff: Handoff, reading: Reading) -
     if rebinds:
         if not plan.is_bound_in(module):
             handoff.plan = plan
-            module.reshape(plan.data, plan.labels)
+            # An override hears only of the reshapes that stock would make.
+            same_data = plan.data == group_of(module).data_shapes
+            (functools.partial(mx.mod.Module.reshape, module) if same_data else module.reshape)(plan.data, plan.labels)
         refresh_executors(module, record)
         if handoff.training:
             record.note_training_pass(module)

@@ -7,14 +7,14 @@ import re
 from typing import Hashable, NamedTuple
 
 from mxfix.graph.model import size
-from mxfix.host.executors import GroupParts
+from mxfix.host.executors import Binding, GroupParts, binding_of
 from mxfix.host.types import Executor, ExecutorGroup
 from mxfix.rebind.notes import holds_weights, notes_of
 from mxfix.settings import settings
 
 
 class Kept(NamedTuple):
-    group: ExecutorGroup
+    binding: Binding
     bytes: int
 
 
@@ -22,19 +22,19 @@ _BYTES = operator.attrgetter("bytes")
 
 
 class KeptExecutors:
-    """The most recent groups, within the limits on their number and their memory."""
+    """The most recent executors, within the limits on their number and their memory."""
 
     def __init__(self) -> None:
-        self.groups: dict[Hashable, Kept] = {}
+        self.bindings: dict[Hashable, Kept] = {}
         self._weight_bytes: int | None = None
 
     def reset(self) -> None:
-        self.groups.clear()
+        self.bindings.clear()
         self._weight_bytes = None
 
-    def take(self, key: Hashable) -> ExecutorGroup | None:
-        kept = self.groups.pop(key, None)
-        return None if kept is None else kept.group
+    def take(self, key: Hashable) -> Binding | None:
+        kept = self.bindings.pop(key, None)
+        return None if kept is None else kept.binding
 
     def keep(self, key: Hashable, group: ExecutorGroup) -> None:
         notes = notes_of(group.execs[0])
@@ -42,11 +42,12 @@ class KeptExecutors:
             notes.kept_bytes = self._weights(group) + _activations(group)
         if notes.kept_bytes > settings.kept_bytes:
             return
-        self.groups[key] = Kept(group, notes.kept_bytes)
+        self.bindings[key] = Kept(binding_of(group), notes.kept_bytes)
         while (
-            len(self.groups) > settings.kept_executors or sum(map(_BYTES, self.groups.values())) > settings.kept_bytes
+            len(self.bindings) > settings.kept_executors
+            or sum(map(_BYTES, self.bindings.values())) > settings.kept_bytes
         ):
-            del self.groups[next(iter(self.groups))]
+            del self.bindings[next(iter(self.bindings))]
 
     def _weights(self, group: ExecutorGroup) -> int:
         """Other executors use the module's own arrays."""

@@ -48,10 +48,13 @@ def plan_batch(target: Target, reading: Reading, training: bool, variants: Varia
     try:
         plan = _plan_inputs(target, reading, data.inputs, labels.inputs, variants)
     except Misfit:
-        if not optional:
+        if not training and data.inputs == target.data and _have_spare_rows(labels.inputs, target.labels or []):
+            plan = Plan(data.inputs, target.labels)
+        elif optional:
+            labels = labels.first(bound)
+            plan = _plan_inputs(target, reading, data.inputs, labels.inputs, variants)
+        else:
             raise
-        labels = labels.first(bound)
-        plan = _plan_inputs(target, reading, data.inputs, labels.inputs, variants)
     plan.data_positions, plan.label_positions = data.positions, labels.positions
     plan.moves_labels = not is_in_order(labels.positions)
     if not is_in_order(data.positions) or plan.moves_labels:
@@ -65,6 +68,12 @@ def plan_batch(target: Target, reading: Reading, training: bool, variants: Varia
     plan.rearranges |= len(data.inputs) < len(signature.data) or (lacks_labels and not unusable)
     plan.rearranges |= signature.parts > 0 and not list_is_understood(plan.data)
     return plan
+
+
+def _have_spare_rows(labels: list[DataDesc], bound: list[DataDesc]) -> bool:
+    """Stock reads the first rows of a longer label, such as a buffer that is used again."""
+    rows = rows_of(bound)
+    return all(rows_of([each]) >= rows for each in labels) and [with_rows(each, rows) for each in labels] == bound
 
 
 def _can_be_left_unbound(target: Target, labels: Side, bound: int) -> bool:

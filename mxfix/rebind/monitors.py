@@ -8,7 +8,8 @@ from mxfix.rebind.record import Record
 
 def move_monitors(record: Record, old: list[Executor], new: list[Executor]) -> None:
     for monitor in record.monitors:
-        watched = getattr(monitor, "exes", [])
-        watched[:] = [executor for executor in watched if executor not in old]
+        watched = getattr(monitor, "exes", None)  # stock asks no more of a monitor than `install`
+        if isinstance(watched, list):
+            watched[:] = [executor for executor in watched if executor not in old]
         for executor in new:
             monitor.install(executor)

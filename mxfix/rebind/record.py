@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 from typing import Any
 
 from mxfix.graph.model import Shape
@@ -24,8 +25,10 @@ MOST_PLANS = 512
 
 
 class Record:
-    def __init__(self, share: Share) -> None:
+    def __init__(self, share: Share, owner: int | None = None) -> None:
         self.share = share
+        self.owner = owner  # the module's id, which tells it from its copies
+        self.borrows = False  # its weights are another module's arrays
         self.generation = UNKNOWN
         self.tally = Tally()
         self.analysis: Analysis | None = None
@@ -42,6 +45,10 @@ class Record:
         # The last batch's plan and labels, if the labels were matched by name.
         self.moved_labels: tuple[Plan, list[Any]] | None = None
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        """An unbound module can be pickled, but the executors that were kept for it cannot."""
+        return Record, (self.share,)
+
     @property
     def family(self) -> Family:
         return self.share.family
@@ -54,9 +61,9 @@ class Record:
 
     def guarded(self) -> list[Any]:
         """What a bind may change here. Plans are left out: a wrong one is never stored."""
-        holders: list[Any] = [vars(self), vars(self.share), self.kept.groups, self.share.family.states]
+        holders: list[Any] = [vars(self), vars(self.share), self.kept.bindings, self.share.family.states]
         for monitor in self.monitors:
-            holders += contents(monitor)
+            holders += contents(monitor) if hasattr(monitor, "__dict__") else []
         return holders
 
     def note_training_pass(self, module: Module) -> None:
@@ -75,7 +82,7 @@ class Record:
 
     def adopt_stock_bind(self, module: Module) -> None:
         if module.binded and not hasattr(group_of(module), "_mxfix"):
-            self.accumulated = []
+            self.accumulated, self.analysis = [], None
             self.family.take_states(group_of(module))
             self.note_bind(module)
 
@@ -87,6 +94,12 @@ class Record:
         return self.variants.choose(self.analysis_of(module), plan.unrolled, use)
 
     def analysis_of(self, module: Module) -> Analysis:
+        """Of the graph that was bound. As on stock, another symbol takes effect at the next bind."""
+        if self.analysis is None or not module.binded:
+            return self.follow_symbol(module)
+        return self.analysis
+
+    def follow_symbol(self, module: Module) -> Analysis:
         symbol = ModuleParts(module).symbol
         if self.analysis is None or self.analysis.symbol is not symbol:
             self.analysis = Analysis(symbol)
@@ -106,9 +119,9 @@ def _feed(parts: ModuleParts, plan: Plan, model: Executor | None) -> Feed | None
 
 
 def record_of(module: Module) -> Record:
-    if "_mxfix" not in vars(module):
-        module._mxfix = Record(share_of(module))
-    record: Record = module._mxfix
+    record: Record | None = vars(module).get("_mxfix")
+    if record is None or record.owner != id(module):
+        record = module._mxfix = _new_record(module, record)
     if record.generation != settings.generation:
         # Stock MXNet may have had the module in the meantime.
         record.adopt_stock_bind(module)
@@ -116,6 +129,16 @@ def record_of(module: Module) -> Record:
         if module.binded:
             notes_of(group_of(module).execs[0]).weights_version = UNKNOWN
         record.generation = settings.generation
+    return record
+
+
+def _new_record(module: Module, copied: Record | None) -> Record:
+    """A shallow copy of a module comes with the original's record, and with its arrays."""
+    if copied is not None:
+        module._mxfix_share = copy.copy(copied.share)
+    record = Record(share_of(module), id(module))
+    if copied is not None and module.binded:
+        record.borrows, record.descriptions, record.monitors = True, copied.descriptions, copied.monitors
     return record
 
 

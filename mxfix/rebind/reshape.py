@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import copy
 from typing import Any
 
 from mxfix import events, host
 from mxfix.graph.model import Shape, size
 from mxfix.host import mx
-from mxfix.host.executors import GroupParts, group_with
+from mxfix.host.executors import GroupParts, restore_binding, use_executors
 from mxfix.host.modules import ModuleParts, group_of
 from mxfix.host.types import Executor, ExecutorGroup, Method, Module, Symbol
 from mxfix.rebind import states
@@ -47,6 +46,8 @@ def reshape(original: Method, module: Module, data_shapes: Any, label_shapes: An
             raise misfit.refusal(SUBJECT, record.descriptions) from None
         for notice in plan.notices:
             events.emit(notice, record.family.warned)
+    if plan.is_bound_in(module):
+        return original(plan.data, plan.labels)
     return _swap(original, module, record, plan)
 
 
@@ -64,9 +65,9 @@ def _plan_of_forward(module: Module, record: Record, data_shapes: Any) -> Plan |
 
 
 def _plan_of_shapes(module: Module, record: Record, inputs: Inputs) -> Plan:
-    parts, key = ModuleParts(module), shapes_key(*inputs)
-    if key == shapes_key(parts.data_shapes, parts.label_shapes):
+    if Plan(*inputs).is_bound_in(module):
         return Plan(*inputs)
+    key = shapes_key(*inputs)
     if key not in record.plans:
         target = target_of(module, record)
         labels = [each for each in inputs.labels if each.name in target.analysis.names]
@@ -76,7 +77,7 @@ def _plan_of_shapes(module: Module, record: Record, inputs: Inputs) -> Plan:
 
 def swap_in_kept(module: Module, record: Record, plan: Plan) -> bool:
     """Returns whether there were executors for the plan."""
-    is_kept = plan.key in record.kept.groups
+    is_kept = plan.key in record.kept.bindings
     if is_kept:
         _swap(module.reshape, module, record, plan)
     return is_kept
@@ -84,38 +85,33 @@ def swap_in_kept(module: Module, record: Record, plan: Plan) -> bool:
 
 def _swap(original: Method, module: Module, record: Record, plan: Plan) -> None:
     parts = ModuleParts(module)
-    old, last = parts.group, record.last_reshape
-    old_key = last.key if last and last.data is parts.data_shapes else shapes_key(old.data_shapes, old.label_shapes)
-    if plan.key == old_key:
-        return
-    if old.state_names:
+    group, last = parts.group, record.last_reshape
+    old_executors, old_names = list(group.execs), (group.data_names, group.label_names)
+    old_key = last.key if last and last.data is parts.data_shapes else shapes_key(group.data_shapes, group.label_shapes)
+    if group.state_names:
         states.refuse_to_lose(module, record, plan)
     with transaction(module):
+        kept = record.kept.take(plan.key)
+        # A caller may hold input gradients, and a custom operator may hold anything, from before.
+        if settings.is_on("reuse") and not (group.inputs_need_grad or record.analysis_of(module).has_custom_operators):
+            record.kept.keep(old_key, group)
         if plan.adopted_labels:
-            old = parts.group = copy.copy(old)
             adopt_labels(module, plan.adopted_labels)
-        group = record.kept.take(plan.key) or _build(original, module, record, plan)
-        _pass_on_bases(old, group)
-        parts.take_group(group, plan.data, plan.labels)
+        if kept is None:
+            _build(original, module, record, plan)
+        else:
+            restore_binding(group, kept)
+            group.data_shapes, group.label_shapes = plan.data, plan.labels
+        if group.state_names:  # after disable(), stock reshapes from these, and cannot resize a state
+            GroupParts(group).bases = list(group.execs)
+        parts.follow_group()
         record.last_reshape = plan
         if record.monitors:
-            move_monitors(record, old.execs, group.execs)
-        # A caller may hold input gradients, and a custom operator may hold anything, from before.
-        if settings.is_on("reuse") and not (old.inputs_need_grad or record.analysis_of(module).has_custom_operators):
-            record.kept.keep(old_key, old)
-        if group.data_names != old.data_names or group.label_names != old.label_names:
+            move_monitors(record, old_executors, group.execs)
+        if (group.data_names, group.label_names) != old_names:
             record.descriptions = {**descriptions_of(module), **record.descriptions}
             record.plans.clear()  # they count positions in the old order
         _use_current_weights(module, record)
-
-
-def _pass_on_bases(old: ExecutorGroup, new: ExecutorGroup) -> None:
-    """A kept group may still name executors of a pool of memory that has been given up since."""
-    parts, old_bases = GroupParts(new), GroupParts(old).bases
-    if new.state_names:  # after disable(), stock reshapes from these, and cannot resize a state
-        parts.bases = list(new.execs)
-    elif parts.bases is not old_bases and parts.bases != new.execs:
-        parts.bases = old_bases or old.execs
 
 
 class _Built:
@@ -125,26 +121,23 @@ class _Built:
         self.reshape = lambda **shapes: executor
 
 
-def _build(original: Method, module: Module, record: Record, plan: Plan) -> ExecutorGroup:
-    """Let MXNet do its bookkeeping on a copy of the executor group."""
-    old = group_of(module)
+def _build(original: Method, module: Module, record: Record, plan: Plan) -> None:
+    """Make the executors, and let MXNet do the bookkeeping for them."""
+    group = group_of(module)
     fitted = plan.fitted or fit_inputs(target_of(module, record), plan.data, plan.labels or [])
-    bases = GroupParts(old).bases or old.execs
+    bases, old_variant = GroupParts(group).bases or list(group.execs), notes_of(group.execs[0]).variant
     named = [device.named for device in fitted.devices]
     # Stock adds each larger executor's memory to a pool that it never shrinks; start a new pool instead.
-    grows = sum(size(named[0][name]) - size(bases[0].arg_dict[name].shape) for name in old.data_names) > 0
-    new_pool = grows and plan.unrolled is None and not old.inputs_need_grad
+    grows = sum(size(named[0][name]) - size(bases[0].arg_dict[name].shape) for name in group.data_names) > 0
+    new_pool = grows and plan.unrolled is None and not group.inputs_need_grad
     builder = _Builder(module, record, plan, new_pool)
     executors = [builder.executor(device, base, named[device]) for device, base in enumerate(bases)]
-    group = ModuleParts(module).group = copy.copy(old)
-    group.execs, group.data_shapes = list(old.execs), None
     GroupParts(group).bases = [_Built(executor) for executor in executors]
     original(plan.data, plan.labels)
-    GroupParts(group).bases = list(executors) if new_pool else bases
-    if builder.variant is not notes_of(old.execs[0]).variant:
+    GroupParts(group).bases = executors if new_pool else bases
+    if builder.variant is not old_variant:
         describe_outputs(group, builder.symbol)
     record.tally.binds += 1
-    return group
 
 
 class _Builder:
@@ -153,7 +146,7 @@ class _Builder:
     def __init__(self, module: Module, record: Record, plan: Plan, new_pool: bool) -> None:
         self.parts, self.record, self.plan, self.new_pool = ModuleParts(module), record, plan, new_pool
         self.variant = record.variant_for(module, plan, self.parts.group.execs[0])
-        self.symbol = self.variant.symbol if self.variant else self.parts.symbol
+        self.symbol = (self.variant or record.analysis_of(module)).symbol
 
     def executor(self, device: int, base: Executor, shapes: dict[str, Shape]) -> Executor:
         if self._can_reshape(base):
@@ -194,7 +187,7 @@ def refresh_executors(module: Module, record: Record) -> None:
     present.unrolled = bound.unrolled if bound else None
     wanted = record.variant_for(module, present, executors[0])
     if wanted is not bound:
-        symbol = wanted.symbol if wanted else ModuleParts(module).symbol
+        symbol = (wanted or record.analysis_of(module)).symbol
         renewed = [bind_like(executor, symbol) for executor in executors]
         for executor in renewed:
             notes_of(executor).variant = wanted
@@ -220,9 +213,8 @@ def _use_current_weights(module: Module, record: Record) -> None:
 
 def replace_executors(module: Module, record: Record, executors: list[Executor]) -> None:
     """Swap in executors of the same shapes."""
-    old = group_of(module)
-    group = group_with(old, executors)
+    old = list(group_of(module).execs)
     with transaction(module):
-        ModuleParts(module).group = group
-        move_monitors(record, old.execs, executors)
+        use_executors(group_of(module), executors)
+        move_monitors(record, old, executors)
     record.tally.binds += 1

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from mxfix.host import mx
-from mxfix.host.modules import BucketingParts, SequentialParts
+from mxfix.host.modules import BucketingParts, SequentialParts, group_of
 from mxfix.host.types import Module
 from mxfix.undo import Rollback
 
@@ -20,7 +20,8 @@ def _holders(module: Module) -> list[Any]:
     if "_mxfix" in vars(module):
         holders += module._mxfix.guarded()
     if isinstance(module, mx.mod.Module):
-        return holders
+        group = group_of(module)
+        return holders if group is None else [*holders, vars(group), group.execs]
     if isinstance(module, mx.mod.BucketingModule):
         parts = BucketingParts(module)
         # Any other bucket is either untouched or bound in a transaction of its own.
