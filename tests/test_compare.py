@@ -9,7 +9,7 @@ from collections import Counter
 
 import numpy as np
 import pytest
-from models import ROOT
+from models import ROOT, needs
 
 from mxfix.cli import main
 from mxfix.comparing import wording
@@ -137,7 +137,8 @@ def test_a_generator_without_a_seed_is_not_repeatable(compare):
     [
         ("print('hello')", "finishes."),
         ("\nraise KeyError('cat')", "raises KeyError at train.py:2: 'cat'"),
-        ("import argparse; argparse.ArgumentParser().error('no --data')", "exits with code 2: train.py: error: no --"),
+        ("import json; json.loads('')", "raises JSONDecodeError at train.py:1: Expecting value"),
+        ("import argparse; argparse.ArgumentParser().error('no data')", "exits with code 2: its last message was 'tr"),
         ("import os; os.kill(os.getpid(), 9)", "is killed by SIGKILL"),
     ],
 )
@@ -221,3 +222,18 @@ def test_memory_does_not_grow_with_the_run(compare):
         assert tracemalloc.get_traced_memory()[1] < 20 * 4 * 250_000
     finally:
         tracemalloc.stop()
+
+
+@needs(1, 9)
+def test_fusing_is_measured_to_the_end_and_its_own_check_is_not_counted(compare):
+    program = """
+        import mxnet as mx
+        steps, _ = mx.rnn.LSTMCell(8, prefix="cell_").unroll(6, mx.sym.var("data"), merge_outputs=True)
+        module = mx.mod.Module(mx.sym.LinearRegressionOutput(steps, name="softmax"))
+        x = mx.nd.random.uniform(shape=(12, 6, 8))
+        module.fit(mx.io.NDArrayIter(x, x, 4), eval_metric="mse", initializer=mx.init.Xavier(), num_epoch=1)
+    """
+    code, printed = compare(program, arguments=["--fuse", "train.py"])
+    assert code == 1
+    assert "After 3 forward passes, 3 updates, 1 metric:" in printed
+    assert 0 < float(re.search(r"The last outputs differ by up to (\S+),", printed).group(1)) < 1e-5

@@ -17,6 +17,7 @@ from collections import Counter
 
 from mxfix.cli.usage import add_program, positive, program_of
 from mxfix.comparing import wording
+from mxfix.comparing.observations import END
 from mxfix.comparing.verdict import Comparison, Different, NotRepeatable
 from mxfix.launching import Switches
 
@@ -42,7 +43,7 @@ def execute(options: argparse.Namespace) -> int:
     if isinstance(verdict, NotRepeatable):
         print(wording.not_repeatable(verdict, _written_since(start)))
         return 2
-    if not verdict.stock.last_of_kind:
+    if set(verdict.stock.counts) == {END}:
         print(wording.nothing_compared(verdict.stock))
         return 2
     print(wording.identical(verdict.stock))

@@ -7,6 +7,7 @@ import numbers
 import os
 import re
 import sys
+import sysconfig
 import textwrap
 import threading
 import traceback
@@ -17,6 +18,7 @@ from mxfix.comparing.observations import BACKWARD, ERROR, FORWARD, METRIC, RESUL
 from mxfix.host import mx, watched
 
 _LIBRARIES = ("mxfix", "mxnet", "wrapt", "runpy")
+_INSTALLED = ("<", *(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")))
 _LONGEST_MESSAGE = 300
 _NATIVE_STACK = re.compile(r"(?m)^\s*(Traceback|File \"|Stack trace|\[bt\]).*")
 
@@ -116,10 +118,10 @@ def _module(frame: FrameType) -> str:
 
 
 def _place(frames: Iterable[tuple[FrameType, int]]) -> str:
-    for frame, line in frames:
-        if not _is_in(_module(frame), *_LIBRARIES):
-            return f"{os.path.normpath(frame.f_code.co_filename)}:{line}"
-    return ""
+    """The innermost line of the user's own files; failing that, of an installed program."""
+    places = [f"{frame.f_code.co_filename}:{line}" for frame, line in frames if not _is_in(_module(frame), *_LIBRARIES)]
+    own = [place for place in places if not place.startswith(_INSTALLED)]
+    return os.path.normpath((own or places)[0]) if places else ""
 
 
 def _callers() -> list[str]:

@@ -96,7 +96,8 @@ def _with_last_words(end: Observation, errors: IO[bytes]) -> Observation:
     if end.detail or end.place or FINISHES in end.outcomes:
         return end
     errors.seek(max(0, errors.seek(0, os.SEEK_END) - _BYTES_OF_LAST_WORDS))
-    return end._replace(detail=errors.read().decode(errors="replace").strip().rpartition("\n")[2])
+    last_line = errors.read().decode(errors="replace").strip().rpartition("\n")[2]
+    return end._replace(detail=last_line and f"its last message was {last_line!r}")
 
 
 def _limited(observations: Iterator[Observation], steps: int | None) -> Iterator[Observation]:
