@@ -118,7 +118,7 @@ def fused_for(analysis: Analysis, inputs: dict[str, Shape], use: Use = Use()) ->
     if left and not chains:
         return unchanged
 
-    replacement = Replacement(facts, chains, levels)
+    replacement = Replacement(facts, chains, levels, use)
     symbol = load(replacement.document)
     layers = [Layer(name, each.cell.mode, each.cell.width, each.reverse) for name, each in replacement.layers()]
     fusion = Fusion(symbol, layers, left, replacement.tied())

@@ -16,6 +16,7 @@ from mxfix.rewrite.fuse.algebra import Bias, Columns, Product
 from mxfix.rewrite.fuse.cells import Sum
 from mxfix.rewrite.fuse.chains import Chain
 from mxfix.rewrite.fuse.facts import Facts
+from mxfix.rewrite.fuse.support import Use
 from mxfix.rewrite.fuse.writing import New, Value, concat, make, move_axis, reshape, total
 
 
@@ -27,18 +28,24 @@ class _Band(NamedTuple):
 
 
 class Packer:
-    def __init__(self, facts: Facts) -> None:
-        self.facts = facts
+    def __init__(self, facts: Facts, use: Use) -> None:
+        self.facts, self.use = facts, use
         self._copies: dict[Entry, Value] = {}
 
     def operator(self, chain: Chain, inputs: Sequence[Value], states: Sequence[Value | None]) -> New:
         """`inputs` are sequences with time first. A state of None is zeros, of whatever batch size."""
         cell = chain.cell
-        # The reshape also keeps gradients from being added into the operator's, which it may not support.
-        data = concat([reshape(each, 0, 0, -1) for each in inputs], axis=2)
-        initial = [_zeros(1, 0, cell.width) if each is None else make("expand_dims", each, axis=0) for each in states]
+        data = concat(list(map(self._flattened, inputs, chain.inputs)), axis=2)
+        zeros = _zeros(1, 0, cell.width)
+        initial = [zeros if each is None else make("expand_dims", each, axis=0) for each in states]
         attrs = {"mode": cell.mode, "state_size": str(cell.width), "num_layers": "1", "state_outputs": "False"}
         return New("RNN", [data, self._packed(chain), *initial], attrs, self._name(chain))
+
+    def _flattened(self, sequence: Value, step: Entry) -> Value:
+        """The reshape also shields the operator from gradients to add to, and from MKLDNN's own layouts."""
+        is_plain = isinstance(sequence[0], New) and sequence[0].op in ("RNN", "SwapAxis")
+        is_ready = is_plain and not self.use.gradients and len(self.facts.shape(step)) == 2
+        return sequence if is_ready else reshape(sequence, 0, 0, -1)
 
     def _name(self, chain: Chain) -> str:
         """What the names of the weights start with, such as "encoder_l0"."""

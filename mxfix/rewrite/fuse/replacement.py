@@ -11,14 +11,15 @@ from mxfix.rewrite.fuse.facts import Facts
 from mxfix.rewrite.fuse.lifting import Operand, repeated
 from mxfix.rewrite.fuse.packing import Packer
 from mxfix.rewrite.fuse.sequences import Sequences
+from mxfix.rewrite.fuse.support import Use
 from mxfix.rewrite.fuse.writing import New, Value, Writer, reshape, reverse_time
 
 
 class Replacement:
-    def __init__(self, facts: Facts, chains: list[Chain], levels: dict[int, int]) -> None:
+    def __init__(self, facts: Facts, chains: list[Chain], levels: dict[int, int], use: Use) -> None:
         self.facts, self.chains, graph = facts, chains, facts.graph
         self.sequences = Sequences(facts, levels)
-        self._packer = Packer(facts)
+        self._packer = Packer(facts, use)
         self._operators: dict[New, Chain] = {}
         self._memories: dict[Entry, New] = {}
 

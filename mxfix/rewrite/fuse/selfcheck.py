@@ -63,11 +63,13 @@ class _Trial:
         variable = self.variables.get(self.facts.twin(entry))
         return (variable, 0) if variable else entry
 
-    def _fused(self) -> Document:
+    def _fused(self, use: Use) -> Document:
         columns = zip(*(step.inputs for step in self.steps))
         inputs = [make("stack", *column, axis=0, num_args=len(column)) for column in columns]
         has_memory = self.chain.cell.memory is not None
-        operator = Packer(self.facts).operator(self.chain, inputs, self.steps[0].previous or [None] * (1 + has_memory))
+        operator = Packer(self.facts, use).operator(
+            self.chain, inputs, self.steps[0].previous or [None] * (1 + has_memory)
+        )
         operator.attrs["state_outputs"] = str(has_memory)
         outputs = [(operator, 0), *([reshape((operator, 2), -3, -2)] if has_memory else [])]
         return Writer(self.facts.graph, self._replace).document(outputs)
@@ -86,7 +88,7 @@ class _Trial:
 
     def difference(self, use: Use) -> float:
         """The largest, relative to the size of the array that it is in."""
-        original, fused = load(self.original), load(self._fused())
+        original, fused = load(self.original), load(self._fused(use))
         generator = np.random.RandomState(0)
         weights = {self.variables[entry].name for entry in self.weights}
         values = {
