@@ -124,6 +124,39 @@ def test_a_repair_keeps_the_task(scheme):
         infer(module, batch(x))
 
 
+def recurrence(length, backward=False):
+    steps = list(mx.sym.split(mx.sym.var("data"), num_outputs=length, squeeze_axis=True))
+    state, *rest = steps[::-1] if backward else steps
+    for each in rest:
+        state = mx.sym.tanh(state * 0.5 + each)
+    return state * 1, ["data"], []
+
+
+def test_a_repair_keeps_the_direction():
+    module = ready(mx.mod.BucketingModule(lambda key: recurrence(abs(key), key < 0), 12), (2, 12, 3))
+    with refused("set_key_rule"):
+        infer(module, batch(draw(2, 12, 3), key=-10))
+
+
+def test_a_loop_of_two_steps_is_the_same_network():
+    module = ready(mx.mod.BucketingModule(lambda key: recurrence(LENGTHS[key]), 5), (2, 12, 3))
+    with warned("bucket 5"):
+        infer(module, batch(draw(2, 12, 3), key=0))
+
+
+def test_a_part_that_follows_the_label_moves_too_and_one_that_may_follow_the_rows_is_refused():
+    def sym_gen(key):
+        return mx.sym.sum(recurrence(key[0])[0]) + mx.sym.sum(mx.sym.var("label")) / key[1], ["data"], ["label"]
+
+    module = ready(mx.mod.BucketingModule(sym_gen, (12, 4)), (4, 12, 3), (4, 10), for_training=False)
+    with refused("set_key_rule"):
+        infer(module, batch(draw(6, 8, 3), draw(6, 10), (12, 4)))
+    module = ready(mx.mod.BucketingModule(sym_gen, (12, 10)), (4, 12, 3), (4, 10), for_training=False)
+    infer(module, batch(draw(4, 5, 3), draw(4, 6), (5, 6)))
+    with warned(r"\(7, 8\)"):
+        infer(module, batch(draw(4, 7, 3), draw(4, 8), (12, 10)))
+
+
 def test_a_graph_that_takes_any_length_confirms_no_key():
     def sym_gen(frames):
         return mx.sym.sum(pooled_by(mx.sym.var("data"), 2, 2), axis=1) / frames, ["data"], []

@@ -17,7 +17,7 @@ _LARGEST_INDEX = 56
 _INDICES_AHEAD = 8
 # A key often counts a mark at the start or the end of the sentence.
 _LARGEST_OFFSET_OF_A_LENGTH = 2
-_PIECES = re.compile(r"\d+|[^\W\d_]+|[\W_]+")
+_PIECES = re.compile(r"\d{1,18}|[^\W\d_]+|[\W_]+")
 
 
 class Axis(NamedTuple):
@@ -53,6 +53,12 @@ def form_of(key: Hashable) -> Hashable:
 def with_parts(pattern: Hashable, parts: Iterable[Any]) -> Hashable:
     """A key of the pattern's form, with these parts."""
     return _filled(pattern, iter(parts))
+
+
+def with_part(key: Hashable, position: int, part: Any) -> Hashable:
+    parts = parts_of(key)
+    parts[position] = part
+    return with_parts(key, parts)
 
 
 def _filled(pattern: Any, supply: Iterator[Any]) -> Any:
@@ -158,10 +164,9 @@ def _combined(patterns: list[Hashable], options: list[list[Any]]) -> list[Hashab
 
 def neighbours(key: Hashable) -> list[Hashable]:
     """The key with one of its numbers one lower or higher."""
-    parts = parts_of(key)
     return [
-        with_parts(key, [*parts[:position], part + step, *parts[position + 1 :]])
-        for position, part in enumerate(parts)
+        with_part(key, position, part + step)
+        for position, part in enumerate(parts_of(key))
         for step in (-1, 1)
         if type(part) is int and part + step >= 0
     ]

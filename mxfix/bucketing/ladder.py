@@ -29,7 +29,7 @@ class Ladder:
     def choose(self, announced: Hashable, described: bool) -> Choice:
         trials = self.trials
         if self.pool.rule is not None:
-            key = self.pool.rule({**trials.shapes, **dict(trials.labels)})
+            key = self.pool.rule(dict(trials.shapes))
             try:
                 return Choice(key, trials.attempt(key))
             except Misfit as misfit:
@@ -50,7 +50,7 @@ class Ladder:
     def _doubted(self, key: Hashable, plan: Plan) -> Choice:
         trials, known = self.trials, self.pool.known
         analysis = self.pool.graph(trials.module, key).analysis
-        if known.get(key) == trials.shapes or not (analysis.slices or analysis.regroups):
+        if trials.has_run_these(key) or not (analysis.slices or analysis.regroups):
             return Choice(key, plan)
         habit = self.pool.habit()
         # Without a declared layout, time may lie on the axis that passes for the batch's.

@@ -21,11 +21,11 @@ from mxfix.host.modules import (
     group_of,
     name_counters,
 )
-from mxfix.host.types import BucketingModule, DataDesc, ExecutorGroup, NDArray, Symbol
+from mxfix.host.types import BucketingModule, DataDesc, ExecutorGroup, Module, NDArray, Symbol
 from mxfix.rebind.monitors import move_monitors
 from mxfix.rebind.notes import UNKNOWN, notes_of
 from mxfix.rebind.plan import Plan
-from mxfix.rebind.record import record_of
+from mxfix.rebind.record import descriptions_of, record_of
 from mxfix.recent import Recent
 from mxfix.settings import settings
 from mxfix.shapes.batch import Signature
@@ -79,7 +79,7 @@ class Pool:
 
     def reset(self) -> None:
         """Forget all that belongs to the present bind."""
-        self.known: Known = {}  # the data shapes for which each key is trusted
+        self.known: Known = {}  # the input shapes for which each key is trusted
         self._habit = Habit({})
         self.announced: Recent[None] = Recent(32)
         self.unopened: Recent[BucketGraph] = Recent(80)
@@ -141,7 +141,7 @@ class Pool:
 
     def note_opened(self, module: BucketingModule, key: Hashable, trusted: bool) -> None:
         if trusted and key not in self.evicted:
-            self.known[key] = dict(buckets_of(module)[key].data_shapes)
+            self.known[key] = _input_shapes(buckets_of(module)[key])
         self.unopened.pop(key, None)
         self.evicted.pop(key, None)
         self.usage.tally(key).binds += 1
@@ -153,7 +153,7 @@ class Pool:
         for key, bucket in buckets_of(module).items():
             self.evicted.pop(key, None)
             if record_of(bucket).family is not self.family and bucket.binded:
-                self.known[key] = dict(bucket.data_shapes)
+                self.known[key] = _input_shapes(bucket)
             self.enlist(module, key)
         if module.binded:
             self.use_states(group_of(BucketingParts(module).current))
@@ -181,6 +181,10 @@ class Pool:
             del parts.buckets[key]
             self.last_used.pop(key, None)
             move_monitors(record_of(bucket), group_of(bucket).execs, [])
+
+
+def _input_shapes(bucket: Module) -> Shapes:
+    return {name: tuple(each.shape) for name, each in descriptions_of(bucket).items()}
 
 
 def pool_of(module: BucketingModule) -> Pool:

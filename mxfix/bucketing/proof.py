@@ -43,21 +43,33 @@ class Proof:
         return [each for each in self._relations_of(key)[position] if each.part_for(self.trials.shapes) == part]
 
     def _is_of_this_length(self, origin: Hashable, key: Hashable) -> bool:
+        if any(self._may_be_stale(key, position) for position in range(len(keys.parts_of(key)))):
+            return False
         if self.trials.has_run_the_like(key):
             return True
-        established = [
-            position
-            for position, found in enumerate(self._relations_of(key))
-            if any(each.is_established and each.is_the_length for each in found)
-        ]
-        if not all(self._kept(key, position) for position in established):
-            return False
         changed = _changed_parts(origin, key)
         if changed and all(any(each.is_established for each in self._kept(key, position)) for position in changed):
             return True
         if key != origin and self.trials.json(key) == self.trials.json(origin):
             return True  # sym_gen ignores what changed
         return self._graph_confirms(origin, key)
+
+    def _may_be_stale(self, key: Hashable, position: int) -> bool:
+        """Whether a part that has always been some size is that no longer, and the graph would not mind."""
+        broken = [
+            each
+            for each in self._relations_of(key)[position]
+            if each.is_the_length and (each.axis in self.lengths or each.offset == 0)
+        ]
+        if self._kept(key, position) or not broken:
+            return False
+        if any(each.is_established for each in broken):
+            return True
+        rivals = [keys.with_part(key, position, each.part_for(self.trials.shapes)) for each in broken]
+        return any(self._is_a_rival(rival, key) for rival in rivals)
+
+    def _is_a_rival(self, other: Hashable, key: Hashable) -> bool:
+        return self.trials.uses_the_batch(other) and self.trials.json(other) != self.trials.json(key)
 
     def _graph_confirms(self, origin: Hashable, key: Hashable) -> bool:
         """A graph confirms its key if it is particular about the length, and other keys are about other lengths."""
@@ -83,11 +95,9 @@ class Proof:
         return (bool(changed) and self._are_lengths(origin, key, changed)) or self._is_one_network(origin, key)
 
     def _has_to_change(self, origin: Hashable, key: Hashable, position: int) -> bool:
-        if any(each.is_the_length for each in self._kept(key, position)):
+        if any(each.is_the_length and each.is_established for each in self._kept(key, position)):
             return True
-        parts = keys.parts_of(key)
-        parts[position] = keys.parts_of(origin)[position]
-        return not self.trials.uses_the_batch(keys.with_parts(key, parts))
+        return not self._is_a_rival(keys.with_part(key, position, keys.parts_of(origin)[position]), key)
 
     def _are_lengths(self, origin: Hashable, key: Hashable, changed: list[int]) -> bool:
         """Whether each changed number is a length in the known keys, in the new one and in the origin."""

@@ -26,7 +26,7 @@ class Trials:
         self, module: BucketingModule, pool: Pool, attempt: Callable[[Hashable], Plan], inputs: Inputs
     ) -> None:
         self.module, self.pool, self.attempt, self.data, self.labels = module, pool, attempt, *inputs
-        self.shapes: keys.Shapes = dict(self.data)
+        self.shapes: keys.Shapes = dict([*self.data, *self.labels])
         self.default_key = BucketingParts(module).default_key
         self.bound = record_of(default_bucket(module)).descriptions
         self.weight_misfits: dict[Hashable, Misfit] = {}
@@ -36,7 +36,7 @@ class Trials:
     def changed_axes(self, known: keys.Known, of_the_batch: bool) -> list[keys.Axis]:
         axes = [
             keys.Axis(each.name, axis)
-            for each in self.data
+            for each in [*self.data, *self.labels]
             for axis in range(len(each.shape))
             if (axis == batch_axis(each)) == of_the_batch
         ]
@@ -57,6 +57,9 @@ class Trials:
     def has_run_the_like(self, key: Hashable) -> bool:
         return key in self.pool.known and self.is_like(self.pool.known[key])
 
+    def has_run_these(self, key: Hashable) -> bool:
+        return all(self.pool.known.get(key, {}).get(each.name) == each.shape for each in self.data)
+
     def plan(self, key: Hashable) -> Plan | None:
         """For a key that nobody announced. None if it does not fit, or if sym_gen does not know it."""
         if key not in self._plans:
@@ -73,7 +76,7 @@ class Trials:
     def uses_the_batch(self, key: Hashable) -> bool:
         """Whether the key fits, and its graph uses all of the batch."""
         plan = self.plan(key)
-        return plan is not None and (self.pool.known.get(key) == self.shapes or self.doubt(key, plan.data) is None)
+        return plan is not None and (self.has_run_these(key) or self.doubt(key, plan.data) is None)
 
     def doubt(self, key: Hashable, data: list[DataDesc]) -> str | None:
         """What the key's graph does to such data that the default bucket's does not do to its own."""

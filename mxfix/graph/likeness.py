@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import math
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from typing import Hashable, Iterable, NamedTuple, Tuple
 
-from mxfix.graph.model import SLICES, Graph, Node
+from mxfix.graph.model import SLICES, Entry, Graph, Node
 
 Numbers = Tuple[float, ...]
 _NUMBER = re.compile(r"-?\d+\.?\d*(?:e[-+]?\d+)?")
@@ -29,12 +29,25 @@ class Kind(NamedTuple):
     inputs: Hashable
 
 
+class Ends(NamedTuple):
+    """How far the first and the last step of a loop are from the outputs; None if no output depends on it."""
+
+    first: int | None
+    last: int | None
+
+    @property
+    def direction(self) -> Hashable:
+        if self.first is None or self.last is None:
+            return self.first is None, self.last is None
+        return (self.first > self.last) - (self.first < self.last)
+
+
 class Outline:
     """The kinds of node in a graph, however often each occurs, with the numbers in their attributes set apart."""
 
     def __init__(self, graph: Graph) -> None:
-        loops = _loops_of_slices(graph)
-        steps = {index for loop in loops for index in loop}
+        loops = _loops(graph)
+        steps = {index for loop in loops for index, _ in loop}
         self.numbers: dict[Kind, set[Numbers]] = defaultdict(set)
         for index, node in enumerate(graph.nodes):
             counters = ("begin", "end") if index in steps else ("num_args",)
@@ -44,8 +57,15 @@ class Outline:
             kind = Kind(_name(node), _NUMBER.sub("#", text), inputs)
             self.numbers[kind].add(tuple(map(float, _NUMBER.findall(text))))
         self.outputs = {_name(graph.nodes[index]) for index, _ in graph.heads}
-        splits = {node.number("num_outputs", 0) for node in graph.nodes if node.op == "SliceChannel"}
-        self.step_counts = splits | set(map(len, loops))
+        self.step_counts = set(map(len, loops))
+        distances = _distances(graph)
+        self.directions = {Ends(distances.get(loop[0]), distances.get(loop[-1])).direction for loop in loops}
+
+    def without_wiring(self) -> dict[Kind, set[Numbers]]:
+        merged: dict[Kind, set[Numbers]] = defaultdict(set)
+        for kind, numbers in self.numbers.items():
+            merged[kind._replace(inputs=())] |= numbers
+        return merged
 
     def sizes(self) -> set[int]:
         """The numbers that could be a length."""
@@ -57,34 +77,53 @@ def _name(node: Node) -> str:
     return f"variable {node.name}" if node.is_variable else node.op
 
 
-def _loops_of_slices(graph: Graph) -> list[list[int]]:
-    """Each set of several slices that take one position each from the same axis."""
-    families: dict[Hashable, dict[int | None, list[int]]] = defaultdict(lambda: defaultdict(list))
+def _loops(graph: Graph) -> list[list[Entry]]:
+    """The outputs of each split, and each set of several slices that take one position each from the same axis."""
+    loops = []
+    families: dict[Hashable, dict[int, Entry]] = defaultdict(dict)
+    passes: Counter[Hashable] = Counter()  # a second slice of one position belongs to a second loop
     for index, node in enumerate(graph.nodes):
+        if node.op == "SliceChannel":
+            loops.append([(index, output) for output in range(node.number("num_outputs", 1))])
         for axis, (begin, end) in node.slice_bounds().items() if node.op in SLICES else ():
             if end is not None and end - (begin or 0) == 1:
-                families[node.inputs[0], axis][end].append(index)
-    return [[index for same in ends.values() for index in same] for ends in families.values() if len(ends) > 1]
+                passes[node.inputs[0], axis, end] += 1
+                families[node.inputs[0], axis, passes[node.inputs[0], axis, end]][end] = index, 0
+    return loops + [[ends[end] for end in sorted(ends)] for ends in families.values() if len(ends) > 1]
+
+
+def _distances(graph: Graph) -> dict[Entry, int]:
+    """The longest path from each edge to an output."""
+    found = dict.fromkeys(graph.heads, 0)
+    of_node = {index: 0 for index, _ in graph.heads}
+    for index in reversed(range(len(graph.nodes))):
+        for entry in graph.nodes[index].inputs if index in of_node else ():
+            found[entry] = max(found.get(entry, 0), of_node[index] + 1)
+            of_node[entry[0]] = max(of_node.get(entry[0], 0), found[entry])
+    return found
 
 
 def same_network(one: Outline, other: Outline, input_lengths: Iterable[Lengths]) -> bool:
     """Whether they have the same kinds of node, and each number that differs is a simple function of a length."""
-    if one.outputs != other.outputs:
-        return False
-    for lacking, having in ((one, other), (other, one)):
-        is_short = any(count <= _SHORT_LOOP for count in lacking.step_counts - having.step_counts)
-        missing = having.numbers.keys() - lacking.numbers.keys()
-        if missing and not (is_short and not lacking.numbers.keys() - having.numbers.keys()):
-            return False
+    if any(count <= _SHORT_LOOP for count in one.step_counts ^ other.step_counts):
+        first, second = one.without_wiring(), other.without_wiring()
+        shorter, longer = sorted((one, other), key=lambda outline: sum(outline.step_counts))
+        alike = shorter.without_wiring().keys() <= longer.without_wiring().keys() and one.outputs == other.outputs
+        alike = alike and shorter.directions - {0} <= longer.directions
+    else:
+        first, second = one.numbers, other.numbers
+        alike = first.keys() == second.keys() and (one.outputs, one.directions) == (other.outputs, other.directions)
     counted = [Lengths(a, b) for a in one.step_counts for b in other.step_counts]
     loops = [each for each in counted if each.one not in other.step_counts or each.other not in one.step_counts]
     lengths = [each for each in [*input_lengths, *loops] if min(each) > 0]
-    for kind in one.numbers.keys() & other.numbers.keys():
-        ours, theirs = one.numbers[kind], other.numbers[kind]
-        pairs = [(a, b) for a in ours for b in theirs if _agree(kind.op, a, b, lengths)] if ours != theirs else []
-        if ours - theirs - {a for a, _ in pairs} or theirs - ours - {b for _, b in pairs}:
-            return False
-    return True
+    return alike and all(
+        _all_agree(kind.op, first[kind], second[kind], lengths) for kind in first.keys() & second.keys()
+    )
+
+
+def _all_agree(op: str, ours: set[Numbers], theirs: set[Numbers], lengths: list[Lengths]) -> bool:
+    pairs = [(a, b) for a in ours for b in theirs if _agree(op, a, b, lengths)] if ours != theirs else []
+    return not (ours - theirs - {a for a, _ in pairs} or theirs - ours - {b for _, b in pairs})
 
 
 def _agree(op: str, ours: Numbers, theirs: Numbers, lengths: list[Lengths]) -> bool:

@@ -34,11 +34,9 @@ class ExecutorNotes:
 
 
 def notes_of(executor: Executor) -> ExecutorNotes:
-    try:
-        return executor._mxfix
-    except AttributeError:
+    if "_mxfix" not in executor.__dict__:
         executor._mxfix = ExecutorNotes()
-        return executor._mxfix
+    return executor._mxfix
 
 
 def is_sparse(executor: Executor) -> bool:
