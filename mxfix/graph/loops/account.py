@@ -144,6 +144,8 @@ class Account:
     def _stated(self, node: Node, witness: Witness) -> Iterator[Stated]:
         """The axes whose size the node states, where that may be the length and does not follow it."""
         attribute = size_attribute(node)
+        if not attribute:
+            return
         now = values(self.draft.rewrites().get(witness.old, node.attrs).get(attribute, ""))
         kept = [was for was, new in zip(values(node.attrs.get(attribute, "")), now) if was == new]
         output, inputs = self.measured.output(witness), self.measured.inputs(witness)

@@ -16,6 +16,7 @@ from mxfix.graph.model import Shape, Shapes, size
 
 Axes = FrozenSet[Tuple[str, int]]  # each is an input's name and one of its axes
 MOST_INFERENCES = 1000
+_MOST_TRIED_APART = 12
 _REJECTED = -1
 TELL_OLD_SHAPES = "Say what the graph was written for: mxfix.unroll(symbol, trained_on={name: shape}, **shapes)."
 
@@ -216,9 +217,8 @@ def _groups(guess: Guess, names: list[str]) -> list[Axes]:
     for axes in by_extent.values():
         full = [frozenset(each for each in axes if each[1] == position) for _, position in axes]
         full += [frozenset(dict(axes).items()), frozenset(dict(reversed(axes)).items())]
-        groups += [
-            *full,
-            *(group - {each} for group in full for each in sorted(group)),
-            *(frozenset([each]) for each in axes),
-        ]
+        groups += full
+        if len(axes) <= _MOST_TRIED_APART:
+            groups += [group - {each} for group in full for each in sorted(group)]
+            groups += [frozenset([each]) for each in axes]
     return sorted(filter(None, dict.fromkeys(groups)), key=len, reverse=True)

@@ -40,15 +40,13 @@ def check_no_short_loop(problem: Problem, known: Inputs) -> None:
                 raise Obstacle(node.name, f"takes {count} steps of {now[axis]}, too few to show how to take more")
 
 
-def _uses_a_weight_twice(problem: Problem, start: int) -> bool:
-    """Whether, after this node, a weight is used for the second and last time."""
+def _uses_a_weight_twice(problem: Problem, cut: int) -> bool:
+    """Whether two operators of one kind share a weight on the way from what this node cuts."""
     graph = problem.loops.graph
-    later = graph.downstream([start])
-    for index, node in enumerate(graph.nodes):
-        readers = graph.readers[index]
-        if node.is_variable and node.name not in problem.inputs and len(readers) == 2 and readers[1] in later:
-            return True
-    return False
+    later = graph.downstream([graph.nodes[cut].inputs[0][0]])
+    shared = (graph.readers[index] for index, node in enumerate(graph.nodes) if node.is_variable and index not in later)
+    pairs = (readers for readers in shared if len(readers) == 2 and later.issuperset(readers))
+    return any(graph.nodes[one].op == graph.nodes[other].op for one, other in pairs)
 
 
 def check_nothing_restores(problem: Problem, draft: Draft, known: Inputs) -> None:
