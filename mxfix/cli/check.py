@@ -17,7 +17,7 @@ from mxfix import events, host, patching
 from mxfix.cli.usage import UsageError, positive
 from mxfix.errors import CheckpointError, MxfixWarning
 from mxfix.graph import coverage, roles, subgraphs
-from mxfix.graph.loops.draft import Inputs
+from mxfix.graph.loops.measured import Inputs
 from mxfix.graph.loops.sources import Obstacle
 from mxfix.graph.model import Shape
 from mxfix.host import mx

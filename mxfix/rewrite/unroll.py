@@ -8,8 +8,8 @@ from typing import Any, Collection, Iterable, Mapping, Sequence
 from mxfix import events
 from mxfix.errors import UnrollError
 from mxfix.graph.loops.description import Description
-from mxfix.graph.loops.draft import Inputs, Measure, Objection, Problem
 from mxfix.graph.loops.former import TELL_OLD_SHAPES, old_shapes
+from mxfix.graph.loops.measured import Inputs, Measure, Objection, Problem
 from mxfix.graph.loops.recovery import describe
 from mxfix.graph.loops.reroll import Rerolled, reroll
 from mxfix.graph.loops.settle import Evidence

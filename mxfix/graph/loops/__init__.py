@@ -8,8 +8,9 @@ emit         the graph for new lengths
 former       the input shapes that the graph was written for
 factors      time, followed through reshapes
 settle       what graphs for other lengths say about constants
-draft        the new graph, with old and new shapes side by side
-account      whether the old length may be hiding in it, with the help of constants, widths and repeats
+measured     a new graph, with old and new shapes side by side
+draft        the new lengths, and the sizes that follow them
+account      whether the old length may be hiding in it, with the help of constants, positions, widths and repeats
 unchanged    whether a loop that keeps its length is right to
 reroll       all of them together
 """

@@ -1,126 +1,24 @@
-"""The graph for new inputs, with the old and the new shape of everything in it. Nothing is vetted here.
+"""Works out the new lengths, and the sizes that follow them. Nothing is vetted here.
 
 Loops and reshapes are settled in the graph's order, each by measuring the part that leads up to it.
 """
 
 from __future__ import annotations
 
-import re
-from typing import Any, Callable, Collection, Dict, Iterator, List, NamedTuple, Optional
+from typing import Iterator
 
 from mxfix.graph import roles
 from mxfix.graph.loops import factors
 from mxfix.graph.loops.constants import values, with_value
-from mxfix.graph.loops.description import Description, stepping
-from mxfix.graph.loops.emit import Emitter, Rewrites, Witness
-from mxfix.graph.loops.factors import Axis, Factor
-from mxfix.graph.loops.settle import Evidence
+from mxfix.graph.loops.description import stepping
+from mxfix.graph.loops.emit import Emitter, Rewrites
+from mxfix.graph.loops.factors import Factor
+from mxfix.graph.loops.measured import Measured, Objection, Problem
 from mxfix.graph.loops.sources import Obstacle, Source
 from mxfix.graph.loops.widths import size_attribute
-from mxfix.graph.model import Entry, Shape, Shapes, size
-
-Inputs = Dict[str, Shape]
-Measure = Callable[[Inputs], List[Optional[Shape]]]
+from mxfix.graph.model import Entry, Shapes, size
 
 _MOST_TRIALS = 24
-_POSITION = re.compile(r"#(\d+)#")
-
-
-class Objection(Obstacle):
-    """Shape inference failed."""
-
-    node = -1  # the old node whose copy objects, where that is known
-
-
-class Problem(NamedTuple):
-    loops: Description
-    inputs: Inputs
-    weights: Inputs
-    load: Callable[[dict[str, Any]], Measure]  # the Measure gives the shapes of the heads, or raises an Objection
-    of_old_graph: Callable[[Inputs], Shapes | None]
-    vouched: Collection[str]
-    evidence: Evidence
-    limit: int
-
-
-class Change(NamedTuple):
-    """The shape of one edge in the old graph and in the new."""
-
-    old: Shape | None
-    new: Shape | None
-
-    def time_axes(self) -> list[int]:
-        return [axis for axis, (was, now) in enumerate(zip(self.old or (), self.new or ())) if was != now]
-
-
-class Measured:
-    """Some edges of the new graph, or else its outputs, with all that they are computed from."""
-
-    def __init__(self, draft: Draft, entries: list[Entry] | None = None) -> None:
-        self.loops, self.old = draft.problem.loops, draft.old
-        self.emitter = Emitter(self.loops, dict(draft.lengths), draft.rewrites())
-        self.heads = self.emitter.heads(entries)
-        self.witnesses = list(self.emitter.witnesses.values())
-        watched = {(each.new, 0) for each in self.witnesses} | {
-            new for each in self.witnesses for _, new in each.inputs
-        }
-        heads = [*self.heads, *watched]
-        self.new = dict(zip(heads, self._infer(draft.problem, self.emitter.document(heads))))
-        self.axes: dict[int, list[Axis]] = {}
-        self.regrouped: dict[int, factors.Regrouped | None] = {}
-        for witness in self.witnesses:
-            self._factorise(witness)
-
-    def _infer(self, problem: Problem, document: dict[str, Any]) -> list[Shape | None]:
-        """Operators are named by their position, since MXNet names the one that objects, and names may repeat."""
-        nodes = document["nodes"]
-        numbered = [node if node["op"] == "null" else {**node, "name": f"#{at}#"} for at, node in enumerate(nodes)]
-        try:
-            return problem.load({**document, "nodes": numbered})({**problem.weights, **problem.inputs})
-        except Objection as anonymous:
-            texts = (anonymous.operator, anonymous.reason)
-            objection = Objection(*(_POSITION.sub(lambda at: nodes[int(at[1])]["name"], text) for text in texts))
-            position = _POSITION.fullmatch(anonymous.operator)
-            objection.node = self.emitter.witness_of(int(position[1])).old if position else -1
-            raise objection from None
-
-    def output(self, witness: Witness) -> Change:
-        return Change(self.old.get((witness.old, 0)), self.new[witness.new, 0])
-
-    def inputs(self, witness: Witness) -> list[Change]:
-        return [Change(self.old.get(old), self.new[new]) for old, new in witness.inputs]
-
-    def axes_of(self, old: Entry, new: Entry) -> list[Axis]:
-        was, now = self.old.get(old), self.new[new]
-        if not was or not now or len(was) != len(now):
-            return []
-        return factors.inherited(was, now, [self.axes.get(self.emitter.witness_of(new[0]).new, [])])
-
-    def regroup(self, reshape: int, axes: list[Axis]) -> factors.Regrouped | None:
-        lengths: list[int] = []
-        if any(factor.varies for axis in axes for factor in axis):
-            later = self.loops.graph.downstream([reshape])
-            lengths = [
-                loop.sources[0].length for loop in self.loops.loops if any(s.index in later for s in loop.sources)
-            ]
-        return factors.regrouped(axes, self.old[reshape, 0], lengths)
-
-    def _factorise(self, witness: Witness) -> None:
-        node, (old, new) = self.loops.graph.nodes[witness.old], self.output(witness)
-        if not old or not new:
-            return
-        if 0 in old + new:
-            raise Obstacle(node.name, f"would have the empty shape {new}")
-        inputs = [self.axes_of(*pair) for pair in witness.inputs]
-        axes = factors.inherited(old, new, inputs)
-        if node.op in ("Reshape", "Flatten") and inputs[0]:
-            found = self.regrouped[witness.old] = self.regroup(witness.old, inputs[0])
-            if found and tuple(factors.whole(axis).new for axis in found.axes) == new:
-                axes = found.axes
-        elif node.op == "Concat" and all(inputs):
-            along = node.number("dim", 1)
-            axes[along] = factors.joined(Factor(old[along], new[along]), [each[along] for each in inputs])
-        self.axes[witness.new] = axes
 
 
 class Draft:
@@ -141,6 +39,11 @@ class Draft:
     def changes(self) -> set[Factor]:
         return self._given | {Factor(source.length, length) for source, length in self.lengths.items()}
 
+    def measure(self, entries: list[Entry] | None) -> Measured:
+        return Measured(
+            self.problem, self.old, Emitter(self.problem.loops, dict(self.lengths), self.rewrites()), entries
+        )
+
     def complete(self) -> Measured | None:
         """None if no loop changes its length."""
         loops = self.problem.loops
@@ -155,7 +58,7 @@ class Draft:
             self._follow_partner(source)
         for source in self._unmeasured:
             self._follow_namesake(source)
-        return Measured(self) if self.lengths else None
+        return self.measure(None) if self.lengths else None
 
     def _reshapes_with_sizes(self) -> Iterator[tuple[int, int]]:
         """Each with the position in the graph at which all that it depends on is known."""
@@ -170,7 +73,7 @@ class Draft:
                     yield max(index, cut_last[place.series]), index
 
     def _measure_length(self, source: Source) -> None:
-        measured = Measured(self, [source.sequence])
+        measured = self.measure([source.sequence])
         shape = measured.new[measured.heads[0]]
         if shape is None or source.sequence not in self.old:
             self._unmeasured.append(source)
@@ -217,7 +120,7 @@ class Draft:
         text = node.attrs.get("shape", "")
         if not any(value > 1 and value % each.old == 0 for value in values(text) for each in self._suspected()):
             return
-        measured = Measured(self, [node.inputs[0]])
+        measured = self.measure([node.inputs[0]])
         found = measured.regroup(index, measured.axes_of(node.inputs[0], measured.heads[0]))
         if found is None or not measured.new[measured.heads[0]]:
             return

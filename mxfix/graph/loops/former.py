@@ -9,8 +9,8 @@ from __future__ import annotations
 import itertools
 from typing import FrozenSet, Iterator, NamedTuple, Tuple
 
-from mxfix.graph.loops.draft import Inputs, Objection, Problem
 from mxfix.graph.loops.emit import Emitter
+from mxfix.graph.loops.measured import Inputs, Objection, Problem
 from mxfix.graph.loops.sources import Obstacle, Source
 from mxfix.graph.model import Shape, Shapes, size
 

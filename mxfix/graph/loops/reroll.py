@@ -7,8 +7,9 @@ from typing import Any, NamedTuple
 
 from mxfix.graph import roles
 from mxfix.graph.loops.account import Account
-from mxfix.graph.loops.draft import Draft, Inputs, Measured, Problem, drafted
+from mxfix.graph.loops.draft import Draft, drafted
 from mxfix.graph.loops.former import TELL_OLD_SHAPES, Guess, Reading, Search, old_shapes
+from mxfix.graph.loops.measured import Inputs, Measured, Problem
 from mxfix.graph.loops.sources import BUILD_EACH_LENGTH, Obstacle, Source
 from mxfix.graph.loops.unchanged import check_no_short_loop, check_nothing_restores
 

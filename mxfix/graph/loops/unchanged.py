@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from mxfix.graph.loops.draft import Draft, Inputs, Measured, Problem
+from mxfix.graph.loops.draft import Draft
 from mxfix.graph.loops.emit import Witness
 from mxfix.graph.loops.former import TELL_OLD_SHAPES
+from mxfix.graph.loops.measured import Inputs, Measured, Problem
 from mxfix.graph.loops.sources import FEWEST_STEPS, Obstacle
 from mxfix.graph.model import SLICES, Shape
 
@@ -64,7 +65,7 @@ def check_nothing_restores(problem: Problem, draft: Draft, known: Inputs) -> Non
         if source.sequence not in draft.old:
             remedy = "Give the shapes of the other inputs and weights that it reads."
             raise Obstacle(source.node.name, "cuts a sequence whose shape cannot be inferred", remedy)
-        measured = Measured(draft, [source.sequence])
+        measured = draft.measure([source.sequence])
         for witness in measured.witnesses:
             node = graph.nodes[witness.old]
             if witness.old in before and not {node.name, node.op} & set(problem.vouched):

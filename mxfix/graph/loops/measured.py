@@ -1,0 +1,116 @@
+"""A new graph, or a part of one, with the old and the new shape of each edge side by side."""
+
+from __future__ import annotations
+
+import re
+from typing import Any, Callable, Collection, Dict, List, NamedTuple, Optional
+
+from mxfix.graph.loops import factors
+from mxfix.graph.loops.description import Description
+from mxfix.graph.loops.emit import Emitter, Witness
+from mxfix.graph.loops.factors import Axis, Factor
+from mxfix.graph.loops.settle import Evidence
+from mxfix.graph.loops.sources import Obstacle
+from mxfix.graph.model import Entry, Shape, Shapes
+
+Inputs = Dict[str, Shape]
+Measure = Callable[[Inputs], List[Optional[Shape]]]
+
+_POSITION = re.compile(r"#(\d+)#")
+
+
+class Objection(Obstacle):
+    """Shape inference failed."""
+
+    node = -1  # the old node whose copy objects, where that is known
+
+
+class Problem(NamedTuple):
+    loops: Description
+    inputs: Inputs
+    weights: Inputs
+    load: Callable[[dict[str, Any]], Measure]  # the Measure gives the shapes of the heads, or raises an Objection
+    of_old_graph: Callable[[Inputs], Shapes | None]
+    vouched: Collection[str]
+    evidence: Evidence
+    limit: int
+
+
+class Change(NamedTuple):
+    """The shape of one edge in the old graph and in the new."""
+
+    old: Shape | None
+    new: Shape | None
+
+    def time_axes(self) -> list[int]:
+        return [axis for axis, (was, now) in enumerate(zip(self.old or (), self.new or ())) if was != now]
+
+
+class Measured:
+    """Some edges of the new graph, or else its outputs, with all that they are computed from."""
+
+    def __init__(self, problem: Problem, old: Shapes, emitter: Emitter, entries: list[Entry] | None) -> None:
+        self.loops, self.old = problem.loops, old
+        self.emitter = emitter
+        self.heads = self.emitter.heads(entries)
+        self.witnesses = list(self.emitter.witnesses.values())
+        watched = {(each.new, 0) for each in self.witnesses} | {
+            new for each in self.witnesses for _, new in each.inputs
+        }
+        heads = [*self.heads, *watched]
+        self.new = dict(zip(heads, self._infer(problem, self.emitter.document(heads))))
+        self.axes: dict[int, list[Axis]] = {}
+        self.regrouped: dict[int, factors.Regrouped | None] = {}
+        for witness in self.witnesses:
+            self._factorise(witness)
+
+    def _infer(self, problem: Problem, document: dict[str, Any]) -> list[Shape | None]:
+        """Operators are named by their position, since MXNet names the one that objects, and names may repeat."""
+        nodes = document["nodes"]
+        numbered = [node if node["op"] == "null" else {**node, "name": f"#{at}#"} for at, node in enumerate(nodes)]
+        try:
+            return problem.load({**document, "nodes": numbered})({**problem.weights, **problem.inputs})
+        except Objection as anonymous:
+            texts = (anonymous.operator, anonymous.reason)
+            objection = Objection(*(_POSITION.sub(lambda at: nodes[int(at[1])]["name"], text) for text in texts))
+            position = _POSITION.fullmatch(anonymous.operator)
+            objection.node = self.emitter.witness_of(int(position[1])).old if position else -1
+            raise objection from None
+
+    def output(self, witness: Witness) -> Change:
+        return Change(self.old.get((witness.old, 0)), self.new[witness.new, 0])
+
+    def inputs(self, witness: Witness) -> list[Change]:
+        return [Change(self.old.get(old), self.new[new]) for old, new in witness.inputs]
+
+    def axes_of(self, old: Entry, new: Entry) -> list[Axis]:
+        was, now = self.old.get(old), self.new[new]
+        if not was or not now or len(was) != len(now):
+            return []
+        return factors.inherited(was, now, [self.axes.get(self.emitter.witness_of(new[0]).new, [])])
+
+    def regroup(self, reshape: int, axes: list[Axis]) -> factors.Regrouped | None:
+        lengths: list[int] = []
+        if any(factor.varies for axis in axes for factor in axis):
+            later = self.loops.graph.downstream([reshape])
+            lengths = [
+                loop.sources[0].length for loop in self.loops.loops if any(s.index in later for s in loop.sources)
+            ]
+        return factors.regrouped(axes, self.old[reshape, 0], lengths)
+
+    def _factorise(self, witness: Witness) -> None:
+        node, (old, new) = self.loops.graph.nodes[witness.old], self.output(witness)
+        if not old or not new:
+            return
+        if 0 in old + new:
+            raise Obstacle(node.name, f"would have the empty shape {new}")
+        inputs = [self.axes_of(*pair) for pair in witness.inputs]
+        axes = factors.inherited(old, new, inputs)
+        if node.op in ("Reshape", "Flatten") and inputs[0]:
+            found = self.regrouped[witness.old] = self.regroup(witness.old, inputs[0])
+            if found and tuple(factors.whole(axis).new for axis in found.axes) == new:
+                axes = found.axes
+        elif node.op == "Concat" and all(inputs):
+            along = node.number("dim", 1)
+            axes[along] = factors.joined(Factor(old[along], new[along]), [each[along] for each in inputs])
+        self.axes[witness.new] = axes
