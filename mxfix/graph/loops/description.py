@@ -63,8 +63,13 @@ class Series:
     def __init__(self, source: Source, node: Node, members: dict[int, int]) -> None:
         self.source = source  # whose steps it is numbered by
         self.node = node  # any one of the members: all have its operator and attributes
-        self.members = members  # each step's node; empty for a source's pieces
+        self.set_members(members)
         self.reads: list[Wire] = []  # one for each of the node's inputs
+
+    def set_members(self, members: dict[int, int]) -> None:
+        self.members = members  # each step's node; empty for a source's pieces
+        self.first = min(members, default=0)
+        self.last = max(members, default=self.source.length - 1)
 
     def __repr__(self) -> str:
         return f"<Series {self.node.op} {self.node.name}, steps {self.first} to {self.last}>"
@@ -72,14 +77,6 @@ class Series:
     @property
     def is_source(self) -> bool:
         return not self.members
-
-    @property
-    def first(self) -> int:
-        return min(self.members, default=0)
-
-    @property
-    def last(self) -> int:
-        return max(self.members, default=self.source.length - 1)
 
     @property
     def is_whole(self) -> bool:
@@ -191,7 +188,7 @@ class Description:
         self._pieces.update({entry: Place(pieces, step, 0) for entry, step in source.steps.items()})
 
     def assign(self, series: Series, members: dict[int, int]) -> None:
-        series.members = members
+        series.set_members(members)
         self._members.update({index: (series, step) for step, index in members.items()})
 
     def place(self, entry: Entry) -> Place | None:
