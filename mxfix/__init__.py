@@ -30,7 +30,7 @@ if TYPE_CHECKING:
     from mxfix.rewrite.unroll import unroll
     from mxfix.serving.predictor import Predictor
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 __all__ = [
     "BucketError",
