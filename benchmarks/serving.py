@@ -6,6 +6,7 @@ met every shape before its clock starts. Needs MXNet 1.6 or later, and Linux for
 """
 
 import argparse
+import multiprocessing
 import os
 import statistics
 import sys
@@ -85,8 +86,11 @@ def timed(serve, traffic):
     return (time.perf_counter() - start) * 1000 / len(traffic), answer
 
 
-def one_round(width, prefix, flat, by_layer, seed):
-    traffic = requests(100, seed)
+def one_round(width, seed, prefix):
+    """In a process of its own, since MKLDNN remembers every shape that the process has met."""
+    warnings.filterwarnings("ignore", "NTC layout")
+    traffic, (flat, by_layer) = requests(100, seed), weights(width)
+    mx.model.save_checkpoint(prefix, 0, network(fused_cell(width).unfuse(), LONGEST, width), by_layer, {})
     start = time.perf_counter()
     predictor = mxfix.Predictor.load(prefix, 0)
     loading = (time.perf_counter() - start) * 1000
@@ -112,13 +116,11 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rounds", type=int, default=3, help="the median of this many is shown")
     rounds = parser.parse_args().rounds
-    warnings.filterwarnings("ignore", "NTC layout")
     results = []
     with tempfile.TemporaryDirectory() as folder:
         for width, least in LEAST_SPEED.items():
-            prefix, (flat, by_layer) = f"{folder}/lstm{width}", weights(width)
-            mx.model.save_checkpoint(prefix, 0, network(fused_cell(width).unfuse(), LONGEST, width), by_layer, {})
-            times = [one_round(width, prefix, flat, by_layer, seed) for seed in range(rounds)]
+            with multiprocessing.get_context("spawn").Pool(1, maxtasksperchild=1) as pool:
+                times = [pool.apply(one_round, (width, seed, f"{folder}/lstm{width}")) for seed in range(rounds)]
             loading, ours, stock, by_hand = map(statistics.median, zip(*times))
             print(f"Width {width}: {ours:.2f} ms a request, after {loading:.0f} ms of loading")
             print(f"  BucketingModule {stock:.2f} ms: {stock / ours:.1f} times its speed (target {least})")

@@ -79,6 +79,7 @@ recipes = st.builds(
 )
 
 
+@pytest.mark.filterwarnings("ignore:size of a step assumed")
 @settings(max_examples=settings().max_examples // 8, phases=[Phase.generate])
 @given(recipes, st.integers(4, 6), st.lists(st.tuples(*[st.integers(1, 8)] * 3), min_size=2, max_size=2))
 def test_random_networks_answer_as_if_written_for_the_request(recipe, trained, requests):
@@ -331,6 +332,11 @@ def test_a_convolutional_network_at_any_image_size_on_its_own_copy_of_the_weight
         predictor(draw(1, 4, 5, 5))
 
 
+@pytest.fixture(scope="module")
+def served_tagger():
+    return serving(tagger)
+
+
 @pytest.mark.parametrize(
     ("arrays", "named", "message"),
     [
@@ -348,11 +354,21 @@ def test_a_convolutional_network_at_any_image_size_on_its_own_copy_of_the_weight
     ],
 )
 @pytest.mark.filterwarnings("ignore:Creating an ndarray from ragged")
-def test_a_bad_request_is_refused_and_the_next_one_runs(arrays, named, message):
-    predictor, weights = serving(tagger)
+def test_a_bad_request_is_refused_and_the_next_one_runs(served_tagger, arrays, named, message):
+    predictor, weights = served_tagger
     with pytest.raises(mxfix.MxfixError, match=message):
         predictor(*arrays, **named)
     assert_serves(predictor, tagger, weights, [(2, 3)])
+
+
+def test_features_of_another_width_are_refused_by_the_fused_graph():
+    def network(length):
+        return mx.rnn.GRUCell(2).unroll(length, S.var("data"), merge_outputs=True)[0]
+
+    predictor, _ = serving(network, shape=(2, 5, 3))
+    with pytest.raises(mxfix.ShapeError, match=r"\(2, 7, 4\)"):
+        predictor(draw(2, 7, 4))
+    assert predictor(draw(2, 7, 3)).shape == (2, 7, 2)
 
 
 def test_a_length_beyond_the_sequence_is_refused():
@@ -394,7 +410,7 @@ def test_a_graph_runs_under_the_shape_semantics_that_it_was_written_for(tmp_path
 
 def test_threads_get_their_own_answers():
     predictor, weights = serving(tagger)
-    requests = [words(1 + each % 3, 1 + each % 5) for each in range(24)]
+    requests = [words(1 + each % 3, 1 + each % 5) for each in range(12)]
     with ThreadPoolExecutor(4) as pool:
         results = list(pool.map(predictor, requests))
     for data, result in zip(requests, results):

@@ -3,51 +3,8 @@
 from __future__ import annotations
 
 from mxfix.graph.model import SLICES, Graph, Node, Shape, Shapes
+from mxfix.scoring.placement import VALUE_BY_VALUE
 
-_VALUE_BY_VALUE = frozenset(
-    [
-        "Activation",
-        "BatchNorm",
-        "BlockGrad",
-        "Cast",
-        "Dropout",
-        "Embedding",
-        "LeakyReLU",
-        "_copy",
-        "_div",
-        "_maximum",
-        "_minimum",
-        "_minus",
-        "_mul",
-        "_plus",
-        "_power",
-        "abs",
-        "add_n",
-        "amp_cast",
-        "clip",
-        "cos",
-        "erf",
-        "exp",
-        "hard_sigmoid",
-        "log",
-        "log1p",
-        "negative",
-        "one_hot",
-        "ones_like",
-        "reciprocal",
-        "relu",
-        "rsqrt",
-        "sigmoid",
-        "sign",
-        "sin",
-        "softsign",
-        "sqrt",
-        "square",
-        "tanh",
-        "where",
-        "zeros_like",
-    ]
-)
 # Where these leave the rows is followed by `scoring.placement`.
 _MOVING = frozenset(
     ["Concat", "Flatten", "Reshape", "SwapAxis", "expand_dims", "reshape_like", "squeeze", "stack", "transpose"]
@@ -98,7 +55,7 @@ def _keeps_apart(node: Node, slot: int, axis: int, rank: int) -> bool:
     op = node.op
     if op == "Embedding":
         return slot == 0
-    if op in _VALUE_BY_VALUE or op in _MOVING or op.startswith(("elemwise_", "broadcast_")) or op.endswith("_scalar"):
+    if op in VALUE_BY_VALUE or op in _MOVING or op.startswith(("elemwise_", "broadcast_")) or op.endswith("_scalar"):
         return True
     if op in SLICES:
         return all(

@@ -119,7 +119,9 @@ class Network:
         shapes = self.with_states(shapes)
         free = self.free(shapes).analysis if len(self.originals) > 1 and not self.longest.sources else None
         if free:
-            self.check(free, shapes)
+            reason = objection(free, shapes)
+            if reason:
+                raise self.cannot_run(shapes, reason)
             return free
         saved = self._saved(self._unroller.originals, shapes)
         if saved:
@@ -135,8 +137,8 @@ class Network:
         if saved:
             return saved
         if obstacle is None:
-            raise self._cannot_run(shapes, self._misfit(self.longest, shapes))
-        raise self._cannot_run(shapes, f"{obstacle}\nIt was saved for {self.saved_lengths()}.", _VOUCH, UnrollError)
+            raise self.cannot_run(shapes, self._misfit(self.longest, shapes))
+        raise self.cannot_run(shapes, f"{obstacle}\nIt was saved for {self.saved_lengths()}.", _VOUCH, UnrollError)
 
     def _misfit(self, original: Original, shapes: Inputs) -> str | None:
         return original.misfit(shapes) or self.layout.other_length(original, shapes)
@@ -148,12 +150,7 @@ class Network:
             raise refusal(message, CHOOSE_ONE if self.longest.sources else f"{CHOOSE_ONE} {PIN_THE_LENGTH}")
         return fitting[0].analysis if fitting else None
 
-    def check(self, analysis: Analysis, shapes: Inputs) -> None:
-        reason = objection(analysis, shapes)
-        if reason:
-            raise self._cannot_run(shapes, reason)
-
-    def _cannot_run(
+    def cannot_run(
         self, shapes: Inputs, reason: str | None, remedy: str = "", error: type[MxfixError] = ShapeError
     ) -> MxfixError:
         usual = f"It runs, for instance, {listed(self.example)}." if self.example else ""

@@ -11,8 +11,19 @@ from mxfix.host.arrays import copy_of
 from mxfix.host.types import Context, NDArray
 from mxfix.rewrite.fuse.prepacking import prepack
 from mxfix.rewrite.fuse.sequence_lengths import refuse_if_ignored
-from mxfix.serving.interface import Arrays
+from mxfix.serving.interface import Arrays, Inputs
+from mxfix.serving.original import objection
 from mxfix.shapes.inference import Analysis
+
+_LARGEST_RECYCLED_BLOCK = 31 * 2**20  # glibc's limit is 32 MB
+
+
+def _keep_freed_memory() -> None:
+    """The RNN operator allocates its workspace at every call, and glibc maps a large block anew, page by page.
+
+    Once it has seen a block of some size freed, it recycles blocks up to that size. This one is never touched.
+    """
+    np.empty(_LARGEST_RECYCLED_BLOCK, "uint8")
 
 
 class Program:
@@ -21,14 +32,24 @@ class Program:
     def __init__(self, analysis: Analysis, weights: Mapping[str, NDArray], context: Context, *, packs: bool) -> None:
         self.analysis, symbol = analysis, analysis.symbol
         refuse_if_ignored(symbol, context)
+        self._packed: Inputs = {}
+        self._as_run = analysis
         if packs:
             packed = prepack(symbol, weights)
             symbol, weights = packed.symbol, {**weights, **packed.pack(weights)}
+            self._packed, self._as_run = {name: weights[name].shape for name in packed.names}, Analysis(symbol)
+        self.has_rnn_operators = "\nOp:RNN," in symbol.debug_str()
+        if self.has_rnn_operators:
+            _keep_freed_memory()
         # A CachedOp builds the backward graph too, and fails on an operator that has none.
         outputs = mx.sym.Group([mx.sym.BlockGrad(output, name="served") for output in symbol])
         self._operator = mx.nd.CachedOp(outputs)
         self._names: list[str] = outputs.list_inputs()
         self._weights, self._context = weights, context
+
+    def objection(self, shapes: Inputs) -> str | None:
+        """Asks the graph without the operators that join weights, which is half the work."""
+        return objection(self._as_run, {**shapes, **self._packed})
 
     def __call__(self, arrays: Arrays) -> list[np.ndarray]:
         given = {name: copy_of(array, self._context) for name, array in arrays.items()}

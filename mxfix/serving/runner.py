@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 from typing import Hashable, NamedTuple
 
 import numpy as np
@@ -11,12 +12,12 @@ from mxfix.host import mx
 from mxfix.recent import Recent
 from mxfix.serving.interface import Arrays, Inputs, Lengths, lengths_of, listed, refusal
 from mxfix.serving.network import Network
-from mxfix.serving.original import objection
 from mxfix.serving.program import Program
 from mxfix.shapes.inference import Analysis, native_reason
 
 MOST_SHAPES = 1024
 MOST_GRAPHS = 64
+_WARM_UP_ROWS = (1, 16)
 
 
 class Plan(NamedTuple):
@@ -40,7 +41,18 @@ class Runner:
         self._plans: Recent[Plan] = Recent(MOST_SHAPES)
         self._programs: Recent[Program] = Recent(MOST_GRAPHS)
         if network.example and (network.longest.sources or len(network.originals) == 1):
-            self.prepare(network.example)
+            self._warm_up(network.example)
+
+    def _warm_up(self, example: Inputs) -> None:
+        """MKLDNN compiles kernels for small and for large matrices at their first use. No request should wait."""
+        program, _ = self.prepare(example)
+        if not program.has_rnn_operators:
+            return
+        for rows in _WARM_UP_ROWS:
+            shapes = self.network.with_states(self.network.layout.with_rows(example, rows))
+            if not program.objection(shapes):
+                with contextlib.suppress(mx.base.MXNetError):  # ones may be no valid input
+                    program({name: np.ones(shape, self.network.dtypes[name]) for name, shape in shapes.items()})
 
     def run(self, arrays: Arrays) -> list[np.ndarray]:
         shapes = {name: array.shape for name, array in arrays.items()}
@@ -71,11 +83,13 @@ class Runner:
             analysis = network.analysis_for(shapes)
             return self._keep(analysis, analysis, packs=analysis is free)
         if free is not None:
-            network.check(free, shapes)
-            return self._keep(free, free, packs=True)
+            reason = self._programs[self._keep(free, free, packs=True)].objection(shapes)
+            if reason:
+                raise network.cannot_run(shapes, reason)
+            return free
         # An unrolled graph serves every batch size.
         key = tuple(sorted(network.layout.with_rows(shapes, 0).items()))
-        if key in self._programs and not objection(self._programs[key].analysis, shapes):
+        if key in self._programs and not self._programs[key].objection(shapes):
             return key
         analysis = network.analysis_for(shapes)
         self._programs.pop(key, None)
