@@ -127,6 +127,11 @@ def sigmoid_cell(w, x, h):
     return (S.sigmoid(w.dense("x", x) + w.dense("h", h)),)
 
 
+def masked(w, x, h):
+    mask = S.slice_axis(x, 1, 0, 1) > 0
+    return (S.broadcast_mul(mask, gru(w, x, h)[0]) + S.broadcast_mul(1 - mask, h),)
+
+
 def attention(w, x, h, c):
     return lstm(w, S.concat(x, S.softmax(w.dense("look", h)) * x), h, c)
 
@@ -159,6 +164,7 @@ UNFUSABLE = {
     gru_that_resets_before_the_product: "own earlier output",
     gru_whose_shares_do_not_add_up: "not that of an LSTM",
     sigmoid_cell: "not that of an LSTM",
+    masked: "mask",
     attention: "attention",
     input_feeding: "feedback",
 }

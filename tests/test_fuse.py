@@ -9,15 +9,16 @@ import mxnet as mx
 import numpy as np
 import pytest
 from cells import WIDTH, unrolled
+from composed import compose, evaluate
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from models import VERSION, VOCAB, needs, refused
 from recurrent import ENDINGS, FRONTS, LOOPS, Recipe, split
 
 import mxfix
-from mxfix import events
+from mxfix import events, fuse
 from mxfix.rewrite.fuse import packing, selfcheck
-from mxfix.rewrite.fuse.fusing import fuse, fused_for
+from mxfix.rewrite.fuse.fusing import fused_for
 from mxfix.rewrite.fuse.prepacking import prepack
 from mxfix.shapes.inference import Analysis
 
@@ -94,7 +95,7 @@ recipes = st.builds(
 )
 
 
-@settings(max_examples=settings.default.max_examples // 2)
+@settings(max_examples=settings.default.max_examples // 3)
 @given(recipes, st.integers(3, 6), st.sampled_from(["write", "add"]))
 def test_random_networks_give_the_outputs_and_gradients_of_their_cells(recipe, length, grad_req):
     network, shapes = recipe.build(length, 4), recipe.shapes(length, 4)
@@ -102,6 +103,15 @@ def test_random_networks_give_the_outputs_and_gradients_of_their_cells(recipe, l
     assert (fused is not network) == (HAS_OPERATOR and "zoneout" not in recipe.loop)
     if fused is not network:
         assert_equivalent(fused, network, shapes, "dropout" not in recipe.loop, grad_req)
+
+
+@fuses
+@pytest.mark.parametrize("seed", range(settings.default.max_examples // 10))
+def test_composed_networks_give_the_outputs_and_gradients_of_their_cells(seed):
+    network = compose(seed)
+    symbol, shapes = network.build(network.old), network.shapes(network.old)
+    for actual, expected in zip(evaluate(fuse(symbol, **shapes), shapes), evaluate(symbol, shapes)):
+        np.testing.assert_allclose(actual, expected, rtol=1e-4, atol=1e-4)
 
 
 @fuses

@@ -39,7 +39,9 @@ def tagger(length, states=None):
     with mx.AttrScope(__lr_mult__="0.5"):
         stack.add(mx.rnn.GRUCell(WIDTH, prefix="high_"))
     embedded = S.Embedding(S.var("data"), input_dim=VOCAB, output_dim=WIDTH, name="embed")
-    outputs, last = stack.unroll(length, embedded, states and stack.begin_state(func=S.var), merge_outputs=True)
+    outputs, last = stack.unroll(
+        length, embedded, states and stack.begin_state(func=S.var, dtype="float32"), merge_outputs=True
+    )
     scores = S.FullyConnected(S.reshape(outputs, (-1, WIDTH)), num_hidden=VOCAB, name="out")
     loss = S.SoftmaxOutput(scores, S.reshape(S.var("label"), (-1,)), name="softmax")
     return (S.Group([loss, *map(S.BlockGrad, last)]) if states else loss), ["data"], ["label"]
@@ -171,7 +173,7 @@ def test_gradients_of_the_input_are_the_same():
         module = ready(mx.mod.Module(network, ["data"], None), shapes, inputs_need_grad=True)
         module.forward(mx.io.DataBatch([mx.nd.array(values)]), is_train=False)  # as for a saliency map
         module.backward()
-        assert is_fused(module) == (fused and VERSION >= (1, 5))
+        assert is_fused(module) == fused
         return module.get_input_grads()[0].asnumpy()
 
     close(*with_and_without(gradient))

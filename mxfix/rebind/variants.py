@@ -28,6 +28,7 @@ class Variant(NamedTuple):
     symbol: Symbol
     unrolled: Analysis | None  # what it was made from, unless that is the user's graph
     prepacked: Prepacked | None = None  # for a fused predictor
+    cells: Symbol | None = None  # the unfused graph, where the operator needs its help
 
 
 class Feed(NamedTuple):
@@ -123,5 +124,7 @@ def _fused(graph: Analysis, use: Use, unrolled: Analysis | None) -> Variant | No
     ordered = in_order(fusion.symbol, analysis.arguments, dtypes) if fusion.layers else graph.symbol
     if not fusing.is_adopted(fusion._replace(symbol=ordered), analysis):
         return None
-    prepacked = None if use.trains else prepack(fusion.symbol, feed.parameters)
-    return Variant(ordered, unrolled, prepacked if prepacked and prepacked.names else None)
+    if use.trains:
+        return Variant(ordered, unrolled, cells=None if support.has_gradients_after_inference() else graph.symbol)
+    prepacked = prepack(fusion.symbol, feed.parameters)
+    return Variant(ordered, unrolled, prepacked if prepacked.names else None)

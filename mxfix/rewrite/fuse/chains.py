@@ -15,8 +15,9 @@ from mxfix.rewrite.fuse.cells import NO_KNOWN_CELL, Cell, recognise, sources_of
 from mxfix.rewrite.fuse.facts import Facts, Unfusable
 
 FEEDBACK = "its input depends on its own earlier output (attention, or feedback)"
+_CHOOSES = "it chooses between old and new states (zoneout, or a mask)"
 _TELLING_OPERATORS = {
-    "where": "it chooses between old and new states (zoneout, or a mask)",
+    "where": _CHOOSES,
     "Dropout": "it drops out parts of its state",
     "softmax": FEEDBACK,
     "SoftmaxActivation": FEEDBACK,
@@ -72,7 +73,13 @@ def chain_of(facts: Facts, recurrence: Recurrence) -> Chain:
     wires = [wire for series in recurrence.body for wire in series.reads]
     irregular = [f"{wire.operator} {wire.reason}" for wire in wires if isinstance(wire, Irregular)]
     telling = [_TELLING_OPERATORS[each.node.op] for each in recurrence.body if each.node.op in _TELLING_OPERATORS]
-    raise Unfusable([*irregular, *sorted(telling), *reasons, NO_KNOWN_CELL][0])
+    masks = [_CHOOSES for series in recurrence.body if _scales_rows(facts, series.node)]
+    raise Unfusable([*irregular, *sorted(telling), *masks, *reasons, NO_KNOWN_CELL][0])
+
+
+def _scales_rows(facts: Facts, node: Node) -> bool:
+    widths = {facts.shapes.get(entry, ())[-1:] for entry in node.inputs}
+    return node.op == "broadcast_mul" and len(widths) == 2 and (1,) in widths
 
 
 def _may_be_an_output(facts: Facts, series: Series) -> bool:

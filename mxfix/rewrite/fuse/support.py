@@ -49,6 +49,11 @@ LIMITS = [
 ]
 
 
+def has_gradients_after_inference() -> bool:
+    """Whether `backward` may follow `forward(is_train=False)`."""
+    return release() >= (1, 6)
+
+
 def objection(use: Use) -> str | None:
     """Why nothing can be fused for this use."""
     return next((limit.reason for limit in LIMITS if limit.holds(use)), None)
