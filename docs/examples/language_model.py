@@ -1,6 +1,7 @@
 """Trains a bucketed LSTM language model from an iterator whose bucket keys lag one batch behind its data.
 
 Stock MXNet stops. Under mxfix the training finishes, with the weights of a run whose keys are right.
+Then it trains once more with the cells fused, and prints both times.
 """
 
 import mxfix
@@ -13,6 +14,7 @@ import pydoc_data.topics
 import random
 import re
 import sys
+import time
 from pathlib import Path
 
 import mxnet as mx
@@ -52,12 +54,20 @@ class LaggingIter(mx.rnn.BucketSentenceIter):
         return batch
 
 
-def train(iterator_class, sentences, epochs):
+Run = collections.namedtuple("Run", "weights perplexity seconds")
+
+
+def train(iterator_class, sentences, epochs, quiet=False):
     for seed in (random.seed, np.random.seed, mx.random.seed):
         seed(0)
     batches = iterator_class(sentences, BATCH_SIZE, list(BUCKETS), invalid_label=PADDING)
     module = mx.mod.BucketingModule(sym_gen, batches.default_bucket_key)
     metric = mx.metric.Perplexity(PADDING)
+
+    def show(epoch, *_):
+        print(f"  epoch {epoch + 1}: perplexity {metric.get()[1]:.1f}", flush=True)
+
+    start = time.perf_counter()
     module.fit(
         batches,
         eval_metric=metric,
@@ -65,11 +75,10 @@ def train(iterator_class, sentences, epochs):
         optimizer="adam",
         optimizer_params={"learning_rate": 0.01},
         num_epoch=epochs,
-        epoch_end_callback=lambda epoch, *_: print(
-            f"  epoch {epoch + 1}: perplexity {metric.get()[1]:.1f}", flush=True
-        ),
+        epoch_end_callback=None if quiet else show,
     )
-    return {name: array.asnumpy() for name, array in module.get_params()[0].items()}
+    weights = {name: array.asnumpy() for name, array in module.get_params()[0].items()}
+    return Run(weights, metric.get()[1], time.perf_counter() - start)
 
 
 def main():
@@ -97,9 +106,15 @@ def main():
     repaired = train(LaggingIter, sentences, options.epochs)
     print(f"\n{mxfix.report()}\n\nRight keys:")
     right = train(mx.rnn.BucketSentenceIter, sentences, options.epochs)
-    difference = max(np.abs(repaired[name] - right[name]).max() for name in right)
+    difference = max(np.abs(repaired.weights[name] - weight).max() for name, weight in right.weights.items())
     print(f"\nLargest difference between the weights of the two runs: {difference}")
-    return int(difference != 0)
+
+    print("\nRight keys, with the cells fused:", flush=True)
+    with mxfix.configure(fuse_loops=True):
+        fused = train(mx.rnn.BucketSentenceIter, sentences, options.epochs, quiet=True)
+    for name, run in (("as cells", right), ("fused", fused)):
+        print(f"  {name:>8}: {run.seconds:.1f} seconds; last perplexity: {run.perplexity:.1f}")
+    return int(difference != 0 or abs(fused.perplexity / right.perplexity - 1) > 0.02)
 
 
 if __name__ == "__main__":
