@@ -94,6 +94,11 @@ class Relation(NamedTuple):
         """Any one key has some offset from any one size."""
         return self.sizes_seen > 1
 
+    @property
+    def is_beyond_chance(self) -> bool:
+        """Two positions in a list of lengths may well have the same small offset."""
+        return self.sizes_seen > (1 if self.offset == 0 else 2)
+
     def part_for(self, shapes: Shapes) -> int:
         return self.axis.size_in(shapes) + self.offset
 

@@ -79,12 +79,14 @@ class Proof:
             return False
         # Without a layout, an unchanged length may lie on the axis that passes for the batch's.
         axes = self.axes if key != origin else [*self.lengths, *self.trials.batch_axes()]
-        for size in {axis.size_in(shapes) for axis in axes}:
-            together = [axis for axis in axes if axis.size_in(shapes) == size]
-            for other in filter(None, (size - 1, 2 * size + 1)):
-                if not self.trials.takes(key, dict.fromkeys(together, other)):
-                    return True
-        return False
+        sizes = {axis.size_in(shapes) for axis in axes}
+        return any(self._insists(key, {axis: size for axis in axes if axis.size_in(shapes) == size}) for size in sizes)
+
+    def _insists(self, key: Hashable, sizes: dict[Axis, int]) -> bool:
+        """Whether the graph turns down a slightly shorter or a much longer batch."""
+        shorter = {axis: size - 1 for axis, size in sizes.items() if size > 1}
+        longer = {axis: 2 * size + 1 for axis, size in sizes.items()}
+        return any(other and not self.trials.takes(key, {**sizes, **other}) for other in (shorter, longer))
 
     def _differs_only_in_length(self, origin: Hashable, key: Hashable) -> bool:
         if key == origin:
@@ -111,8 +113,8 @@ class Proof:
             if not kept:
                 return False
         if origin not in self.known:
-            return bool(self.trials.takes(origin, sizes))
-        is_established = all(any(each.is_established for each in self._kept(key, position)) for position in changed)
+            return bool(self.trials.takes(origin, sizes)) and self._insists(origin, sizes)
+        is_established = all(any(each.is_beyond_chance for each in self._kept(key, position)) for position in changed)
         return is_established or any(self._next_key_takes_next_length(key, changed, list(sizes), by) for by in (-1, 1))
 
     def _next_key_takes_next_length(self, key: Hashable, changed: list[int], axes: list[Axis], by: int) -> bool:
