@@ -95,7 +95,8 @@ class Wrapping(Patch):
     def _wrap(self, owner: Any, original: Any) -> Any:
         from mxfix.patching.wrappers import MethodWrapper, Wrapper, named_like
 
-        function = self.function
+        function, is_property = self.function, isinstance(original, property)
+        original = original.fget if is_property else original
 
         def call(*args: Any, **kwargs: Any) -> Any:
             return function(original, *args, **kwargs) if self.active else original(*args, **kwargs)
@@ -106,6 +107,8 @@ class Wrapping(Patch):
                 function(MethodType(original, args[0]), *args, **kwargs) if self.active else original(*args, **kwargs)
             )
 
+        if is_property:
+            return property(named_like(original, method))
         if not isinstance(owner, type):
             return Wrapper(original, call)
         if isinstance(vars(owner).get(self.attribute), staticmethod):
