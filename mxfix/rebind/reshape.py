@@ -13,6 +13,7 @@ from mxfix.host.types import Executor, ExecutorGroup, Method, Module, Symbol
 from mxfix.rebind import states
 from mxfix.rebind.executors import bind_like
 from mxfix.rebind.handoff import Handoff, calls
+from mxfix.rebind.inference_gradients import leave_to_cells
 from mxfix.rebind.labels import adopt_labels
 from mxfix.rebind.matching import plan_for
 from mxfix.rebind.monitors import move_monitors
@@ -209,6 +210,9 @@ def _use_current_weights(module: Module, record: Record) -> None:
     if notes.variant is not None and notes.variant.prepacked is not None:
         for executor in executors:
             pack_once(executor, notes.variant.prepacked, record.family)
+    if notes.variant is not None and notes.variant.cells is not None:
+        for executor in executors:
+            leave_to_cells(executor, notes.variant.cells)
 
 
 def replace_executors(module: Module, record: Record, executors: list[Executor]) -> None:
