@@ -1,6 +1,6 @@
 import mxnet as mx
-import numpy as np
 import pytest
+from composed import evaluate
 from hypothesis import given
 from hypothesis import strategies as st
 from models import (
@@ -25,23 +25,10 @@ from recurrent import ENDINGS, FRONTS, LOOPS, Recipe, split, structure
 import mxfix
 
 
-def outputs_and_gradients(symbol, shapes):
-    trained = [name for name in symbol.list_arguments() if name not in ("words", "source", "label")]
-    executor = symbol.simple_bind(mx.cpu(), dict.fromkeys(trained, "write"), **shapes)
-    for name, array in executor.arg_dict.items():
-        random = np.random.RandomState(sum(name.encode()))
-        array[:] = random.randint(0, VOCAB, array.shape) if name in shapes else random.uniform(-0.5, 0.5, array.shape)
-    outputs = executor.forward(is_train="Dropout" not in symbol.tojson())
-    if "Dropout" in symbol.tojson():
-        return [output.asnumpy() for output in outputs]
-    executor.backward([mx.nd.ones(output.shape) for output in outputs])
-    return [each.asnumpy() for each in outputs + [executor.grad_dict[name] for name in sorted(trained)]]
-
-
 def assert_equals_hand_built(build, old, new, shapes, **options):
     unrolled, expected = mxfix.unroll(build(*old), **options, **shapes), build(*new)
     assert structure(unrolled) == structure(expected)
-    for actual, right in zip(outputs_and_gradients(unrolled, shapes), outputs_and_gradients(expected, shapes)):
+    for actual, right in zip(evaluate(unrolled, shapes), evaluate(expected, shapes)):
         close(actual, right)
 
 

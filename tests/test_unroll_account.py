@@ -229,6 +229,21 @@ def test_the_old_graph_is_not_handed_back_because_its_length_was_restored():
         mxfix.unroll(encode(6, S.reshape(S.var("data"), (-1, 6, 30)))[-1], data=(2, 360))
 
 
+@pytest.mark.parametrize(
+    "crop",
+    [
+        lambda data: S.slice_axis(data, 1, 1, 7),
+        lambda data: S.slice_axis(data, 1, -6, None),
+        lambda data: S.slice(data, (None, 0), (None, 6)),
+    ],
+)
+def test_an_input_that_is_cropped_to_the_old_length_is_refused(crop):
+    symbol = encode(6, crop(S.var("data")))[-1]
+    with refused("crops", error=mxfix.UnrollError):
+        mxfix.unroll(symbol, data=(2, 9, 3))
+    assert mxfix.unroll(symbol, trained_on={"data": (2, 9, 3)}, data=(2, 9, 3)) is symbol
+
+
 def chunks(length):
     return encode(length, [S.mean(chunk, axis=1) for chunk in split(S.var("data"), length, 1, squeeze=False)])[-1]
 

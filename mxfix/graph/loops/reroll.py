@@ -97,7 +97,8 @@ def _choose(problem: Problem, known: Inputs) -> tuple[_Attempt, str]:
         raise failures[0]
     source = problem.loops.sources[0]
     reason = f"cuts {source.length} steps, but no shapes like {known or problem.inputs} run the graph as it was written"
-    raise Obstacle(source.node.name, reason, f"Check the sizes that do not change with the length. {TELL_OLD_SHAPES}")
+    remedy = "Give trained_on shapes that the graph runs." if known else TELL_OLD_SHAPES
+    raise Obstacle(source.node.name, reason, f"Check the sizes that do not change with the length. {remedy}")
 
 
 def _assumption(chosen: _Attempt, rival: _Attempt) -> str:

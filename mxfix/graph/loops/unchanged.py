@@ -7,7 +7,7 @@ from mxfix.graph.loops.emit import Witness
 from mxfix.graph.loops.former import TELL_OLD_SHAPES
 from mxfix.graph.loops.measured import Inputs, Measured, Problem
 from mxfix.graph.loops.sources import FEWEST_STEPS, Obstacle
-from mxfix.graph.model import SLICES, Shape
+from mxfix.graph.model import SLICES, Graph, Node, Shape
 
 
 def check_no_short_loop(problem: Problem, known: Inputs) -> None:
@@ -99,12 +99,23 @@ def _restores(measured: Measured, witness: Witness, length: int, fed: set[int], 
         was = {shape[axis] for shape in shapes if len(shape) == len(after)}
         if extent != length or not was or extent in was or measured.loops.is_repeated(witness.old):
             continue
-        if node.op in SLICES and any(end == extent for _, end in node.slice_bounds().values()):
-            readers = [graph.nodes[index] for index in graph.readers[node.inputs[0][0]]]
-            if not any(
-                begin == extent for each in readers if each.op in SLICES for begin, _ in each.slice_bounds().values()
-            ):
-                return f"crops axis {axis} to the old length, {extent}"
-        if node.op.startswith("broadcast_") and was == {1} and any(shape[axis : axis + 1] == (1,) for shape in inputs):
+        gathers = node.op == "take" and node.inputs[1][0] not in fed
+        if gathers or (node.op in SLICES and _crops(graph, node, axis, len(after), max(was))):
+            return f"crops axis {axis} to the old length, {extent}"
+        one_step = any(1 in shape[1:] or shape[axis : axis + 1] == (1,) for shape in inputs)
+        if node.op.startswith("broadcast_") and was == {1} and one_step:
             return f"broadcasts axis {axis} to the old length, {extent}"
     return None
+
+
+def _crops(graph: Graph, node: Node, axis: int, rank: int, extent: int) -> bool:
+    """Whether the slice takes a fixed count, and no other slice goes on where it stops."""
+
+    def bounds(each: Node) -> tuple[int | None, int | None]:
+        return {along % rank: bound for along, bound in each.slice_bounds().items()}.get(axis, (None, None))
+
+    begin, end = bounds(node)
+    readers = [graph.nodes[index] for index in graph.readers[node.inputs[0][0]]]
+    if end is None:
+        return (begin or 0) < 0
+    return 0 < end < extent and not any(bounds(each)[0] == end for each in readers if each.op in SLICES)
