@@ -78,6 +78,7 @@ def test_the_language_model_trains_through_wrong_keys_on_a_file(tmp_path):
     assert "stopped:" in result.stdout
     first, second, *with_right_keys = map(float, re.findall(r"perplexity (\S+)", result.stdout))
     assert second < first
+    assert len(re.findall(r"(?:as cells|fused): \S+ seconds", result.stdout)) == 2
     assert [first, second] == with_right_keys
 
 

@@ -112,8 +112,8 @@ class Proof:
                     return False
             if not kept:
                 return False
-        if origin not in self.known:
-            return bool(self.trials.takes(origin, sizes)) and self._insists(origin, sizes)
+        if origin not in self.known and not (self.trials.takes(origin, sizes) and self._insists(origin, sizes)):
+            return False
         is_established = all(any(each.is_beyond_chance for each in self._kept(key, position)) for position in changed)
         return is_established or any(self._next_key_takes_next_length(key, changed, list(sizes), by) for by in (-1, 1))
 

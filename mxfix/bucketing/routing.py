@@ -146,9 +146,18 @@ def _is_for_the_batch(module: BucketingModule, handoff: Handoff, key: Hashable, 
     if not handoff.prepares:
         return True
     # Stock's `prepare` reads no arrays: they may be computed on demand, or be changed on their way to `forward`.
-    is_computed = batches.stored(batches.first_part(handoff.batch), "data") is None
-    is_uncertain = is_computed or runs_users_code(module, "forward", "forward_backward")
+    is_uncertain = not _has_its_arrays(handoff.batch) or runs_users_code(module, "forward", "forward_backward")
     return not is_uncertain or (data_shapes is None and not is_bound(module, key))
+
+
+def _has_its_arrays(batch: Batch) -> bool:
+    """Stale descriptions have other sizes than the arrays. If they have other axes, the arrays are stand-ins."""
+    first = batches.first_part(batch)
+    signature, described = quick_signature(first), batches.stored(first, "provide_data")
+    if signature is None:
+        return batches.stored(first, "data") is not None
+    inputs = parsed(described, None, {}).inputs
+    return inputs is None or all(len(each.shape) == len(shape) for each, shape in zip(inputs.data, signature.data))
 
 
 def _choose_for_batch(

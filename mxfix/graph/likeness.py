@@ -11,7 +11,7 @@ from mxfix.graph.model import SLICES, Entry, Graph, Node
 
 Numbers = Tuple[float, ...]
 _NUMBER = re.compile(r"-?\d+\.?\d*(?:e[-+]?\d+)?")
-# A loop this short lacks parts that a longer one has, such as a step that reads the step before it.
+# A loop this short is wired otherwise than a longer one: no step of it lies between two others.
 _SHORT_LOOP = 2
 _SCALING = ("_mul_scalar", "_div_scalar")
 
@@ -108,7 +108,7 @@ def same_network(one: Outline, other: Outline, input_lengths: Iterable[Lengths])
     if any(count <= _SHORT_LOOP for count in one.step_counts ^ other.step_counts):
         first, second = one.without_wiring(), other.without_wiring()
         shorter, longer = sorted((one, other), key=lambda outline: sum(outline.step_counts))
-        alike = shorter.without_wiring().keys() <= longer.without_wiring().keys() and one.outputs == other.outputs
+        alike = first.keys() == second.keys() and one.outputs == other.outputs
         alike = alike and shorter.directions - {0} <= longer.directions
     else:
         first, second = one.numbers, other.numbers
