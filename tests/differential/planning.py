@@ -98,6 +98,7 @@ class Planner:
     def renewed(self, rows):
         self.bound(rows)
         self.state, self.has_gradients = 0, False
+        self.store_is_behind = False  # mxfix gives a kvstore new weights at their next update, if it is still on
 
     def set_state(self, value):
         self.state = value
@@ -163,7 +164,7 @@ class Planner:
         self.renewed(rows)
 
     def switch_groups(self, trains=False):
-        if trains or self.trains:
+        if trains or (self.trains and not self.store_is_behind):
             share = self.random.choice([0, 0.5, 0.8]) if self.all_groups else 1
             groups = [group for group in sorted(SWITCHABLE) if self.chance(share)]
             if self.steps and self.head not in ("both", "left"):
@@ -197,6 +198,7 @@ class Planner:
         if self.trains and self.has_gradients:
             self.do("update")
             self.can_go_backward = self.has_gradients = self.statistics_moved = False
+            self.store_is_behind &= self.head != "both"
 
     def train(self):
         if self.trains:
@@ -277,7 +279,10 @@ class Planner:
     def set_params(self):
         if self.careful and self.statistics_moved:
             return
+        if self.model.sparse and self.model.sums_gradients:  # they cannot reach the kvstore, and mxfix warns
+            return
         self.reach_all_weights()
+        self.store_is_behind |= self.model.sums_gradients and not self.careful
         self.do("set_params", self.seed(), not self.is_chain and self.chance())
         self.can_go_backward = False
         # On stock, neither a kvstore nor a fused predictor hears of new weights.
