@@ -76,8 +76,8 @@ def test_the_language_model_trains_through_wrong_keys_on_a_file(tmp_path):
     result = python(EXAMPLES / "language_model.py", tmp_path / "text.txt", "--epochs", 2)
     assert result.returncode == 0, result.stderr
     assert "stopped:" in result.stdout
-    first, second, *with_right_keys = map(float, re.findall(r"perplexity (\S+)", result.stdout))
-    assert second < first
+    first, second, *with_right_keys, served = map(float, re.findall(r"perplexity (\S+)", result.stdout))
+    assert max(second, served) < first
     assert len(re.findall(r"(?:as cells|fused): \S+ seconds", result.stdout)) == 2
     assert [first, second] == with_right_keys
 

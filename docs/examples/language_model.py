@@ -1,7 +1,7 @@
 """Trains a bucketed LSTM language model from an iterator whose bucket keys lag one batch behind its data.
 
 Stock MXNet stops. Under mxfix the training finishes, with the weights of a run whose keys are right.
-Then it trains once more with the cells fused, and prints both times.
+Then it trains once more with the cells fused, prints both times, and serves the checkpoint.
 """
 
 import mxfix
@@ -14,6 +14,7 @@ import pydoc_data.topics
 import random
 import re
 import sys
+import tempfile
 import time
 from pathlib import Path
 
@@ -81,6 +82,19 @@ def train(iterator_class, sentences, epochs, quiet=False):
     return Run(weights, metric.get()[1], time.perf_counter() - start)
 
 
+def serve(weights, sentences):
+    """Saves a checkpoint, and scores sentences from its files alone: no sym_gen, labels, buckets or padding."""
+    with tempfile.TemporaryDirectory() as folder:
+        prefix, arrays = os.path.join(folder, "model"), {name: mx.nd.array(array) for name, array in weights.items()}
+        mx.model.save_checkpoint(prefix, 0, sym_gen(BUCKETS[-1])[0], arrays, {})
+        predictor = mxfix.Predictor.load(prefix, 0)
+    print(f"\n{predictor}")
+    shares = predictor.each(sentence[:-1] for sentence in sentences)
+    of_next_words = [each[range(len(each)), sentence[1:]] for each, sentence in zip(shares, sentences)]
+    perplexity = np.exp(-np.log(np.concatenate(of_next_words)).mean())
+    print(f"  {len(sentences)} sentences, each at its own length: perplexity {perplexity:.1f}")
+
+
 def main():
     os.environ.setdefault("MXNET_SUBGRAPH_VERBOSE", "0")  # or MXNet logs a line at every bind
     parser = argparse.ArgumentParser(description=__doc__)
@@ -114,6 +128,7 @@ def main():
         fused = train(mx.rnn.BucketSentenceIter, sentences, options.epochs, quiet=True)
     for name, run in (("as cells", right), ("fused", fused)):
         print(f"  {name:>8}: {run.seconds:.1f} seconds; last perplexity: {run.perplexity:.1f}")
+    serve(fused.weights, sentences[:200])
     return int(difference != 0 or abs(fused.perplexity / right.perplexity - 1) > 0.02)
 
 
