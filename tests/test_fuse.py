@@ -269,6 +269,7 @@ def test_no_trace_of_the_length_or_the_batch_size_is_left(ending):
 
 
 @fuses
+@pytest.mark.filterwarnings("ignore:NTC layout")
 def test_a_split_after_the_operator_itself_leaves_no_trace_either():
     outputs = mx.rnn.FusedRNNCell(WIDTH).unroll(LENGTH, S.var("data"), merge_outputs=False)[0]
     fusion = fused_for(Analysis(outputs[-1] * 2), {"data": SHAPE})

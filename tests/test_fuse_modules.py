@@ -122,6 +122,7 @@ def test_a_loop_over_slices_still_reads_only_its_own_steps_of_longer_data():
     assert_same_weights(*with_and_without(predict))
 
 
+@needs(1, 7)  # earlier versions add the gradients of five steps wrongly
 def test_the_switch_can_be_turned_at_any_time_with_gradients_half_added():
     def train(turning):
         module = plain(grad_req="add")
@@ -132,8 +133,6 @@ def test_the_switch_can_be_turned_at_any_time_with_gradients_half_added():
         module.update()
         return weights(module)
 
-    if VERSION < (1, 7):
-        pytest.skip("MXNet adds the gradients of five steps wrongly")
     assert_same_weights(train(turning=True), train(turning=False))
 
 
@@ -223,6 +222,16 @@ def test_a_monitor_sees_the_cells(make):
     monitor.tic()
     step(module, sentences(4, 5))
     assert [name for _, name, _ in monitor.toc()] == ["low_t3_h2h_output"]
+
+
+def test_word_ids_may_be_integers():
+    def predict(fused):
+        module = mx.mod.Module(*tagger(5))
+        ready(module, [mx.io.DataDesc("data", (4, 5), "int32")], (4, 5), for_training=False)
+        assert is_fused(module) == fused
+        return infer(module, sentences(4, 5))
+
+    close(*with_and_without(predict))
 
 
 def test_float64_is_left_to_the_cells():

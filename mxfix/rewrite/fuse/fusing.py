@@ -23,7 +23,8 @@ from mxfix.rewrite.fuse.writing import load
 from mxfix.rewrite.unroll import loops_of
 from mxfix.shapes.inference import Analysis, Rejected, infer
 
-_USUAL = frozenset([None, "0", "float32"])
+# By name, as operators give them, and by number, as variables do.
+_OTHER_FLOATS = frozenset(["float64", "float16", "bfloat16", "1", "2", "12"])
 
 
 class Layer(NamedTuple):
@@ -31,8 +32,6 @@ class Layer(NamedTuple):
 
     name: str
     mode: str
-    width: int
-    reverse: bool
 
 
 class Left(NamedTuple):
@@ -92,9 +91,8 @@ def fused_for(analysis: Analysis, inputs: dict[str, Shape], use: Use = Use()) ->
     try:
         loops = loops_of(analysis)
     except Obstacle:
-        return Fusion(
-            analysis.symbol, [], [Left(analysis.symbol.name or "the outputs", "it cuts too many sequences")], []
-        )
+        first_output = analysis.symbol.list_outputs()[0]
+        return Fusion(analysis.symbol, [], [Left(first_output, "the graph cuts too many sequences into steps")], [])
     recurrences = [each for loop in loops.loops for each in loop.recurrences() if not is_running_total(each)]
     unchanged = Fusion(analysis.symbol, [], [], [source.node.name for source in loops.sources])
     if not loops.sources:
@@ -104,7 +102,8 @@ def fused_for(analysis: Analysis, inputs: dict[str, Shape], use: Use = Use()) ->
     if objection:
         return unchanged._replace(left=[Left(name_of(facts, each), objection) for each in recurrences])
 
-    chains, left = [], unchanged.left
+    chains: list[Chain] = []
+    left: list[Left] = []
     for recurrence in recurrences:
         try:
             chain = chain_of(facts, recurrence)
@@ -116,11 +115,11 @@ def fused_for(analysis: Analysis, inputs: dict[str, Shape], use: Use = Use()) ->
             left.append(Left(name_of(facts, recurrence), str(reason)))
     levels = _drop_the_unfit(facts, chains, left, use)
     if left and not chains:
-        return unchanged
+        return unchanged._replace(left=left)
 
     replacement = Replacement(facts, chains, levels, use)
     symbol = load(replacement.document)
-    layers = [Layer(name, each.cell.mode, each.cell.width, each.reverse) for name, each in replacement.layers()]
+    layers = [Layer(name, chain.cell.mode) for name, chain in replacement.layers()]
     fusion = Fusion(symbol, layers, left, replacement.tied())
     if not _is_interchangeable(symbol, analysis, facts, inputs):
         return _given_up(analysis, fusion, "the fused graph would not have the same arguments and outputs")
@@ -143,9 +142,10 @@ def _drop_the_unfit(facts: Facts, chains: list[Chain], left: list[Left], use: Us
 
 
 def _dtype_of(chain: Chain, analysis: Analysis, inputs: dict[str, Shape], use: Use) -> str:
-    """Most graphs name no type but float32, and need no inference."""
+    """Most graphs name no other floating-point type than float32, and need no inference."""
     nodes = analysis.survey().graph.nodes
-    if {*use.dtypes.values(), *(node.attrs.get("dtype") or node.attrs.get("__dtype__") for node in nodes)} <= _USUAL:
+    named = {node.attrs.get("dtype") or node.attrs.get("__dtype__") for node in nodes}
+    if _OTHER_FLOATS.isdisjoint([*named, *use.dtypes.values()]):
         return "float32"
     output = analysis.survey().nodes()[chain.steps[-1].output[0]]
     declared = {node.name for node in nodes if node.is_variable and "__dtype__" in node.attrs}

@@ -11,13 +11,9 @@ from mxfix.host.types import Context, Symbol
 _ASKS = re.compile(r"\nOp:RNN, Name=(.*)\n(?:(?!-{20}).*\n)*?\tuse_sequence_length=(?:1|true)\n", re.IGNORECASE)
 
 
-def ignored_by(symbol: Symbol, context: Context) -> list[str]:
-    """The operators that ask for it on a device that cannot give it. Earlier versions fail when they run."""
-    return [] if context.device_type == "gpu" else _ASKS.findall(symbol.debug_str())
-
-
 def refuse_if_ignored(symbol: Symbol, context: Context) -> None:
-    for name in ignored_by(symbol, context):
+    """Earlier versions fail too, but only when the operator runs."""
+    for name in [] if context.device_type == "gpu" else _ASKS.findall(symbol.debug_str()):
         message = f"Operator {name} asks for use_sequence_length, which on the CPU it ignores: it reads the padding."
         remedy = (
             "Run one direction at a time, with SequenceReverse before and after a backward one, and SequenceMask or "
