@@ -132,7 +132,7 @@ class OnMXNet:
         else:
             self.module.reshape(*descriptions(self.model, rows, length))
 
-    def bad_batch(self, feed, reshapes):
+    def bad_batch(self, feed, reshapes, is_train):
         batch, before = new_batch(self.model, feed), self.held()
         with refused("unchanged"):
             if reshapes:
@@ -140,7 +140,7 @@ class OnMXNet:
                 *data, label = (mx.io.DataDesc(each.name, x.shape, each.dtype, each.layout) for each, x in described)
                 self.module.reshape(data, [label])
             else:
-                self.module.forward(batch, self.module.for_training)
+                self.module.forward(batch, is_train)
         np.testing.assert_equal(self.held(), before)
 
     def set_params(self, seed, partial):

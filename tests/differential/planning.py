@@ -309,8 +309,9 @@ class Planner:
         if self.careful:
             return
         feed = Feed(0, self.rows, self.random.choice(LENGTHS), self.head)
-        faults = [feed._replace(form="wrong width"), feed._replace(form="wrong label rows")]
+        faults = [feed._replace(form="wrong width")]
+        faults += [feed._replace(form="wrong label rows")] if self.trains else []  # in inference stock reads the first
         faults += [feed._replace(rows=1)] if self.model.devices > 1 else []
         reshapes = not (self.has_buckets or self.is_chain) and self.chance()
         faults += [feed._replace(rows=self.rows + 1, length=self.length)] if self.state and not reshapes else []
-        self.do("bad_batch", self.random.choice(faults), reshapes)
+        self.do("bad_batch", self.random.choice(faults), reshapes, self.trains)
