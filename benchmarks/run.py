@@ -6,6 +6,7 @@ the effects that are measured. "Stock" is mxfix.disabled(), which takes every wr
 
 import argparse
 import contextlib
+import itertools
 import os
 import subprocess
 import sys
@@ -28,11 +29,13 @@ from workloads import (
     np,
     predict,
     ready,
+    sentence_pairs,
     small_lstm,
     train,
+    translator,
 )
 
-FEWEST_ROUNDS = 5
+FEWEST_ROUNDS = 3
 PATCHED, STOCK = contextlib.nullcontext, mxfix.disabled
 
 
@@ -104,17 +107,26 @@ def many_shapes():
     return against_stock(timed)
 
 
-def thousand_buckets():
-    examples = [batch(4, length, labelled=True) for length in range(1, 1001)]
+def thousand_buckets(sym_gen, keys, example):
+    """The last key is the default one."""
+    *examples, largest = map(example, keys)
 
     def timed():
-        module = ready(mx.mod.BucketingModule(fused_language_model, 1001), batch(4, 1001, labelled=True))
+        module = ready(mx.mod.BucketingModule(sym_gen, keys[-1]), largest)
         start = time.perf_counter()
         for each in examples:
             module.prepare(each)
         return time.perf_counter() - start
 
     return against_stock(timed)
+
+
+def thousand_pairs():
+    return thousand_buckets(translator, list(itertools.product(range(1, 33), repeat=2)), sentence_pairs)
+
+
+def thousand_lengths():
+    return thousand_buckets(fused_language_model, range(1, 1002), lambda length: batch(4, length, labelled=True))
 
 
 def executor_reshape(symbol, **shapes):
@@ -152,7 +164,8 @@ TIMED = {
     "MobileNet, sizes 1-4 / steady": (lambda: cycling(mobilenet(), (3, 64, 64), 4, PATCHED), 1.15),
     "MobileNet, sizes 1-4 / steady, on stock": (lambda: cycling(mobilenet(), (3, 64, 64), 1, STOCK), None),
     "LSTM, 40 sizes / stock": (many_shapes, 1.05),
-    "1,000 buckets / stock": (thousand_buckets, 1.15),
+    "1,000 buckets of cells / stock": (thousand_pairs, 1.15),
+    "1,000 buckets of ten operators / stock": (thousand_lengths, 1.15),
     "Executor.reshape, LSTM / stock": (
         lambda: executor_reshape(language_model(10)[0], data=(4, 10), label=(4, 10)),
         1.2,

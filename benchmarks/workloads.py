@@ -31,6 +31,22 @@ def fused_language_model(length):
     return mx.sym.SoftmaxOutput(scores, mx.sym.reshape(mx.sym.var("label"), (-1,))), ["data"], ["label"]
 
 
+def translator(lengths):
+    """An encoder and a decoder, with a bucket for each pair of lengths."""
+    states = None
+    for name, length in zip(("source", "target"), lengths):
+        embedded = mx.sym.Embedding(mx.sym.var(name), input_dim=VOCAB, output_dim=8, name=f"{name}_embed")
+        steps, states = mx.rnn.RNNCell(8, prefix=f"{name}_").unroll(length, embedded, states, merge_outputs=True)
+    return steps, ["source", "target"], []
+
+
+def sentence_pairs(lengths):
+    described = [mx.io.DataDesc(name, (4, length)) for name, length in zip(("source", "target"), lengths)]
+    return mx.io.DataBatch(
+        [mx.nd.ones(each.shape) for each in described], None, bucket_key=lengths, provide_data=described
+    )
+
+
 def small_lstm(length):
     return lstm_outputs(length, 8, 1), ["data"], []
 

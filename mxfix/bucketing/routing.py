@@ -124,6 +124,8 @@ def switch(original: Method, module: BucketingModule, key: Hashable, data_shapes
         original(key, data_shapes, label_shapes)
     elif choice:
         open_bucket(original, module, pool, choice)
+        if for_the_batch and handoff.reading is not None:  # the bucket need not plan the batch again
+            record_of(buckets_of(module)[key]).plans.add((handoff.reading.signature, handoff.training), choice.plan)
     else:
         events.stood_aside("a new bucket", "its batch or its shapes could not be read")
         original(key, data_shapes, label_shapes)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
 from typing import NamedTuple, Sequence
 
 from mxfix import events, host
@@ -13,7 +12,7 @@ from mxfix.rebind.planning import plan_shapes, target_of, variants_of
 from mxfix.rebind.record import Record
 from mxfix.rebind.variants import Variants
 from mxfix.settings import settings
-from mxfix.shapes.batch import Names, Reading
+from mxfix.shapes.batch import Names, Reading, Signature
 from mxfix.shapes.descriptions import batch_axis, changed, describe, described, rows_of, with_rows
 from mxfix.shapes.fitting import BATCH, Misfit, Target, device_rows
 
@@ -131,39 +130,56 @@ def _by_name(names: Names, count: int, wanted: Sequence[str], required: Sequence
     return {name: position for position, name in enumerate(names) if name in wanted}
 
 
-def match_batch(target: Target, reading: Reading) -> tuple[Side, Side]:
-    """The data and the labels that the module takes."""
-    signature, content = reading.signature, reading.contents[0]
+def _positions(target: Target, signature: Signature) -> tuple[dict[str, int], dict[str, int]]:
+    """Where in the batch each data input and each label is, in the order in which they are to be bound."""
+    in_order = (
+        dict(zip(target.data_names, range(len(signature.data)))),
+        dict(zip(target.label_names, range(len(signature.labels)))),
+    )
+    names, label_names = signature.data_names, signature.label_names
+    if names in (None, tuple(target.data_names)) and label_names in (None, tuple(target.label_names)):
+        return in_order
     # Stock takes over the order of a described batch whenever it binds for one.
     rebinds = target.data is None or [each.shape for each in target.data] != list(signature.data)
     takes_batch_order = rebinds and not signature.named_by_iterator and not signature.parts
+    if not (takes_batch_order or settings.is_on("names")):
+        return in_order
+    required = [each.name for each in target.labels or ()] or target.label_names
+    if takes_batch_order and label_names and set(label_names) <= set(target.label_names):
+        required = list(label_names)
 
-    def side(
-        found: dict[str, int] | None, names: list[str], shapes: Sequence[Shape | None], given: list[DataDesc] | None
-    ) -> Side:
-        if found is None or not (settings.is_on("names") or takes_batch_order):
-            found = dict(zip(names, range(len(shapes))))
-        elif not takes_batch_order:
-            found = {name: found[name] for name in names if name in found}
-        arrays = dict(itertools.takewhile(lambda item: shapes[item[1]] is not None, found.items()))
-        inputs = [
-            describe(name, shapes[at] or (), _at(given, at), target.descriptions.get(name))
-            for name, at in arrays.items()
-        ]
-        if signature.parts:
-            inputs = [with_rows(each, rows_of([each]) * signature.parts) for each in inputs]
-        return Side(inputs, list(arrays.values()))
+    def ordered(found: dict[str, int] | None, bound: dict[str, int], wanted: list[str]) -> dict[str, int]:
+        if found is None:
+            return bound
+        return found if takes_batch_order else {name: found[name] for name in wanted if name in found}
 
-    required_labels = [each.name for each in target.labels or ()] or target.label_names
-    data_at = _by_name(signature.data_names, len(signature.data), target.data_names, target.data_names)
-    labels_at = _by_name(signature.label_names, len(signature.labels), target.label_names, required_labels)
-    if labels_at is None and takes_batch_order and set(signature.label_names or [None]) <= set(target.label_names):
-        labels_at = _by_name(
-            signature.label_names, len(signature.labels), target.label_names, signature.label_names or ()
-        )
-    data = side(data_at, target.data_names, signature.data, content.provide_data)
-    labels = side(labels_at, target.label_names, signature.labels, content.provide_label)
-    return data, labels._replace(inputs=[_in_layout_of(data.inputs, each, target) for each in labels.inputs])
+    data = _by_name(names, len(signature.data), target.data_names, target.data_names)
+    labels = _by_name(label_names, len(signature.labels), target.label_names, required)
+    return ordered(data, in_order[0], target.data_names), ordered(labels, in_order[1], target.label_names)
+
+
+def match_batch(target: Target, reading: Reading) -> tuple[Side, Side]:
+    """The data and the labels that the module takes."""
+    signature, content = reading.signature, reading.contents[0]
+
+    def side(positions: dict[str, int], shapes: Sequence[Shape | None], given: list[DataDesc] | None) -> Side:
+        found = Side([], [])
+        for name, position in positions.items():
+            shape = shapes[position]
+            if shape is None:
+                break
+            description = describe(name, shape, _at(given, position), target.descriptions.get(name))
+            rows = rows_of([description]) * signature.parts if signature.parts else None
+            found.inputs.append(description if rows is None else with_rows(description, rows))
+            found.positions.append(position)
+        return found
+
+    data_at, labels_at = _positions(target, signature)
+    data, labels = (
+        side(data_at, signature.data, content.provide_data),
+        side(labels_at, signature.labels, content.provide_label),
+    )
+    return data, Side([_in_layout_of(data.inputs, each, target) for each in labels.inputs], labels.positions)
 
 
 def _at(descriptions: list[DataDesc] | None, position: int) -> DataDesc | None:

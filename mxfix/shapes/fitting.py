@@ -181,7 +181,7 @@ def likely_layouts(
 
 def share(inputs: list[DataDesc], rows: int) -> dict[str, Shape]:
     """The shapes on a device that gets this many rows."""
-    return dict(with_rows(each, rows) for each in inputs)
+    return dict(each if rows_of([each]) == rows else with_rows(each, rows) for each in inputs)
 
 
 def device_rows(inputs: list[DataDesc], workload: list[float]) -> list[int]:
@@ -196,8 +196,8 @@ def device_rows(inputs: list[DataDesc], workload: list[float]) -> list[int]:
             reason = f"{each.name!r} has {each.shape[axis]} rows on axis {axis}, but {divided[0].name!r} has {rows}."
             time_major = time_major_remedy(divided)
             raise Misfit(BATCH, reason, f"Give every input one row for each example. {time_major}".strip())
-    if not divided:
-        return [0] * len(workload)
+    if not divided or (rows and len(workload) == 1):
+        return [rows] * len(workload)
     if rows == 0:
         reason = f"The batch is empty: {divided[0].name!r} has 0 rows on axis {batch_axis(divided[0])}."
         raise Misfit(BATCH, reason, "Skip empty batches.")
