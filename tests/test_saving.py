@@ -239,3 +239,26 @@ def test_overrides_and_the_log_see_the_real_names(prefix, caplog):
     with caplog.at_level(logging.INFO):
         trained().save_checkpoint(prefix, 2)
     assert f'"{prefix}-0002.params"' in caplog.text
+
+
+def test_a_file_is_in_place_when_the_log_says_that_it_is_saved(prefix, caplog):
+    found = []
+    caplog.set_level(logging.INFO)
+    module, handler = trained(), logging.Handler()
+    handler.emit = lambda record: found.append(os.path.exists(record.args[0]))
+    logging.root.addHandler(handler)
+    try:
+        module.save_checkpoint(prefix, 1, save_optimizer_states=True)
+    finally:
+        logging.root.removeHandler(handler)
+    assert found == [True, True]
+
+
+def test_more_files_from_a_replaced_writer_of_arrays_are_kept(prefix, monkeypatch):
+    def save_with_a_copy(name, arrays, save=mx.nd.save):
+        save(name, arrays)
+        save(name + ".copy", arrays)
+
+    monkeypatch.setattr(mx.nd, "save", save_with_a_copy)
+    trained().save_checkpoint(prefix, 1)
+    assert os.path.exists(prefix + "-0001.params.copy")

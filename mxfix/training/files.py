@@ -64,6 +64,8 @@ def save(write: Callable[[str], object], prefix: str, parts: list[Part]) -> None
     except BaseException:
         stage.clear()
         raise
+    for record in stage.held_records:
+        logging.root.handle(record)
 
 
 def _check(written: str, prefix: str, parts: list[Part], remedy: str) -> None:
@@ -100,6 +102,7 @@ class _Stage:
         self.folder, name = os.path.split(prefix)
         self.root = os.path.join(self.folder, _STAGE + uuid.uuid4().hex[:8])
         self.stand_in = os.path.join(self.root, "new", name)
+        self.held_records: list[logging.LogRecord] = []
 
     def can_stand_in(self) -> bool:
         """Otherwise MXNet gets the real names, and succeeds or fails as it does on stock."""
@@ -115,7 +118,7 @@ class _Stage:
             os.makedirs(os.path.dirname(self.stand_in))
         except OSError as error:
             raise refusal(f"{self.prefix} cannot be saved: {error.strerror}.", remedy, OSError) from None
-        logging.root.addFilter(self.show_real_names)
+        logging.root.addFilter(self.hold_back)
         write(self.stand_in)
         _check(self.stand_in, self.prefix, self.parts, remedy)
         replacements = self.replacements()
@@ -135,21 +138,28 @@ class _Stage:
             targets[new] = target
             if can_be_written(companion_name(target)):
                 targets[companion_name(new)] = companion_name(target)
+        # A program that has wrapped one of MXNet's writers may have put more files beside these.
+        ours = {*targets, *map(companion_name, targets)}
+        for entry in os.scandir(os.path.dirname(self.stand_in)):
+            if entry.path not in ours and entry.is_file():
+                targets[entry.path] = os.path.realpath(os.path.join(self.folder, entry.name))
         return [
             _Replacement(new, target, spare=os.path.join(self.root, str(number)))
             for number, (new, target) in enumerate(targets.items())
             if os.path.exists(new)
         ]
 
-    def show_real_names(self, record: logging.LogRecord) -> bool:
-        if isinstance(record.args, tuple):
-            record.args = tuple(
-                each.replace(self.stand_in, self.prefix) if type(each) is str else each for each in record.args
-            )
-        return True
+    def hold_back(self, record: logging.LogRecord) -> bool:
+        """MXNet logs that a file is saved. That is to be said with its real name, and only once it is true."""
+        given = record.args if isinstance(record.args, tuple) else ()
+        if not any(type(each) is str and self.stand_in in each for each in given):
+            return True
+        record.args = tuple(each.replace(self.stand_in, self.prefix) if type(each) is str else each for each in given)
+        self.held_records.append(record)
+        return False
 
     def clear(self) -> None:
-        logging.root.removeFilter(self.show_real_names)
+        logging.root.removeFilter(self.hold_back)
         shutil.rmtree(self.root, ignore_errors=True)
 
 
