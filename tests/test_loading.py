@@ -299,3 +299,52 @@ def test_a_gluon_export_loads_into_its_own_graph_and_into_a_fused_cells(prefix):
     of_cell.load_params(prefix + "-0001.params")
     for module in (of_cell, loaded(prefix, (3, 2, 5))):
         close(infer(module, batch(x)), expected)
+
+
+def follow(error, module, arg_params, aux_params):
+    shown = "\n".join(line.strip() for line in str(error).splitlines()[-2:])
+    exec(shown, {"module": module, "arg_params": arg_params, "aux_params": aux_params})
+
+
+def test_a_checkpoint_with_another_head_points_to_fine_tuning(prefix):
+    module, params = classifier(), doubled(classifier(17))
+    mx.model.save_checkpoint(prefix, 1, module.symbol, *params)
+    with refused("head_weight", r"\(17, 4\)", r"\(3, 4\)", "fine-tune", error=mxfix.ShapeError) as caught:
+        loaded(prefix, (2, 5))
+    follow(caught.value, module, *mx.model.load_checkpoint(prefix, 1)[1:])
+    close(weights(module)["body_weight"], params[0]["body_weight"].asnumpy())
+
+
+def test_the_call_that_is_shown_leaves_out_gates_of_another_size():
+    cell, module = mx.rnn.GRUCell(4, "gru_"), blank(mx.rnn.GRUCell(6, "gru_"))
+    gates = cell.unpack_weights(recurrent(cell).get_params()[0])
+    with refused("gru_i2h_weight", r"\(12, 5\)", r"\(18, 5\)") as caught:
+        module.set_params(gates, None)
+    follow(caught.value, module, gates, None)
+    assert not weights(module)["gru_i2h_weight"].any()
+
+
+def test_any_value_that_is_no_array_is_refused_before_the_first_is_written():
+    module = classifier()
+    before, (args, aux) = state_of(module), doubled(module)
+    with refused("head_weight.* Parameter"):
+        module.set_params({**args, "head_weight": mx.gluon.Parameter("weight")}, aux)
+    assert_same_weights(state_of(module), before)
+
+
+def test_a_weight_that_a_checkpoint_lacks_can_be_set_afterwards(prefix):
+    saved = classifier()
+    args, aux = (dict(held) for held in saved.get_params())
+    head = {"head_weight": args.pop("head_weight")}
+    mx.model.save_checkpoint(prefix, 1, saved.symbol, args, aux)
+    module = loaded(prefix, (2, 5))
+    module.set_params(head, {}, allow_missing=True)
+    module.init_params(None, args, aux, allow_missing=True, force_init=True)
+    close(infer(module, batch(X)), infer(saved, batch(X, key=0)))
+
+
+def test_a_label_that_was_saved_as_a_weight_may_have_another_batch_size():
+    module = mx.mod.Module(mx.sym.SoftmaxOutput(dense(mx.sym.var("data"), width=3), name="prob"), label_names=None)
+    module.bind([("data", (2, 5))], for_training=False)
+    module.set_params(arrays({"fc_weight": np.zeros((3, 5)), "prob_label": np.zeros(7)}), {})
+    close(infer(module, batch(X)), np.full((2, 3), 1 / 3))

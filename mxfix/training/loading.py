@@ -11,12 +11,13 @@ from mxfix.graph.model import Graph, Shape
 from mxfix.host.modules import ModuleParts
 from mxfix.host.types import Module, NDArray, Symbol
 from mxfix.settings import settings
-from mxfix.training import packing
+from mxfix.training import matching, packing
 from mxfix.training.family import family_of
 from mxfix.training.formats import Params
-from mxfix.training.verdicts import Verdict, how_to_declare, refusal
+from mxfix.training.verdicts import Verdict, how_to_declare, refusal, refusal_of_checkpoint, shapes_of
 
 Initializer = Callable[[str, NDArray], None]
+_ROWS = {"FullyConnected": "num_hidden", "Embedding": "input_dim"}
 
 
 def graph_of(symbol: Symbol) -> Graph:
@@ -96,6 +97,12 @@ def for_init(modules: list[Module], request: Request, labels_of: Callable[[Modul
     )
     given = request.params()
     verdict = Verdict(needed, given)
+    if verdict.misshapen and request.arg_params is not None:
+        # A label that was saved as a weight has the batch size of that run.
+        saved_labels = {name for module in modules for name in labels_of(module)}.intersection(verdict.misshapen)
+        request = request._replace(arg_params={k: v for k, v in given.arguments.items() if k not in saved_labels})
+        given = request.params()
+        verdict = Verdict(needed, given)
     harmless: Collection[str] = verdict.missing if request.allow_missing else ()
     if verdict.missing and verdict.surplus and request.allow_missing:
         _warn_of_other_packing(modules, verdict)
@@ -103,7 +110,7 @@ def for_init(modules: list[Module], request: Request, labels_of: Callable[[Modul
         harmless = {name for module in modules for name in labels_of(module)}
         if verdict.surplus and not set(verdict.missing) <= harmless:
             given = _in_packing_of(modules, given, needed)
-            verdict = Verdict(needed, given)
+            verdict = Verdict(needed, given, request.params())
             arg_params, aux_params = (None if skip else each for skip, each in zip(skips, given))
             request = request._replace(arg_params=arg_params, aux_params=aux_params)
             if set(verdict.missing) <= harmless and not verdict.misshapen:
@@ -137,13 +144,13 @@ def for_partial_set(module: Module, request: Request) -> Request:
         _warn_of_other_packing([module], verdict)
     elif verdict.surplus:
         given = _in_packing_of([module], given, needed)
-        verdict = Verdict(needed, given)
+        verdict = Verdict(needed, given, request.params())
         request = request._replace(arg_params=given.arguments, aux_params=given.auxiliary)
         if not (verdict.surplus or verdict.misshapen):
             _note_repacking()
     rejects_surplus = verdict.surplus and not request.allow_extra
     if verdict.misshapen or verdict.not_arrays or rejects_surplus:
-        raise verdict.refusal([], verdict.missing, *([ValueError] if rejects_surplus else []))
+        raise verdict.refusal([graph_of(parts.symbol)], verdict.missing, *([ValueError] if rejects_surplus else []))
     return request
 
 
@@ -155,13 +162,16 @@ def _warn_of_other_packing(modules: list[Module], verdict: Verdict) -> None:
     lost = [name for name in verdict.missing if name in packed]
     if lost:
         message = f"{lost} are given in another packing, and are left out, as on stock."
-        remedy = "To load them, call set_params with allow_missing=True and without allow_extra."
+        remedy = (
+            "To load them, call set_params with allow_missing=True and without allow_extra;"
+            " in a SequentialModule, on the member that has them and with its weights only."
+        )
         notice = events.Notice(events.WARN, "weights left out", message, remedy, errors.CheckpointError)
         events.emit(notice, family_of(modules[0]).warned)
 
 
 def before_first_bind(module: Module) -> None:
-    """`bind` writes the weights of `Module.load` to the executors, and stock rejects a name that those lack."""
+    """`bind` writes the weights of `Module.load` to the executors, and stock rejects another name or another head."""
     parts = ModuleParts(module)
     if not (module.params_initialized and settings.is_on("checkpoints")):
         return
@@ -169,14 +179,35 @@ def before_first_bind(module: Module) -> None:
     if not request.can_be_read():
         return
     needed = Params(dict.fromkeys(parts.symbol.list_arguments()), dict.fromkeys(parts.aux_names))
-    if Verdict(needed, request.params()).surplus:
-        given = arranged(parts.symbol, request.params())
-        verdict = Verdict(needed, given)
-        if verdict.surplus:
-            inputs = [*parts.data_names, *parts.label_names, *parts.state_names, *roles.labels(graph_of(parts.symbol))]
-            raise verdict.refusal([], inputs, ValueError)
+    given = request.params()
+    repacks = bool(Verdict(needed, given).surplus)
+    if repacks:
+        given = arranged(parts.symbol, given)
+    graph, shapes = graph_of(parts.symbol), shapes_of(given.arguments)
+    wanted: dict[str, Shape | None] = dict.fromkeys(needed.arguments)
+    for name, rows in _rows_of_layers(graph).items():
+        shape = shapes.get(name)
+        wanted[name] = shape and (rows, *shape[1:])
+    of_arguments = matching.compare(wanted, shapes)
+    of_auxiliary = matching.compare(dict.fromkeys(parts.aux_names), shapes_of(given.auxiliary))
+    if of_arguments.misshapen or of_arguments.surplus or of_auxiliary.surplus:
+        inputs = {*parts.data_names, *parts.label_names, *parts.state_names, *roles.labels(graph)}
+        missing = [name for name in of_arguments.missing if name not in inputs]
+        raise refusal_of_checkpoint([of_arguments._replace(missing=missing), of_auxiliary])
+    if repacks:
         parts.arg_params, parts.aux_params = given
         _note_repacking()
+
+
+def _rows_of_layers(graph: Graph) -> dict[str, int]:
+    """The first axis of each weight and bias for which its layer names a size. No input can change that."""
+    return {
+        graph.nodes[index].name: node.number(_ROWS[node.op], 0)
+        for node in graph.nodes
+        if node.op in _ROWS and node.attrs.get(_ROWS[node.op], "").isdigit() and node.number(_ROWS[node.op], 0)
+        for index, _ in node.inputs[1:3]
+        if graph.nodes[index].is_variable
+    }
 
 
 class GuardedInitializer:

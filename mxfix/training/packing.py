@@ -28,6 +28,18 @@ def repack(graph: Graph, given: Mapping[str, NDArray], shapes: Mapping[str, Shap
 
     A flat vector is cut into layers only if `shapes` gives the shapes of the graph's weights.
     """
+    packer, variables = _packed(graph, given, shapes), {node.name for node in graph.nodes if node.is_variable}
+    used = {name for names in packer.sources.values() for name in names}
+    kept = {name: array for name, array in given.items() if name in variables or name not in used}
+    return {**kept, **packer.made}
+
+
+def sources(graph: Graph, given: Mapping[str, NDArray]) -> dict[str, list[str]]:
+    """For each weight that `repack` joins from pieces, the given names of those."""
+    return _packed(graph, given, None).sources
+
+
+def _packed(graph: Graph, given: Mapping[str, NDArray], shapes: Mapping[str, Shape] | None) -> _Packer:
     variables = dict.fromkeys(node.name for node in graph.nodes if node.is_variable)
     packer = _Packer(given)
     for node in graph.nodes:
@@ -37,8 +49,7 @@ def repack(graph: Graph, given: Mapping[str, NDArray], shapes: Mapping[str, Shap
         packer.stack_gates(name)
         if shapes and name.endswith(_FIRST_OF_A_STACK):
             packer.cut(name[: -len(_FIRST_OF_A_STACK)], shapes)
-    kept = {name: array for name, array in given.items() if name in variables or name not in packer.used}
-    return {**kept, **packer.made}
+    return packer
 
 
 def has_packed_names(names: Iterable[str]) -> bool:
@@ -60,7 +71,7 @@ class _Packer:
         self.given = {name: array for name, array in given.items() if isinstance(array, mx.nd.NDArray)}
         self.taken = set(given)
         self.made: dict[str, NDArray] = {}
-        self.used: set[str] = set()
+        self.sources: dict[str, list[str]] = {}
 
     def is_lacking(self, name: str) -> bool:
         return name not in self.taken and name not in self.made
@@ -80,7 +91,7 @@ class _Packer:
         gates = self.gates_of(name, _GATES.values()) if self.is_lacking(name) else []
         if gates:
             self.made[name] = self.joined([self.given[gate] for gate in gates])
-            self.used.update(gates)
+            self.sources[name] = gates
 
     def flatten(self, operator: Node, name: str) -> None:
         """A fused cell gives its prefix to the operator, and to the vector too unless it borrows another cell's."""
@@ -88,7 +99,7 @@ class _Packer:
             pieces = self.pieces(operator, named[: -len(ending)]) if named.endswith(ending) else []
             if pieces and self.is_lacking(name):
                 self.made[name] = self.joined([self.given[piece].reshape((-1,)) for piece in pieces])
-                self.used.update(pieces)
+                self.sources[name] = pieces
 
     def pieces(self, operator: Node, prefix: str) -> list[str]:
         """The given names that make up the operator's vector, in order; none unless all are there and fit."""
@@ -113,7 +124,7 @@ class _Packer:
         if ends and flat.shape == (ends[-1],):
             for name, begin, end in zip(names, [0, *ends], ends):
                 self.made[name] = flat[begin:end].reshape(shapes[name])
-            self.used.add(prefix + _FLAT)
+                self.sources[name] = [prefix + _FLAT]
 
     @staticmethod
     def joined(arrays: list[NDArray]) -> NDArray:

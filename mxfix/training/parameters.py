@@ -46,6 +46,10 @@ def copies_agree(module: Module) -> None:
 def on_devices(module: Module) -> dict[str, NDArray]:
     """Copies of the weights and auxiliary states, averaged over the devices as by `get_params`."""
     copies = Params(*({name: array.copy() for name, array in held.items()} for held in _host_copy(module)))
+    group = ModuleParts(module).group
+    blocks = zip(group.param_names, group.param_arrays), zip(group.aux_names, group.aux_arrays)
+    for held, block in zip(copies, blocks):  # a checkpoint may have lacked some
+        held.update({name: arrays[0].copy() for name, arrays in block if name not in held})
     read_devices(module, *copies)
     return {**copies.arguments, **copies.auxiliary}
 
