@@ -33,8 +33,8 @@ def from_the_losses(analysis: Analysis, known: list[DataDesc], absent: list[str]
     survey = analysis.survey(keep=False)
     try:
         shapes = survey.shapes(dict(known))
-    except Rejected:
-        return
+    except Rejected:  # Concat and CTC reject a label of unknown shape
+        shapes = {}
     graph = survey.graph
     unknown = [index for index in graph.variables(absent) if (index, 0) not in shapes]
     values = dict.fromkeys(unknown, 0)
@@ -43,6 +43,9 @@ def from_the_losses(analysis: Analysis, known: list[DataDesc], absent: list[str]
             values[index] += size(shapes.get(entry, (rows,)))
     if not rows or not unknown or not all(values.values()):
         return
+    for index in unknown:  # a split takes a value for each of its parts, whatever joins them again
+        parts = [graph.nodes[reader].number("num_outputs", 1) for reader in graph.readers[index]]
+        values[index] = max(values[index], rows * max(parts))
     options = [_shapes_of(graph.nodes[index].name, values[index], known) for index in unknown]
     for position in range(max(map(len, options))):
         yield [each[min(position, len(each) - 1)] for each in options]
