@@ -23,6 +23,8 @@ module.fit(evened, kvstore=kvstore, optimizer="adam", num_epoch=2, eval_metric=m
 heads = ready(mx.mod.BucketingModule(two_heads, "both"), (4, 5, 3), (4, 1))
 heads.init_optimizer(kvstore)
 heads.switch_bucket("left", [("data", (4, 5, 3))], [("label", (4, 1))])
+mx.callback.module_checkpoint(module, f"{folder}/model{kvstore.rank}", save_optimizer_states=True)(0)
+module.set_params({name: array + 1 for name, array in module.get_params()[0].items()}, {})
 
 result = {
     "weights": {name: value.tolist() for name, value in weights(module).items()},

@@ -390,3 +390,33 @@ def test_named_tuples_that_stock_saved_load(prefix):
     with mxfix.disabled():
         x, outputs = saved_buckets(keys, prefix)
     close(loaded_outputs(keys, prefix, x), outputs)
+
+
+@mends("module_checkpoint", raises=FileNotFoundError)
+def test_on_every_version_buckets_resume_from_the_callbacks_files(prefix):
+    module = mx.mod.BucketingModule(two_heads, "both")
+    module = ready(module, (4, 5, 3), (4, 1))
+    module.init_optimizer(optimizer="adam", optimizer_params=halving())
+    train(module, ["both", "left"])
+    mx.callback.module_checkpoint(module, prefix, save_optimizer_states=True)(0)
+    resumed = trainer(bucketing=True)
+    resumed.load_params(prefix + "-0001.params")
+    resumed.load_optimizer_states(prefix + "-0001.states")
+    for each in (module, resumed):
+        train(each, ["left", "both"])
+    assert_same_weights(resumed, module)
+
+
+@needs(1, 6)
+def test_loaded_buckets_need_no_label_that_was_not_listed(prefix):
+    def sym_gen(length, labels=()):
+        steps = mx.sym.reshape(mx.sym.var("data"), shape=(-1, 3))
+        label = mx.sym.reshape(mx.sym.var("label"), shape=(-1,))
+        return mx.sym.SoftmaxOutput(dense(steps, width=4), label, name="out"), ["data"], labels
+
+    saved, x = ready(mx.mod.BucketingModule(lambda key: sym_gen(key, ["label"]), 5), (2, 5, 3), (2, 5)), draw(3, 4, 3)
+    expected = infer(saved, batch(x, key=4))
+    saved.save_checkpoint(prefix, 1)
+    loaded = mx.mod.BucketingModule.load(prefix, 1, sym_gen, 5)
+    loaded.bind([("data", (2, 5, 3))], for_training=False)
+    close(infer(loaded, batch(x, key=4)), expected)

@@ -41,4 +41,6 @@ def test_wrong_keys_on_one_worker_end_with_the_weights_of_right_ones(tmp_path):
     expected = {name: np.array(value) for name, value in right[0]["weights"].items()}
     for worker in wrong:
         assert_same_weights({name: np.array(value) for name, value in worker["weights"].items()}, expected)
-    assert [worker["causes"] for worker in wrong] == [["workers may wait"], ["workers may wait", "wrong bucket key"]]
+    of_servers = ["states not saved", "weights not in the kvstore", "workers may wait"]
+    assert [worker["causes"] for worker in wrong] == [of_servers, [*of_servers, "wrong bucket key"]]
+    assert sorted(path.suffix for path in (tmp_path / "right").glob("model0-0001.*")) == [".params"]

@@ -60,9 +60,25 @@ class SavingStates:
             self.module.save_checkpoint(*arguments)
 
 
+class SavingDefaultBucket:
+    """Stands in `module_checkpoint` for a module that has no `save_checkpoint`, as before 1.6."""
+
+    def __init__(self, module: BucketingModule) -> None:
+        self.module = module
+
+    def save_checkpoint(self, prefix: str, epoch: int, with_states: bool) -> None:
+        self.module.get_params()  # the default bucket's copy is then up to date
+        with_states = with_states and _states_can_be_saved(self.module)
+        default_bucket(self.module).save_checkpoint(prefix, epoch, with_states)
+
+
 def callback_wants_states(module: BucketingModule) -> bool:
+    return _STATES_WANTED in vars(module) and _states_can_be_saved(module)
+
+
+def _states_can_be_saved(module: BucketingModule) -> bool:
     """Stock runs the callback without error, so states that cannot be saved are left out with a warning."""
-    if _STATES_WANTED not in vars(module) or not module.optimizer_initialized:
+    if not module.optimizer_initialized:
         return False
     holder = holder_of_optimizer(module)
     if updater_of(holder) is None and not resume.states_go_through_users_code(holder):
@@ -225,4 +241,10 @@ def _loaded_bucket(
     )
     symbol = generated if misnamed and unread else saved
     fixed = [name for name in parts.fixed_param_names if name in symbol.list_arguments()]
+    # A label that is not listed and has no value would be a weight, which buckets of other lengths cannot share.
+    listed = {*params.arguments, *(data_names or ()), *(label_names or ()), *parts.state_names}
+    valueless = [name for name in symbol.list_arguments() if name not in listed]
+    if valueless:
+        labels = roles.labels(loading.graph_of(symbol))
+        label_names = [*(label_names or ()), *(name for name in valueless if name in labels)]
     return mx.mod.Module(symbol, data_names, label_names, **{**options, "fixed_param_names": fixed})

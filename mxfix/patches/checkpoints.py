@@ -137,12 +137,14 @@ def save_buckets(
     )
 
 
-@patch("mxnet.callback", "module_checkpoint", "checkpoints", needed=lambda: hasattr(mx.mod.BucketingModule, "load"))
+@patch("mxnet.callback", "module_checkpoint", "checkpoints")
 def module_checkpoint(
     original: Original, mod: Any, prefix: Any, period: int = 1, save_optimizer_states: bool = False
 ) -> Any:
-    """Save the optimizer states of a BucketingModule too, if asked to."""
-    if save_optimizer_states and isinstance(mod, mx.mod.BucketingModule):
+    """Save the optimizer states of a BucketingModule too, if asked to. Before 1.6, save its default bucket."""
+    if isinstance(mod, mx.mod.BucketingModule) and not hasattr(mod, "save_checkpoint"):
+        mod = bucket_checkpoints.SavingDefaultBucket(mod)
+    elif save_optimizer_states and isinstance(mod, mx.mod.BucketingModule):
         mod = bucket_checkpoints.SavingStates(mod)
     return original(mod, prefix, period, save_optimizer_states)
 
