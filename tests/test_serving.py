@@ -408,6 +408,14 @@ def test_a_graph_runs_under_the_shape_semantics_that_it_was_written_for(tmp_path
     assert_close(Predictor.load(tmp_path / "dense", 0)(features), right)
 
 
+def test_an_edge_that_would_end_the_process_is_refused(tmp_path):
+    document = json.loads(tagger(5).tojson())
+    document["heads"][0][1] = 7
+    (tmp_path / "model-symbol.json").write_text(json.dumps(document))
+    with pytest.raises(mxfix.CheckpointError, match="has no output 7"):
+        Predictor.load(tmp_path / "model", 0)
+
+
 def test_threads_get_their_own_answers():
     predictor, weights = serving(tagger)
     requests = [words(1 + each % 3, 1 + each % 5) for each in range(12)]

@@ -44,13 +44,9 @@ def read_graph(path: str) -> Document:
     try:
         with open(path, encoding="utf-8-sig") as file:
             document = json.load(file)
-        graph = Graph(document)
-        reads = [(source, index) for index, node in enumerate(graph.nodes) for source, _ in node.inputs]
-        if graph.heads and all(
-            0 <= source < index for source, index in reads + [(head, len(graph.nodes)) for head, _ in graph.heads]
-        ):
+        reason = _flaw(Graph(document), document.get("node_row_ptr", []))
+        if reason is None:
             return document
-        reason = "a node reads one that does not come before it"
     except OSError as error:
         raise files.refusal(f"{path} cannot be read: {error.strerror}.", "Check the name.", type(error)) from None
     except (ValueError, RecursionError) as error:
@@ -58,3 +54,17 @@ def read_graph(path: str) -> Document:
     except (LookupError, TypeError, AttributeError):
         reason = "it has no list of nodes and heads"
     raise files.refusal(f"{path} is not a graph of MXNet's: {reason}.", "Restore it.")
+
+
+def _flaw(graph: Graph, first_outputs: list[int]) -> str | None:
+    """MXNet trusts the edges of a file, and may end the process on a wrong one."""
+    if not graph.heads:
+        return "it has no outputs"
+    counts_outputs = len(first_outputs) == len(graph.nodes) + 1
+    for reader, entries in enumerate([*(node.inputs for node in graph.nodes), graph.heads]):
+        for source, output in entries:
+            if not 0 <= source < reader:
+                return f"node {source} is read before it is defined"
+            if output and counts_outputs and not 0 < output < first_outputs[source + 1] - first_outputs[source]:
+                return f"node {source} has no output {output}"
+    return None
