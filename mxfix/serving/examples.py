@@ -6,25 +6,36 @@ Only speed and the predictor's description rest on this: if nothing is found, th
 from __future__ import annotations
 
 import itertools
-from typing import Callable, Iterator, Mapping
+from typing import Callable, Iterator, Mapping, NamedTuple
 
 from mxfix.graph.model import Graph, Node, Shape, size
+from mxfix.host import mx
 from mxfix.serving.interface import Inputs
 from mxfix.serving.original import Original, objection
+from mxfix.shapes.inference import Analysis
 
 ROWS = 2  # fewer than any loop has steps, so that the two axes cannot be mistaken for each other
 _ANY_LENGTH = 7
-_MOST_TRIES = 200
+_MOST_TRIES = 400
 _MOST_WIDTHS = 5
 _GATES = {"lstm": 4, "gru": 3}
+
+
+class _Choice(NamedTuple):
+    input: str
+    shapes: list[Shape]
+    part: Analysis | None  # what can be checked once this input and those before it are chosen
 
 
 def guess(
     original: Original, inputs: list[str], weights: Mapping[str, Shape], with_states: Callable[[Inputs, int], Inputs]
 ) -> Inputs | None:
-    for rows in _batch_sizes(original) if original.cuts else ():
-        options = {name: _candidates(original, name, rows, weights) for name in inputs}
-        for shapes in _combinations(original, options, {}, iter(range(_MOST_TRIES))):
+    if not original.cuts:
+        return None
+    parts = [_part_without(original, inputs[position + 1 :]) for position in range(len(inputs))]
+    for rows in _batch_sizes(original):
+        choices = [_Choice(name, _candidates(original, name, rows, weights), part) for name, part in zip(inputs, parts)]
+        for shapes in _combinations(choices, {}, iter(range(_MOST_TRIES))):
             whole = with_states(shapes, rows)
             operators = [cut.shape(whole) for cut in original.cuts if cut.steps is None]
             if all(shape and shape[1:2] == (rows,) for shape in operators) and not original.misfit(whole):
@@ -32,17 +43,29 @@ def guess(
     return None
 
 
-def _combinations(
-    original: Original, options: dict[str, list[Shape]], chosen: Inputs, tries: Iterator[int]
-) -> Iterator[Inputs]:
-    """One input after another, dropping each choice that shape inference already rejects."""
-    name = next((name for name in options if name not in chosen), None)
-    if name is None:
+def _part_without(original: Original, inputs: list[str]) -> Analysis | None:
+    """All that is computed without these inputs. Inference on the whole would take their unknown sizes for 0."""
+    if not inputs:
+        return original.analysis
+    graph = original.graph
+    later = graph.downstream(graph.variables(inputs))
+    ends = [
+        symbol
+        for index, symbol in enumerate(original.analysis.survey().nodes())
+        if graph.nodes[index].inputs and index not in later and later.issuperset(graph.readers[index])
+    ]
+    return Analysis(mx.sym.Group(ends)) if ends else None
+
+
+def _combinations(choices: list[_Choice], chosen: Inputs, tries: Iterator[int]) -> Iterator[Inputs]:
+    """One input after another, dropping each shape that inference already rejects."""
+    if not choices:
         yield chosen
         return
-    for shape, _ in zip(options[name], tries):
-        if not objection(original.analysis, {**chosen, name: shape}, partial=True):
-            yield from _combinations(original, options, {**chosen, name: shape}, tries)
+    name, shapes, part = choices[0]
+    for shape, _ in zip(shapes, tries):
+        if part is None or not objection(part, {**chosen, name: shape}, partial=True):
+            yield from _combinations(choices[1:], {**chosen, name: shape}, tries)
 
 
 def _batch_sizes(original: Original) -> list[int]:
