@@ -100,7 +100,8 @@ def test_random_networks_answer_as_if_written_for_the_request(recipe, trained, r
 def test_a_network_that_may_hide_its_length_is_served_rightly_or_refused(seed):
     """Half of them come with a second bucket. The batch size changes too, unless it is part of the arithmetic."""
     trained = compose(seed)
-    asked = trained if "all words" in trained.head or seed % 3 == 0 else trained._replace(rows=1 + seed % 4)
+    divides_by_rows = trained.head.startswith(("over all words", "over the next length"))
+    asked = trained if divides_by_rows or seed % 3 == 0 else trained._replace(rows=1 + seed % 4)
     if trained.head == "ctc":  # whose loss the predictor would cut off
         trained, asked = (each._replace(head="time-major scores") for each in (trained, asked))
     lengths = [trained.old, trained.old + 3][: 1 + seed % 2]

@@ -84,9 +84,14 @@ class Layout:
         looped = [(shapes[name], axis) for name, axis in times.items() if axis is not None and axis < 2]
         for name, shape in shapes.items():
             # A mask that is applied behind the loop is laid out like the sequence.
-            if not self.original.cuts_after(name):
+            if not self.original.cuts_after(name) and not self._has_a_fixed_width(name):
                 times[name] = next((axis for other, axis in looped if shape[:2] == other[:2]), None)
         return times
+
+    def _has_a_fixed_width(self, name: str) -> bool:
+        graph = self.original.graph
+        readers = [graph.nodes[reader] for index in graph.variables([name]) for reader in graph.readers[index]]
+        return any(node.op == "FullyConnected" and node.flag("flatten", default=True) for node in readers)
 
     def rows(self, shapes: Inputs) -> int:
         name = self.interface.inputs[0]
