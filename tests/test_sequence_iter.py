@@ -141,3 +141,9 @@ def test_a_bad_entry_is_refused_by_its_position(sequences, options, words):
 def test_a_bad_option_is_named(options, word):
     with refused(word, error=ValueError):
         SequenceIter(SEQUENCES, **options)
+
+
+@pytest.mark.parametrize(("name", "value"), [("labels", 32), ("buckets", None), ("buckets", [2.5]), ("seed", None)])
+def test_an_argument_of_the_wrong_type_is_named(name, value):
+    with pytest.raises(TypeError, match=name[:-1]):
+        mxfix.SequenceIter([[1, 2]], **{name: value})

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import numbers
-import operator
 from collections import Counter, deque
 from typing import Any, Iterable
 
@@ -60,6 +59,8 @@ class SequenceIter(_DataIter):
             raise ValueError(f"part_index must be below num_parts, {num_parts}, not {part_index}.")
         if layout not in ("NT", "TN", "NTC", "TNC"):
             raise ValueError(f'layout must be "NT" (batch first) or "TN" (time first), not {layout!r}.')
+        if isinstance(labels, numbers.Number):
+            raise TypeError(f"labels must have an entry for each sequence. Did you mean batch_size={labels}?")
         self._shuffle, self._seed = shuffle, _at_least(0, "seed", seed)
         self._num_parts, self._part_index = num_parts, part_index
 
@@ -170,9 +171,11 @@ class SequenceIter(_DataIter):
 
 
 def _at_least(least: int, name: str, value: int) -> int:
-    if operator.index(value) < least:
+    if not isinstance(value, numbers.Integral):
+        raise TypeError(f"{name} must be a whole number, not {value!r}.")
+    if value < least:
         raise ValueError(f"{name} must be at least {least}, not {value}.")
-    return operator.index(value)
+    return int(value)
 
 
 def _checked_lengths(sequences: list[Any]) -> Array:
@@ -187,8 +190,8 @@ def _checked_lengths(sequences: list[Any]) -> Array:
 
 
 def _bucket_lengths(buckets: Any, lengths: Array) -> list[int]:
-    if isinstance(buckets, numbers.Integral):
-        return suggest_buckets(Counter(lengths.tolist()), _at_least(1, "buckets", int(buckets)))
+    if not np.iterable(buckets):
+        return suggest_buckets(Counter(lengths.tolist()), _at_least(1, "buckets", buckets))
     chosen = sorted({_at_least(1, "A bucket's length", length) for length in buckets})
     if not chosen:
         raise ValueError("buckets must be a count, or hold at least one length.")
