@@ -8,7 +8,7 @@ from mxfix.data.unpadded import counts_each_row
 from mxfix.host.types import ExecutorGroup, Metric, NDArray
 from mxfix.patching import patch
 from mxfix.rebind.handoff import calls
-from mxfix.scoring import devices
+from mxfix.scoring import devices, lanes
 from mxfix.scoring.loops import counting_for
 from mxfix.scoring.metrics import AS_STOCK, Relay
 
@@ -26,24 +26,20 @@ def split_input_slice(original: Any, batch_size: int, work_load_list: list[float
     return devices.divide_few_rows(batch_size, len(work_load_list))
 
 
-@patch(HOME, "DataParallelExecutorGroup.get_outputs", "scores")
+@patch(HOME, "DataParallelExecutorGroup.get_outputs", "scores", shortcut=lanes.get_outputs)
 def get_outputs(
     original: Any, group: ExecutorGroup, merge_multi_context: bool = True, *args: Any, **kwargs: Any
 ) -> Any:
     """Join the devices' outputs along the batch, wherever it lies."""
-    if len(group.execs) == 1:
-        return original(merge_multi_context, *args, **kwargs)
     with devices.without_spares(group):
         if merge_multi_context and not (args or kwargs):
             return devices.joined_outputs(original, group)
         return original(merge_multi_context, *args, **kwargs)
 
 
-@patch(HOME, "DataParallelExecutorGroup.backward", "scores")
+@patch(HOME, "DataParallelExecutorGroup.backward", "scores", shortcut=lanes.backward)
 def backward(original: Any, group: ExecutorGroup, out_grads: Any = None) -> None:
     """Divide given gradients as the outputs were joined. Spare devices add no gradient."""
-    if len(group.execs) == 1:
-        return original(out_grads)
     with devices.without_spares(group):
         if isinstance(out_grads, (list, tuple)):
             with devices.dividing_as_joined(group, out_grads):
@@ -60,7 +56,7 @@ def get_input_grads(original: Any, group: ExecutorGroup, merge_multi_context: bo
         return original(merge_multi_context)
 
 
-@patch(HOME, "DataParallelExecutorGroup.update_metric", "scores")
+@patch(HOME, "DataParallelExecutorGroup.update_metric", "scores", shortcut=lanes.update_metric)
 def update_metric(
     original: Any, group: ExecutorGroup, eval_metric: Metric, labels: Any, *args: Any, **kwargs: Any
 ) -> None:
