@@ -114,6 +114,74 @@ def test_programs_that_make_up_for_stock_keep_their_result():
     close(predictor(fold(), 4).predict(in_output_rows), x[:2].reshape(-1, WIDTH))
 
 
+def test_time_major_data_without_a_layout_is_cut_as_on_stock():
+    x = draw(4, STEPS, WIDTH)  # four steps of three examples
+    module, batch = predictor(mx.sym.swapaxes(DATA, 0, 1), 4), mx.io.DataBatch([mx.nd.array(x)], pad=1)
+    close(module.predict(Batches([batch], batch_size=STEPS)), time_first(x)[:-1])
+    with warned("batch axis"):
+        close(module.predict(Batches([batch])), time_first(x)[:-1])
+
+
+def test_a_layout_or_the_iterators_batch_size_shows_that_the_data_is_batch_first():
+    x = draw(4, STEPS, WIDTH)
+    module, batch = predictor(mx.sym.swapaxes(DATA, 0, 1), 4), mx.io.DataBatch([mx.nd.array(x)], pad=1)
+    close(module.predict(Batches([batch], batch_size=4)), time_first(x[:3]))
+    module.bind([mx.io.DataDesc("data", x.shape, layout="NTC")], for_training=False, force_rebind=True)
+    close(module.predict(Batches([batch])), time_first(x[:3]))
+
+
+@pytest.mark.parametrize("context", [ONE, TWO])
+def test_a_chain_gets_its_parts_back_or_the_whole(context):
+    x, chain = draw(2 * STEPS, STEPS, WIDTH), mx.mod.SequentialModule()
+    chain.add(mx.mod.Module(mx.sym.swapaxes(DATA, 0, 1), label_names=None, context=TWO))
+    chain.add(mx.mod.Module(mx.sym.swapaxes(DATA, 0, 1), label_names=None, context=context), auto_wiring=True)
+    chain.bind([("data", x.shape)], for_training=False)
+    chain.init_params()
+    chain.forward(mx.io.DataBatch([mx.nd.array(x)]))
+    close(chain.get_outputs()[0], x)
+
+
+class Scaling(mx.operator.CustomOp):
+    def __init__(self, description):
+        super().__init__()
+        self.description = description
+
+    def forward(self, is_train, req, in_data, out_data, aux):
+        self.assign(out_data[0], req[0], in_data[0] * self.description.rows)
+
+
+@mx.operator.register("scaled_by_rows")
+class ScaledByRows(mx.operator.CustomOpProp):
+    def infer_shape(self, in_shape):
+        self.rows = in_shape[0][0]
+        return in_shape, in_shape, []
+
+    def create_operator(self, *_):
+        return Scaling(self)
+
+
+def test_a_custom_operator_is_never_asked_about_other_batch_sizes():
+    x, module = draw(2, STEPS, WIDTH), predictor(mx.sym.Custom(DATA, op_type="scaled_by_rows"), STEPS)
+    for _ in range(2):
+        close(module.predict(mx.io.NDArrayIter(x, None, STEPS)), STEPS * x)
+
+
+@pytest.mark.parametrize("base", [mx.io.ResizeIter, mx.io.NDArrayIter])
+def test_a_subclass_of_an_iterator_need_not_have_its_attributes(base):
+    x = draw(4, STEPS, WIDTH)
+
+    class Own(base):
+        last_batch_handle = "roll_over"
+
+        def __init__(self):
+            pass
+
+        def __iter__(self):
+            yield mx.io.DataBatch([mx.nd.array(x)], pad=1)
+
+    close(predictor(DATA.reshape((-1, WIDTH)), 4).predict(Own(), reset=False), x[:3].reshape(-1, WIDTH))
+
+
 def test_full_time_major_batches_are_stacked_as_on_stock_and_uneven_ones_joined():
     x, module = draw(8, STEPS, WIDTH), predictor(FORMS["time first"][0](), 4)
     close(module.predict(mx.io.NDArrayIter(x, None, 4)), np.concatenate([time_first(x[:4]), time_first(x[4:])]))

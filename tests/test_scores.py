@@ -169,6 +169,34 @@ def test_an_override_that_hands_on_the_labels_is_exact_and_one_that_changes_them
             close(values(module.score(batches, "mae")), errors(module, x[rows], y[rows])[:1])
 
 
+def test_a_module_that_delegates_to_one_of_mxnets_is_exact():
+    x, y = draw(7, 2, 3), draw(7, 1)
+    batches = mx.io.NDArrayIter(x, {"label": y}, 5)
+    inner, outer = bound_for(batches, mx.mod.Module(*pooled())), mx.mod.BaseModule()
+    vars(outer).update(binded=True, params_initialized=True, forward=inner.forward, update_metric=inner.update_metric)
+    with mxfix.configure(exact_scores=True):
+        close(values(outer.score(batches, "mae")), errors(inner, x, y)[:1])
+
+
+def test_steps_are_not_left_out_in_place_of_examples():
+    batches = padded(words(7, 3), words(7, 3, seed=1), 4, axis=1)
+    batches.batch_size = 4
+    module = ready(mx.mod.Module(*bigrams()), (3, 4), (3, 4))
+    expected = module.score(batches, "ce")
+    with mxfix.configure(exact_scores=True), warned("batch axis"):
+        assert module.score(batches, "ce") == expected
+
+
+@mends("BucketingModule.symbol")
+def test_fit_holds_the_callers_own_epoch_callbacks_and_gives_them_the_default_graph():
+    batches, graphs, seen = mxfix.SequenceIter(SENTENCES, FOLLOWING, 4, [4, 9], label_name="label"), [], []
+    module, callbacks = mx.mod.BucketingModule(bigrams, 9), [lambda epoch, symbol, *_: graphs.append(symbol)]
+    module.fit(batches, None, "ce", callbacks, lambda at: seen.append(at.locals["epoch_end_callback"]), num_epoch=1)
+    assert seen[0] is callbacks
+    assert graphs[0] is module._buckets[9].symbol
+    assert module.symbol is module._buckets[4].symbol
+
+
 @pytest.mark.parametrize("pad", [np.array([1, 0]), "none", 2.5, -1])
 def test_a_pad_that_stock_never_reads_may_be_anything(pad):
     x, y = draw(4, 2, 3), draw(4, 1)
@@ -200,6 +228,29 @@ def test_what_cannot_be_exact_warns():
             module.score(mx.io.NDArrayIter(x, {"label": y}, 4, last_batch_handle="roll_over"), "acc")
         with warned("batch axis"):
             close(values(total.score(batches, "loss")), [4])
+
+
+@mends("MXDataIter.__init__")
+def test_an_iterator_that_rounds_its_batches_warns_and_the_remedy_is_exact(tmp_path):
+    np.savetxt(str(tmp_path / "rows.csv"), np.arange(7))
+    rows = {"data_csv": str(tmp_path / "rows.csv"), "data_shape": (1,), "batch_size": 5}
+    module = mx.mod.Module(mx.sym.LinearRegressionOutput(mx.sym.var("data"), name="softmax"))
+    ready(module, (5, 1), [("softmax_label", (5,))], for_training=False)
+    with mxfix.configure(exact_scores=True):
+        unrounded = mx.io.CSVIter(round_batch=False, **rows)
+        assert [values(module.score(unrounded, "loss")) for _ in range(2)] == [[3], [3]]
+        with warned("round_batch=False"):
+            module.score(mx.io.CSVIter(**rows), "loss")
+
+
+def test_a_subclass_of_a_mean_error_is_exact():
+    class Named(mx.metric.RMSE):
+        pass
+
+    x, y = draw(7, 2, 3), draw(7, 1)
+    batches = mxfix.SequenceIter(x, y, 5, label_name="label")
+    module = bound_for(batches, mx.mod.Module(*pooled()))
+    close(values(module.score(batches, Named())), errors(module, x, y)[2:])
 
 
 @mends("_split_input_slice", "DataParallelExecutorGroup.get_input_grads")

@@ -5,8 +5,9 @@ from __future__ import annotations
 from typing import Any, Iterator
 
 from mxfix.host import mx
+from mxfix.host.callers import is_called_by_fit
 from mxfix.host.modules import default_bucket
-from mxfix.host.types import DataIter, Method, Module, Symbol
+from mxfix.host.types import BucketingModule, DataIter, Method, Module, Symbol
 from mxfix.patching import patch
 from mxfix.scoring import predicting
 from mxfix.scoring.loops import ScoringLoop
@@ -16,28 +17,16 @@ from mxfix.settings import settings
 HOME = "mxnet.module.base_module"
 
 
-@patch(HOME, "BaseModule.fit", "names checkpoints scores")
-def fit(
-    original: Method,
-    module: Module,
-    train_data: DataIter,
-    eval_data: DataIter = None,
-    eval_metric: Any = "acc",
-    epoch_end_callback: Any = None,
-    *args: Any,
-    **kwargs: Any,
-) -> None:
-    """Match the iterator's inputs by name, see to padded rows, and give epoch callbacks the default bucket's graph."""
-    if epoch_end_callback is not None and isinstance(module, mx.mod.BucketingModule) and settings.is_on("checkpoints"):
-        callbacks = epoch_end_callback if isinstance(epoch_end_callback, (list, tuple)) else [epoch_end_callback]
+@patch(HOME, "BaseModule.fit", "names scores")
+def fit(original: Method, module: Module, train_data: DataIter, *args: Any, **kwargs: Any) -> None:
+    """Match the iterator's inputs by name, and see to padded rows."""
+    return ScoringLoop(module, train_data).run(lambda: original(train_data, *args, **kwargs))
 
-        def with_default_graph(epoch: int, symbol: Symbol, *params: Any) -> None:
-            for callback in callbacks:
-                callback(epoch, default_bucket(module).symbol, *params)
 
-        epoch_end_callback = with_default_graph
-    loop = ScoringLoop(module, train_data)
-    return loop.run(lambda: original(train_data, eval_data, eval_metric, epoch_end_callback, *args, **kwargs))
+@patch("mxnet.module.bucketing_module", "BucketingModule.symbol", "checkpoints")
+def symbol(original: Method, module: BucketingModule) -> Symbol:
+    """Give `fit`'s epoch callbacks the default bucket's graph, not that of the last batch."""
+    return default_bucket(module).symbol if is_called_by_fit() else original()
 
 
 @patch(HOME, "BaseModule.score", "names scores")

@@ -16,6 +16,7 @@ from mxfix.host import mx
 from mxfix.host.iterators import pads_only_once, refuses_short_data
 from mxfix.host.types import Batch, DataIter, NDArray
 from mxfix.patching import patch
+from mxfix.scoring.padding import ROUNDS_BATCHES
 from mxfix.undo import Temporarily
 
 _INDEX = "_mxfix"  # where a BucketSentenceIter holds its SentenceIndex
@@ -96,6 +97,13 @@ def next_resized(original: Any, iterator: DataIter) -> Batch:
             batch.provide_data = source.provide_data
             batch.provide_label = source.provide_label if batch.label is source.label else None
     return batch
+
+
+@patch("mxnet.io", "MXDataIter.__init__", "scores")
+def make_native_iter(original: Any, iterator: DataIter, *args: Any, **kwargs: Any) -> None:
+    """Note whether it moves rows between passes, so that an exact `score` can warn."""
+    original(*args, **kwargs)
+    setattr(iterator, ROUNDS_BATCHES, str(kwargs.get("round_batch", True)).lower() not in ("false", "0"))
 
 
 @patch("mxnet.io", "NDArrayIter.__init__", "scores", needed=refuses_short_data)

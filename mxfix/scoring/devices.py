@@ -10,8 +10,9 @@ from itertools import accumulate
 from typing import Callable, Sequence
 
 from mxfix import events
+from mxfix.host.callers import calling_chains
 from mxfix.host.types import ExecutorGroup, NDArray
-from mxfix.scoring.outputs import Placements, is_plainly_batch_first, output_placements
+from mxfix.scoring.outputs import Placements, groups_of, is_plainly_batch_first, output_placements
 from mxfix.scoring.placement import Placement
 from mxfix.scoring.rows import join_rows
 from mxfix.undo import Temporarily
@@ -46,7 +47,7 @@ def clear_spare_gradients(group: ExecutorGroup) -> None:
                 gradient[:] = 0
 
 
-def misjoined(group: ExecutorGroup) -> dict[int, Placement]:
+def _misjoined(group: ExecutorGroup) -> dict[int, Placement]:
     """The outputs, by number, whose devices' parts do not simply follow each other on the first axis."""
     if len(group.execs) == 1 or not group.slices:
         return {}
@@ -59,6 +60,19 @@ def misjoined(group: ExecutorGroup) -> dict[int, Placement]:
             events.stood_aside("joining an output from several devices", "its batch axis could not be proven")
         elif (placement.axis, placement.outer) != (0, 1) and not _has_a_layout(group, number):
             found[number] = placement
+    return found
+
+
+def hands_parts_on(chain: list[ExecutorGroup]) -> bool:
+    """Whether one module's parts are joined on a wrong axis, only for the next to divide them there again."""
+    return any(len(later.execs) > 1 and _misjoined(earlier) for earlier, later in zip(chain, chain[1:]))
+
+
+def _to_mend(group: ExecutorGroup) -> dict[int, Placement]:
+    found = _misjoined(group)
+    if found and any(hands_parts_on(groups_of(chain)) for chain in calling_chains()):
+        events.stood_aside("joining an output from several devices", "a SequentialModule divides it again")
+        return {}
     return found
 
 
@@ -77,7 +91,7 @@ def as_joined(group: ExecutorGroup, found: Placements) -> Placements:
 
 
 def joined_outputs(get_outputs: Callable[[], list[NDArray]], group: ExecutorGroup) -> list[NDArray]:
-    ours = misjoined(group)
+    ours = _to_mend(group)
     if not ours:
         return get_outputs()
     with _with_axes(group, dict.fromkeys(ours, _FIRST_DEVICE_ONLY)):
@@ -92,7 +106,7 @@ def dividing_as_joined(group: ExecutorGroup, gradients: Sequence[NDArray]) -> Te
     """Has stock divide the outputs' gradients along the axes on which the outputs were joined."""
     axes = {
         number: placement.axis
-        for number, placement in misjoined(group).items()
+        for number, placement in _to_mend(group).items()
         if number < len(gradients) and gradients[number].shape[placement.axis :][:1] == (group.batch_size,)
     }
     return _with_axes(group, axes)

@@ -6,6 +6,7 @@ from typing import Any, Callable
 
 from mxfix import events
 from mxfix.data.unpadded import counts_each_row
+from mxfix.host import mx
 from mxfix.host.types import Batch, DataIter, ExecutorGroup, Metric, Module
 from mxfix.rebind.handoff import Loop, calls
 from mxfix.scoring import metrics, padding
@@ -20,6 +21,12 @@ class ScoringLoop(Loop):
         super().__init__(module, iterator)
         self.counted_twice = 0
         self.rolls_over = padding.rolls_over(iterator)
+        self._delegates = not isinstance(module, (mx.mod.Module, mx.mod.BucketingModule, mx.mod.SequentialModule))
+
+    def note(self, module: Module, batch: Batch) -> None:
+        """A class of the program's own shows its batches only by handing them to one of MXNet's."""
+        if module is self.module or self._delegates:
+            self.batch = batch
 
     def run(self, call: Callable[[], Any]) -> Any:
         result = super().run(call)
@@ -50,7 +57,11 @@ def counting_for(metric: Metric, group: ExecutorGroup, labels: Any) -> Counting:
         loop.counted_twice += pad
         return Counting(equally)
     metrics.warn_if_never_exact(metric, group)
-    if pad and metrics.can_leave_out_padding(metric, group):
+    if pad:
+        padding.warn_if_rounded(loop.iterator, group)
+    if pad and padding.contradicts_first_axis(batch, loop.iterator, group):
+        padding.warn_of_kept_padding(group, group.output_names[0], metrics.COUNTS_PADDING)
+    elif pad and metrics.can_leave_out_padding(metric, group):
         return Counting(equally, padding.real_rows(batch, group))
     loop.counted_twice += pad
     return Counting(equally)

@@ -16,6 +16,7 @@ from mxfix.scoring.placement import Placement
 from mxfix.scoring.rows import take_rows
 
 Named = Dict[str, NDArray]
+COUNTS_PADDING = "The metric counts the padded rows, as on stock."
 
 
 class Counting(NamedTuple):
@@ -58,7 +59,7 @@ class Relay:
         if wiring is not None and _pairs_by_position(metric, len(labels), len(outputs)):
             labels = OrderedDict(zip(outputs, [labels[name] for name in wiring]))
             events.fixed("labels paired", "Each output was scored against the label that is wired to it.")
-        if self._counting.equally and labels and type(metric) in (mx.metric.MAE, mx.metric.MSE, mx.metric.RMSE):
+        if self._counting.equally and labels and _is_mean_error(metric):
             _add_mean_error(metric, labels, outputs)
         else:
             metric.update_dict(labels, outputs)
@@ -69,7 +70,7 @@ def can_leave_out_padding(metric: Metric, group: ExecutorGroup) -> bool:
     read = {name for part in _parts(metric) for name in getattr(part, "output_names", None) or group.output_names}
     for name, placement in zip(group.output_names, output_placements(group)):
         if placement is None and name in read:
-            warn_of_kept_padding(group, name, "The metric counts the padded rows, as on stock.")
+            warn_of_kept_padding(group, name, COUNTS_PADDING)
             return False
     return True
 
@@ -95,6 +96,10 @@ def _among(arrays: Named, names: list[str] | None) -> Named:
 
 def _is_composite(metric: Metric) -> bool:
     return isinstance(metric, mx.metric.CompositeEvalMetric) and is_stock(metric)
+
+
+def _is_mean_error(metric: Metric) -> bool:
+    return isinstance(metric, (mx.metric.MAE, mx.metric.MSE, mx.metric.RMSE)) and is_stock(metric)
 
 
 def _parts(metric: Metric) -> Iterator[Metric]:
@@ -151,10 +156,9 @@ def _holds(bound: NDArray, label: NDArray) -> bool:
 
 def _add_mean_error(metric: Metric, labels: Named, outputs: Named) -> None:
     """Stock gives the mean of each batch one vote. Give it one for each value; a root is taken of the whole mean."""
-    is_root = type(metric) is mx.metric.RMSE
-    batch = (mx.metric.MSE if is_root else type(metric))(
-        output_names=metric.output_names, label_names=metric.label_names
-    )
+    is_root = isinstance(metric, mx.metric.RMSE)
+    kind = mx.metric.MAE if isinstance(metric, mx.metric.MAE) else mx.metric.MSE
+    batch = kind(output_names=metric.output_names, label_names=metric.label_names)
     batch.update_dict(labels, outputs)
     votes = labels[(metric.label_names or list(labels))[0]].size
     added = float(batch.get()[1]) * votes

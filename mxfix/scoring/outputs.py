@@ -2,18 +2,22 @@
 
 from __future__ import annotations
 
+import re
 from typing import List, NamedTuple, Optional, Sequence
 
 from mxfix.graph import roles
 from mxfix.graph.model import Shape
+from mxfix.host import mx
 from mxfix.host.executors import ExecutorParts
-from mxfix.host.types import ExecutorGroup
+from mxfix.host.modules import BucketingParts, SequentialParts, group_of
+from mxfix.host.types import ExecutorGroup, Module
 from mxfix.recent import Recent
 from mxfix.scoring.placement import Placement, placements
 from mxfix.shapes.inference import Rejected, Survey
 
 Placements = List[Optional[Placement]]
 _RECORD = "_mxfix_outputs"
+_PYTHON_OPERATOR = re.compile(r'"op": "(Custom|_Native|_NDArray)"')
 
 
 class Input(NamedTuple):
@@ -29,7 +33,8 @@ class Input(NamedTuple):
 class Known:
     """The record of an executor group. It holds for any batch size, so the copies that a reshape makes share it."""
 
-    def __init__(self) -> None:
+    def __init__(self, group: ExecutorGroup) -> None:
+        self.has_python_operators = bool(_PYTHON_OPERATOR.search(group.symbol.tojson()))
         self.placements: Recent[Placements] = Recent(64)
         self.wiring: Recent[list[str | None]] = Recent(64)
         self.warned: dict[str, set[str]] = {}
@@ -37,12 +42,30 @@ class Known:
 
 def known_of(group: ExecutorGroup) -> Known:
     if not hasattr(group, _RECORD):
-        setattr(group, _RECORD, Known())
+        setattr(group, _RECORD, Known(group))
     return getattr(group, _RECORD)
+
+
+def plain_modules(module: Module) -> list[Module]:
+    """What runs a batch, in order: the current bucket, or the parts of a SequentialModule."""
+    if isinstance(module, mx.mod.BucketingModule):
+        return [BucketingParts(module).current]
+    if isinstance(module, mx.mod.SequentialModule):
+        return [plain for part in SequentialParts(module).modules for plain in plain_modules(part)]
+    return [module]
+
+
+def groups_of(module: Module) -> list[ExecutorGroup]:
+    return [group_of(part) for part in plain_modules(module) if isinstance(part, mx.mod.Module) and part.binded]
 
 
 def output_placements(group: ExecutorGroup, data: Sequence[Placement | None] | None = None) -> Placements:
     """Where the examples lie in each output. `data` says where they lie in the inputs, if not as the layouts say."""
+    if known_of(group).has_python_operators:
+        # Their `infer_shape` may object to other batch sizes, or remember them, so it is never asked.
+        rows, is_folded = group.slices[0].stop, any(each != Placement(0) for each in data or ())
+        plain = [is_plainly_batch_first(output.shape, rows) and not is_folded for output in group.execs[0].outputs]
+        return [Placement(0) if is_plain else None for is_plain in plain]
     inputs = _inputs(group, data)
     cache = known_of(group).placements
     return cache[inputs] if inputs in cache else cache.add(inputs, _trace(group, inputs))

@@ -10,6 +10,8 @@ from mxfix.host import mx
 from mxfix.host.types import Batch, DataIter, ExecutorGroup
 from mxfix.scoring.outputs import known_of
 
+ROUNDS_BATCHES = "_mxfix_rounds_batches"  # where one of MXNet's C++ iterators holds its `round_batch`
+
 
 def pad_of(batch: Batch) -> int:
     """A list holds one batch for each device. An unset `pad` is 0."""
@@ -32,15 +34,58 @@ def real_rows(batch: Batch, group: ExecutorGroup) -> list[int]:
     return [max(0, min(rows, end - share.start)) for rows, share in zip(shares, group.slices)]
 
 
+def rival_batch_sizes(batch: Batch, iterator: DataIter, group: ExecutorGroup) -> set[int]:
+    """Other numbers of examples that the batch may hold, if no layout says that its first axis counts them.
+
+    On one device, stock runs time-major or folded data without being told.
+    """
+    sources = _sources(iterator)
+    declared = any(each.layout != mx.io.DataDesc("", ()).layout for each in group.data_shapes)
+    if declared or isinstance(batch, list) or all(type(source) is mx.io.NDArrayIter for source in sources):
+        return set()
+    others = {extent for _, shape in group.data_shapes for extent in shape[1:]}
+    stated = stated_batch_size(iterator)
+    if stated is None:
+        return others
+    return {stated} if stated in others or (stated < group.batch_size and not group.batch_size % stated) else set()
+
+
+def contradicts_first_axis(batch: Batch, iterator: DataIter, group: ExecutorGroup) -> bool:
+    """Whether the iterator's own `batch_size` says that the first axis does not count examples."""
+    return stated_batch_size(iterator) in rival_batch_sizes(batch, iterator, group) - {group.batch_size}
+
+
+def stated_batch_size(iterator: DataIter) -> int | None:
+    stated = getattr(_sources(iterator)[0], "__dict__", {}).get("batch_size")
+    return int(stated) if isinstance(stated, Integral) and int(stated) > 0 else None
+
+
 def rolls_over(iterator: DataIter) -> bool:
     """Whether it moves rows from the end of one pass to the start of the next. Its `pad` then counts those."""
-    if isinstance(iterator, mx.io.ResizeIter):
-        return rolls_over(iterator.data_iter)
-    if isinstance(iterator, mx.io.PrefetchingIter):
-        return any(map(rolls_over, iterator.iters))
-    if not isinstance(iterator, mx.io.NDArrayIter) or getattr(iterator, "last_batch_handle", None) != "roll_over":
-        return False
-    return bool(iterator.num_data % iterator.batch_size)
+    states = [vars(source) for source in _sources(iterator) if isinstance(source, mx.io.NDArrayIter)]
+    return any(
+        state.get("last_batch_handle") == "roll_over" and state.get("num_data", 0) % (state.get("batch_size") or 1)
+        for state in states
+    )
+
+
+def warn_if_rounded(iterator: DataIter, group: ExecutorGroup) -> None:
+    """For a padded batch. MXNet's C++ iterators pad it with the rows that their next pass then skips."""
+    if any(getattr(source, "__dict__", {}).get(ROUNDS_BATCHES) for source in _sources(iterator)):
+        message = "With round_batch=True, an iterator skips the rows with which it padded its previous pass."
+        message += "\nThe metric may not hold each row once."
+        notice = events.Notice(events.WARN, "roll_over", message, "Evaluate with round_batch=False.")
+        events.emit(notice, known_of(group).warned)
+
+
+def _sources(iterator: DataIter) -> list[DataIter]:
+    """The iterators inside MXNet's wrappers. A subclass of those need not hold any."""
+    inner = []
+    if isinstance(iterator, mx.io.ResizeIter) and "data_iter" in vars(iterator):
+        inner = [iterator.data_iter]
+    elif isinstance(iterator, mx.io.PrefetchingIter):
+        inner = vars(iterator).get("iters", [])
+    return [source for each in inner for source in _sources(each)] or [iterator]
 
 
 def warn_of_roll_over(method: str) -> None:

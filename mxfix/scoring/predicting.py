@@ -13,16 +13,18 @@ from mxfix.data.unpadded import counts_each_row
 from mxfix.errors import ShapeError
 from mxfix.graph.model import Shape
 from mxfix.host import mx
-from mxfix.host.modules import BucketingParts, ModuleParts, SequentialParts
+from mxfix.host.modules import SequentialParts
 from mxfix.host.overrides import runs_users_code
 from mxfix.host.types import Batch, DataIter, ExecutorGroup, Module, NDArray
 from mxfix.rebind.handoff import Loop
 from mxfix.scoring import padding
-from mxfix.scoring.devices import as_joined
-from mxfix.scoring.outputs import Placements, is_plainly_batch_first, output_placements
+from mxfix.scoring.devices import as_joined, hands_parts_on
+from mxfix.scoring.outputs import Placements, groups_of, is_plainly_batch_first, output_placements
 from mxfix.scoring.placement import Placement
 from mxfix.scoring.rows import join_rows, take_rows
 from mxfix.settings import settings
+
+_CUTTING = "cutting the padding off predictions"
 
 
 class _Held:
@@ -54,8 +56,8 @@ class _Holding:
 class _Cutting:
     """Stands for the module."""
 
-    def __init__(self, module: Module) -> None:
-        self._module = module
+    def __init__(self, module: Module, iterator: DataIter) -> None:
+        self._module, self._iterator = module, iterator
         self._outputs: list[NDArray] = []
         self.joins_along_batch = False
 
@@ -79,37 +81,40 @@ class _Cutting:
     def _cut(self, held: _Held) -> None:
         groups, pad = _groups(self._module), held.pad
         if not (groups and _ran_as_given(held.batch, groups[0]) and padding.counts_examples(pad, groups[0].batch_size)):
-            return events.stood_aside("cutting the padding off predictions", "other code decides what the rows are")
-        if not all(is_plainly_batch_first(output.shape, groups[0].batch_size) for output in self._outputs):
-            placed = enumerate(zip(self._outputs, _through(groups)))
-            self._outputs = [_unpadded(groups, number, output, found, pad) for number, (output, found) in placed]
-            held.pad, self.joins_along_batch = 0, True
+            return events.stood_aside(_CUTTING, "other code decides what the rows are")
+        if all(is_plainly_batch_first(output.shape, groups[0].batch_size) for output in self._outputs):
+            return None
+        found = self._placements(held.batch, groups)
+        rows, stated = groups[0].batch_size, padding.stated_batch_size(self._iterator)
+        cut = []
+        for name, output, placement in zip(groups[-1].output_names, self._outputs, found):
+            if placement is not None and placement != Placement(0):
+                events.fixed("padding cut", "The padding was cut from an output that has a row for each step.")
+                cut.append(take_rows(output, placement, 0, rows - pad))
+                self.joins_along_batch = True
+                continue
+            if placement is None and output.shape[0] in (rows, stated) and not any(groups[0].data_layouts):
+                events.stood_aside(_CUTTING, "an output's batch axis could not be proven")
+            elif placement is None:
+                padding.warn_of_kept_padding(groups[-1], name, "As on stock, `pad` rows are cut off its first axis.")
+            cut.append(output[0 : output.shape[0] - pad])
+        self._outputs, held.pad = cut, 0
         return None
 
-
-def _unpadded(groups: list[ExecutorGroup], number: int, output: NDArray, found: Placement | None, pad: int) -> NDArray:
-    rows = groups[0].batch_size
-    if found is not None and found != Placement(0):
-        events.fixed("padding cut", "The padding was cut from an output that has a row for each step.")
-        return take_rows(output, found, 0, rows - pad)
-    if found is None and output.shape[0] == rows and not any(groups[0].data_layouts):
-        events.stood_aside("cutting the padding off predictions", "an output's batch axis could not be proven")
-    elif found is None:
-        consequence = "As on stock, `pad` rows are cut off its first axis."
-        padding.warn_of_kept_padding(groups[-1], groups[-1].output_names[number], consequence)
-    return output[0 : output.shape[0] - pad]
+    def _placements(self, batch: Batch, groups: list[ExecutorGroup]) -> Placements:
+        """None is proven if the data may be time-major, and an output may begin with its real batch axis."""
+        found, rivals = _through(groups), padding.rival_batch_sizes(batch, self._iterator, groups[0])
+        contradicted = padding.contradicts_first_axis(batch, self._iterator, groups[0])
+        turned = [output for output, each in zip(self._outputs, found) if each is not None and each.axis]
+        if contradicted or any(output.shape[0] in rivals for output in turned):
+            return [None] * len(found)
+        return found
 
 
 def _groups(module: Module) -> list[ExecutorGroup]:
     """Those that ran the last batch, in order. There are none if other code has a say in the outputs."""
-    if runs_users_code(module, "get_outputs"):
-        return []
-    if isinstance(module, mx.mod.BucketingModule):
-        return _groups(BucketingParts(module).current)
-    if isinstance(module, mx.mod.SequentialModule):
-        parts = [_groups(part) for part in SequentialParts(module).modules]
-        return [group for part in parts for group in part] if all(parts) else []
-    return [ModuleParts(module).group] if isinstance(module, mx.mod.Module) else []
+    parts = SequentialParts(module).modules if isinstance(module, mx.mod.SequentialModule) else []
+    return [] if runs_users_code(module, "get_outputs") or not all(map(_groups, parts)) else groups_of(module)
 
 
 def _ran_as_given(batch: Batch, group: ExecutorGroup) -> bool:
@@ -122,6 +127,8 @@ def _ran_as_given(batch: Batch, group: ExecutorGroup) -> bool:
 
 def _through(groups: list[ExecutorGroup]) -> Placements:
     """In a SequentialModule, each module's outputs are the next one's data."""
+    if hands_parts_on(groups):
+        return [None] * len(groups[-1].output_names)
     found = as_joined(groups[0], output_placements(groups[0]))
     for group in groups[1:]:
         found = as_joined(group, output_placements(group, found)) if all(found) else [None] * len(group.output_names)
@@ -131,7 +138,7 @@ def _through(groups: list[ExecutorGroup]) -> Placements:
 def iter_predict(original: Callable[..., Any], module: Module, iterator: DataIter, *args: Any, **kwargs: Any) -> Any:
     """`original` is MXNet's method, not bound to the module."""
     results, loop = (
-        original(_Cutting(module), _stand_in(iterator, "iter_predict"), *args, **kwargs),
+        original(_Cutting(module, iterator), _stand_in(iterator, "iter_predict"), *args, **kwargs),
         Loop(module, iterator),
     )
     # The caller's code runs between the batches, outside the loop.
@@ -151,7 +158,7 @@ def predict(
     **kwargs: Any,
 ) -> Any:
     """`original` is MXNet's method, not bound to the module."""
-    cutting, batches = _Cutting(module), _stand_in(iterator, "predict")
+    cutting, batches = _Cutting(module, iterator), _stand_in(iterator, "predict")
     merge_there = merge_batches and not settings.is_on("scores")
     results = Loop(module, iterator).run(
         lambda: original(cutting, batches, num_batch, merge_there, reset, always_output_list, *args, **kwargs)
