@@ -86,18 +86,24 @@ def _describe(module: Module, updater: Updater) -> dict[str, Any]:
     return fields
 
 
+def _name(value: object) -> str:
+    if not isinstance(value, str):
+        raise TypeError(f"{value!r} is not the name of a weight")
+    return value
+
+
 def _progress_in(companion: companions.Companion) -> Progress:
     fields = companion.fields
     try:
         states = {
-            row["key"]: SavedState(row["key"], Owner(str(row["name"]), int(row["device"])), int(row["count"]))
+            row["key"]: SavedState(row["key"], Owner(_name(row["name"]), int(row["device"])), int(row["count"]))
             for row in fields["states"]
         }
         return Progress(
             list(states.values()),
             int(fields["num_update"]),
             float(fields["m_schedule"]) if "m_schedule" in fields else None,
-            list(map(str, fields["slots"])) if "slots" in fields else None,
+            list(map(_name, fields["slots"])) if "slots" in fields else None,
             list(fields["schedules"]) if "schedules" in fields else None,
             int(fields.get("begin_num_update", 0)),
         )
