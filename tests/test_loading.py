@@ -2,6 +2,7 @@
 
 import collections
 import pickle
+import warnings
 
 import mxnet as mx
 import numpy as np
@@ -173,6 +174,19 @@ def test_a_label_that_was_not_listed_needs_no_value(given, bucketing):
     for x in (X, X[:1], draw(7, 5)):
         scores = np.exp(x.dot(weights(module)["fc_weight"].T))
         close(infer(module, batch(x, key=len(x))), scores / scores.sum(axis=1, keepdims=True))
+
+
+def test_training_without_a_label_that_was_not_listed_warns():
+    symbol = mx.sym.SoftmaxOutput(dense(mx.sym.var("data"), width=3), name="prob")
+    module = ready(mx.mod.Module(symbol, label_names=None), (2, 5), optimizer="sgd")
+    with warned("prob_label", "zeros"):
+        module.forward_backward(batch(X))
+        module.update()
+    fed = ready(mx.mod.Module(symbol, label_names=None), (2, 5), optimizer="sgd")
+    with warnings.catch_warnings():
+        warnings.simplefilter("error", mxfix.MxfixWarning)
+        fed.forward_backward(mx.io.DataBatch([mx.nd.array(X)], [mx.nd.array([0, 1])]))
+        fed.update()
 
 
 def test_a_label_that_is_given_a_value_stays_a_weight():

@@ -10,6 +10,7 @@ from mxfix.bucketing.pool import pool_of
 from mxfix.host.modules import BucketingParts, ModuleParts, default_bucket
 from mxfix.host.types import BucketingModule, Module
 from mxfix.patching import patch
+from mxfix.rebind.labels import warn_of_training_without_labels
 from mxfix.settings import settings
 from mxfix.training import optimizer, parameters, resume, stores
 from mxfix.training.family import family_of, share_of
@@ -22,6 +23,8 @@ Original = Callable[..., Any]
 @patch(MODULE, "Module.update", "names rebind")
 def update(original: Original, module: Module) -> None:
     """Update each weight from its latest value, with the optimizer state of its own name."""
+    if family_of(module).found_labels:
+        warn_of_training_without_labels(module)
     parameters.devices_changed(module)
     if not (module.binded and settings.is_on("names")):
         return original()

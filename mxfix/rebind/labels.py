@@ -8,10 +8,12 @@ from __future__ import annotations
 from typing import Collection
 
 from mxfix import events
+from mxfix.errors import ShapeError
 from mxfix.host.executors import GroupParts
 from mxfix.host.modules import ModuleParts
 from mxfix.host.types import Module
 from mxfix.rebind.record import record_of
+from mxfix.training.family import family_of
 
 
 def unlisted_labels(module: Module) -> list[str]:
@@ -26,6 +28,7 @@ def adopt_labels(module: Module, names: Collection[str]) -> None:
     names = [name for name in parts.param_names if name in names]
     if not names:
         return
+    family_of(module).found_labels.update(names)
     parts.label_names = [*parts.label_names, *names]
     parts.param_names = [name for name in parts.param_names if name not in names]
     if parts.arg_params is not None:
@@ -35,3 +38,14 @@ def adopt_labels(module: Module, names: Collection[str]) -> None:
         GroupParts(parts.group).collect_arrays()
         record_of(module).reset()
     events.fixed("label taken for a weight", f"Only a loss reads {', '.join(map(repr, names))}, so it is a label.")
+
+
+def warn_of_training_without_labels(module: Module) -> None:
+    """A predictor can do without such a label, but a step towards its zeros is hardly meant."""
+    family, parts = family_of(module), ModuleParts(module)
+    bound = {each.name for each in parts.label_shapes or ()}
+    absent = [name for name in parts.label_names if name in family.found_labels and name not in bound]
+    if absent:
+        message = f"The graph reads {absent} as labels, but the batch has no values for them, so it trains on zeros."
+        remedy = "List them in label_names, and give them in every batch."
+        events.emit(events.Notice(events.WARN, "label never given", message, remedy, ShapeError), family.warned)

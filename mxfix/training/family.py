@@ -14,6 +14,8 @@ class Family:
         self.stale_names: set[str] = set()
         # Weights that were set, and that the kvstore has yet to take.
         self.unsent_names: set[str] = set()
+        # Labels that the program did not list.
+        self.found_labels: set[str] = set()
         # One array for each state name, device and shape.
         self.states: Recent[NDArray] = Recent(1024)
         self.warned: dict[str, set[str]] = {}
