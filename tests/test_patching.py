@@ -235,7 +235,7 @@ def test_signatures_and_docstrings_are_intact():
 
     def faces():
         methods = [getattr(row._owner(row.homes[0]), row.attribute) for row in rows]
-        methods += [module.forward, module.bind]
+        methods = [getattr(each, "fget", each) for each in [*methods, module.forward, module.bind]]
         return [
             (each.__name__, each.__doc__, inspect.signature(each), inspect.getfullargspec(each)) for each in methods
         ]

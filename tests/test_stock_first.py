@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 from models import (
     TWO,
+    VERSION,
     Batches,
     batch,
     close,
@@ -278,7 +279,11 @@ def test_a_subclass_may_reorder_its_inputs_and_the_report_says_so():
 def test_a_callback_sees_the_iterator():
     module, source, seen = plain(), Batches([batch(draw(4, 5, 3), draw(4, 1))]), []
     module.fit(
-        source, num_epoch=1, eval_metric="mse", batch_end_callback=lambda at: seen.append(at.locals["data_iter"])
+        source,
+        num_epoch=1,
+        force_init=True,
+        eval_metric="mse",
+        batch_end_callback=lambda at: seen.append(at.locals["data_iter"]),
     )
     assert seen[0] is source
 
@@ -306,7 +311,7 @@ def test_a_time_major_chain_takes_a_smaller_batch():
     close(infer(chain, batch(x, provide_data=described)), x.mean(0).dot(weights(chain)["fc_weight"].T))
 
 
-@mends("Executor.copy_params_from", when=mx.__version__ >= "1.8")
+@mends("Executor.copy_params_from", when=VERSION >= (1, 8))
 def test_weights_copied_into_an_executor_reach_the_kept_ones():
     def program():
         module = ready(mx.mod.Module(dense(mx.sym.var("data"), width=2), label_names=None), (4, 4), for_training=False)
