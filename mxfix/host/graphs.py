@@ -23,11 +23,9 @@ class Inputs(enum.IntEnum):
     ALL, ARGUMENTS, AUXILIARY = range(3)
 
 
-class ExecutorLists(View):
-    """What an executor files its arrays by."""
+class ExecutorDicts(View):
+    """An executor's arrays by name. MXNet makes each dict when it is first read."""
 
-    symbol: Private[Symbol] = Private("_symbol")
-    grad_req: Private[Any] = Private("_grad_req")
     arg_dict: Private[dict[str, NDArray] | None] = Private("_arg_dict")
     grad_dict: Private[dict[str, NDArray] | None] = Private("_grad_dict")
     aux_dict: Private[dict[str, NDArray] | None] = Private("_aux_dict")

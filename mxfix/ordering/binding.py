@@ -6,7 +6,8 @@ import copy
 from typing import Any, Callable, NamedTuple
 
 from mxfix import events, host
-from mxfix.host.graphs import ExecutorLists, Inputs, keywords, native_names, will_partition
+from mxfix.host.executors import ExecutorParts
+from mxfix.host.graphs import Inputs, keywords, native_names, will_partition
 from mxfix.host.types import Context, Executor, Symbol
 from mxfix.ordering import compiled, ranks
 from mxfix.ordering.calls import rebound
@@ -85,12 +86,12 @@ class _Boundary:
         return {name: values[meant] for name, meant in zip(names, as_native(order, names)) if meant in values}
 
     def finish(self, executor: Executor, grad_req: PerInput) -> Executor:
-        lists = ExecutorLists(executor)
-        lists.grad_req = copy.deepcopy(grad_req)
+        parts = ExecutorParts(executor)
+        parts.grad_req = copy.deepcopy(grad_req)
         if self.distinct.renamed:
             notes = order_of(executor)
             notes.bound_symbol, notes.renamed = self.symbol, self.distinct.renamed
-            lists.symbol = copy.copy(self.given)
+            parts.symbol = copy.copy(self.given)
         compiled.file_ranked_arrays(executor, self.ranked)
         return executor
 

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from mxfix import events, host
-from mxfix.host.graphs import ExecutorLists, Inputs, compiled_names, native_names
+from mxfix.host.executors import ExecutorParts
+from mxfix.host.graphs import ExecutorDicts, Inputs, compiled_names, native_names
 from mxfix.host.types import Executor, Symbol
 from mxfix.ordering import ranks
 from mxfix.ordering.notes import Order, Orders, Reshaped, as_listed, as_order, order_of, share_notes
@@ -45,13 +46,13 @@ def file_ranked_arrays(executor: Executor, orders: Orders) -> None:
     if not any(orders):
         return
     file_arrays(executor, orders)
-    lists = ExecutorLists(executor)
-    arguments, auxiliary = lists.symbol.list_arguments(), lists.symbol.list_auxiliary_states()
+    symbol, dicts = ExecutorParts(executor).symbol, ExecutorDicts(executor)
+    arguments, auxiliary = symbol.list_arguments(), symbol.list_auxiliary_states()
     if len({*arguments, *auxiliary}) == len(arguments) + len(auxiliary):  # MXNet refuses a dict of namesakes
-        lists.arg_dict = dict(zip(arguments, executor.arg_arrays))
-        lists.aux_dict = dict(zip(auxiliary, executor.aux_arrays))
+        dicts.arg_dict = dict(zip(arguments, executor.arg_arrays))
+        dicts.aux_dict = dict(zip(auxiliary, executor.aux_arrays))
         if executor.grad_arrays is not None:
-            lists.grad_dict = dict(zip(arguments, executor.grad_arrays))
+            dicts.grad_dict = dict(zip(arguments, executor.grad_arrays))
 
 
 def after_reshape(old: Executor, new: Executor) -> None:
@@ -60,7 +61,7 @@ def after_reshape(old: Executor, new: Executor) -> None:
         return
     notes = order_of(old)
     if notes.reshaped is None:
-        symbol = ExecutorLists(old).symbol if notes.bound_symbol is None else notes.bound_symbol
+        symbol = ExecutorParts(old).symbol if notes.bound_symbol is None else notes.bound_symbol
         notes.reshaped = Reshaped(compiled_orders(old, symbol), ranks.orders(symbol))
     share_notes(old, new)
     file_compiled_arrays(new, notes.reshaped.compiled)
