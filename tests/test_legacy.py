@@ -42,6 +42,11 @@ def test_old_code_runs_and_nothing_that_exists_is_replaced(tmp_path):
     assert run_code(code, cwd=tmp_path) == "['new']\n"
 
 
+def test_numpy_is_left_for_the_program_to_import():
+    code = "import sys, mxfix; mxfix.legacy(); print('numpy' in sys.modules); import numpy; print(numpy.float(2))"
+    assert run_code(code) == "False\n2.0\n"
+
+
 @aliases_are_gone
 def test_run_names_the_flag_and_the_flag_helps(tmp_path):
     (tmp_path / "old.py").write_text("import numpy as np\nprint(np.float(2))")

@@ -6,6 +6,7 @@ import re
 import sys
 from importlib.machinery import ModuleSpec, PathFinder
 from pathlib import Path
+from types import ModuleType
 
 from mxfix.compat.removed import UNEXPORTED, removed_names
 
@@ -30,13 +31,18 @@ def legacy() -> None:
 
     Call it before importing the old code. Nothing that NumPy or Python still has is replaced.
     """
-    import numpy
+    import wrapt
 
+    if _FINDER not in sys.meta_path:
+        sys.meta_path.append(_FINDER)
+    # NumPy reads variables such as OMP_NUM_THREADS as it loads, and the program may yet set them.
+    wrapt.register_post_import_hook(_restore_names, "numpy")
+
+
+def _restore_names(numpy: ModuleType) -> None:
     names = removed_names()
     vars(numpy).update(names)
     vars(numpy)["__all__"] += sorted(names.keys() - UNEXPORTED.keys())
-    if _FINDER not in sys.meta_path:
-        sys.meta_path.append(_FINDER)
 
 
 def missed_by(error: BaseException) -> str | None:
