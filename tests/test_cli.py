@@ -3,6 +3,7 @@ import json
 import os
 import subprocess
 import sys
+import textwrap
 from pathlib import Path
 
 import mxnet as mx
@@ -116,10 +117,40 @@ def test_run_explains_bad_arguments(command, arguments, named):
     assert (code, named in text, text.count("\n")) == (2, True, 1)
 
 
-def test_a_failing_program_shows_the_traceback_that_python_would(tmp_path):
-    (tmp_path / "program.py").write_text("def fail():\n    raise KeyError('mine')\nfail()")
+@pytest.mark.parametrize("kind", ["KeyError", "GeneratorExit"])
+def test_a_failing_program_shows_the_traceback_that_python_would(tmp_path, kind):
+    (tmp_path / "program.py").write_text(f"def fail():\n    raise {kind}('mine')\nfail()")
     ours, plain = python("-m", "mxfix", "run", "program.py", cwd=tmp_path), python("program.py", cwd=tmp_path)
     assert (ours.returncode, ours.stderr) == (1, plain.stderr)
+
+
+def test_the_report_covers_a_thread_that_outlasts_the_last_line(tmp_path):
+    program = """
+        import threading
+        from mxfix import events
+        threading.Timer(0.2, events.fixed, ["late", "from a thread"]).start()
+    """
+    (tmp_path / "program.py").write_text(textwrap.dedent(program))
+    python("-m", "mxfix", "run", "--report", "report.json", "program.py", cwd=tmp_path)
+    assert [each["cause"] for each in json.loads((tmp_path / "report.json").read_text())["causes"]] == ["late"]
+
+
+def test_children_are_joined_before_an_earlier_exit_handler_runs(tmp_path):
+    program = """
+        import atexit
+        atexit.register(print, "handler", flush=True)
+        import multiprocessing, time
+        multiprocessing.get_context("fork").Process(target=lambda: (time.sleep(0.2), print("child"))).start()
+    """
+    (tmp_path / "program.py").write_text(textwrap.dedent(program))
+    ours, plain = python("-m", "mxfix", "run", "program.py", cwd=tmp_path), python("program.py", cwd=tmp_path)
+    assert ours.stdout == plain.stdout == "child\nhandler\n"
+
+
+def test_a_name_that_the_terminal_cannot_show_is_escaped(tmp_path):
+    left = [{"what": "caf\u00e9", "why": "", "count": 1}]
+    (tmp_path / "report.json").write_text(json.dumps({"version": 1, "causes": [], "modules": [], "stood_aside": left}))
+    assert "caf\\xe9" in python("-m", "mxfix", "report", tmp_path / "report.json", PYTHONIOENCODING="ascii").stdout
 
 
 def test_children_that_start_afresh_are_patched_and_inherit_the_switches(tmp_path):
@@ -151,7 +182,7 @@ def test_nothing_that_a_command_raises_ends_in_a_traceback(command, monkeypatch,
     def fail(_options):
         raise error
 
-    monkeypatch.setattr(cli.status, "execute", fail)
+    monkeypatch.setattr("mxfix.cli.status.execute", fail)
     result, printed = command("status")
     assert (result, text in printed) == (code, True)
 

@@ -3,24 +3,18 @@
 from __future__ import annotations
 
 import argparse
+import importlib
+import io
 import os
 import sys
 from typing import Sequence
 
 import mxfix
-from mxfix.cli import buckets, check, compare, export, report, run, status
 from mxfix.cli.usage import INTERRUPTED, PIPE_CLOSED, UsageError
 
-# Each has a docstring for its help, `add_arguments(parser)`, and `execute(options)`, which returns the exit code.
-COMMANDS = {
-    "run": run,
-    "compare": compare,
-    "report": report,
-    "status": status,
-    "check": check,
-    "buckets": buckets,
-    "export": export,
-}
+# Each is a module here, with a docstring for its help, `add_arguments(parser)`, and `execute(options)`, which returns
+# the exit code.
+COMMANDS = ("run", "compare", "report", "status", "check", "buckets", "export")
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -28,8 +22,12 @@ def main(arguments: Sequence[str] | None = None) -> int:
     prefix = "mxfix"
     try:
         try:
-            options = _parser().parse_args(arguments)
+            words = sys.argv[1:] if arguments is None else arguments
+            # Only the command that was named is loaded: a program that is run should find little imported for it.
+            options = _parser([word for word in words[:1] if word in COMMANDS] or COMMANDS).parse_args(words)
             prefix = f"mxfix {options.command}"
+            if options.command != "run" and isinstance(sys.stdout, io.TextIOWrapper):
+                sys.stdout.reconfigure(errors="backslashreplace")  # the user's names may not fit the terminal
             return options.execute(options)
         finally:
             _flush()
@@ -44,7 +42,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         return 2
 
 
-def _parser() -> argparse.ArgumentParser:
+def _parser(names: Sequence[str]) -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="mxfix",
         description="Run MXNet 1.x programs under mxfix, and check graphs and corpora.",
@@ -52,7 +50,8 @@ def _parser() -> argparse.ArgumentParser:
     )
     parser.add_argument("--version", action="version", version=f"mxfix {mxfix.__version__}")
     commands = parser.add_subparsers(title="commands", dest="command", metavar="COMMAND", required=True)
-    for name, command in COMMANDS.items():
+    for name in names:
+        command = importlib.import_module(f"{__name__}.{name}")
         summary = (command.__doc__ or "").partition("\n")[0]
         subparser = commands.add_parser(name, help=summary, description=command.__doc__)
         command.add_arguments(subparser)

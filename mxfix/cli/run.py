@@ -6,9 +6,12 @@ The program keeps its arguments, its __main__ and its exit code. Options for mxf
 from __future__ import annotations
 
 import argparse
+import atexit
+import contextlib
 import os
 import sys
 from pathlib import Path
+from typing import Callable
 
 import mxfix
 from mxfix.cli.usage import INTERRUPTED, UsageError, add_program, program_of
@@ -24,7 +27,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--legacy", action="store_true", help="put back np.float, its kin and distutils, for old code")
     parser.add_argument("--fuse", action="store_true", help="run unrolled cells as one operator; changes rounding")
     parser.add_argument("--exact-scores", action="store_true", help="leave padding out of metrics; changes scores")
-    parser.add_argument("--report", metavar="FILE", help="write the report as JSON, however the program ends")
+    parser.add_argument("--report", metavar="FILE", help="write the report as JSON, also if the program fails")
     add_program(parser)
 
 
@@ -36,15 +39,28 @@ def execute(options: argparse.Namespace) -> int:
     mode = "strict" if options.strict else None
     Switches(mode, legacy=options.legacy, fuse_loops=options.fuse, exact_scores=options.exact_scores).apply()
     process = os.getpid()
+
+    def save_report() -> None:
+        if report and os.getpid() == process:  # and not a child that the program forked
+            report.write_text(mxfix.report().to_json() + "\n", encoding="utf-8")
+
+    # The program's threads and exit handlers outlast its last line. They may also end it at once, so save twice.
+    atexit.register(_unless_it_fails, save_report)
     try:
         program.run()
-    except (Exception, KeyboardInterrupt) as error:
+    except SystemExit:
+        raise
+    except BaseException as error:
         show_failure(error)
         missed = missed_by(error)
         if missed:
             print(f"mxfix: {missed} has been removed. `mxfix run --legacy` puts it back.", file=sys.stderr)
         return INTERRUPTED if isinstance(error, KeyboardInterrupt) else 1
     finally:
-        if report and os.getpid() == process:  # and not a child that the program forked
-            report.write_text(mxfix.report().to_json() + "\n", encoding="utf-8")
+        save_report()
     return 0
+
+
+def _unless_it_fails(save: Callable[[], None]) -> None:
+    with contextlib.suppress(OSError):  # the first attempt has said why
+        save()
