@@ -365,3 +365,8 @@ def test_auxiliary_states_keep_their_names_when_partitioned_at_bind():
         close(executor.forward()[0], expected)
         for reshaped, given in zip(executor.reshape(**shapes).aux_arrays, aux):
             close(reshaped, given.asnumpy())
+
+
+def test_a_type_that_mxnet_lacks_is_refused_by_position_as_on_stock():
+    with pytest.raises(TypeError, match="need to be one of"):
+        (mx.sym.var("a") + mx.sym.var("b")).infer_type("complex64", "float16")

@@ -109,6 +109,13 @@ def create_from_json(text: bytes, out: Any) -> int:
     return getattr(create, "__wrapped__", create)(text, out)
 
 
+def has_type(dtype: Any) -> bool:
+    """Whether MXNet has arrays of this type."""
+    import numpy
+
+    return numpy.dtype(dtype).type in mx.symbol.symbol._DTYPE_NP_TO_MX
+
+
 def infers_types_in_part() -> bool:
     """From 1.5."""
     return hasattr(mx.sym.Symbol, "_infer_type_impl")

@@ -5,7 +5,7 @@ from __future__ import annotations
 from types import MethodType
 from typing import Any, Callable, Sequence
 
-from mxfix.host.graphs import Inputs, keywords
+from mxfix.host.graphs import Inputs, has_type, keywords
 from mxfix.host.types import Symbol
 from mxfix.ordering import ranks
 from mxfix.ordering.namesakes import Distinct
@@ -33,6 +33,15 @@ def infer(
     else:
         arguments, outputs, auxiliary = original(*options, *by_position, **by_name)
     return ranks.listed(symbol, Inputs.ARGUMENTS, arguments), outputs, ranks.listed(symbol, Inputs.AUXILIARY, auxiliary)
+
+
+def infer_types(
+    original: Any, symbol: Symbol, options: Sequence[Any], by_position: Sequence[Any], by_name: dict[str, Any]
+) -> tuple[Any, Any, Any]:
+    """Stock refuses a type that it lacks when that comes by position, but would pass over it by name."""
+    if all(dtype is None or has_type(dtype) for dtype in by_position):
+        return infer(original, symbol, options, by_position, by_name)
+    return original(*options, *by_position, **by_name)
 
 
 def compose(original: Any, symbol: Symbol, by_position: Sequence[Symbol], named: dict[str, Any]) -> Symbol:

@@ -79,14 +79,14 @@ def infer_type_in_part(*call: Any, **named: Any) -> Any:
     """Make `infer_type` and `infer_type_partial` take and return types in the listed order."""
     original, symbol, *args = call
     partial, types = args[:1], args[1:]
-    return calls.infer(original, symbol, partial, types, named)
+    return calls.infer_types(original, symbol, partial, types, named)
 
 
 @patch(HOME, "Symbol.infer_type", "order", needed=lambda: not infers_types_in_part())
 def infer_type(*call: Any, **named: Any) -> Any:
     """Take and return types in the listed order, before MXNet 1.5."""
     original, symbol, *types = call
-    return calls.infer(original, symbol, (), types, named)
+    return calls.infer_types(original, symbol, (), types, named)
 
 
 @patch(HOME, "Symbol.__call__", "order")
