@@ -57,7 +57,7 @@ def line_of(text):
 
 def test_a_valid_program_is_identical_whatever_it_draws_and_however_it_runs_its_graphs(compare):
     program = """
-        import random, sys
+        import multiprocessing, random, sys
         assert sys.argv[1:] == ["--steps", "7"]
         x = mx.nd.array(np.random.rand(8, 3) * random.random() + hash("word") % 7)
         module.fit(mx.io.NDArrayIter(x, {"label": mx.nd.ones((8, 1))}, 4), eval_metric="mse", num_epoch=1)
@@ -73,6 +73,13 @@ def test_a_valid_program_is_identical_whatever_it_draws_and_however_it_runs_its_
                 return "mine", random.random()
         Mine("mine").get()
 
+        class Static(mx.metric.EvalMetric):
+            get = staticmethod(lambda: ("static", 1))
+        Static.get()
+
+        mx.nd.CachedOp(mx.sym.var("x") + 1)(x)
+        multiprocessing.Process().start()
+
         block = mx.gluon.nn.Dense(2, in_units=3)
         block.initialize()
         block.hybridize()
@@ -85,9 +92,10 @@ def test_a_valid_program_is_identical_whatever_it_draws_and_however_it_runs_its_
 
         module.forward(mx.io.DataBatch([x[:3]]))  # past the limit; only stock fails here
     """
-    code, printed = compare(MODULE, program, arguments=["--steps", "5", "-m", "train", "--steps", "7"])
-    counts = "5 forward passes, 5 updates, 2 metrics, 1 backward pass, 1 returned value"
-    assert (code, printed) == (0, f"Identical: {counts}. That is the limit of --steps.\n")
+    code, printed = compare(MODULE, program, arguments=["--steps", "6", "-m", "train", "--steps", "7"])
+    counts = "6 forward passes, 5 updates, 2 metrics, 1 backward pass, 1 returned value"
+    notes = "Its child processes were not watched. That is the limit of --steps."
+    assert (code, printed) == (0, f"Identical: {counts}. {notes}\n")
 
 
 def test_a_repair_is_shown_with_its_line_even_if_the_program_enables_mxfix_itself(compare):
@@ -237,3 +245,16 @@ def test_fusing_is_measured_to_the_end_and_its_own_check_is_not_counted(compare)
     assert code == 1
     assert "After 3 forward passes, 3 updates, 1 metric:" in printed
     assert 0 < float(re.search(r"The last outputs differ by up to (\S+),", printed).group(1)) < 1e-5
+
+
+@only_in_the_long_profile
+def test_steps_are_updates_in_a_program_without_graphs(compare):
+    program = """
+        import mxnet as mx
+        updater, weight = mx.optimizer.get_updater(mx.optimizer.SGD()), mx.nd.ones(3)
+        while True:
+            updater(weight=weight, index=0, grad=mx.nd.ones(3))
+    """
+    code, printed = compare(program, arguments=["--steps", "2", "train.py"])
+    assert code == 0
+    assert printed.startswith("Identical: 0 forward passes, 2 updates")

@@ -74,11 +74,11 @@ class _Progress:
 
 
 def _written_since(start: float) -> list[str]:
-    """Files under this folder. What one run leaves behind is the usual reason that the next one differs."""
-    paths = (os.path.join(folder, name) for folder, _, names in os.walk(".") for name in names)
+    """Files and folders under this one. What one run leaves behind is the usual reason that the next one differs."""
+    paths = (os.path.join(folder, name) for folder, inner, files in os.walk(".") for name in files + inner)
     written = []
     for path in itertools.islice(paths, _MOST_FILES_SEARCHED):
         with contextlib.suppress(OSError):
-            if not path.endswith(".pyc") and os.path.getmtime(path) >= start:
+            if "__pycache__" not in path and os.path.getmtime(path) >= start:
                 written.append(os.path.normpath(path))
     return sorted(written)

@@ -9,7 +9,7 @@ import sys
 import threading
 from multiprocessing.connection import Connection
 from types import ModuleType
-from typing import NamedTuple
+from typing import Any, Callable, NamedTuple
 
 import wrapt
 
@@ -36,6 +36,16 @@ class _Channel:
         self._connection, self._process, self._lock = connection, os.getpid(), threading.Lock()
         self._events: dict[str, events.Event] = {}
         events.log.listeners.append(lambda event: self._events.setdefault(event.cause, event))
+        self._has_children = False
+        os.register_at_fork(after_in_parent=self._note_child)
+        wrapt.wrap_function_wrapper("multiprocessing.process", "BaseProcess.start", self._start_child)
+
+    def _note_child(self) -> None:
+        self._has_children = True
+
+    def _start_child(self, start: Callable[..., None], _process: object, args: Any, kwargs: Any) -> None:
+        self._note_child()
+        start(*args, **kwargs)
 
     def send(self, observation: Observation) -> None:
         if os.getpid() != self._process:  # the program has forked
@@ -43,7 +53,9 @@ class _Channel:
         with self._lock:
             happened, self._events = self._events, {}
             try:
-                self._connection.send(observation._replace(events=list(happened.values())))
+                self._connection.send(
+                    observation._replace(events=[*happened.values()], has_children=self._has_children)
+                )
                 self._connection.recv_bytes()
             except (EOFError, OSError):  # the parent is gone, and the program must not take that for its own error
                 os._exit(1)

@@ -27,6 +27,7 @@ class Observation(NamedTuple):
     outcomes: Sequence[str] = ()
     detail: str = ""
     failed: str = ""  # for an error, the kind of observation that the call would have made
+    has_children: bool = False  # by now the program has started processes, which are not watched
     events: Sequence[Event] = ()  # since the observation before
 
     def summary(self) -> Summary:

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import functools
+import inspect
+import itertools
 import numbers
 import os
 import re
@@ -25,7 +27,8 @@ _NATIVE_STACK = re.compile(r"(?m)^\s*(Traceback|File \"|Stack trace|\[bt\]).*")
 
 class Call(NamedTuple):
     instance: Any
-    arguments: Sequence[Any]  # those by position, then those by name
+    arguments: Sequence[Any]
+    keywords: dict[str, Any]
     result: Any
 
 
@@ -56,6 +59,8 @@ class Recorder:
         self._watch(mx.optimizer.Updater, "__call__", Watch(UPDATE, _updated_weights, _not_by_mxfix))
 
         self._watch(mx.gluon.HybridBlock, watched.RUN_HYBRIDIZED, Watch(FORWARD, _block_outputs, _not_by_mxfix))
+        if inspect.isfunction(vars(mx.nd.CachedOp).get("__call__")):  # builds with Cython compile the class
+            self._watch(mx.nd.CachedOp, "__call__", Watch(FORWARD, _operator_outputs, _not_by_mxfix))
         for name in ("step", "update"):
             self._watch(mx.gluon.Trainer, name, Watch(UPDATE, lambda call: watched.trainer_weights(call.instance)))
 
@@ -70,19 +75,19 @@ class Recorder:
 
     def _watch(self, kind: type, name: str, watch: Watch) -> None:
         original = vars(kind).get(name)
-        if not callable(original):  # inherited, or not in this version
+        if not inspect.isfunction(original):  # inherited, static, or not in this version
             return
 
         @functools.wraps(original)
         def watcher(instance: Any, *args: Any, **kwargs: Any) -> Any:
             method = original.__get__(instance, type(instance))
-            if getattr(self._thread, "busy", False) or not watch.is_wanted(_callers()):
+            if getattr(self._thread, "busy", False) or not watch.is_wanted(_callers(instance)):
                 return method(*args, **kwargs)
             self._thread.busy = watch.kind != RESULT  # the forward passes inside `predict` count too
             try:
                 result = method(*args, **kwargs)
                 # MXNet computes late, so an operator's error may only arise here, and is raised only once.
-                arrays = _copied(watch.read(Call(instance, [*args, *kwargs.values()], result)))
+                arrays = _copied(watch.read(Call(instance, args, kwargs, result)))
             except Exception as error:
                 self._send(failure(ERROR, error, _place(_stack()))._replace(failed=watch.kind))
                 raise
@@ -124,8 +129,14 @@ def _place(frames: Iterable[tuple[FrameType, int]]) -> str:
     return os.path.normpath((own or places)[0]) if places else ""
 
 
-def _callers() -> list[str]:
-    return [_module(frame) for frame, _ in _stack()]
+def _callers(instance: object) -> list[str]:
+    """A wrapper that mxfix lays over the recorder's only passes the call on, and is no caller."""
+
+    def passes_on(frame: FrameType) -> bool:
+        names = frame.f_code.co_varnames
+        return _is_in(_module(frame), "mxfix") and bool(names) and frame.f_locals.get(names[0]) is instance
+
+    return [_module(frame) for frame in itertools.dropwhile(passes_on, (frame for frame, _ in _stack()))]
 
 
 def _is_in(module: str, *packages: str) -> bool:
@@ -139,7 +150,7 @@ def _not_by_mxfix(callers: list[str]) -> bool:
 
 def _not_through_a_module(callers: list[str]) -> bool:
     """A module's gradients show in its weights."""
-    return _not_by_mxfix(callers) and not _is_in(callers[0], "mxnet.module")
+    return _not_by_mxfix(callers) and not any(_is_in(each, "mxnet.module") for each in callers[:1])
 
 
 def _by_the_program_alone(callers: list[str]) -> bool:
@@ -155,9 +166,13 @@ def _block_outputs(call: Call) -> watched.Named:
     return _flattened(f"{call.instance.name} output", call.result)
 
 
+def _operator_outputs(call: Call) -> watched.Named:
+    return _flattened("output", call.result)
+
+
 def _updated_weights(call: Call) -> watched.Named:
-    index, _gradient, weight = call.arguments
-    return _flattened(f"weight {index}", weight)
+    given = {**dict(zip(["index", "grad", "weight"], call.arguments)), **call.keywords}
+    return _flattened(f"weight {given['index']}", given["weight"])
 
 
 def _metric_values(call: Call) -> watched.Named:

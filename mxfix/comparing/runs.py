@@ -9,12 +9,13 @@ import signal
 import subprocess
 import sys
 import tempfile
+from collections import Counter
 from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import IO, Iterator
 
 from mxfix.comparing.child import SEED, Job
-from mxfix.comparing.observations import END, FINISHES, FORWARD, OUT_OF_STEPS, Observation, exit_outcome
+from mxfix.comparing.observations import END, FINISHES, FORWARD, OUT_OF_STEPS, UPDATE, Observation, exit_outcome
 
 _ROOT = str(Path(__file__).absolute().parents[2])
 _CHILD = f"import sys; sys.path.append({_ROOT!r}); from mxfix.comparing.child import main; sys.path.pop(); main()"
@@ -102,10 +103,11 @@ def _with_last_words(end: Observation, errors: IO[bytes]) -> Observation:
 
 def _limited(observations: Iterator[Observation], steps: int | None) -> Iterator[Observation]:
     """The last pass that is wanted still has its update and metrics. How the program fares after them is no matter."""
-    passes = 0
+    counts: Counter[str] = Counter()
     for observation in observations:
-        if passes == steps and (observation.kind in (FORWARD, END) or observation.failed == FORWARD):
-            yield Observation(END, outcomes=[OUT_OF_STEPS], detail=observation.detail, events=observation.events)
+        step = FORWARD if counts[FORWARD] else UPDATE  # Gluon without `hybridize` has only updates
+        if counts[step] == steps and (observation.kind in (step, END) or observation.failed == step):
+            yield observation._replace(kind=END, place="", arrays=(), outcomes=[OUT_OF_STEPS])
             return
-        passes += observation.kind == FORWARD
+        counts[observation.kind] += 1
         yield observation

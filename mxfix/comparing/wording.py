@@ -45,7 +45,8 @@ def counted(counts: Counter[str]) -> str:
 def identical(run: Run) -> str:
     outcome = run.latest.outcomes[0]
     endings = {FINISHES: "", OUT_OF_STEPS: " That is the limit of --steps."}
-    return f"Identical: {counted(run.counts)}." + endings.get(outcome, f" Each run then {_deed(run.latest)}")
+    unwatched = " Its child processes were not watched." if run.latest.has_children else ""
+    return f"Identical: {counted(run.counts)}.{unwatched}" + endings.get(outcome, f" Each run then {_deed(run.latest)}")
 
 
 def nothing_compared(run: Run) -> str:
