@@ -28,6 +28,7 @@ def test_old_code_runs_and_nothing_that_exists_is_replaced(tmp_path):
         assert np.ones(1, np.bool).dtype == "bool" and np.float_ is np.float64 and isnan(NaN) and np.NINF < 0
         assert pickle.loads(pickle.dumps(np.product))([2, 3]) == 6 and np.asscalar(np.ones(1)) == 1
         assert np.asfarray([1]).dtype == "float64" and issubclass(np.VisibleDeprecationWarning, Warning)
+        assert np.lib.pad([1], 1, "constant").tolist() == [0, 1, 0]
 
         import distutils.dir_util, distutils.spawn, distutils.util
         from distutils.version import LooseVersion

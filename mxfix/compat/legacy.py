@@ -43,6 +43,7 @@ def _restore_names(numpy: ModuleType) -> None:
     names = removed_names()
     vars(numpy).update(names)
     vars(numpy)["__all__"] += sorted(names.keys() - UNEXPORTED.keys())
+    vars(numpy.lib).setdefault("pad", numpy.pad)
 
 
 def missed_by(error: BaseException) -> str | None:
