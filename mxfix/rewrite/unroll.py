@@ -50,8 +50,8 @@ def unroll(
         input_shapes["trained_on"], trained_on = trained_on, None
     if "length_free" in analysis.names and vouched and not any(isinstance(each, str) for each in vouched):
         input_shapes["length_free"], vouched = vouched, []
-    inputs = _checked(analysis, input_shapes)
-    known = _checked(analysis, trained_on) if trained_on else {}
+    inputs = checked_shapes(analysis, input_shapes)
+    known = checked_shapes(analysis, trained_on) if trained_on else {}
     try:
         unrolled = unrolled_for(analysis, inputs, None, vouched, trained_on=known)
         if unrolled is None:
@@ -70,7 +70,8 @@ def unroll(
     return result
 
 
-def _checked(analysis: Analysis, shapes: Mapping[str, Any]) -> Inputs:
+def checked_shapes(analysis: Analysis, shapes: Mapping[str, Any]) -> Inputs:
+    """The shapes that a user gave by name, as tuples."""
     checked = {name: tuple(map(int, shape)) for name, shape in shapes.items()}
     if not checked or set(checked) - analysis.names or any(min(shape, default=0) < 1 for shape in checked.values()):
         raise ValueError(f"Give positive shapes for inputs among {analysis.arguments}; got {shapes}.")
