@@ -20,7 +20,7 @@ from mxfix.rewrite.fuse.levels import Entangled, levels_of
 from mxfix.rewrite.fuse.replacement import Replacement
 from mxfix.rewrite.fuse.support import Use
 from mxfix.rewrite.fuse.writing import load
-from mxfix.rewrite.unroll import loops_of
+from mxfix.rewrite.unroll import checked_shapes, loops_of
 from mxfix.shapes.inference import Analysis, Rejected, infer
 
 # By name, as operators give them, and by number, as variables do.
@@ -59,9 +59,7 @@ def fuse(symbol: Symbol, **input_shapes: Any) -> Symbol:
     if not isinstance(symbol, mx.sym.Symbol):
         raise TypeError(f"Expected a Symbol, not {type(symbol).__name__}.")
     analysis = Analysis(symbol)
-    inputs = {name: tuple(map(int, shape)) for name, shape in input_shapes.items()}
-    if not inputs or set(inputs) - analysis.names or any(min(shape, default=0) < 1 for shape in inputs.values()):
-        raise ValueError(f"Give positive shapes for inputs among {analysis.arguments}; got {input_shapes}.")
+    inputs = checked_shapes(analysis, input_shapes)
     try:
         analysis.shapes(inputs)
         fusion = fused_for(analysis, inputs, Use(gradients=True))
