@@ -9,7 +9,7 @@ from mxfix import events
 from mxfix.errors import UnrollError
 from mxfix.graph.loops.description import Description
 from mxfix.graph.loops.former import TELL_OLD_SHAPES, old_shapes
-from mxfix.graph.loops.measured import Inputs, Measure, Objection, Problem
+from mxfix.graph.loops.measured import Inputs, Loaded, Objection, Problem
 from mxfix.graph.loops.recovery import describe
 from mxfix.graph.loops.reroll import Rerolled, reroll
 from mxfix.graph.loops.settle import Evidence
@@ -123,17 +123,13 @@ def unrolled_for(
     result = reroll(problem, trained_on or {})
     if result is None:
         return None
-    symbol = _symbol(result.document)
+    symbol = mx.sym.Group([result.symbol[index] for index in range(result.outputs)])
     ranks.impose(symbol, analysis.symbol.list_inputs())
     return symbol, result
 
 
-def _symbol(document: dict[str, Any]) -> Symbol:
-    return mx.sym.load_json(json.dumps(document, ensure_ascii=False, check_circular=False))
-
-
-def _load(document: dict[str, Any]) -> Measure:
-    symbol = _symbol(document)
+def _load(document: dict[str, Any]) -> Loaded:
+    symbol = mx.sym.load_json(json.dumps(document, ensure_ascii=False, check_circular=False))
     names = {document["nodes"][index]["name"] for index in document["arg_nodes"]}
 
     def measure(shapes: Inputs) -> list[Shape | None]:
@@ -142,4 +138,4 @@ def _load(document: dict[str, Any]) -> Measure:
         except Rejected as rejection:
             raise Objection(rejection.operator, f"objects to the new length: {rejection.reason.rstrip('.')}") from None
 
-    return measure
+    return Loaded(symbol, measure)

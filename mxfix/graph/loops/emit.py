@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import re
 from typing import Any, Dict, NamedTuple, Tuple, Union
 
@@ -40,6 +41,7 @@ class Emitter:
         self._origins: list[Any] = []  # for each new node, its key in `witnesses`
         self._made: dict[Wanted, int] = {}
         self._wires: dict[Series, list[Wire]] = {}
+        self._last_steps: dict[Series, int] = {}
         self._splits = {source.index: length for source, length in lengths.items() if source.is_split}
 
     def heads(self, entries: list[Entry] | None = None) -> list[Entry]:
@@ -112,8 +114,7 @@ class Emitter:
         if isinstance(wire, Fixed):
             return self._outside(wire.entry, reader)
         assert isinstance(wire, Stepping)
-        open_end = series.first if wire.offset < 0 else series.last + self._growth(series.source)
-        if wire.initial is not None and step == open_end:
+        if wire.initial is not None and step == (series.first if wire.offset < 0 else self._last_step(series)):
             return self._outside(wire.initial, reader)
         return self._at(wire.series, step + wire.offset, wire.output)
 
@@ -144,16 +145,20 @@ class Emitter:
 
     def _at(self, series: Series, step: int, output: int) -> Output:
         source = series.source
-        if not spans_source(series):
-            raise Obstacle(
-                self._name(series), f"runs for steps {series.first} to {series.last} only, of {source.length}"
-            )
-        if series.first <= step <= series.last + self._growth(source):
+        if series.first <= step <= self._last_step(series):
             return (source.index, step) if source.is_split and not series.members else ((series, step), output)
         peeled = _stand_ins(self.loops).get(Place(series, step, output))
         if peeled is not None and 0 <= step < series.first:
             return self._outside(peeled, series.members[series.first])
         raise Obstacle(self._name(series), f"needs a longer sequence than {self.lengths[source]}")
+
+    def _last_step(self, series: Series) -> int:
+        if series not in self._last_steps:
+            if not spans_source(series):
+                reason = f"runs for steps {series.first} to {series.last} only, of {series.source.length}"
+                raise Obstacle(self._name(series), reason)
+            self._last_steps[series] = series.last + self._growth(series.source)
+        return self._last_steps[series]
 
     def _merged(self, index: int | None) -> list[tuple[Entry, Output]]:
         reader = "at the outputs" if index is None else self.loops.graph.nodes[index].name
@@ -210,12 +215,14 @@ class Emitter:
         """The old name where there is one; else the last step's, renumbered if it holds its step."""
         if step in series.members:
             return self.loops.graph.nodes[series.members[step]].name
-        name = self._name(series)
-        parts = _NUMBER.split(name)
-        if series.members and parts.count(str(series.last)) == 1:
-            parts[parts.index(str(series.last))] = str(step)
-            return "".join(parts)
-        return f"{name}_step{step}"
+        before, after = _around_step(self._name(series), series.last if series.members else None)
+        return f"{before}{step}{after}"
+
+
+@functools.lru_cache(maxsize=1024)
+def _around_step(name: str, step: int | None) -> tuple[str, str]:
+    numbers = [match for match in re.finditer(r"\d+", name) if match.group() == str(step)]
+    return (name[: numbers[0].start()], name[numbers[0].end() :]) if len(numbers) == 1 else (f"{name}_step", "")
 
 
 def _stand_ins(loops: Description) -> dict[Place, Entry]:
@@ -241,6 +248,3 @@ def _stand_ins(loops: Description) -> dict[Place, Entry]:
                 if isinstance(wire, Stepping)
             ]
     return standing
-
-
-_NUMBER = re.compile(r"(\d+)")

@@ -118,7 +118,7 @@ class _Probe:
     def __init__(self, problem: Problem, source: Source, inferences: Iterator[int]) -> None:
         self.source, self.weights, self.inferences = source, problem.weights, inferences
         emitter = Emitter(problem.loops, {}, {})
-        self.measure = problem.load(emitter.document(emitter.heads([source.sequence])))
+        self.measure = problem.load(emitter.document(emitter.heads([source.sequence]))).measure
 
     def extent(self, guess: Guess) -> int | None:
         if next(self.inferences) > MOST_INFERENCES:

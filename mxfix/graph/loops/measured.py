@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from typing import Any, Callable, Collection, Dict, List, NamedTuple, Optional
+from typing import Any, Callable, Collection, Dict, NamedTuple
 
 from mxfix.graph.loops import factors
 from mxfix.graph.loops.description import Description
@@ -14,7 +14,6 @@ from mxfix.graph.loops.sources import Obstacle
 from mxfix.graph.model import Entry, Shape, Shapes
 
 Inputs = Dict[str, Shape]
-Measure = Callable[[Inputs], List[Optional[Shape]]]
 
 _POSITION = re.compile(r"#(\d+)#")
 
@@ -25,11 +24,18 @@ class Objection(Obstacle):
     node = -1  # the old node whose copy objects, where that is known
 
 
+class Loaded(NamedTuple):
+    """A document as MXNet has read it."""
+
+    symbol: Any
+    measure: Callable[[Inputs], list[Shape | None]]  # gives the shapes of the heads, or raises an Objection
+
+
 class Problem(NamedTuple):
     loops: Description
     inputs: Inputs
     weights: Inputs
-    load: Callable[[dict[str, Any]], Measure]  # the Measure gives the shapes of the heads, or raises an Objection
+    load: Callable[[dict[str, Any]], Loaded]
     of_old_graph: Callable[[Inputs], Shapes | None]
     vouched: Collection[str]
     evidence: Evidence
@@ -58,24 +64,31 @@ class Measured:
             new for each in self.witnesses for _, new in each.inputs
         }
         heads = [*self.heads, *watched]
-        self.new = dict(zip(heads, self._infer(problem, self.emitter.document(heads))))
+        for node in self.emitter.nodes:
+            if node["op"] == "null" and node["name"] in problem.inputs and "__shape__" in node.get("attrs", ()):
+                node["attrs"] = {name: value for name, value in node["attrs"].items() if name != "__shape__"}
+        document = self.emitter.document(heads)
+        # Loading is the dearest step, so what is measured is also the result. Its first outputs are `self.heads`.
+        self.symbol, measure = problem.load(document)
+        try:
+            self.new = dict(zip(heads, measure({**problem.weights, **problem.inputs})))
+        except Objection as objection:
+            raise self._located(problem, document, objection) from None
         self.axes: dict[int, list[Axis]] = {}
         self.regrouped: dict[int, factors.Regrouped | None] = {}
         for witness in self.witnesses:
             self._factorise(witness)
 
-    def _infer(self, problem: Problem, document: dict[str, Any]) -> list[Shape | None]:
-        """Operators are named by their position, since MXNet names the one that objects, and names may repeat."""
+    def _located(self, problem: Problem, document: dict[str, Any], objection: Objection) -> Objection:
+        """MXNet names the operator that objects, but names may repeat. So ask again, with positions as names."""
         nodes = document["nodes"]
         numbered = [node if node["op"] == "null" else {**node, "name": f"#{at}#"} for at, node in enumerate(nodes)]
         try:
-            return problem.load({**document, "nodes": numbered})({**problem.weights, **problem.inputs})
+            problem.load({**document, "nodes": numbered}).measure({**problem.weights, **problem.inputs})
         except Objection as anonymous:
-            texts = (anonymous.operator, anonymous.reason)
-            objection = Objection(*(_POSITION.sub(lambda at: nodes[int(at[1])]["name"], text) for text in texts))
             position = _POSITION.fullmatch(anonymous.operator)
             objection.node = self.emitter.witness_of(int(position[1])).old if position else -1
-            raise objection from None
+        return objection
 
     def output(self, witness: Witness) -> Change:
         return Change(self.old.get((witness.old, 0)), self.new[witness.new, 0])

@@ -18,7 +18,8 @@ _MOST_FAILURES = 6
 
 
 class Rerolled(NamedTuple):
-    document: dict[str, Any]
+    symbol: Any  # the new graph's outputs, followed by edges that were measured
+    outputs: int
     lengths: dict[Source, int]  # of the sources that change
     followers: dict[str, dict[str, str]]  # by operator, the attributes that were rewritten for the new length
     assumed: str  # a sentence on what had to be assumed about the old inputs, if anything
@@ -55,11 +56,8 @@ def reroll(problem: Problem, known: Inputs) -> Rerolled | None:
         raise Obstacle(
             *doubts[0], f"{BUILD_EACH_LENGTH} If these do not depend on the length, vouch for them: {vouch}."
         )
-    for node in measured.emitter.nodes:
-        if node["op"] == "null" and node["name"] in problem.inputs and "__shape__" in node.get("attrs", ()):
-            node["attrs"] = {name: value for name, value in node["attrs"].items() if name != "__shape__"}
     followers = {problem.loops.graph.nodes[index].name: attrs for index, attrs in draft.rewrites().items()}
-    return Rerolled(measured.emitter.document(measured.heads), draft.lengths, followers, assumed)
+    return Rerolled(measured.symbol, len(measured.heads), draft.lengths, followers, assumed)
 
 
 def _declared(problem: Problem) -> Inputs:
