@@ -362,3 +362,21 @@ def test_a_label_that_was_saved_as_a_weight_may_have_another_batch_size():
     module.bind([("data", (2, 5))], for_training=False)
     module.set_params(arrays({"fc_weight": np.zeros((3, 5)), "prob_label": np.zeros(7)}), {})
     close(infer(module, batch(X)), np.full((2, 3), 1 / 3))
+
+
+def test_a_predictor_needs_no_shape_for_a_label_that_is_split_and_joined():
+    label = mx.sym.concat(*mx.sym.split(mx.sym.var("label"), 4, squeeze_axis=True), dim=0)
+    module = mx.mod.Module(mx.sym.SoftmaxOutput(mx.sym.reshape(mx.sym.var("data"), (-1, 3)), label), label_names=None)
+    ready(module, (2, 4, 3), for_training=False)
+    for rows in (2, 5):
+        close(infer(module, batch(np.zeros((rows, 4, 3)))), np.full((rows * 4, 3), 1 / 3))
+
+
+def test_buckets_that_were_set_with_allow_missing_predict_at_any_batch_size():
+    symbol = mx.sym.SoftmaxOutput(dense(mx.sym.var("data"), width=3), name="prob")
+    module = mx.mod.BucketingModule(lambda key: (symbol, ["data"], []), 0)
+    module.bind([("data", (2, 5))], for_training=False)
+    module.set_params(arrays({"fc_weight": np.zeros((3, 5))}), {}, allow_missing=True)
+    for key, rows in [(1, 2), (2, 3), (0, 4), (1, 5), (3, 2)]:
+        close(infer(module, batch(draw(rows, 5), key=key)), np.full((rows, 3), 1 / 3))
+    assert not weights(module)["fc_weight"].any()

@@ -19,6 +19,7 @@ from mxfix.settings import settings
 from mxfix.shapes.descriptions import parsed
 from mxfix.shapes.fitting import INPUTS, WEIGHTS, Misfit, Target
 from mxfix.training import optimizer
+from mxfix.training.loading import before_first_bind
 from mxfix.undo import Temporarily
 
 
@@ -45,7 +46,8 @@ def target_for(module: BucketingModule, pool: Pool, key: Hashable) -> Target:
         label_names = list(dict.fromkeys([*(each.name for each in graph.labels or ()), *label_names]))
     if not inputs.isdisjoint(weights):  # an input here, though a weight in the default bucket
         weights = {name: shape for name, shape in weights.items() if name not in inputs}
-    return Target(analysis, data_names, label_names, descriptions, weights, ModuleParts(default).workload)
+    workload, may_adopt = ModuleParts(default).workload, not module.optimizer_initialized
+    return Target(analysis, data_names, label_names, descriptions, weights, workload, may_adopt_labels=may_adopt)
 
 
 def _labels_of(default: Module, graph: BucketGraph) -> list[str]:
@@ -98,6 +100,8 @@ def bind(original: Method, module: BucketingModule, data_shapes: Any, label_shap
         graph = pool.generate(module, key)
     if key in parts.buckets and not options.force_rebind:  # loaded from a checkpoint
         graph = pool.graph(module, key)
+        if old is None:
+            before_first_bind(parts.buckets[key])
     plan = None
     if given.inputs is None:
         events.stood_aside("shapes", "they could not be read")

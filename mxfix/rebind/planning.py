@@ -42,7 +42,7 @@ def target_of(module: Module, record: Record) -> Target:
         parts.data_shapes,
         parts.label_shapes,
         # Training on a label that was given as a weight needs its values, and the optimizer counts on its place.
-        may_adopt_labels=not module.optimizer_initialized and not record.share.is_bucket,
+        may_adopt_labels=not module.optimizer_initialized,
     )
 
 

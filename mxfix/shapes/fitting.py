@@ -102,7 +102,7 @@ def _guesses(
     """Shapes for the absent labels. `misfits` is what the caller has found wrong with the guesses so far."""
     yield from label_guesses.like_the_bound(target.descriptions, data, absent)
     yield []
-    if absent and misfits[-1].kind == UNDECIDED:
+    if absent and misfits[-1].kind in (UNDECIDED, INPUTS):  # some operators reject a label without a shape
         before = len(misfits)
         yield from label_guesses.from_the_losses(target.analysis, [*data, *labels], absent)
         del misfits[before:]
