@@ -53,4 +53,6 @@ def _subclass(bases: tuple[Any, ...], also: tuple[type, ...]) -> type[MxfixError
     def reduce(error: MxfixError) -> tuple[Any, ...]:
         return make, (kind, str(error), also), vars(error)
 
-    return type(kind.__name__, bases, {"__module__": "mxfix", "__doc__": kind.__doc__, "__reduce__": reduce})
+    # KeyError would put the message in quotes.
+    members = {"__module__": "mxfix", "__doc__": kind.__doc__, "__reduce__": reduce, "__str__": Exception.__str__}
+    return type(kind.__name__, bases, members)

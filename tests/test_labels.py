@@ -14,6 +14,7 @@ from models import (
     infer,
     on_one_and_two_devices,
     ready,
+    refused,
     weights,
     words,
 )
@@ -77,6 +78,12 @@ def test_an_unlisted_label_is_trained_on():
     for module in modules:
         module.fit(Batches([data]), num_epoch=2, initializer=mx.init.One())
     assert_same_weights(*modules)
+
+
+def test_a_label_under_another_name_is_refused_with_both():
+    module = mx.mod.Module(classifier(), label_names=["prob_label"])
+    with refused("softmax_label", "prob_label", error=KeyError):
+        module.fit(mx.io.NDArrayIter(draw(4, 2), np.zeros(4), batch_size=4), num_epoch=1)
 
 
 def test_a_label_that_is_given_a_value_stays_a_weight_as_on_stock():

@@ -231,7 +231,8 @@ def _as_it_was_bound(module: BucketingModule, pool: Pool, key: Hashable) -> Choi
     graph = pool.evicted.get(key)
     if graph is None or graph.data is None:
         misfit = Misfit("missing shapes", "It has not been bound, and no shapes were given.", "Pass data_shapes.")
-        raise misfit.refusal(f"Bucket {key!r}", {}, BucketError, also=(TypeError,))
+        misfit.also = (TypeError,)
+        raise misfit.refusal(f"Bucket {key!r}", {}, BucketError)
     return Choice(key, Plan(graph.data, graph.labels))
 
 

@@ -24,7 +24,7 @@ from mxfix.rebind.variants import Variants
 from mxfix.rewrite.fuse import sequence_lengths
 from mxfix.settings import settings
 from mxfix.shapes.descriptions import Inputs, as_on_stock, is_bare, parsed
-from mxfix.shapes.fitting import UNDECIDED, WEIGHTS, Misfit, Target, fits
+from mxfix.shapes.fitting import BATCH, UNDECIDED, WEIGHTS, Misfit, Target, fits
 from mxfix.shapes.inference import Analysis
 from mxfix.training.parameters import level_devices
 
@@ -135,6 +135,7 @@ def taken_inputs(target: Target, inputs: Inputs) -> Inputs:
 
 def plan_bind(target: Target, inputs: Inputs, variants: Variants | None) -> Plan:
     try:
+        _check_label_names(target, inputs)
         plan = plan_shapes(target, inputs.data, inputs.labels, variants)
     except Misfit as misfit:
         misfit.inputs = [*inputs.data, *inputs.labels]
@@ -147,6 +148,15 @@ def plan_bind(target: Target, inputs: Inputs, variants: Variants | None) -> Plan
     if plan.fitted and plan.fitted.placeholders and not fits(graph, [*plan.data, *(plan.labels or ())]):
         plan.add_placeholders()
     return plan
+
+
+def _check_label_names(target: Target, inputs: Inputs) -> None:
+    for each in inputs.labels:
+        if each.name not in target.analysis.names:
+            reason = f"The graph has no input {each.name!r}. Its labels are {target.label_names}."
+            misfit = Misfit(BATCH, reason, "Give the label the graph's name, as with label_name of NDArrayIter.")
+            misfit.also = (KeyError,)
+            raise misfit
 
 
 def _plan(module: Module, record: Record, inputs: Inputs, options: Options) -> Plan | None:

@@ -26,6 +26,7 @@ class Misfit(Exception):
         self.kind, self.reason, self.remedy, self.error = kind, reason, remedy, error
         self.inputs: list[DataDesc] = []
         self.weight = ""
+        self.also: tuple[type, ...] = ()  # what else stock raises here
         self.has_own_remedy = False  # one that is better than any advice on keys or unrolling
 
     def to_keep(self) -> Misfit:
@@ -34,13 +35,11 @@ class Misfit(Exception):
         vars(kept).update(vars(self))
         return kept
 
-    def refusal(
-        self, subject: str, bound: Described, error: type[MxfixError] | None = None, also: tuple[type, ...] = ()
-    ) -> MxfixError:
+    def refusal(self, subject: str, bound: Described, error: type[MxfixError] | None = None) -> MxfixError:
         message = f"{headline(subject + ' cannot run', self.inputs, bound)}\n{self.reason}"
         remedy = f"The module is unchanged. {self.remedy}"
         # Stock raises one of these, depending on its version and on where it stumbles.
-        also = (ValueError, AssertionError, *also)
+        also = (ValueError, AssertionError, *self.also)
         return events.refusal(events.Notice(events.REFUSE, self.kind, message, remedy, error or self.error, also))
 
 
