@@ -98,7 +98,8 @@ class Planner:
     def renewed(self, rows):
         self.bound(rows)
         self.state, self.has_gradients = 0, False
-        self.store_is_behind = False  # mxfix gives a kvstore new weights at their next update, if it is still on
+        # New weights that a kvstore, or a partner's module, learns of only if mxfix stays on until the next update.
+        self.owes_weights = False
 
     def set_state(self, value):
         self.state = value
@@ -131,7 +132,9 @@ class Planner:
         casts = self.model.devices == 1 or self.model.layout == "NTC"  # MXNet cannot slice along time and cast
         forms = ["plain", "any object", "tuples", *(["other dtype"] if casts else [])]
         if not self.careful:
-            forms += ["stale description", "no description", *([] if labelled else ["no label"])]
+            # Ahead of a subclass's `forward` the description has to be believed, and may then fit several heads.
+            forms += [] if self.model.subclass and self.model.keys != "length" else ["stale description"]
+            forms += ["no description", *([] if labelled else ["no label"])]
             forms += ["no key"] if self.model.keys == "length" else []
             # Another head at the default's length could mean the default bucket too, and is rightly refused.
             forms += ["wrong key"] if self.head == "both" or self.length != DEFAULT_LENGTH else []
@@ -164,7 +167,7 @@ class Planner:
         self.renewed(rows)
 
     def switch_groups(self, trains=False):
-        if trains or (self.trains and not self.store_is_behind):
+        if trains or (self.trains and not self.owes_weights):
             share = self.random.choice([0, 0.5, 0.8]) if self.all_groups else 1
             groups = [group for group in sorted(SWITCHABLE) if self.chance(share)]
             if self.steps and self.head not in ("both", "left"):
@@ -198,7 +201,7 @@ class Planner:
         if self.trains and self.has_gradients:
             self.do("update")
             self.can_go_backward = self.has_gradients = self.statistics_moved = False
-            self.store_is_behind &= self.head != "both"
+            self.owes_weights &= self.head != "both"
 
     def train(self):
         if self.trains:
@@ -213,6 +216,7 @@ class Planner:
             self.do("through_partner", Feed(self.seed(), *self.any_shape()), trains)
             self.can_go_backward = self.has_outputs = False  # the two share their memory
             self.has_gradients &= not trains
+            self.owes_weights |= trains
 
     def fit(self):
         if self.trains:
@@ -282,7 +286,7 @@ class Planner:
         if self.model.sparse and self.model.sums_gradients:  # they cannot reach the kvstore, and mxfix warns
             return
         self.reach_all_weights()
-        self.store_is_behind |= self.model.sums_gradients and not self.careful
+        self.owes_weights |= self.model.sums_gradients and not self.careful
         self.do("set_params", self.seed(), not self.is_chain and self.chance())
         self.can_go_backward = False
         # On stock, neither a kvstore nor a fused predictor hears of new weights.
