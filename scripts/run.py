@@ -46,8 +46,11 @@ def clients(*arguments: str) -> int:
 
 
 def benchmarks(*arguments: str) -> int:
-    """compare time and memory with stock MXNet"""
-    return python("default", str(ROOT / "benchmarks" / "run.py"), *arguments, at_root=False)
+    """compare time and memory with stock MXNet; first name one of run, fusing, serving, exported and iterators"""
+    name, *rest = (
+        arguments if arguments and (ROOT / "benchmarks" / f"{arguments[0]}.py").exists() else ("run", *arguments)
+    )
+    return python("default", str(ROOT / "benchmarks" / f"{name}.py"), *rest, at_root=False)
 
 
 def lint() -> int:
