@@ -8,7 +8,7 @@ import hypothesis
 import pytest
 
 import mxfix
-from mxfix import patching
+from mxfix import events, patching
 
 # isort: split
 import mxnet as mx
@@ -67,6 +67,12 @@ def pytest_collection_modifyitems(items):
 
 def pytest_runtest_logreport(report):
     report.mxfix = None  # this suite provokes hundreds of repairs, and needs no summary of them
+
+
+@pytest.fixture(autouse=True)
+def empty_log(monkeypatch):
+    """The log is bounded, and earlier tests would have filled it."""
+    monkeypatch.setattr(events.log, "counts", {})
 
 
 @pytest.fixture(autouse=True)

@@ -12,7 +12,6 @@ from mxfix import events, reporting
 @pytest.fixture
 def module(monkeypatch):
     """A module in a process that has nothing else to report."""
-    monkeypatch.setattr(events.log, "counts", {})
     monkeypatch.setattr(events.log, "stood_aside", {})
     reporting.usages.clear()
     return ready(mx.mod.BucketingModule(sum_of_steps, 5), (2, 5, 3), for_training=False)
