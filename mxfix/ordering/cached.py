@@ -10,7 +10,7 @@ from typing import Any, Callable, Sequence, Tuple
 from mxfix.graph.model import numbers
 from mxfix.host import mx
 from mxfix.host.graphs import Inputs
-from mxfix.host.types import NDArray, Symbol
+from mxfix.host.types import Method, NDArray, Symbol
 from mxfix.ordering import loading, ranks
 from mxfix.ordering.notes import Order, as_native
 
@@ -61,7 +61,7 @@ class _MappedCalls:
                 mx.nd.CachedOp.__call__, self._wrapper = self._wrapper.__wrapped__, None
 
 
-def _mapped(original: Callable[..., Any]) -> Callable[..., Any]:
+def _mapped(original: Method) -> Callable[..., Any]:
     @functools.wraps(original)
     def call(operator: CachedOp, *arrays: NDArray, **options: Any) -> Any:
         mapping = vars(operator.handle).get("mxfix")
@@ -73,7 +73,7 @@ def _mapped(original: Callable[..., Any]) -> Callable[..., Any]:
 _calls = _MappedCalls()
 
 
-def create(original: Callable[..., None], operator: CachedOp, symbol: Symbol, flags: Flags) -> None:
+def create(original: Method, operator: CachedOp, symbol: Symbol, flags: Flags) -> None:
     order = ranks.order(symbol, Inputs.ALL)
     if order is not None:
         flags = [(name, _native_flag(name, value, order)) for name, value in flags]

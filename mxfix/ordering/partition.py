@@ -8,7 +8,7 @@ from typing import Any, Callable, Sequence
 from mxfix import events
 from mxfix.host import mx
 from mxfix.host.graphs import copy_of
-from mxfix.host.types import NDArray, Symbol
+from mxfix.host.types import Method, NDArray, Symbol
 from mxfix.ordering import ranks
 from mxfix.ordering.calls import rebound
 from mxfix.ordering.namesakes import Distinct
@@ -36,7 +36,7 @@ def native(original: Callable[..., int], handle: Any, *rest: Any) -> int:
 
 
 def optimize_for(
-    original: Any, symbol: Symbol, backend: str, args: Any, rest: Sequence[Any], options: dict[str, Any]
+    original: Method, symbol: Symbol, backend: str, args: Any, rest: Sequence[Any], options: dict[str, Any]
 ) -> Symbol:
     joins_outputs_by_name = str(options.get("dedup_subgraph")) == "True"
     distinct = Distinct(symbol).separate_all_nodes() if joins_outputs_by_name else Distinct(symbol).separate_variables()

@@ -3,19 +3,18 @@
 from __future__ import annotations
 
 import os
-from typing import Any, Callable
+from typing import Any
 
 from mxfix import events
 from mxfix.bucketing import checkpoints as bucket_checkpoints
 from mxfix.host import mx
 from mxfix.host.modules import BucketingParts, ModuleParts
 from mxfix.host.overrides import runs_users_code
-from mxfix.host.types import BucketingModule, Module, Symbol
+from mxfix.host.types import BucketingModule, Method, Module, Symbol
 from mxfix.patching import patch
 from mxfix.training import files, formats, loading, resume
 
 BASE, MODULE, BUCKETING = "mxnet.module.base_module", "mxnet.module.module", "mxnet.module.bucketing_module"
-Original = Callable[..., Any]
 
 
 def _graph_and_weights(epoch: int) -> list[files.Part]:
@@ -26,7 +25,7 @@ def _graph_and_weights(epoch: int) -> list[files.Part]:
 
 
 @patch("mxnet.model mxnet.callback mxnet.rnn.rnn", "save_checkpoint", "checkpoints")
-def save_checkpoint(original: Original, prefix: Any, epoch: int, symbol: Symbol, *args: Any, **kwargs: Any) -> None:
+def save_checkpoint(original: Method, prefix: Any, epoch: int, symbol: Symbol, *args: Any, **kwargs: Any) -> None:
     """Replace the files of `do_checkpoint`, `save_rnn_checkpoint` and `model.save_checkpoint` only with whole ones."""
     if symbol is not None and runs_users_code(symbol, "save"):
         events.stood_aside("saving files together", "the program's own code writes one of them")
@@ -36,7 +35,7 @@ def save_checkpoint(original: Original, prefix: Any, epoch: int, symbol: Symbol,
 
 
 @patch(BASE, "BaseModule.save_params", "checkpoints")
-def save_params(original: Original, module: Module, fname: Any) -> None:
+def save_params(original: Method, module: Module, fname: Any) -> None:
     """Replace the previous file only with a whole one."""
     if not isinstance(fname, (str, os.PathLike)):
         return original(fname)
@@ -45,7 +44,7 @@ def save_params(original: Original, module: Module, fname: Any) -> None:
 
 @patch(MODULE, "Module.save_checkpoint", "checkpoints")
 def save_module(
-    original: Original,
+    original: Method,
     module: Module,
     prefix: Any,
     epoch: int,
@@ -70,7 +69,7 @@ def save_module(
 
 
 @patch(BASE, "BaseModule.load_params", "checkpoints")
-def load_params(original: Original, module: Module, fname: Any) -> None:
+def load_params(original: Method, module: Module, fname: Any) -> None:
     """Refuse a truncated or foreign file by name, and take names without "arg:" as Gluon writes them."""
     if not isinstance(fname, str) or formats.mxnet_can_sort(fname):
         return original(fname)
@@ -78,7 +77,7 @@ def load_params(original: Original, module: Module, fname: Any) -> None:
 
 
 @patch("mxnet.model mxnet.module.module mxnet.rnn.rnn", "load_checkpoint", "checkpoints")
-def load_checkpoint(original: Original, prefix: Any, epoch: int) -> Any:
+def load_checkpoint(original: Method, prefix: Any, epoch: int) -> Any:
     """Refuse a truncated or foreign file by name, in `Module.load` too."""
     path = formats.params_name(str(prefix), epoch)
     if formats.mxnet_can_sort(path):
@@ -88,20 +87,20 @@ def load_checkpoint(original: Original, prefix: Any, epoch: int) -> Any:
 
 
 @patch("mxnet.model mxnet.module.bucketing_module", "load_params", "checkpoints", optional=True)
-def load_params_by_epoch(original: Original, prefix: Any, epoch: int) -> Any:
+def load_params_by_epoch(original: Method, prefix: Any, epoch: int) -> Any:
     """Refuse a truncated or foreign file by name."""
     formats.check_arrays(formats.params_name(str(prefix), epoch))
     return original(prefix, epoch)
 
 
 @patch(MODULE, "Module.save_optimizer_states", "checkpoints")
-def save_states(original: Original, module: Module, fname: Any) -> None:
+def save_states(original: Method, module: Module, fname: Any) -> None:
     """Write names and update counts beside MXNet's file."""
     resume.save(original, module, fname)
 
 
 @patch(MODULE, "Module.load_optimizer_states", "checkpoints")
-def load_states(original: Original, module: Module, fname: Any) -> None:
+def load_states(original: Method, module: Module, fname: Any) -> None:
     """Restore states by name, and update counts if the schedule is the one that was saved."""
     resume.load(original, module, fname)
 
@@ -120,7 +119,7 @@ def load_optimizer_states(self: BucketingModule, fname: Any) -> None:
 
 @patch(BUCKETING, "BucketingModule.save_checkpoint", "checkpoints", optional=True)
 def save_buckets(
-    original: Original,
+    original: Method,
     module: BucketingModule,
     prefix: Any,
     epoch: int,
@@ -139,7 +138,7 @@ def save_buckets(
 
 @patch("mxnet.callback", "module_checkpoint", "checkpoints")
 def module_checkpoint(
-    original: Original, mod: Any, prefix: Any, period: int = 1, save_optimizer_states: bool = False
+    original: Method, mod: Any, prefix: Any, period: int = 1, save_optimizer_states: bool = False
 ) -> Any:
     """Save the optimizer states of a BucketingModule too, if asked to. Before 1.6, save its default bucket."""
     if isinstance(mod, mx.mod.BucketingModule) and not hasattr(mod, "save_checkpoint"):
@@ -151,7 +150,7 @@ def module_checkpoint(
 
 @patch(BUCKETING, "BucketingModule.load", "checkpoints", optional=True)
 def load_buckets(
-    original: Original,
+    original: Method,
     prefix: Any,
     epoch: int,
     sym_gen: Any = None,

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from mxfix.host.types import Symbol
+from mxfix.host.types import Method, Symbol
 from mxfix.ordering import bodies
 from mxfix.patching import patch
 
@@ -12,7 +12,7 @@ HOME = "mxnet.symbol.contrib"
 
 
 @patch(HOME, "foreach", "control_flow", optional=True)
-def foreach(original: Any, body: Any, data: Any, init_states: Any, *args: Any, **kwargs: Any) -> Any:
+def foreach(original: Method, body: Any, data: Any, init_states: Any, *args: Any, **kwargs: Any) -> Any:
     """Keep data and states apart that share a name or start from one symbol."""
     loop = bodies.Loop()
     data, init_states = loop.distinct_starts(data), loop.distinct_starts(init_states)
@@ -21,7 +21,7 @@ def foreach(original: Any, body: Any, data: Any, init_states: Any, *args: Any, *
 
 
 @patch(HOME, "while_loop", "control_flow", optional=True)
-def while_loop(original: Any, cond: Any, func: Any, loop_vars: Any, *args: Any, **kwargs: Any) -> Any:
+def while_loop(original: Method, cond: Any, func: Any, loop_vars: Any, *args: Any, **kwargs: Any) -> Any:
     """Keep loop variables apart that share a name or start from one symbol."""
     loop = bodies.Loop()
     loop_vars = loop.distinct_starts(loop_vars)
@@ -30,7 +30,7 @@ def while_loop(original: Any, cond: Any, func: Any, loop_vars: Any, *args: Any, 
 
 
 @patch(HOME, "cond", "control_flow", optional=True)
-def cond(original: Any, *args: Any, **kwargs: Any) -> Any:
+def cond(original: Method, *args: Any, **kwargs: Any) -> Any:
     """Keep results of one name apart that the branches read."""
     with bodies.building(bodies.Branches()):
         return original(*args, **kwargs)

@@ -14,7 +14,7 @@ from mxfix.data import sentences as sentence_rules
 from mxfix.data.sentence_index import SentenceIndex
 from mxfix.host import mx
 from mxfix.host.iterators import pads_only_once, refuses_short_data
-from mxfix.host.types import Batch, DataIter, NDArray
+from mxfix.host.types import Batch, DataIter, Method, NDArray
 from mxfix.patching import patch
 from mxfix.scoring.padding import ROUNDS_BATCHES
 from mxfix.undo import Temporarily
@@ -24,7 +24,13 @@ _INDEX = "_mxfix"  # where a BucketSentenceIter holds its SentenceIndex
 
 @patch("mxnet.rnn.io", "BucketSentenceIter.__init__", "sentences")
 def make_sentence_iter(
-    original: Any, iterator: DataIter, sentences: Any, batch_size: int, buckets: Any = None, *args: Any, **kwargs: Any
+    original: Method,
+    iterator: DataIter,
+    sentences: Any,
+    batch_size: int,
+    buckets: Any = None,
+    *args: Any,
+    **kwargs: Any,
 ) -> None:
     """Skip empty buckets, leave the arguments alone, and say how many sentences are really left out."""
     if not (isinstance(batch_size, Integral) and batch_size > 0 and (_is_unset(buckets) or isinstance(buckets, Sized))):
@@ -49,14 +55,14 @@ def _is_unset(buckets: Any) -> bool:
 
 
 @patch("mxnet.rnn.io", "BucketSentenceIter.reset", "sentences")
-def reset_sentence_iter(original: Any, iterator: DataIter) -> None:
+def reset_sentence_iter(original: Method, iterator: DataIter) -> None:
     """Note where the shuffle puts each sentence."""
     index = vars(iterator).get(_INDEX)
     return original() if index is None else index.follow_reset(iterator, original)
 
 
 @patch("mxnet.rnn.io", "BucketSentenceIter.next", "sentences")
-def next_sentences(original: Any, iterator: DataIter) -> Batch:
+def next_sentences(original: Method, iterator: DataIter) -> Batch:
     """Give the batch an `index`: the positions of its sentences in the corpus."""
     batch, index = original(), vars(iterator).get(_INDEX)
     if index is not None:
@@ -70,7 +76,7 @@ def _takes_unknown_token() -> bool:
 
 @patch("mxnet.rnn.io mxnet.rnn", "encode_sentences", "sentences", needed=_takes_unknown_token)
 def encode_sentences(
-    original: Any,
+    original: Method,
     sentences: Any,
     vocab: Any = None,
     invalid_label: int = -1,
@@ -87,7 +93,7 @@ def encode_sentences(
 
 
 @patch("mxnet.io", "ResizeIter.next", "buckets")
-def next_resized(original: Any, iterator: DataIter) -> Batch:
+def next_resized(original: Method, iterator: DataIter) -> Batch:
     """Keep each batch's bucket key, so that workers can even out their numbers of batches."""
     batch, source = original(), iterator.current_batch
     # A subclass may hand out other arrays than those that the key stands for.
@@ -100,7 +106,7 @@ def next_resized(original: Any, iterator: DataIter) -> Batch:
 
 
 @patch("mxnet.io", "MXDataIter.__init__", "scores")
-def make_native_iter(original: Any, iterator: DataIter, *args: Any, **kwargs: Any) -> None:
+def make_native_iter(original: Method, iterator: DataIter, *args: Any, **kwargs: Any) -> None:
     """Note whether it moves rows between passes, so that an exact `score` can warn."""
     original(*args, **kwargs)
     setattr(iterator, ROUNDS_BATCHES, str(kwargs.get("round_batch", True)).lower() not in ("false", "0"))
@@ -108,7 +114,7 @@ def make_native_iter(original: Any, iterator: DataIter, *args: Any, **kwargs: An
 
 @patch("mxnet.io", "NDArrayIter.__init__", "scores", needed=refuses_short_data)
 def make_array_iter(
-    original: Any,
+    original: Method,
     iterator: DataIter,
     data: Any,
     label: Any = None,
@@ -129,13 +135,13 @@ def make_array_iter(
 
 
 @patch("mxnet.io", "NDArrayIter.getdata", "scores", needed=pads_only_once)
-def data_of_arrays(original: Any, iterator: DataIter) -> list[NDArray]:
+def data_of_arrays(original: Method, iterator: DataIter) -> list[NDArray]:
     """Repeat the rows as often as it takes to fill a batch."""
     return _filled(original, iterator)
 
 
 @patch("mxnet.io", "NDArrayIter.getlabel", "scores", needed=pads_only_once)
-def labels_of_arrays(original: Any, iterator: DataIter) -> list[NDArray]:
+def labels_of_arrays(original: Method, iterator: DataIter) -> list[NDArray]:
     """Repeat the labels as often as it takes to fill a batch."""
     return _filled(original, iterator)
 

@@ -8,7 +8,7 @@ from mxfix.bucketing import checkpoints as bucket_checkpoints
 from mxfix.bucketing.default import in_default_bucket
 from mxfix.bucketing.pool import pool_of
 from mxfix.host.modules import BucketingParts, ModuleParts, default_bucket
-from mxfix.host.types import BucketingModule, Module
+from mxfix.host.types import BucketingModule, Method, Module
 from mxfix.patching import patch
 from mxfix.rebind.labels import warn_of_training_without_labels
 from mxfix.settings import settings
@@ -17,11 +17,10 @@ from mxfix.training.family import family_of, share_of
 from mxfix.undo import Rollback, Temporarily
 
 MODULE, BUCKETING = "mxnet.module.module", "mxnet.module.bucketing_module"
-Original = Callable[..., Any]
 
 
 @patch(MODULE, "Module.update", "names rebind")
-def update(original: Original, module: Module) -> None:
+def update(original: Method, module: Module) -> None:
     """Update each weight from its latest value, with the optimizer state of its own name."""
     if family_of(module).found_labels:
         warn_of_training_without_labels(module)
@@ -35,7 +34,7 @@ def update(original: Original, module: Module) -> None:
 
 
 @patch(MODULE, "Module.init_optimizer", "names rebind checkpoints")
-def init_optimizer(original: Original, module: Module, *args: Any, **kwargs: Any) -> None:
+def init_optimizer(original: Method, module: Module, *args: Any, **kwargs: Any) -> None:
     """Start a new optimizer from the family's current weights, with indices of its own."""
     force_init = kwargs.get("force_init", any(args[3:4]))
     if not module.binded or (module.optimizer_initialized and not force_init):
@@ -54,14 +53,14 @@ def init_optimizer(original: Original, module: Module, *args: Any, **kwargs: Any
 
 
 @patch(MODULE, "Module.borrow_optimizer", "names")
-def borrow_optimizer(original: Original, module: Module, shared_module: Module) -> None:
+def borrow_optimizer(original: Method, module: Module, shared_module: Module) -> None:
     """Use the lender's index for each name."""
     original(shared_module)
     optimizer.lend_slots(module, shared_module)
 
 
 @patch(BUCKETING, "BucketingModule.init_optimizer", "names checkpoints")
-def init_optimizer_of_buckets(original: Original, module: BucketingModule, *args: Any, **kwargs: Any) -> None:
+def init_optimizer_of_buckets(original: Method, module: BucketingModule, *args: Any, **kwargs: Any) -> None:
     """Make the optimizer and the kvstore know every bucket's weights, and load the states that `load` was asked for."""
     if module.binded and settings.is_on("names"):
         _init_in_default_bucket(module, lambda: original(*args, **kwargs))
@@ -83,7 +82,7 @@ def _init_in_default_bucket(module: BucketingModule, init: Callable[[], None]) -
 
 
 @patch(BUCKETING, "BucketingModule.update", "names")
-def update_of_buckets(original: Original, module: BucketingModule) -> None:
+def update_of_buckets(original: Method, module: BucketingModule) -> None:
     """Follow names in buckets that were bound without mxfix, too."""
     pool_of(module)
     return original()

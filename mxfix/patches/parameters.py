@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import contextlib
-from typing import Any, Callable
+from typing import Any
 
 from mxfix.bucketing.default import in_default_bucket
 from mxfix.host import mx
 from mxfix.host.modules import ModuleParts, SequentialParts, default_bucket
 from mxfix.host.overrides import runs_users_code
-from mxfix.host.types import BucketingModule, Module
+from mxfix.host.types import BucketingModule, Method, Module
 from mxfix.patching import patch
 from mxfix.rebind.labels import adopt_labels, unlisted_labels
 from mxfix.settings import settings
@@ -18,12 +18,11 @@ from mxfix.training.family import family_of
 from mxfix.training.loading import Request
 
 MODULE, BUCKETING = "mxnet.module.module", "mxnet.module.bucketing_module"
-Original = Callable[..., Any]
 _MXNETS_DEFAULT: Any = object()
 
 
 @patch(MODULE, "Module.get_params", "names rebind")
-def get_params(original: Original, module: Module) -> Any:
+def get_params(original: Method, module: Module) -> Any:
     """Include updates made through any module that shares the weights."""
     if settings.is_on("names"):
         parameters.before_reading(module)
@@ -46,7 +45,7 @@ def _request(initializer: Any, arg_params: Any, aux_params: Any, allow_missing: 
 
 @patch(MODULE, "Module.init_params", "names rebind checkpoints")
 def init_params(
-    original: Original,
+    original: Method,
     module: Module,
     initializer: Any = _MXNETS_DEFAULT,
     arg_params: Any = None,
@@ -74,7 +73,7 @@ def init_params(
     return family_of(module).unsent_names.update(unsent)
 
 
-def _write_whole(original: Original, module: Module, request: Request, force_init: bool) -> None:
+def _write_whole(original: Method, module: Module, request: Request, force_init: bool) -> None:
     """A label that was not listed stays a weight, as on stock, unless stock would fail for want of its value."""
     if request.can_be_read() and request.arg_params is not None and not request.allow_missing:
         absent = [name for name in ModuleParts(module).arg_params if name not in request.arg_params]
@@ -104,7 +103,7 @@ def _names_to_send(module: Module, request: Request) -> set[str]:
 
 @patch(MODULE, "Module.set_params", "names rebind checkpoints")
 def set_params(
-    original: Original,
+    original: Method,
     module: Module,
     arg_params: Any,
     aux_params: Any,
@@ -142,7 +141,7 @@ def _members(chain: Any) -> list[Module] | None:
 
 @patch("mxnet.module.sequential_module", "SequentialModule.init_params", "checkpoints")
 def init_params_of_chain(
-    original: Original,
+    original: Method,
     module: Any,
     initializer: Any = _MXNETS_DEFAULT,
     arg_params: Any = None,
@@ -161,7 +160,7 @@ def init_params_of_chain(
 
 
 @patch(BUCKETING, "BucketingModule.get_params", "names")
-def get_params_of_buckets(original: Original, module: BucketingModule) -> Any:
+def get_params_of_buckets(original: Method, module: BucketingModule) -> Any:
     """Return every bucket's weights, whichever is current."""
     with in_default_bucket(module):
         return original()
@@ -169,7 +168,7 @@ def get_params_of_buckets(original: Original, module: BucketingModule) -> Any:
 
 @patch(BUCKETING, "BucketingModule.set_params", "names")
 def set_params_of_buckets(
-    original: Original,
+    original: Method,
     module: BucketingModule,
     arg_params: Any,
     aux_params: Any,
@@ -184,7 +183,7 @@ def set_params_of_buckets(
 
 
 @patch(BUCKETING, "BucketingModule.init_params", "names")
-def init_params_of_buckets(original: Original, module: BucketingModule, *args: Any, **kwargs: Any) -> None:
+def init_params_of_buckets(original: Method, module: BucketingModule, *args: Any, **kwargs: Any) -> None:
     """Initialise every bucket's weights, whichever is current."""
     with in_default_bucket(module):
         return original(*args, **kwargs)

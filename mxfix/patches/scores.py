@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from mxfix.data.unpadded import counts_each_row
-from mxfix.host.types import ExecutorGroup, Metric, NDArray
+from mxfix.host.types import ExecutorGroup, Method, Metric, NDArray
 from mxfix.patching import patch
 from mxfix.rebind.handoff import calls
 from mxfix.scoring import devices, lanes
@@ -16,7 +16,7 @@ HOME = "mxnet.module.executor_group"
 
 
 @patch(HOME, "_split_input_slice", "scores")
-def split_input_slice(original: Any, batch_size: int, work_load_list: list[float]) -> list[slice]:
+def split_input_slice(original: Method, batch_size: int, work_load_list: list[float]) -> list[slice]:
     """Divide a small batch of SequenceIter, even if that leaves devices spare."""
     try:
         return original(batch_size, work_load_list)
@@ -28,7 +28,7 @@ def split_input_slice(original: Any, batch_size: int, work_load_list: list[float
 
 @patch(HOME, "DataParallelExecutorGroup.get_outputs", "scores", shortcut=lanes.get_outputs)
 def get_outputs(
-    original: Any, group: ExecutorGroup, merge_multi_context: bool = True, *args: Any, **kwargs: Any
+    original: Method, group: ExecutorGroup, merge_multi_context: bool = True, *args: Any, **kwargs: Any
 ) -> Any:
     """Join the devices' outputs along the batch, wherever it lies."""
     with devices.without_spares(group):
@@ -38,7 +38,7 @@ def get_outputs(
 
 
 @patch(HOME, "DataParallelExecutorGroup.backward", "scores", shortcut=lanes.backward)
-def backward(original: Any, group: ExecutorGroup, out_grads: Any = None) -> None:
+def backward(original: Method, group: ExecutorGroup, out_grads: Any = None) -> None:
     """Divide given gradients as the outputs were joined. Spare devices add no gradient."""
     with devices.without_spares(group):
         if isinstance(out_grads, (list, tuple)):
@@ -50,7 +50,7 @@ def backward(original: Any, group: ExecutorGroup, out_grads: Any = None) -> None
 
 
 @patch(HOME, "DataParallelExecutorGroup.get_input_grads", "scores")
-def get_input_grads(original: Any, group: ExecutorGroup, merge_multi_context: bool = True) -> list[NDArray]:
+def get_input_grads(original: Method, group: ExecutorGroup, merge_multi_context: bool = True) -> list[NDArray]:
     """Leave out spare devices."""
     with devices.without_spares(group):
         return original(merge_multi_context)
@@ -58,7 +58,7 @@ def get_input_grads(original: Any, group: ExecutorGroup, merge_multi_context: bo
 
 @patch(HOME, "DataParallelExecutorGroup.update_metric", "scores", shortcut=lanes.update_metric)
 def update_metric(
-    original: Any, group: ExecutorGroup, eval_metric: Metric, labels: Any, *args: Any, **kwargs: Any
+    original: Method, group: ExecutorGroup, eval_metric: Metric, labels: Any, *args: Any, **kwargs: Any
 ) -> None:
     """Score each output against the label that is wired to it, and count each row once where that is asked for."""
     counting = counting_for(eval_metric, group, labels)

@@ -8,7 +8,7 @@ from __future__ import annotations
 from typing import Any
 
 from mxfix.host.graphs import Inputs, infers_types_in_part
-from mxfix.host.types import Executor, Symbol
+from mxfix.host.types import Executor, Method, Symbol
 from mxfix.ordering import binding, cached, calls, loading, partition, ranks, sharing
 from mxfix.patching import patch
 from mxfix.settings import settings
@@ -17,30 +17,30 @@ HOME = "mxnet.symbol.symbol"
 
 
 @patch(HOME, "Symbol.list_inputs", "order")
-def list_inputs(original: Any, symbol: Symbol) -> list[str]:
+def list_inputs(original: Method, symbol: Symbol) -> list[str]:
     """List a partitioned symbol's inputs in the original's order."""
     return ranks.listed_names(symbol, Inputs.ALL, original())
 
 
 @patch(HOME, "Symbol.list_arguments", "order")
-def list_arguments(original: Any, symbol: Symbol) -> list[str]:
+def list_arguments(original: Method, symbol: Symbol) -> list[str]:
     """List a partitioned symbol's arguments in the original's order."""
     return ranks.listed_names(symbol, Inputs.ARGUMENTS, original())
 
 
 @patch(HOME, "Symbol.list_auxiliary_states", "order")
-def list_auxiliary_states(original: Any, symbol: Symbol) -> list[str]:
+def list_auxiliary_states(original: Method, symbol: Symbol) -> list[str]:
     """List a partitioned symbol's auxiliary states in the original's order."""
     return ranks.listed_names(symbol, Inputs.AUXILIARY, original())
 
 
-def _differentiable(original: Any, symbol: Symbol) -> tuple[Any, Symbol]:
+def _differentiable(original: Method, symbol: Symbol) -> tuple[Any, Symbol]:
     safe = sharing.safe_to_differentiate(symbol)
     return (original if safe is symbol else calls.rebound(original, safe)), safe
 
 
 @patch(HOME, "Symbol.bind", "order control_flow")
-def bind(original: Any, symbol: Symbol, *args: Any, **kwargs: Any) -> Executor:
+def bind(original: Method, symbol: Symbol, *args: Any, **kwargs: Any) -> Executor:
     """Bind each array, gradient and `grad_req` to the input that it was listed for, namesakes included."""
     if loading.is_undecided(symbol):
         loading.settle_by_arrays(symbol, binding.Bind(*args, **kwargs).args)
@@ -108,6 +108,6 @@ def optimize_for(*call: Any, **named: Any) -> Symbol:
 
 
 @patch("mxnet._ctypes.ndarray", "CachedOp.__init__", "order control_flow")
-def make_cached_op(original: Any, operator: cached.CachedOp, sym: Symbol, flags: cached.Flags = ()) -> None:
+def make_cached_op(original: Method, operator: cached.CachedOp, sym: Symbol, flags: cached.Flags = ()) -> None:
     """Take arrays in the listed order, as hybridized blocks pass them."""
     cached.create(original, operator, sharing.safe_to_differentiate(sym), flags)
