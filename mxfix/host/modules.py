@@ -38,8 +38,6 @@ class ModuleParts(View):
     updater: Private[Any] = Private("_updater")
     kvstore: Private[Any] = Private("_kvstore")
     update_on_kvstore: Private[bool | None] = Private("_update_on_kvstore")
-    compression_params: Private[Any] = Private("_compression_params")
-    states_to_preload: Private[str | None] = Private("_preload_opt_states")
 
     def follow_group(self) -> None:
         """Describe the inputs and outputs as the executor group does."""
