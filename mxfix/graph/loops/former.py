@@ -81,7 +81,7 @@ class Search:
             return guesses
         stated = {number for node in before if node.op == "Reshape" for number in node.numbers("shape") if number}
         hidden = any(number > 0 and number % source.length == 0 for number in stated)
-        probe = _Probe(self.problem, source, self._inferences)
+        probe = _Probe(self.problem, source, stated, self._inferences)
         return (each for guess in guesses for each in probe.guesses(guess, names, behind_a_reshape=hidden))
 
     def _completions(self, guess: Guess) -> Iterator[Inputs]:
@@ -113,10 +113,10 @@ def _shapes_like(name: str, guess: Guess, pairs: set[tuple[int, int]]) -> list[S
 
 
 class _Probe:
-    """Measures the axis that one source cuts."""
+    """Measures the axis that one source cuts. `stated` are the sizes in the reshapes in front of it."""
 
-    def __init__(self, problem: Problem, source: Source, inferences: Iterator[int]) -> None:
-        self.source, self.weights, self.inferences = source, problem.weights, inferences
+    def __init__(self, problem: Problem, source: Source, stated: set[int], inferences: Iterator[int]) -> None:
+        self.source, self.weights, self.stated, self.inferences = source, problem.weights, stated, inferences
         emitter = Emitter(problem.loops, {}, {})
         self.measure = problem.load(emitter.document(emitter.heads([source.sequence]))).measure
 
@@ -142,7 +142,9 @@ class _Probe:
             names = [name for name in names if name not in begun]
         groups = _groups(guess, names)
         slopes = {axes: self._slope(guess, axes, extent) for axes in groups} if extent > 0 else {}
-        slopes = {axes: slope for axes, slope in slopes.items() if slope}
+        # Behind reshape((32, -1, width)), an axis of 32 rows is the last that should be taken for time.
+        likeliest = sorted(slopes, key=lambda axes: _extent_of(guess, axes) in self.stated)
+        slopes = {axes: slopes[axes] for axes in likeliest if slopes[axes]}
         if not slopes:
             if extent > 0:
                 yield guess._replace(undecided=source) if behind_a_reshape else guess
@@ -164,8 +166,12 @@ class _Probe:
     def _slope(self, guess: Guess, axes: Axes, extent: int) -> float:
         """How much these axes grow for each element that the cut axis does; 0 if it does not follow them."""
         now = _extent_of(guess, axes)
-        further = self.extent(guess.moved(axes, 17 * now))
-        return 16 * now / (further - extent) if further and further > extent else 0
+        # A long way gives the best estimate, but a table of positions may end before it.
+        for other in (17 * now, 2 * now, (now + 1) // 2):
+            there = self.extent(guess.moved(axes, other))
+            if there != _REJECTED:
+                return max(0, (other - now) / (there - extent)) if there and there != extent else 0
+        return 0
 
     def _solve(self, guess: Guess, axes: Axes, slope: float, extent: int, wanted: int) -> Iterator[Guess]:
         estimate = round(_extent_of(guess, axes) + (wanted - extent) * slope)
