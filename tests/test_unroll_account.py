@@ -104,17 +104,24 @@ def text_cnn(length):
     return S.concat(*[S.max(S.relu(each), axis=2) for each in branches])
 
 
+def masked_by_lengths(length):
+    scores = S.sum(merged(length), axis=2)
+    return scores * S.broadcast_lesser(S.arange(length).reshape((1, length)), S.max(scores, axis=1, keepdims=True))
+
+
 ACCEPTED = {
     "pixels": lambda n: encode(n, S.var("data") / 255)[-1],
     "a floor": lambda n: S.log(merged(n) ** 2 + 1e-8),
     "a mask's penalty": lambda n: S.softmax(merged(n) + (merged(n) < 0) * -1e9, axis=1),
-    "the root of the width": lambda n: merged(n) * math.sqrt(4),
+    "the root of the width": lambda n: S.stack(*steps(n, width=17), axis=1) * math.sqrt(17),
     "clipping": lambda n: S.clip(merged(n), -10.5, 10.5),
-    "a half": lambda n: 0.5 * (steps(n)[0] + S.sum(merged(n), axis=1)),
+    "a share": lambda n: 0.35 * (steps(n)[0] + S.sum(merged(n), axis=1)),
+    "a mask made from lengths": masked_by_lengths,
+    "every other step": lambda n: S.slice(merged(n), (None, None), (None, None), (1, 2)),
     "a tagger": lambda n: S.reshape(fc(S.reshape(merged(n), (-1, 4)), "tags", 6), (-1, n, 6)),
     "scores for CTC": lambda n: S.reshape(fc(S.concat(*steps(n), dim=0), "tags", 6), (n, -1, 6)),
     "padded features": lambda n: S.pad(maps(n), mode="constant", pad_width=(0, 0, 0, 0, 0, 0, 0, 6)),
-    "the best classes": lambda n: S.topk(fc(steps(n)[-1], "out", 12), k=6),
+    "the best classes": lambda n: S.topk(fc(steps(n)[-1], "out", 12), k=5),
     "the best step": lambda n: S.topk(merged(n), axis=1, k=1),
     "pooled pairs": lambda n: S.Pooling(maps(n), kernel=(2, 1), stride=(2, 1), pool_type="max"),
     "a summary broadcast to all steps": widened,
@@ -179,11 +186,20 @@ DOUBTED = {
     "a head for each step": lambda n: S.concat(*[fc(steps(n)[-1], f"head{t}", 2) for t in range(n)]),
     "two constants": lambda n: S.sqrt(merged(n) ** 2 + (n - 1)) / n,
     "a geometric mean": lambda n: S.prod(S.abs(merged(n)), axis=1) ** (1 / n),
+    "three over the length": lambda n: merged(n) * (3 / n),
+    "a third of the length": lambda n: merged(n) * (n / 3),
+    "the length and a width": lambda n: S.stack(*steps(n, width=17), axis=1) / (n + 17),
+    "the root of their sum": lambda n: S.stack(*steps(n, width=17), axis=1) * math.sqrt(6 / (n + 17)),
+    "what is left of a hundred": lambda n: merged(n) * (100 - n),
+    "a power": lambda n: merged(n) ** (n + 1),
+    "a depth with two more places": lambda n: S.one_hot(S.argmax(S.sum(merged(n), axis=2), axis=1), n + 2),
+    "a window over all steps": lambda n: S.Convolution(maps(n), kernel=(2, 1), dilate=(n - 1, 1), num_filter=2),
     "a rate": lambda n: merged(n) * (1 - 1 / n),
     "a share of the width": lambda n: S.stack(*steps(n, width=5), axis=1) * (5 / n),
     "an angle": lambda n: merged(n) * (2 * math.pi / n),
     "a length penalty": lambda n: merged(n) / ((5 + n) / 6) ** 0.6,
     "padding to twenty": lambda n: S.pad(maps(n), mode="constant", pad_width=(0, 0, 0, 0, 20 - n, 0, 0, 0)),
+    "a class for each step": lambda n: S.topk(fc(steps(n)[-1], "out", 12), k=n),
     "the better half": lambda n: S.topk(merged(n), axis=1, k=n // 2),
     "pooled halves": lambda n: S.Pooling(maps(n), kernel=(n // 2, 1), stride=(n // 2, 1), pool_type="max"),
     "the second half": lambda n: S.slice_axis(merged(n), 1, n // 2, None),
@@ -234,6 +250,7 @@ def test_the_old_graph_is_not_handed_back_because_its_length_was_restored():
     [
         lambda data: S.slice_axis(data, 1, 1, 7),
         lambda data: S.slice_axis(data, 1, -6, None),
+        lambda data: S.slice_axis(data, 1, -7, -1),
         lambda data: S.slice(data, (None, 0), (None, 6)),
     ],
 )
@@ -314,6 +331,25 @@ def test_a_table_of_positions_has_to_be_long_enough():
     assert_right(build, 6, 8, {"data": (2, 8, 3)})
     with refused("8 positions", error=mxfix.UnrollError):
         mxfix.unroll(build(6), data=(2, 9, 3))
+
+
+@needs(1, 3)
+def test_a_table_that_is_cut_like_the_input_follows_it():
+    def build(length):
+        data = S.var("data")
+        positions = S.slice_like(S.var("table", shape=(1, 20, 3)), data, axes=(1,))
+        return encode(length, S.broadcast_add(data, positions))[-1]
+
+    assert_right(build, 6, 9, {"data": (2, 9, 3)})
+
+
+@pytest.mark.parametrize("new", [3, 12])
+def test_a_stated_batch_size_is_not_taken_for_time(new):
+    def build(length):
+        rows = fc(S.reshape(S.var("data"), (-3, 0)), "front", 5)
+        return encode(length, S.reshape(rows, (4, -1, 5)))[-1]
+
+    assert_right(build, 6, new, {"data": (4, new, 7)})
 
 
 def from_graphs(build, lengths, new):

@@ -142,7 +142,8 @@ class Account:
         now = values(self.draft.rewrites().get(witness.old, node.attrs).get(attribute, ""))
         kept = [was for was, new in zip(values(node.attrs.get(attribute, "")), now) if was == new]
         output, inputs = self.measured.output(witness), self.measured.inputs(witness)
-        suspect = [int(value) for value in kept if self.suspects.is_size(value)]
+        # A pointer may have two places more than there are steps, for a start and an end.
+        suspect = [int(value) for value in kept if self.suspects.is_size(value) or value - 2 in self.suspects.lengths]
         if not suspect:
             return
         shape = output.old or ()

@@ -15,7 +15,9 @@ from mxfix.graph.model import Shape
 # A number that stands alone in an attribute, unlike the 32 of "float32".
 NUMBER = re.compile(r"(?<![\w.])-?\d+\.?\d*(?:e[-+]?\d+)?")
 _LARGEST_BATCH = 1024
-_RANGES_OF_SAMPLES = (255, 32767, 32768, 65535)  # of pixels and sound
+_RANGES_OF_SAMPLES = (127.5, 255, 32767, 32768, 65535)  # of pixels and sound
+_TYPED_DIVISORS = (3, 4, 5, 10, 100)
+_GAINS = (1, 2, 6)  # as in sqrt(6 / (length + width))
 _UNITS = (1, math.pi, 1 / math.pi, math.log(2 * math.pi), math.log(2), math.log(10000))
 
 
@@ -39,6 +41,10 @@ def _is_round(value: float, digits: int = 3) -> bool:
     return close(value, float(f"{value:.{digits}g}"))
 
 
+def _is_a_power_of_two(count: int) -> bool:
+    return count & (count - 1) == 0
+
+
 def _was_typed(value: float) -> bool:
     """People type a few digits. Arithmetic leaves sixteen."""
     return math.isclose(value, float(f"{value:.10g}"), rel_tol=1e-14)
@@ -57,6 +63,7 @@ class Suspects:
             for extent in shape:
                 products |= {extent * product for product in products}
             self.sizes |= products
+        self.sums = {length + extent for length in self.lengths for extent in self.extents}
 
     def is_size(self, count: float) -> bool:
         """Whether a count of elements, steps or copies may come from the length."""
@@ -68,29 +75,47 @@ class Suspects:
 
     def is_exponent(self, value: float) -> bool:
         """A square is a square even in a loop of four steps. A geometric mean takes the length itself."""
+        if abs(value) not in (0.5, 2, 3):
+            return self.is_scalar(value, feeds_a_cell=True)
         return any(close(abs(value), each) for length in self.lengths for each in (length, 1 / length))
 
     def is_scalar(self, value: float, *, feeds_a_cell: bool) -> bool:
         """What feeds a cell is not scaled by the number of words in a batch, as a loss may be."""
+        is_penalty = value <= -1000 and _is_round(value, digits=1)  # as a mask adds to scores
         value = abs(value)
         if value in (0, 1) or not 1e-30 < value < 1e30:
             return False
+        larger = max(value, 1 / value)
+        if feeds_a_cell and any(close(larger, each) for each in _RANGES_OF_SAMPLES):
+            return round(larger) in self.nearby
         if _was_typed(value):
-            return self._is_yielded(value, feeds_a_cell)
+            return self._is_yielded(value, feeds_a_cell or is_penalty)
         # It was computed, so it has to be explained: 1 / sqrt(width) is, and ((5 + length) / 6) ** 0.6 is not.
         units = (unit for unit in _UNITS if self._is_plain(value / unit))
         unit = next(units, None)
-        return unit is None or self._is_yielded(value / unit, feeds_a_cell)
+        return unit is None or self._is_yielded(value / unit, feeds_a_cell) or self._is_root(value / unit)
+
+    def _is_root(self, value: float) -> bool:
+        """Whether it is the root of something that the length yields. The root of a width is just that."""
+        square = max(value, 1 / value) ** 2
+        if not self._is_fraction(square) or self._is_fraction(value) or any(close(square, e) for e in self.extents):
+            return False
+        is_sum = any(close(square * gain, each) for gain in _GAINS for each in self.sums)
+        return is_sum or self._is_yielded(square, feeds_a_cell=True)
 
     def _is_plain(self, value: float) -> bool:
         """Whether it is a typed number over a size, or the inverse, the root or the logarithm of one."""
-        forms = [value, 1 / value, value**2, value**-2, value**2 * math.pi, math.exp(min(value, 50))]
-        products = (each * extent for each in forms for extent in self.extents)
+        forms = [value, value**2, value**2 * math.pi, math.exp(min(value, 50))]
+        return any(map(self._is_fraction, forms))
+
+    def _is_fraction(self, value: float) -> bool:
+        """Whether it or its inverse is a typed number over a size."""
+        products = (each * extent for each in (value, 1 / value) for extent in self.extents)
         return any(math.isclose(each, float(f"{each:.6g}"), rel_tol=1e-14) for each in products)
 
     def _is_yielded(self, value: float, feeds_a_cell: bool) -> bool:
         for each in (value, 1 / value):
-            if self._is_function(each) or (not feeds_a_cell and self._counts_words(each)):
+            if self._is_function(each) or self._is_compound(each) or (not feeds_a_cell and self._counts_words(each)):
                 return True
         shares = (self._is_share(value, length) for length in self.lengths)
         return any(shares) or any(self._is_rate(value, length) for length in self.nearby)
@@ -99,7 +124,7 @@ class Suspects:
         for length in self.lengths:
             pairs = length * (length - 1)
             functions = [length / 2, length // 2, 2 * length, 10 * length, length**2, math.log2(length)]
-            functions += [(length + 1) / 2, length + 2, length - 2]
+            functions += [(length + 1) / 2, length + 2, length - 2, 2 * length - 1, 2 * length + 1, *self.sums]
             functions += [pairs, pairs / 2, pairs / 2 + length, *(length / other for other in self.nearby)]
             if any(close(value, each) for each in functions) or self._is_a_size(value / length):
                 return True
@@ -107,12 +132,25 @@ class Suspects:
                 return True
         return any(close(value, each) for length in self.nearby for each in (length, length**0.5, math.log(length)))
 
+    def _is_compound(self, value: float) -> bool:
+        """Such as 100 - length. Many round numbers and powers of two would match by chance, so they are left out."""
+        if _is_round(value, digits=1) or not close(value, round(value)) or round(value) in self.extents:
+            return False
+        count = round(value)
+        if _is_a_power_of_two(count) or count in _RANGES_OF_SAMPLES:
+            return False
+        totals = {count + length for length in self.lengths if count < 10_000}
+        return (
+            any(total in self.extents or _is_round(total, digits=1) or _is_a_power_of_two(total) for total in totals)
+            or any(count / length in self.sizes for length in self.nearby)
+            or any(count == length**3 for length in self.lengths)
+        )
+
     def _is_share(self, value: float, length: int) -> bool:
         """A number that the length makes round, such as 0.1 / 7, or the length over a size, such as 6 / 4."""
         if not _is_round(value):
             return _is_round(value * length) or (_is_round(length / value) and not _is_round(1 / value))
-        # Halving and doubling are too common to be taken for 3 / 6.
-        others = () if value in (0.5, 2) else {*self.extents, 3, 4, 10} - {length}
+        others = {*self.extents, *_TYPED_DIVISORS} - {length}
         return any(close(value, other / length) or close(value, length / other) for other in others)
 
     def _is_a_size(self, value: float) -> bool:

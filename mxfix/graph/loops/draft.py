@@ -134,6 +134,16 @@ class Draft:
         if text != node.attrs["shape"]:
             self.reshapes[index] = {"shape": text}
 
+    def loses_values(self, measured: Measured) -> bool:
+        """From 1.5, inference lets a reshape that was forced to the new length read a tensor of the old one."""
+        nodes = self.problem.loops.graph.nodes
+        for witness in measured.witnesses:
+            if witness.old in self.forced and nodes[witness.old].op == "Reshape":
+                before, after = measured.inputs(witness)[0].new, measured.output(witness).new
+                if before and after and size(before) != size(after):
+                    return True
+        return False
+
     def _suspected(self) -> set[Factor]:
         return self.changes() | {Factor(source.length, 0) for source in self.problem.loops.sources}
 
@@ -178,7 +188,9 @@ def drafted(problem: Problem, old: Shapes) -> tuple[Draft, Measured | None]:
                     raise
                 trial = Draft(problem, old, forced)
                 try:
-                    further.append((trial, trial.complete()))
+                    measured = trial.complete()
+                    if measured is None or not trial.loses_values(measured):
+                        further.append((trial, measured))
                 except Objection as later:
                     if later.node > objection.node:
                         further.append((trial, later))

@@ -10,6 +10,7 @@ from mxfix.graph.loops.measured import Change, Measured
 from mxfix.graph.model import SLICES, Node
 
 _WINDOWS = frozenset(["kernel", "stride", "pad", "dilate", "adj"])
+_REACH = ("kernel", "pad", "dilate")
 _WINDOWED = frozenset(["Convolution", "Convolution_v1", "Deconvolution", "Pooling", "Pooling_v1"])
 # The attributes that these rules answer for.
 COUNTED = {
@@ -32,7 +33,9 @@ class Positions:
             return self._reshape(node, witness, output)
         if node.op in ("Concat", "stack"):
             return self._filler(node, witness, inputs, output)
-        if node.op not in COUNTED or "onvolution" in node.op:
+        if node.op.startswith("Convolution"):
+            return self._convolution(node, witness, inputs[0], output)
+        if node.op not in COUNTED or node.op == "Deconvolution":
             return None
         if inputs[0].old is None or inputs[0].new is None:
             return "works on an input whose shape was not given"
@@ -41,14 +44,19 @@ class Positions:
             return None if witness.old in self.draft.forced else self._slice(node, inputs[0].old, time)
         if node.op == "SliceChannel" and node.number("axis", 1) % rank in time:
             return "splits the time axis into a fixed number of parts"
-        if node.op == "topk" and any(axis is None or axis % rank in time for axis in node.numbers("axis") or [-1]):
-            count = node.number("k", 1)
-            return f"keeps the best {count} along time, {MAY_HOLD}" if time and self._is_count(count) else None
+        if node.op == "topk":
+            count, axes = node.number("k", 1), node.numbers("axis") or [-1]
+            along_time = time and any(axis is None or axis % rank in time for axis in axes)
+            if count in self.suspects.lengths or (along_time and self._is_count(count)):
+                return f"keeps the best {count}, {MAY_HOLD}"
         if node.op == "Pad":
             widths = [each or 0 for each in node.numbers("pad_width")]
             pads = [(widths[2 * axis], widths[2 * axis + 1]) for axis in time]
             if not all(self._is_margin(witness.old, *pad) for pad in pads):
                 return f"pads the time axis by {pads[0]}, {MAY_HOLD}"
+            for axis, (was, now) in enumerate(zip(inputs[0].old, output.old or ())):
+                if axis not in time and was == 1 and now in self.suspects.lengths:
+                    return f"pads one value to {now}, {MAY_HOLD}"
         if node.op.startswith("Pooling") and not node.flag("global_pool"):
             return self._pooling(node, inputs[0], output)
         return None
@@ -82,6 +90,24 @@ class Positions:
                     return f"pools over time with the fixed kernel {node.attrs.get('kernel')}, {MAY_HOLD}"
         return None
 
+    def _convolution(self, node: Node, witness: Witness, before: Change, after: Change) -> str | None:
+        """A window that takes the whole sequence was made to fit it, unless time is reduced afterwards anyway."""
+        first = 1 if node.attrs.get("layout", "").endswith("C") else 2
+        for axis in before.time_axes():
+            if not 0 <= axis - first < len(node.numbers("kernel")) or not after.old:
+                continue
+            kernel, pad, dilate = ((*node.numbers(name), 0, 0, 0)[axis - first] or 0 for name in _REACH)
+            if pad >= max(kernel, 2) * max(dilate, 1):
+                return f"pads the time axis by {pad}, {MAY_HOLD}"
+            if after.old[axis] == 1 and self._changes_an_output(witness.old):
+                return f"takes all steps in one window, {MAY_HOLD}"
+        return None
+
+    def _changes_an_output(self, index: int) -> bool:
+        later, measured = self.graph.downstream([index]), self.measured
+        outputs = (measured.emitter.witness_of(new) for new, _ in measured.heads)
+        return any(each.old in later and measured.output(each).time_axes()[-1:] not in ([], [0]) for each in outputs)
+
     def _slice(self, node: Node, shape: tuple[int, ...], time: list[int]) -> str | None:
         steps = node.numbers("step")
         for axis, (begin, end) in node.slice_bounds().items():
@@ -89,9 +115,10 @@ class Positions:
             if axis % len(shape) in time:
                 step = abs(steps[axis] or 1) if axis < len(steps) else 1
                 # Counted from the nearer end, by no more than a margin.
-                margins = [abs(begin), step, *([] if end is None else [abs(end)])]
+                margins = [abs(begin), *([] if end is None else [abs(end)])]
                 free = (begin, end) == (0, 1) or ((end is None or end < 0) and not any(map(self._is_count, margins)))
-                free = free and max(margins) <= 2
+                # Like a pooling window, a stride that leaves few steps may have been made to fit.
+                free = free and max(margins) <= 2 and (step == 1 or (step <= 3 and shape[axis] > 2 * step))
             else:
                 # A table of positions cut to the length. Gates, though, are cut from one tensor by several slices.
                 bounds = [each for each in (begin, end) if each is not None and each != shape[axis]]

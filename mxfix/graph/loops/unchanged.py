@@ -116,6 +116,8 @@ def _crops(graph: Graph, node: Node, axis: int, rank: int, extent: int) -> bool:
 
     begin, end = bounds(node)
     readers = [graph.nodes[index] for index in graph.readers[node.inputs[0][0]]]
+    if (begin or 0) < 0:
+        return end is None or end < 0
     if end is None:
-        return (begin or 0) < 0
+        return False
     return 0 < end < extent and not any(bounds(each)[0] == end for each in readers if each.op in SLICES)
