@@ -15,8 +15,8 @@ Whatever T was, `describe` finds one Loop, with one Source (`data`, cut along ax
     plus = elemwise_add    reads Stepping(i2h, 0), Stepping(h2h, 0)
     h    = tanh            reads Stepping(plus, 0)
 
-`x` is the Series of the source's own pieces. `h2h`, `plus` and `h` form a Recurrence that runs forward. There are
-two exits: `stack` reads Run(h), and the graph's second output is the Place of h's last step.
+`x` is the Series of the source's own pieces. `h2h`, `plus` and `h` form a Recurrence that runs forward. After the
+loop, `stack` reads Run(h), and the graph's second output is the Place of h's last step.
 
 Steps are numbered by their position in the sequence, so a cell that runs backward reads Stepping(h, +1). Stacked
 layers and both directions are one Loop with several recurrences, unless their steps are merged and cut again.
@@ -24,7 +24,7 @@ layers and both directions are one Loop with several recurrences, unless their s
 
 from __future__ import annotations
 
-from typing import Iterator, NamedTuple, Union
+from typing import NamedTuple, Union
 
 from mxfix.graph.loops.sources import FEWEST_STEPS, Source
 from mxfix.graph.model import Entry, Graph, Node
@@ -121,13 +121,6 @@ class Run(NamedTuple):
 Read = Union[Fixed, Place, Run]
 
 
-class Exit(NamedTuple):
-    """A result that leaves its loop. `reader` is a node's index, or None for the graph's outputs."""
-
-    reader: int | None
-    read: Place | Run
-
-
 class Recurrence(NamedTuple):
     """Series that feed each other from step to step. The rest of a body could run on all steps at once."""
 
@@ -212,24 +205,6 @@ class Description:
             found.append(run or places[start] or Fixed(entries[start]))
             start += len(run.entries()) if run else 1
         return found
-
-    def exits(self, loop: Loop) -> Iterator[Exit]:
-        """Every read of the loop's results other than by a Stepping, also as what a series starts from."""
-        for source in self.sources:
-            yield from self._exit(loop, source.index, self.place(source.sequence))
-        for series in self.series:
-            for wire in series.reads:
-                entry = wire.entry if isinstance(wire, Fixed) else wire.initial if isinstance(wire, Stepping) else None
-                yield from self._exit(loop, series.members[series.last], self.place(entry) if entry else None)
-        outside = [index for index, node in enumerate(self.graph.nodes) if node.inputs and not self.is_repeated(index)]
-        for reader in [*outside, None]:
-            for read in self.reads(reader):
-                yield from self._exit(loop, reader, read)
-
-    @staticmethod
-    def _exit(loop: Loop, reader: int | None, read: Read | None) -> Iterator[Exit]:
-        if isinstance(read, (Place, Run)) and read.series.source in loop.sources:
-            yield Exit(reader, read)
 
 
 def _run_at(places: list[Place | None], start: int) -> Run | None:
