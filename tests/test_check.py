@@ -132,3 +132,20 @@ def test_check_refuses_a_file_that_holds_no_weights(command, saved):
     graph = saved(sum_of_steps(5)[0])
     code, text = command("check", graph, "--shape", "data=2,5,3", "--params", graph)
     assert (code, graph.name in text) == (2, True)
+
+
+@pytest.mark.parametrize(("length", "headline"), [(5, "Runs."), (7, "Would be unrolled again.")])
+def test_check_needs_no_shape_for_the_label_of_ctc(command, saved, length, headline):
+    scores = mx.sym.stack(*mx.rnn.RNNCell(4).unroll(5, mx.sym.var("data"), merge_outputs=False)[0])
+    graph = mx.sym.MakeLoss(mx.sym.contrib.ctc_loss(scores, mx.sym.var("text"))[0])
+    code, text = command("check", saved(graph), "--shape", f"data=2,{length},3")
+    assert (code, text.splitlines()[0]) == (0, headline)
+    assert f"without the loss: [({length}, 2, 4)]" in text
+    assert "Labels: text" in text
+
+
+def test_the_label_of_a_loss_written_by_hand_is_no_missing_weight(command, saved, tmp_path):
+    mx.nd.save(str(tmp_path / "model.params"), {"arg:fc_weight": mx.nd.ones((1, 3))})
+    graph = mx.sym.MakeLoss(-mx.sym.pick(dense(mx.sym.var("data")), mx.sym.var("answer"), axis=1))
+    code, text = command("check", saved(graph), "--params", tmp_path / "model.params", "--shape", "data=2,3")
+    assert (code, "Labels: answer" in text) == (0, True)

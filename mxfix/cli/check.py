@@ -19,10 +19,11 @@ from mxfix.errors import CheckpointError, MxfixWarning
 from mxfix.graph import coverage, roles, subgraphs
 from mxfix.graph.loops.measured import Inputs
 from mxfix.graph.loops.sources import Obstacle
-from mxfix.graph.model import Shape
+from mxfix.graph.model import Graph, Shape
 from mxfix.host import mx
 from mxfix.host.types import Symbol
 from mxfix.ordering import ranks
+from mxfix.rewrite.losses import without_losses
 from mxfix.rewrite.unroll import unrolled_for
 from mxfix.shapes.fitting import UNDECIDED, Misfit, fit_shapes
 from mxfix.shapes.inference import Analysis, Inferred, Rejected, native_reason
@@ -102,15 +103,17 @@ def _report(analysis: Analysis, inputs: Inputs, trained_on: Inputs, saved: Param
     if unknown:
         raise UsageError(f"the graph has no input {unknown[0]!r}; its arguments are {', '.join(analysis.arguments)}")
     graph = analysis.survey().graph
-    labels, states = roles.labels(graph), roles.states(graph)
+    labels, states = _labels(graph), roles.states(graph)
+    judged = _as_far_as_shapes_go(analysis, inputs)
     own = [name for name in analysis.arguments + analysis.auxiliary if name not in [*inputs, *labels]]
-    as_written = _shapes_if_it_runs(analysis, {**inputs, **trained_on})
+    as_written = _shapes_if_it_runs(judged, {**inputs, **trained_on})
     in_file = {} if saved is None else _in_packing_of(analysis.symbol, saved, as_written)
     # A state that is in the file was learned.
     states = [name for name in states if name not in in_file]
     weight_names = [name for name in own if name not in states]
     weights = {**(as_written if trained_on else {}), **in_file}
-    verdict = _verdict(analysis, inputs, trained_on, {name: weights[name] for name in weight_names if name in weights})
+    weights = {name: weights[name] for name in weight_names if name in weights}
+    verdict = _verdict(judged, *(_read_by(judged, shapes) for shapes in (inputs, trained_on, weights)))
     named = verdict.shapes.named if verdict.shapes else {}
     if saved is not None:
         given = {name: shape for name, shape in in_file.items() if name not in [*inputs, *labels]}
@@ -120,7 +123,8 @@ def _report(analysis: Analysis, inputs: Inputs, trained_on: Inputs, saved: Param
         verdict = Verdict(headline, details + mismatch.lines(), None if mismatch.missing else verdict.shapes)
     print(verdict.headline, *verdict.details, sep="\n  ")
     if verdict.shapes:
-        print(f"  Output shapes: {verdict.shapes.outputs}")
+        without = "" if judged is analysis else ", without the loss"
+        print(f"  Output shapes{without}: {verdict.shapes.outputs}")
     data = [name for name in analysis.arguments if name in inputs or name in roles.word_ids(graph)]
     for title, names in (
         ("Inputs", [name for name in data if name not in labels + states]),
@@ -131,6 +135,27 @@ def _report(analysis: Analysis, inputs: Inputs, trained_on: Inputs, saved: Param
         shapes = {**named, **inputs}
         print(f"{title}:", ", ".join(f"{name} {shapes.get(name, '')}".strip() for name in names) or "none")
     return verdict.shapes is not None
+
+
+def _labels(graph: Graph) -> list[str]:
+    """A loss that is written by hand picks each label's score."""
+    picks = [node.inputs for node in graph.nodes if node.op == "pick"]
+    picked = roles.carried(graph, [index for _, index in picks]) - graph.upstream(scores[0] for scores, _ in picks)
+    return list(dict.fromkeys([*roles.labels(graph), *(graph.nodes[index].name for index in sorted(picked))]))
+
+
+def _as_far_as_shapes_go(analysis: Analysis, inputs: Inputs) -> Analysis:
+    """CTC can neither infer the shape of its label nor do without it, so the graph is then judged up to its loss."""
+    graph = analysis.survey().graph
+    labels = roles.carried(graph, [node.inputs[1] for node in graph.nodes if node.op in roles.CTC_LOSSES])
+    if all(graph.nodes[index].name in inputs for index in labels):
+        return analysis
+    cut = Analysis(mx.sym.load_json(json.dumps(without_losses(graph))))
+    return cut if cut.names & set(inputs) else analysis
+
+
+def _read_by(analysis: Analysis, shapes: Inputs) -> Inputs:
+    return {name: shape for name, shape in shapes.items() if name in analysis.names}
 
 
 def _shapes_if_it_runs(analysis: Analysis, inputs: Inputs) -> Inputs:
@@ -191,7 +216,7 @@ def _fit(analysis: Analysis, inputs: Inputs, weights: Inputs) -> Inferred:
             raise
         found = analysis.shapes({**weights, **inputs})
         unknown = analysis.names - set(found.named)
-        if not unknown or not unknown <= set(roles.labels(analysis.survey().graph)):
+        if not unknown or not unknown <= set(_labels(analysis.survey().graph)):
             raise
         return found
 
