@@ -281,16 +281,84 @@ def test_buckets_that_are_not_one_network_serve_only_their_own_lengths():
         predictor(words(2, 5))
 
 
-def test_buckets_without_loops_need_trained_on_to_tie_keys_to_lengths():
+def test_buckets_without_loops_need_trained_on_unless_they_hold_their_keys():
     def network(length):
         return S.sum(S.Embedding(S.var("data"), input_dim=VOCAB, output_dim=3, name="embed"), axis=1) / length
 
-    buckets, weights = {length: network(length) for length in (3, 8)}, weights_for(network(5), data=(2, 5))
+    weights, shapes = weights_for(network(5), data=(2, 5)), [(1, 1), (2, 3), (3, 8), (2, 11)]
+    assert_serves(Predictor({length: network(length) for length in (3, 8)}, weights), network, weights, shapes)
+    by_length_plus_one = {length + 1: network(length) for length in (3, 7, 8)}
     with pytest.raises(mxfix.ShapeError, match="trained_on"):
-        Predictor(buckets, weights)(words(2, 3))
-    assert_serves(Predictor(buckets, weights, trained_on=(2, 8)), network, weights, [(1, 1), (2, 3), (3, 11)])
+        Predictor(by_length_plus_one, weights)(words(2, 8))
+    assert_serves(Predictor(by_length_plus_one, weights, trained_on=(2, 8)), network, weights, shapes)
     with pytest.raises(mxfix.ShapeError, match="constant 8"):
         Predictor(network(8), weights, trained_on={"data": (2, 8)})(words(2, 3))
+
+
+def operator_steps(length):
+    embedded = S.Embedding(S.var("data"), input_dim=VOCAB, output_dim=3, name="embed")
+    return mx.rnn.FusedRNNCell(4, prefix="fused_").unroll(length, embedded, merge_outputs=True)[0]
+
+
+def unfolded(steps, shape):
+    return S.reshape(S.FullyConnected(S.reshape(steps, (-1, 4)), num_hidden=3, name="score"), shape)
+
+
+HOLD_THE_LENGTH = {
+    "mean": lambda steps, length: S.sum(steps, axis=1) / length,
+    "root": lambda steps, length: S.sum(steps * length**-0.5, axis=1),
+    "last": lambda steps, length: S.max(steps, axis=1, keepdims=True) + S.slice_axis(steps, 1, length - 1, length),
+    "unfolded": lambda steps, length: unfolded(steps, (-1, length, 3)),
+}
+
+
+@needs(1, 3)
+@pytest.mark.filterwarnings("ignore:NTC layout")
+@pytest.mark.parametrize("name", HOLD_THE_LENGTH)
+def test_the_length_shows_behind_an_operator_that_takes_any(name):
+    def network(length):
+        return HOLD_THE_LENGTH[name](operator_steps(length), length)
+
+    predictor, weights = serving(network)
+    with pytest.raises(mxfix.ShapeError, match="seems written for an axis of 5"):
+        predictor(words(2, 10))
+    assert_serves(predictor, network, weights, [(3, 5)])
+    buckets = Predictor({length: network(length) for length in (5, 6)}, weights)
+    assert_serves(buckets, network, weights, [(1, 1), (3, 5), (2, 10)])
+
+
+@needs(1, 3)
+@pytest.mark.filterwarnings("ignore:NTC layout")
+def test_a_divisor_can_be_shown_not_to_be_the_length():
+    def network(length):
+        return S.sum(operator_steps(length), axis=1) / 10
+
+    weights = weights_for(network(5), data=(2, 5))
+    for predictor in [
+        Predictor(network(5), weights, trained_on=(2, 5)),
+        Predictor(network(5), weights, length_free="_div_scalar"),
+        Predictor({length: network(length) for length in (5, 6)}, weights),
+    ]:
+        assert_serves(predictor, network, weights, [(3, 8)])
+
+
+@pytest.mark.filterwarnings("ignore:NTC layout")
+@pytest.mark.parametrize("steps", [steps_of, pytest.param(operator_steps, marks=needs(1, 3))])
+def test_rows_are_unfolded_by_the_batch_size_of_the_request(steps):
+    predictor, weights = serving(lambda length: unfolded(steps(length), (4, -1, 3)), 8, (4, 8))
+    assert_serves(predictor, lambda length: unfolded(steps(length), (-1, length, 3)), weights, [(2, 8), (1, 1), (3, 4)])
+
+
+def test_features_as_many_as_the_steps_are_no_mask():
+    def network(length):
+        masked = S.broadcast_mul(steps_of(length), S.expand_dims(S.var("mask"), 2))
+        return S.FullyConnected(S.concat(S.max(masked, axis=1), S.var("extra")), num_hidden=2, name="score")
+
+    weights = weights_for(network(5), data=(2, 5), mask=(2, 5), extra=(2, 5))
+    predictor = Predictor(network(5), weights, trained_on={"data": (2, 5), "mask": (2, 5), "extra": (2, 5)})
+    arrays = {"data": words(3, 9), "mask": draw(3, 9), "extra": draw(3, 5)}
+    assert_close(predictor(**arrays), written(network(9), weights, **arrays))
+    assert "length: fixed" not in repr(predictor)
 
 
 @needs(1, 5)

@@ -6,24 +6,51 @@ For 32 rows, `zeros((32, 8))` becomes `zeros((0, 8))`, `reshape(x, (32, -1))` be
 
 from __future__ import annotations
 
+import enum
 import json
 
 from mxfix.graph.model import Node, Shape
 from mxfix.graph.writer import Writer
 from mxfix.host import mx
 from mxfix.host.types import Symbol
+from mxfix.rewrite.traces import unfoldings, written_sizes
 from mxfix.shapes.inference import Analysis, Rejected
 
 
-def free_of_batch_size(analysis: Analysis, shapes: dict[str, Shape], rows: int) -> Symbol | None:
+class Unfolding(enum.Enum):
+    """What becomes of a reshape that parts the batch and time again, such as `reshape(x, (32, -1, 8))`."""
+
+    SPELLS_THE_LENGTH = enum.auto()  # (-1, 35, 8), which unrolling again can follow
+    COPIES_THE_SIZES = enum.auto()  # from the array that was folded, which frees the length too
+    STAYS = enum.auto()
+
+
+def free_of_batch_size(analysis: Analysis, shapes: dict[str, Shape], rows: int, unfolding: Unfolding) -> Symbol | None:
     """None if nothing changes. At `shapes`, which have `rows` rows, the new graph is the old one."""
     survey = analysis.survey()
     edges = survey.shapes(shapes)
     writer = Writer(survey.graph)
     has_changed = False
+    folded = {
+        trace.node: trace.sequence
+        for trace in unfoldings(survey.graph, edges)
+        if edges[trace.node, 0][:2] == edges[trace.sequence][:2]
+        and edges[trace.node, 0][2:] == edges[survey.graph.nodes[trace.node].inputs[0]][1:]
+    }
     for index, node in enumerate(survey.graph.nodes):
-        spec = None
-        if node.op == "_zeros":
+        spec: tuple[int | None, ...] | None = None
+        if index in folded and unfolding is Unfolding.COPIES_THE_SIZES:
+            inputs = map(writer.moved, [node.inputs[0], folded[index]])
+            like = writer.add("reshape_like", node.name, inputs, lhs_begin=0, lhs_end=1, rhs_begin=0, rhs_end=2)
+            writer.places[index], has_changed = like[0], True
+        elif (
+            index in folded
+            and unfolding is Unfolding.SPELLS_THE_LENGTH
+            and _holds_the_rows(node, edges[index, 0], rows)
+        ):
+            after = edges[index, 0]
+            spec = (*(-1 if size == rows else size for size in after[:2]), *after[2:])
+        elif node.op == "_zeros":
             spec = _state(node, rows)
         elif node.op == "Reshape" and node.inputs[0] in edges and not node.flag("reverse"):
             spec = _reshape(tuple(code or 0 for code in node.numbers("shape")), edges[node.inputs[0]], rows)
@@ -36,6 +63,10 @@ def free_of_batch_size(analysis: Analysis, shapes: dict[str, Shape], rows: int) 
         return symbol if Analysis(symbol).survey().shapes(shapes) == edges else None
     except Rejected:
         return None
+
+
+def _holds_the_rows(node: Node, after: Shape, rows: int) -> bool:
+    return rows in written_sizes(node).values() and after[0] != after[1]
 
 
 def _state(node: Node, rows: int) -> tuple[int | None, ...] | None:

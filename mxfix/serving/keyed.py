@@ -1,7 +1,8 @@
 """Buckets without unrolled loops, whose graphs differ only in constants: an RNN operator and `/ T`, say.
 
 Such a graph accepts any length, so it does not show which one it was built for, and a key need not be the length.
-The shapes that the largest bucket was trained on tie the two together.
+The shapes that one bucket was trained on tie the two together. So do graphs that each hold their own key where the
+length belongs.
 """
 
 from __future__ import annotations
@@ -13,29 +14,55 @@ from mxfix.graph.loops.sources import Obstacle
 from mxfix.host import mx
 from mxfix.rewrite.following import Sample, followers_among, following
 from mxfix.rewrite.free_length import Tied
+from mxfix.serving.interface import Inputs
 from mxfix.serving.layout import Layout
-from mxfix.serving.original import Original
+from mxfix.serving.original import Original, objection
 from mxfix.shapes.inference import Analysis, Rejected
 
 PIN_THE_LENGTH = "If their keys go with the length, give the input shapes of the largest bucket as trained_on."
 
 
-def free_of_keys(originals: list[Original], layout: Layout, dtype: str) -> Analysis:
-    """The first of `originals` has the largest key. Raises Tied."""
-    largest, shapes = originals[0], originals[0].trained_on
+def key_is_the_length(original: Original, layout: Layout, shapes: Inputs) -> bool:
+    """Whether the graph bears out that it was written for inputs as long as its key. `shapes` have any length."""
+    length = layout.length(shapes)
+    if length is None or not isinstance(original.key, int) or original.key < 1:
+        return False
+    own = layout.longer(shapes, original.key - length)
+    if objection(original.analysis, own):
+        return False
+    edges = original.analysis.survey().shapes(own)
+    traces = [*layout.traces(original, own), *original.unfoldings(own)]
+    return bool(traces) and all(trace.holds(edges) for trace in traces)
+
+
+def free_of_keys(originals: list[Original], layout: Layout, shapes: Inputs, dtype: str) -> Analysis:
+    """The first of `originals` has the largest key. `shapes` have any length. Raises Tied."""
     keys = [each.key for each in originals if isinstance(each.key, int)]
-    if shapes is None or len(keys) < len(originals):
+    length = layout.length(shapes)
+    if length is None or len(keys) < len(originals):
         raise Tied(f"Its buckets differ. {PIN_THE_LENGTH}")
+    shapes = layout.longer(shapes, keys[0] + _surplus(originals, keys, layout, shapes) - length)
     axes = layout.axes(shapes)
-    extents = {shapes[name][each.time]: name for name, each in axes.items() if each.time is not None}
-    if len(extents) != 1 or abs(min(extents) - keys[0]) > 1:
-        raise Tied(f"Its buckets differ, and the largest key, {keys[0]}, is not the length in trained_on.")
+    timed = [name for name, each in axes.items() if each.time is not None]
     try:
         samples = [Sample(each.analysis, layout.longer(shapes, key - keys[0])) for each, key in zip(originals, keys)]
-        followers = followers_among(samples, extents[min(extents)], axes)
-        document = following(largest.graph, followers, axes, shapes, dtype)
+        followers = followers_among(samples, timed[-1], axes)
+        document = following(originals[0].graph, followers, axes, shapes, dtype)
     except matching.Mismatch as mismatch:
         raise Tied(f"Its buckets are wired differently at operator {mismatch}.") from None
     except (Obstacle, Rejected) as reason:
         raise Tied(str(reason)) from None
     return Analysis(mx.sym.load_json(json.dumps(document)))
+
+
+def _surplus(originals: list[Original], keys: list[int], layout: Layout, shapes: Inputs) -> int:
+    """How much longer a bucket's inputs are than its key."""
+    for original, key in zip(originals, keys):
+        length = original.trained_on and layout.length(original.trained_on)
+        if length and abs(length - key) > 1:
+            raise Tied(f"Its buckets differ, and the key {key} is not the length in trained_on.")
+        if length:
+            return length - key
+    if not all(key_is_the_length(each, layout, shapes) for each in originals[:2]):
+        raise Tied(f"Its buckets differ. {PIN_THE_LENGTH}")
+    return 0

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from typing import Iterable, NamedTuple
 
 from mxfix.rewrite.following import Axes
+from mxfix.rewrite.traces import Trace, along_time
 from mxfix.serving.interface import Inputs, Interface
 from mxfix.serving.original import Original, resized
+from mxfix.shapes.inference import Analysis, Rejected
 
 
 class Pin(NamedTuple):
@@ -24,6 +26,8 @@ class Layout:
         self.original, self.interface = original, interface
         self._settled: dict[tuple[int, ...], dict[str, Axes]] = {}
         self._pinned: dict[str, Pin] = {}
+        self._features: set[str] = set()
+        self._traces: dict[tuple[Analysis, tuple[int, ...]], list[Trace]] = {}
         if example:
             self._pinned = self._pins(example)
             self.axes(example)
@@ -84,14 +88,39 @@ class Layout:
         looped = [(shapes[name], axis) for name, axis in times.items() if axis is not None and axis < 2]
         for name, shape in shapes.items():
             # A mask that is applied behind the loop is laid out like the sequence.
-            if not self.original.cuts_after(name) and not self._has_a_fixed_width(name):
+            if not self.original.cuts_after(name) and name not in self._features:
                 times[name] = next((axis for other, axis in looped if shape[:2] == other[:2]), None)
         return times
 
-    def _has_a_fixed_width(self, name: str) -> bool:
-        graph = self.original.graph
-        readers = [graph.nodes[reader] for index in graph.variables([name]) for reader in graph.readers[index]]
-        return any(node.op == "FullyConnected" and node.flag("flatten", default=True) for node in readers)
+    def masks(self, shapes: Inputs) -> list[str]:
+        """The inputs that no loop reads, and that are taken to follow the length since they are shaped like one."""
+        timed = [name for name, axes in self.axes(shapes).items() if axes.time is not None]
+        return [name for name in timed if self.original.cuts and not self.original.cuts_after(name)]
+
+    def take_for_features(self, names: Iterable[str]) -> None:
+        """These inputs are as wide as the sequence is long only by chance."""
+        self._features.update(names)
+        self._settled.clear()
+
+    def length(self, shapes: Inputs) -> int | None:
+        """None unless the inputs have one length."""
+        lengths = {shapes[name][axes.time] for name, axes in self.axes(shapes).items() if axes.time is not None}
+        return lengths.pop() if len(lengths) == 1 else None
+
+    def traces(self, original: Original, shapes: Inputs) -> list[Trace]:
+        """Of the length, in a graph without unrolled loops. `shapes` are any that it accepts."""
+        key = original.analysis, self.ranks(shapes)
+        if key not in self._traces:
+            survey = original.analysis.survey()
+            times = {name: axes.time for name, axes in self.axes(shapes).items() if axes.time is not None}
+            # A multiple of the length keeps every division whole.
+            doubled = {name: resized(shapes[name], axis, 2 * shapes[name][axis]) for name, axis in times.items()}
+            try:
+                longer = survey.shapes({**shapes, **doubled})
+            except Rejected:
+                return []
+            self._traces[key] = list(along_time(survey.graph, survey.shapes(shapes), longer))
+        return self._traces[key]
 
     def rows(self, shapes: Inputs) -> int:
         name = self.interface.inputs[0]

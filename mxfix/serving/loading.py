@@ -39,6 +39,7 @@ class Options(NamedTuple):
     trained_on: Any = None
     context: Context | None = None
     length_free: str | Collection[str] = ()
+    trained_key: Hashable = None  # the bucket that `trained_on` belongs to, where the user named its file
 
 
 def from_checkpoint(prefix: str | os.PathLike[str], epoch: int, *options: Any) -> Network:
@@ -48,7 +49,10 @@ def from_checkpoint(prefix: str | os.PathLike[str], epoch: int, *options: Any) -
 
 def from_files(symbol_path: str, params_path: str, *options: Any, **named: Any) -> Network:
     paths = files.with_siblings(os.fspath(symbol_path), os.fspath(params_path))
-    return _from_paths(paths, params_path, Options(*options, **named))
+    key = next(
+        (key for key, path in paths.items() if os.path.exists(path) and os.path.samefile(path, symbol_path)), None
+    )
+    return _from_paths(paths, params_path, Options(*options, **named)._replace(trained_key=key))
 
 
 def _from_paths(paths: dict[Hashable, str], params_path: str, options: Options) -> Network:
@@ -103,8 +107,11 @@ def _network(documents: dict[Hashable, Document], stored: Weights, options: Opti
     trained_on = _trained_on(given, known, interface, whole[longest])
     vouched = [options.length_free] if isinstance(options.length_free, str) else list(options.length_free)
     symbols = {key: _symbol(_stamped(graph, weights)) for key, graph in graphs.items()}
-    originals = [Original(symbol, key, vouched, has_siblings=len(symbols) > 1) for key, symbol in symbols.items()]
-    return Network(originals, weights, interface, trained_on, vouched, context)
+    # What is the same in the buckets of several lengths does not come from the length.
+    is_one_for_all = len(symbols) == 1 < sum(isinstance(key, int) for key in documents)
+    proven = [*vouched, *(node.op for node in first.nodes if is_one_for_all and node.op != "Reshape")]
+    originals = [Original(symbol, key, proven, has_siblings=len(symbols) > 1) for key, symbol in symbols.items()]
+    return Network(originals, weights, interface, trained_on, vouched, context, options.trained_key)
 
 
 def _check_inputs(graphs: Iterable[Graph], weights: Weights, interface: Interface) -> None:

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import contextlib
 import copy
+import itertools
 import operator
-from typing import Collection, Mapping, NamedTuple, Sequence
+from typing import Collection, Hashable, Mapping, NamedTuple, Sequence
 
 import numpy as np
 
@@ -18,7 +20,7 @@ from mxfix.rewrite.fuse.support import Use
 from mxfix.rewrite.unroll import loops_of
 from mxfix.serving import examples
 from mxfix.serving.interface import Inputs, Interface, listed, refusal
-from mxfix.serving.keyed import PIN_THE_LENGTH, free_of_keys
+from mxfix.serving.keyed import PIN_THE_LENGTH, free_of_keys, key_is_the_length
 from mxfix.serving.layout import Layout
 from mxfix.serving.original import Original, objection
 from mxfix.serving.unrolling import Unroller
@@ -29,6 +31,8 @@ _VOUCH = (
     "If the operator does not depend on the length, vouch for it with length_free=[its name]. If it does, save the "
     "network at a second length too, as a bucket."
 )
+_TELL_THE_SHAPES = "If the graph holds a batch size or a length, give the input shapes of the training as trained_on."
+_MOST_MASKS = 4
 
 
 class Free(NamedTuple):
@@ -54,7 +58,9 @@ class Network:
         trained_on: Inputs | None,
         length_free: Collection[str],
         context: Context,
+        trained_key: Hashable = None,
     ) -> None:
+        """`trained_key` is the bucket that `trained_on` belongs to, if the user said so."""
         self.originals = sorted(originals, key=lambda each: each.rank, reverse=True)
         self.weights, self.interface, self.length_free, self.context = weights, interface, length_free, context
         self.inputs, self.states, self.dtypes = interface.inputs, interface.states, interface.dtypes
@@ -65,9 +71,13 @@ class Network:
         self._free: dict[tuple[int, ...], Free] = {}
         example = self.example and self.with_states(self.example)
         if example:
-            self._settle(example)
+            self._settle(example, trained_key)
+        if example and not trained_on and len(self.originals) == 1 and not self.longest.sources:
+            self.example = self._at_its_own_length(example)
         looped = [each for each in self.originals if each.sources]
         self._unroller = Unroller(looped, self.layout, example, self._weight_shapes(), length_free)
+        if example:
+            self._tell_masks_from_features(example)
 
     @property
     def longest(self) -> Original:
@@ -88,22 +98,50 @@ class Network:
     def _guess(self, original: Original) -> Inputs | None:
         return examples.guess(original, self.inputs, self._weight_shapes(), self.interface.with_states)
 
-    def _settle(self, shapes: Inputs) -> None:
+    def _settle(self, shapes: Inputs, key: Hashable) -> None:
         """Finds the graph that the example belongs to, and takes the batch size out of every graph."""
         fitting = [each for each in self.originals if self.trained_on and not objection(each.analysis, shapes)]
         if self.trained_on and not fitting:
             reason = objection(self.longest.analysis, shapes)
             raise refusal(f"The graph cannot have been trained on {listed(shapes)}.\n{reason}", "Mend trained_on.")
-        owner = next((each for each in fitting if not each.misfit(shapes)), (fitting or self.originals)[0])
+        owner = self._owner(fitting, shapes, key) if fitting else self.longest
         owner.trained_on = shapes if self.trained_on else None
         rows = self.layout.rows(shapes)
-        if not self.trained_on and not objection(owner.analysis, self.layout.with_rows(shapes, rows + 1)):
+        if not self.trained_on and not owner.misfit(self.layout.with_rows(shapes, rows + 1)):
             return
         if owner.free_the_batch_size(shapes, rows):
             for other in self.originals:
                 own = self._guess(other) if other is not owner else None
                 if own:
                     other.free_the_batch_size(self.with_states(own), self.layout.rows(own))
+
+    def _at_its_own_length(self, guessed: Inputs) -> Inputs | None:
+        """A guess takes any length that the graph accepts, which need not be one that it is right for."""
+        edges = self.longest.analysis.survey().shapes(guessed)
+        gaps = [each.size - edges[each.sequence][each.axis] for each in self.layout.traces(self.longest, guessed)]
+        candidates = (self.layout.longer(guessed, gap) for gap in [0, *gaps])
+        found = next((shapes for shapes in candidates if not self.misfit(self.longest, shapes)), None)
+        return found and {name: found[name] for name in self.inputs}
+
+    def _owner(self, fitting: list[Original], shapes: Inputs, key: Hashable) -> Original:
+        """The bucket that was trained on these shapes. Without unrolled loops, several may accept them."""
+        candidates = fitting
+        if not self.longest.sources and len(fitting) > 1:
+            as_long = [each for each in fitting if each.key == self.layout.length(shapes)]
+            shown = [each for each in as_long if key_is_the_length(each, self.layout, shapes)]
+            candidates = [each for each in fitting if each.key == key] or shown or fitting
+        return next((each for each in candidates if not each.misfit(shapes)), candidates[0])
+
+    def _tell_masks_from_features(self, shapes: Inputs) -> None:
+        """An input that is shaped like the sequence is a mask, unless the graph grows only if that input does not."""
+        masks = self.layout.masks(shapes)[:_MOST_MASKS]
+        choices = [names for count in range(len(masks) + 1) for names in itertools.combinations(masks, count)]
+        for features in choices if masks else []:
+            longer = {**self.layout.longer(shapes, FEWEST_STEPS), **{name: shapes[name] for name in features}}
+            with contextlib.suppress(Obstacle):
+                if self._unroller.unrolled(longer) or not objection(self.longest.analysis, longer):
+                    self.layout.take_for_features(features)
+                    return
 
     def axes(self, shapes: Inputs) -> dict[str, Axes]:
         return self.layout.axes(shapes)
@@ -137,14 +175,23 @@ class Network:
         if saved:
             return saved
         if obstacle is None:
-            raise self.cannot_run(shapes, self._misfit(self.longest, shapes))
+            raise self.cannot_run(
+                shapes, self.misfit(self.longest, shapes), "" if self.trained_on else _TELL_THE_SHAPES
+            )
+        if self.example and self.layout.ranks(shapes) != self.layout.ranks(self.example):
+            raise self.cannot_run(shapes, str(obstacle))
         raise self.cannot_run(shapes, f"{obstacle}\nIt was saved for {self.saved_lengths()}.", _VOUCH, UnrollError)
 
-    def _misfit(self, original: Original, shapes: Inputs) -> str | None:
-        return original.misfit(shapes) or self.layout.other_length(original, shapes)
+    def misfit(self, original: Original, shapes: Inputs) -> str | None:
+        """Why a saved graph, as it is, is not the one for these shapes."""
+        reason = original.misfit(shapes) or self.layout.other_length(original, shapes)
+        # Among buckets a trace must not choose the graph: the 6 of `total / (T - 1)` belongs to another one.
+        if reason or original.sources or original.has_siblings:
+            return reason
+        return original.against(self.layout.traces(original, shapes), shapes)
 
     def _saved(self, originals: list[Original], shapes: Inputs) -> Analysis | None:
-        fitting = [each for each in originals if not self._misfit(each, shapes)]
+        fitting = [each for each in originals if not self.misfit(each, shapes)]
         if len(fitting) > 1:
             message = f"{len(fitting)} different graphs of this checkpoint accept {listed(shapes)}."
             raise refusal(message, CHOOSE_ONE if self.longest.sources else f"{CHOOSE_ONE} {PIN_THE_LENGTH}")
@@ -154,6 +201,8 @@ class Network:
         self, shapes: Inputs, reason: str | None, remedy: str = "", error: type[MxfixError] = ShapeError
     ) -> MxfixError:
         usual = f"It runs, for instance, {listed(self.example)}." if self.example else ""
+        usual_states = self.interface.with_states({}, self.layout.rows(shapes))
+        shapes = {name: shape for name, shape in shapes.items() if usual_states.get(name) != shape}
         return refusal(f"This network cannot run {listed(shapes)}.\n{reason}", f"{usual} {remedy}".strip(), error)
 
     def saved_lengths(self) -> str:
@@ -170,6 +219,10 @@ class Network:
                 shapes = self.example
             elif self.longest.sources and not self._shows_loops(shapes):
                 return Free(None, "These inputs are too short to show its loops.")
+            elif not self.longest.sources and all(objection(each.analysis, shapes) for each in self.originals):
+                return Free(None, "No bucket accepts these inputs.")  # a bad request must not decide for later ones
+            else:
+                self._tell_masks_from_features(shapes)
             try:
                 self._free[ranks] = self._free_of_length(self.with_states(shapes))
             except (Tied, Rejected) as reason:
@@ -187,7 +240,7 @@ class Network:
         types = {np.dtype(weight.dtype).name for weight in self.weights.values()}
         dtype = types.pop() if len(types) == 1 else "float32"
         if not self.longest.sources:
-            return Free(free_of_keys(self.originals, self.layout, dtype))
+            return Free(free_of_keys(self.originals, self.layout, shapes, dtype))
 
         def graph_for(probe: Inputs) -> Analysis:
             return self._unroller.unrolled(probe) or self.longest.analysis

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from typing import Collection, Hashable, Iterator, NamedTuple
+from typing import Collection, Hashable, Iterable, Iterator, NamedTuple
 
 from mxfix.graph import coverage, roles
 from mxfix.graph.loops.sources import FEWEST_STEPS, Obstacle, Source
 from mxfix.graph.model import Shape
 from mxfix.host.types import Symbol
-from mxfix.rewrite.free_batch import free_of_batch_size
+from mxfix.rewrite.free_batch import Unfolding, free_of_batch_size
+from mxfix.rewrite.traces import Trace, unfoldings, written_sizes
 from mxfix.rewrite.unroll import loops_of
 from mxfix.serving.interface import Inputs
 from mxfix.shapes.inference import Analysis, Rejected, infer
@@ -76,7 +77,9 @@ class Original:
 
     def free_the_batch_size(self, shapes: Inputs, rows: int) -> bool:
         """Whether the graph had it written in."""
-        symbol = free_of_batch_size(self.analysis, shapes, rows)
+        without_loops = Unfolding.STAYS if self.has_siblings else Unfolding.COPIES_THE_SIZES
+        unfolding = Unfolding.SPELLS_THE_LENGTH if self.sources else without_loops
+        symbol = free_of_batch_size(self.analysis, shapes, rows, unfolding)
         if symbol is not None:
             self._read(symbol)
         return symbol is not None
@@ -106,7 +109,28 @@ class Original:
 
     def misfit(self, shapes: Inputs) -> str | None:
         """Why this graph, as it is, is not the one for these shapes."""
-        return objection(self.analysis, shapes) or self._other_steps(shapes) or self._doubt(shapes)
+        return (
+            objection(self.analysis, shapes)
+            or self._other_steps(shapes)
+            or self._doubt(shapes)
+            or self.against(self.unfoldings(shapes), shapes)
+        )
+
+    def unfoldings(self, shapes: Inputs) -> list[Trace]:
+        may_unfold = any(map(written_sizes, self.graph.nodes))
+        return list(unfoldings(self.graph, self.analysis.survey().shapes(shapes))) if may_unfold else []
+
+    def against(self, traces: Iterable[Trace], shapes: Inputs) -> str | None:
+        """The first trace that these shapes contradict. One that the training contradicted too is a coincidence."""
+        survey = self.analysis.survey()
+        for trace in traces:
+            node, edges = self.graph.nodes[trace.node], survey.shapes(shapes)
+            if trace.holds(edges) or node.name in self.length_free or node.op in self.length_free:
+                continue
+            if not self.trained_on or trace.holds(survey.shapes(self.trained_on)):
+                size = edges[trace.sequence][trace.axis]
+                return f"Operator {node.name} seems written for an axis of {trace.size}, where the request has {size}."
+        return None
 
     def _other_steps(self, shapes: Inputs) -> str | None:
         """Slices accept a longer sequence, and a split accepts a multiple of its length."""

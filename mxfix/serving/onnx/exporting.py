@@ -104,7 +104,7 @@ def _graph(network: Network, trained: dict[str, Shape], options: Options) -> Sym
 
 def _vet(network: Network, symbol: Symbol, shapes: dict[str, Shape]) -> None:
     """A graph that is exported as it was saved may hold its length in a constant, or read only a part of its input."""
-    reason = network.longest.misfit(shapes) if symbol is network.longest.analysis.symbol else None
+    reason = network.misfit(network.longest, shapes) if symbol is network.longest.analysis.symbol else None
     if reason:
         raise Rejected("", reason)
 

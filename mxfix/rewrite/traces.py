@@ -1,0 +1,103 @@
+"""Where a graph shows the length or the batch size that it was written for, although it would accept others.
+
+sum(steps, axis=1) / 35                         is a mean only at 35 steps
+slice_axis(steps, axis=1, begin=34, end=35)     is the last step only there
+reshape(reshape(steps, (-1, 8)), (-1, 35, 8))   gives each row its own steps back only there
+"""
+
+from __future__ import annotations
+
+import math
+from typing import Iterator, NamedTuple
+
+from mxfix.graph.loops.sources import FEWEST_STEPS
+from mxfix.graph.model import SLICES, Entry, Graph, Node, Shapes
+
+_SPLIT = -4  # the code with which a reshape parts one axis in two
+_KEEP_THE_SCALE = frozenset(["Reshape", "Flatten", "squeeze", "expand_dims", "Dropout", "Cast", "_copy"])
+
+
+class Trace(NamedTuple):
+    """The operator at `node` seems written for a `sequence` that has this `size` along `axis`."""
+
+    node: int
+    sequence: Entry
+    axis: int
+    size: int
+
+    def holds(self, edges: Shapes) -> bool:
+        return self.sequence not in edges or edges[self.sequence][self.axis] == self.size
+
+
+def written_sizes(node: Node) -> dict[int, int]:
+    """The sizes above 1 that a reshape spells out for its first two axes, if it has further ones."""
+    spec = node.numbers("shape") if node.op == "Reshape" and not node.flag("reverse") else ()
+    sizes = spec[1:3] if spec[:1] == (_SPLIT,) else spec[:2] if len(spec) > 2 else ()
+    return {axis: size for axis, size in enumerate(sizes) if size and size > 1}
+
+
+def unfoldings(graph: Graph, edges: Shapes) -> Iterator[Trace]:
+    """Reshapes that part an axis into which an earlier one folded the batch and time."""
+    for index, node in enumerate(graph.nodes):
+        sizes, after = written_sizes(node), edges.get((index, 0))
+        if sizes and after and edges.get(node.inputs[0], ())[:1] == (after[0] * after[1],):
+            sequence = _before_folding(graph, edges, node.inputs[0])
+            if sequence:
+                yield from (Trace(index, sequence, axis, size) for axis, size in sizes.items())
+
+
+def _before_folding(graph: Graph, edges: Shapes, entry: Entry) -> Entry | None:
+    rows = edges[entry][0]
+    while graph.nodes[entry[0]].inputs:
+        node = graph.nodes[entry[0]]
+        before = edges.get(node.inputs[0], ())
+        if node.op == "Reshape" and len(edges[entry]) < len(before) > 2 and before[0] * before[1] == rows:
+            return node.inputs[0] if node.numbers("shape")[:1] != (0,) else None
+        if before[:1] != (rows,):
+            break
+        entry = node.inputs[0]
+    return None
+
+
+def along_time(graph: Graph, edges: Shapes, longer: Shapes) -> Iterator[Trace]:
+    """Means and slices. `longer` has the shapes of the edges for longer inputs, which shows their time axes."""
+    for index, node in enumerate(graph.nodes):
+        if node.op != "sum" and node.op not in SLICES:
+            continue
+        sequence = node.inputs[0]
+        shape = edges.get(sequence, ())
+        for axis in [axis for axis, (old, new) in enumerate(zip(shape, longer.get(sequence, ()))) if old != new]:
+            if node.op in SLICES:
+                found = [(index, _reach(graph, sequence, axis, len(shape)))]
+            elif edges.get((index, 0)) == longer.get((index, 0)):
+                found = [(at, _divisor(graph.nodes[at])) for at in [sequence[0], *_later(graph, index)]]
+            else:
+                found = []
+            yield from (Trace(at, sequence, axis, size) for at, size in found if size >= FEWEST_STEPS)
+
+
+def _reach(graph: Graph, sequence: Entry, axis: int, rank: int) -> int:
+    """Where the last slice along this axis stops. 0 if one runs to the end, whatever the length."""
+    readers = [graph.nodes[index] for index in graph.readers[sequence[0]]]
+    ends = [
+        end or 0
+        for node in readers
+        if node.op in SLICES and node.inputs[0] == sequence
+        for along, (begin, end) in node.slice_bounds().items()
+        if along % rank == axis and (begin or end)
+    ]
+    return max(ends) if min(ends, default=0) > 0 else 0
+
+
+def _later(graph: Graph, index: int) -> Iterator[int]:
+    for reader in graph.readers[index]:
+        yield from _later(graph, reader) if graph.nodes[reader].op in _KEEP_THE_SCALE else [reader]
+
+
+def _divisor(node: Node) -> int:
+    """The whole number by which an operator divides, or by whose root. 0 if there is none."""
+    scalar = float(node.attrs["scalar"]) if node.op in ("_div_scalar", "_mul_scalar") else 0
+    if not 1e-6 < scalar < 1e6:
+        return 0
+    divisor = scalar if node.op == "_div_scalar" else 1 / scalar
+    return next((round(each) for each in (divisor, divisor**2) if math.isclose(each, round(each), rel_tol=1e-5)), 0)
