@@ -15,16 +15,6 @@ from mxfix.serving.interface import Arrays, Inputs
 from mxfix.serving.original import objection
 from mxfix.shapes.inference import Analysis
 
-_LARGEST_RECYCLED_BLOCK = 31 * 2**20  # glibc's limit is 32 MB
-
-
-def _keep_freed_memory() -> None:
-    """The RNN operator allocates its workspace at every call, and glibc maps a large block anew, page by page.
-
-    Once it has seen a block of some size freed, it recycles blocks up to that size. This one is never touched.
-    """
-    np.empty(_LARGEST_RECYCLED_BLOCK, "uint8")
-
 
 class Program:
     """A CachedOp takes a new shape without a bind, and holds no buffer between calls."""
@@ -39,8 +29,6 @@ class Program:
             symbol, weights = packed.symbol, {**weights, **packed.pack(weights)}
             self._packed, self._as_run = {name: weights[name].shape for name in packed.names}, Analysis(symbol)
         self.has_rnn_operators = "\nOp:RNN," in symbol.debug_str()
-        if self.has_rnn_operators:
-            _keep_freed_memory()
         # A CachedOp builds the backward graph too, and fails on an operator that has none.
         outputs = mx.sym.Group([mx.sym.BlockGrad(output, name="served") for output in symbol])
         self._operator = mx.nd.CachedOp(outputs)
