@@ -2,9 +2,20 @@
 
 from __future__ import annotations
 
-from typing import Any, Iterable
+from typing import Any, Dict, Iterable
 
 from mxfix.graph.model import Entry, Graph
+
+Document = Dict[str, Any]
+
+
+def document_of(nodes: list[dict[str, Any]], heads: Iterable[Entry], attrs: dict[str, Any]) -> Document:
+    return {
+        "nodes": nodes,
+        "arg_nodes": [index for index, raw in enumerate(nodes) if raw["op"] == "null"],
+        "heads": [[*head, 0] for head in heads],
+        "attrs": attrs,
+    }
 
 
 class Writer:
@@ -12,6 +23,14 @@ class Writer:
         self.graph = graph
         self.nodes: list[dict[str, Any]] = []
         self.places: dict[int, int] = {}  # for each old node, the new one that stands for it
+
+    @classmethod
+    def extending(cls, graph: Graph) -> Writer:
+        """Begins with all the graph's nodes, in their places."""
+        writer = cls(graph)
+        writer.nodes = [node.raw for node in graph.nodes]
+        writer.places = {index: index for index in range(len(graph.nodes))}
+        return writer
 
     def moved(self, entry: Entry) -> Entry:
         return self.places[entry[0]], entry[1]
@@ -29,11 +48,6 @@ class Writer:
             self.places[index] = len(self.nodes)
             self.nodes.append(raw if attrs is None else {**raw, "attrs": attrs})
 
-    def document(self, heads: Iterable[Entry]) -> dict[str, Any]:
+    def document(self, heads: Iterable[Entry]) -> Document:
         """`heads` are edges of the old graph."""
-        return {
-            "nodes": self.nodes,
-            "arg_nodes": [index for index, raw in enumerate(self.nodes) if raw["op"] == "null"],
-            "heads": [[*self.moved(head), 0] for head in heads],
-            "attrs": self.graph.attrs,
-        }
+        return document_of(self.nodes, map(self.moved, heads), self.graph.attrs)

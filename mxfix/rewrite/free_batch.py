@@ -7,12 +7,11 @@ For 32 rows, `zeros((32, 8))` becomes `zeros((0, 8))`, `reshape(x, (32, -1))` be
 from __future__ import annotations
 
 import enum
-import json
 
 from mxfix.graph.model import Node, Shape
 from mxfix.graph.writer import Writer
-from mxfix.host import mx
 from mxfix.host.types import Symbol
+from mxfix.rewrite.documents import load
 from mxfix.rewrite.traces import unfoldings, written_sizes
 from mxfix.shapes.inference import Analysis, Rejected
 
@@ -58,7 +57,7 @@ def free_of_batch_size(analysis: Analysis, shapes: dict[str, Shape], rows: int, 
         has_changed = has_changed or bool(spec)
     if not has_changed:
         return None
-    symbol = mx.sym.load_json(json.dumps(writer.document(survey.graph.heads)))
+    symbol = load(writer.document(survey.graph.heads))
     try:
         return symbol if Analysis(symbol).survey().shapes(shapes) == edges else None
     except Rejected:

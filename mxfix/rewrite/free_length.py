@@ -7,13 +7,12 @@ rewrites those operators to measure the length themselves.
 
 from __future__ import annotations
 
-import json
 from typing import Callable, Dict, Mapping, NamedTuple
 
 from mxfix.graph import matching
 from mxfix.graph.loops.sources import Obstacle
 from mxfix.graph.model import Shape
-from mxfix.host import mx
+from mxfix.rewrite.documents import load
 from mxfix.rewrite.following import Axes, Follower, Sample, followers_among, following
 from mxfix.rewrite.fuse.fusing import fused_for
 from mxfix.rewrite.fuse.support import Use
@@ -70,7 +69,7 @@ def free_of_length(family: Family, shapes: Inputs, lengths: list[int]) -> Freed:
         raise Tied(f"Operator {mismatch} is wired otherwise at another length.") from None
     except Obstacle as obstacle:
         raise Tied(str(obstacle)) from None
-    return Freed(Analysis(mx.sym.load_json(json.dumps(document))), measures_inputs=True)
+    return Freed(Analysis(load(document)), measures_inputs=True)
 
 
 def _witness(family: Family, shapes: Inputs) -> _Witness:

@@ -10,7 +10,7 @@ from mxfix.graph import roles
 from mxfix.graph.model import Graph, Node, Shape
 from mxfix.host import mx
 from mxfix.host.types import Symbol
-from mxfix.rewrite.documents import symbol_of
+from mxfix.rewrite.documents import load, symbol_of
 from mxfix.rewrite.losses import without_losses
 from mxfix.rewrite.spelling import spelled_for_onnx
 from mxfix.shapes.inference import Rejected, Survey
@@ -44,7 +44,7 @@ def without_its_losses(export: Export, weights: Container[str], opset: int) -> E
         and operators.issubset(mx.onnx.get_operator_support())
     ):
         return export
-    cut = mx.sym.load_json(json.dumps(without_losses(graph)))
+    cut = load(without_losses(graph))
     kept = [name for name in cut.list_inputs() if name not in weights]
     meant = next((names for names in (kept, wanted, inputs) if len(names) == len(export.shapes)), None)
     if meant is None or not set(kept) <= set(meant):

@@ -6,13 +6,13 @@ import glob
 import json
 import os
 import re
-from typing import Any, Dict, Hashable
+from typing import Hashable
 
 from mxfix.bucketing import saved_keys
 from mxfix.graph.model import Graph
+from mxfix.graph.writer import Document
 from mxfix.training import files
 
-Document = Dict[str, Any]
 _GRAPH = "-symbol.json"
 
 

@@ -7,11 +7,9 @@ length belongs.
 
 from __future__ import annotations
 
-import json
-
 from mxfix.graph import matching
 from mxfix.graph.loops.sources import Obstacle
-from mxfix.host import mx
+from mxfix.rewrite.documents import load
 from mxfix.rewrite.following import Sample, followers_among, following
 from mxfix.rewrite.free_length import Tied
 from mxfix.serving.interface import Inputs
@@ -52,7 +50,7 @@ def free_of_keys(originals: list[Original], layout: Layout, shapes: Inputs, dtyp
         raise Tied(f"Its buckets are wired differently at operator {mismatch}.") from None
     except (Obstacle, Rejected) as reason:
         raise Tied(str(reason)) from None
-    return Analysis(mx.sym.load_json(json.dumps(document)))
+    return Analysis(load(document))
 
 
 def _surplus(originals: list[Original], keys: list[int], layout: Layout, shapes: Inputs) -> int:

@@ -15,13 +15,13 @@ from mxfix import host
 from mxfix.errors import CheckpointError, GraphError
 from mxfix.graph import matching, roles
 from mxfix.graph.model import Entry, Graph, Node
-from mxfix.graph.writer import Writer
+from mxfix.graph.writer import Document, Writer
 from mxfix.host import mx
 from mxfix.host.arrays import shape_semantics
 from mxfix.host.types import Context, NDArray, Symbol
+from mxfix.rewrite.documents import load
 from mxfix.rewrite.losses import without_losses
 from mxfix.serving import files
-from mxfix.serving.files import Document
 from mxfix.serving.interface import Inputs, Interface, as_array, refusal
 from mxfix.serving.network import CHOOSE_ONE, Network
 from mxfix.serving.original import Original
@@ -135,7 +135,7 @@ def _variables(graph: Graph) -> dict[str, Node]:
 
 def _symbol(document: Document) -> Symbol:
     try:
-        return mx.sym.load_json(json.dumps(document))
+        return load(document)
     except mx.base.MXNetError as error:
         raise refusal(f"This build of MXNet cannot load the graph: {native_reason(error)}", error=GraphError) from None
 
@@ -143,7 +143,7 @@ def _symbol(document: Document) -> Symbol:
 def _readable(document: Document) -> Graph:
     """MXNet brings the JSON of its older versions up to date, if it has every operator in it."""
     try:
-        return Graph(json.loads(host.whole_json(mx.sym.load_json(json.dumps(document)))))
+        return Graph(json.loads(host.whole_json(load(document))))
     except mx.base.MXNetError:
         return Graph(document)
 

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from mxfix.graph.model import Entry, Node, Shape
+from mxfix.graph.writer import Writer, document_of
 from mxfix.host.types import Symbol
-from mxfix.rewrite.documents import symbol_of
+from mxfix.rewrite.documents import load
 from mxfix.serving.onnx.source import RESHAPES, unused_name, zero_nodes
 from mxfix.shapes.inference import Survey
 
@@ -37,7 +38,7 @@ class _Exposure:
         self.zeros = zero_nodes(self.graph, [])
         self.made_from = [self._made_from(name) for name in sequences]
         self.taken = {node.name for node in self.graph.nodes}
-        self.added: list[dict[str, Any]] = []
+        self.writer = Writer.extending(self.graph)
         self.finals: dict[str, Entry] = {}
 
     def result(self) -> Exposed:
@@ -51,7 +52,7 @@ class _Exposure:
                     name = self._new_name(f"{node.name.rstrip('_')}_{letter}")
                     self.finals[name] = final
                     node.raw["inputs"][slot] = [*self._start_from(name, node, start), 0]
-        symbol = symbol_of(self.graph, [*self.graph.heads, *self.finals.values()], self.added)
+        symbol = load(document_of(self.writer.nodes, [*self.graph.heads, *self.finals.values()], self.graph.attrs))
         return Exposed(symbol, self.states, [name + FINAL for name in self.finals])
 
     def _start_from(self, name: str, layer: Node, own: Entry) -> Entry:
@@ -59,12 +60,12 @@ class _Exposure:
         if own[0] not in self.zeros and not self._can_resume(layer, own):
             return own
         self.states.append(name)
-        given = self._add("null", name, [])
+        given = self.writer.add("null", name, [])
         if own[0] in self.zeros:
             return given
-        largest = self._add("max", "largest", [self._add("abs", "sizes", [given])], axis=2, keepdims=True)
-        is_new = self._add("_equal_scalar", "is_new", [largest], scalar=0)
-        return self._add("elemwise_add", "start", [given, self._add("broadcast_mul", "own", [own, is_new])])
+        largest = self.writer.add("max", "largest", [self.writer.add("abs", "sizes", [given])], axis=2, keepdims=True)
+        is_new = self.writer.add("_equal_scalar", "is_new", [largest], scalar=0)
+        return self.writer.add("elemwise_add", "start", [given, self.writer.add("broadcast_mul", "own", [own, is_new])])
 
     def _can_resume(self, layer: Node, own: Entry) -> bool:
         """Not if the start is made from the sequence that the layer reads, nor if a real state may be all zeros."""
@@ -94,14 +95,9 @@ class _Exposure:
             part = final
             if len(node.inputs) > 1:
                 end = begin + (1 if node.op == "stack" else self.shapes[source][axis])
-                part, begin = self._add("slice_axis", "part", [final], axis=axis, begin=begin, end=end), end
-            handed.append(self._hand_back(source, self._add("reshape_like", "shaped", [part, source])))
+                part, begin = self.writer.add("slice_axis", "part", [final], axis=axis, begin=begin, end=end), end
+            handed.append(self._hand_back(source, self.writer.add("reshape_like", "shaped", [part, source])))
         return all(handed)
-
-    def _add(self, op: str, name: str, inputs: list[Entry], **attrs: int) -> Entry:
-        texts = {key: str(value) for key, value in attrs.items()}
-        self.added.append({"op": op, "name": name, "attrs": texts, "inputs": [[*entry, 0] for entry in inputs]})
-        return len(self.graph.nodes) + len(self.added) - 1, 0
 
     def _new_name(self, name: str) -> str:
         name = unused_name(name, self.taken)
