@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 from typing import Collection
 
 from mxfix import events
@@ -36,7 +37,9 @@ class Unroller:
 
     def unrolled(self, shapes: Inputs) -> Analysis | None:
         """None if no loop changes its length. Raises Obstacle."""
-        analysis = self._unroll(self.originals[0], shapes) if self.originals else None
+        analysis = (
+            self._unroll(self.originals[0], shapes, self._witnesses(self.originals[0])) if self.originals else None
+        )
         if analysis is None:
             return None
         reason = objection(analysis, shapes)
@@ -47,16 +50,18 @@ class Unroller:
             self._buckets_agree = True
         return analysis
 
-    def _unroll(self, original: Original, shapes: Inputs) -> Analysis | None:
-        # The shortest buckets that show their loops whole are the cheapest witnesses of the constants.
+    def _witnesses(self, original: Original) -> list[Original]:
+        """Of the constants. The shortest buckets that show their loops whole are the cheapest."""
         others = [each for each in self.originals[::-1] if each is not original]
-        others = [each for each in others if min(each.lengths) > FEWEST_STEPS][:_MOST_WITNESSES] or others
+        return [each for each in others if min(each.lengths) > FEWEST_STEPS][:_MOST_WITNESSES] or others
+
+    def _unroll(self, original: Original, shapes: Inputs, witnesses: list[Original]) -> Analysis | None:
         found = unrolled_for(
             original.analysis,
             shapes,
             self._old_shapes(original, shapes),
             self.vouched,
-            others=[each.analysis for each in others],
+            others=[each.analysis for each in witnesses],
             weights=self.weights,
         )
         if found is None:
@@ -84,12 +89,19 @@ class Unroller:
         """Every bucket has to unroll to the same graph, or the program did not treat all lengths alike."""
         longest, *others = self.originals
         for other in others:
+            # Most networks need no witness, and consulting them takes longer than unrolling.
+            with contextlib.suppress(Obstacle):
+                if not self._difference(unrolled, other, shapes, []):
+                    continue
             try:
-                theirs = self._unroll(other, shapes) or other.analysis
+                operator = self._difference(unrolled, other, shapes, self._witnesses(other))
             except Obstacle:
                 if min(other.lengths) > FEWEST_STEPS:
                     raise
                 continue  # too short to show its loop whole
-            operator = matching.first_difference(unrolled.survey().graph, theirs.survey().graph)
             if operator:
                 raise Obstacle(operator, f"is not the same in the buckets {longest.key!r} and {other.key!r}")
+
+    def _difference(self, unrolled: Analysis, other: Original, shapes: Inputs, witnesses: list[Original]) -> str | None:
+        theirs = self._unroll(other, shapes, witnesses) or other.analysis
+        return matching.first_difference(unrolled.survey().graph, theirs.survey().graph)
