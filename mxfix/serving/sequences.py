@@ -52,8 +52,7 @@ def _read(runner: Runner, position: int, sequence: Any) -> Arrays:
     try:
         if isinstance(sequence, Mapping):
             return interface.read((), sequence, has_batch_axis=False)
-        is_one_for_each = isinstance(sequence, tuple) and len(interface.inputs) > 1
-        return interface.read(sequence if is_one_for_each else [sequence], {}, has_batch_axis=False)
+        return interface.read([sequence], {}, has_batch_axis=False)
     except MxfixError as error:
         error.args = (f"Sequence {position}: {error}",)
         raise
