@@ -29,6 +29,8 @@ OPERATORS = {
     "reshape from the right": lambda: X.reshape((-1, 0, 0), reverse=True),
     "swap": lambda: sym.SwapAxis(X, 1, 3),
     "reverse": lambda: sym.reverse(X, axis=(1, 3)),
+    "step backward": lambda: sym.slice(X, (None, None, 1, 4), (None, None, None, 1), (None, -1, 1, -2)),
+    "deconvolution": lambda: sym.Deconvolution(X, weight("slopes").reshape((4, 1, 1, 1)), kernel=(1, 1), num_filter=1),
     "reverse steps": lambda: sym.SequenceReverse(X.swapaxes(0, 1)),
     "reverse by length": lambda: sym.SequenceReverse(X.swapaxes(0, 1), **steps_of((1, 2, 3))),
     "last": lambda: sym.SequenceLast(X, axis=1),

@@ -24,7 +24,7 @@ _FLAGS = frozenset(
     ]
 )
 # The converters assume other defaults than the operators do.
-_DEFAULTS = {"FullyConnected": {"flatten": "True"}, "LRN": {"knorm": "2"}}
+_DEFAULTS = {"FullyConnected": {"flatten": "True"}, "LRN": {"knorm": "2"}, "Deconvolution": {"no_bias": "True"}}
 # The converters reject these, though they say no more than the default does.
 _SAY_NOTHING = {("layout", "None"), ("layout", "NCW"), ("target_shape", "()"), ("target_shape", "[]")}
 

@@ -11,6 +11,7 @@ from mxfix.serving.onnx.writer import Call, Size, Unsupported, Value, Writer, co
 
 _COPY, _INFER, _REST, _MERGE, _SPLIT = 0, -1, -2, -3, -4
 _BEFORE_THE_START = int(np.iinfo(np.int64).min)
+_PAST_THE_END = int(np.iinfo(np.int64).max)
 
 
 @converts("_copy", "BlockGrad", "MakeLoss", "make_loss", "_identity_with_attr_like_rhs")
@@ -67,6 +68,22 @@ def reverse(writer: Writer, call: Call) -> Value | list[Value]:
     axes = [axis or 0 for axis in call.node.numbers("axis") or [0]]
     last, ends = writer.integers(*[-1] * len(axes)), writer.integers(*[_BEFORE_THE_START] * len(axes))
     return writer.add("Slice", call.data.value, last, ends, writer.integers(*axes), last)
+
+
+@converts("slice")
+def strided_slice(writer: Writer, call: Call) -> Value | list[Value]:
+    """MXNet's converter takes no step backward, as in `x[:, ::-1]`."""
+    steps = [step or 1 for step in call.node.numbers("step")]
+    if min(steps, default=1) > 0:
+        return convert_as_mxnet(writer, call)
+    starts, ends = [], []
+    for (begin, end), step in zip(call.node.slice_bounds().values(), steps):
+        first, past_the_last = (0, _PAST_THE_END) if step > 0 else (-1, _BEFORE_THE_START)
+        starts.append(first if begin is None else begin)
+        ends.append(past_the_last if end is None else end)
+    return writer.add(
+        "Slice", call.data.value, *(writer.integers(*each) for each in (starts, ends, range(len(steps)), steps))
+    )
 
 
 @converts("SequenceLast")
