@@ -372,3 +372,24 @@ def test_the_buckets_of_a_checkpoint_show_that_a_constant_is_the_length(tmp_path
     mxfix.Predictor({5: network(5), 7: network(7)}, weights).to_onnx(path, data=(2, 7))
     ids = words(4, 13)
     close(onnxruntime.InferenceSession(str(path)).run(None, {"data": ids})[0], in_mxnet(network(13), weights, data=ids))
+
+
+def test_any_bucket_without_a_loop_can_be_named_with_its_own_shape(tmp_path, path):
+    def network(length):
+        return sym.sum(embedded(), axis=1) / (length + 1)
+
+    weights, prefix = weights_for(network(7), data=(2, 7)), str(tmp_path / "net")
+    mx.nd.save(f"{prefix}-0001.params", {f"arg:{name}": array for name, array in weights.items()})
+    mx.nd.save(f"{prefix}.buckets", mx.nd.array([3, 6, 7], dtype="int32"))
+    for length in (3, 6, 7):
+        network(length).save(f"{prefix}-{length}-symbol.json")
+    files = [f"{prefix}-6-symbol.json", "--params", f"{prefix}-0001.params"]
+    assert cli.main(["export", *files, "--shape", "data=2,6", "-o", str(path)]) == 0
+    ids = words(4, 13)
+    close(onnxruntime.InferenceSession(str(path)).run(None, {"data": ids})[0], in_mxnet(network(13), weights, data=ids))
+
+
+def test_a_mean_over_vectors_by_the_trained_length_is_refused(command, path):
+    code, printed, _ = command(sym.sum(sym.var("data"), axis=1) / 7, (2, 7, 3))
+    assert (code, path.exists()) == (1, False)
+    assert "--fixed-length" in printed

@@ -154,13 +154,20 @@ def test_rows_that_affect_each_other_run_alone():
 
 def test_each_takes_several_inputs_and_shows_progress_on_a_terminal(capsys, monkeypatch):
     predictor = Predictor(S.broadcast_mul(S.var("x"), S.var("y")), {})
-    assert_close(predictor.each([{"x": [1, 2], "y": [3]}, ([4, 5], [2])]), [[3, 6], [8, 10]])
+    assert_close(predictor.each([{"x": [1, 2], "y": [3]}, {"y": [2], "x": [4, 5]}]), [[3, 6], [8, 10]])
     assert capsys.readouterr().err == ""
     monkeypatch.setattr("sys.stderr.isatty", lambda: True)
-    predictor.each([([1], [1])] * 3)
+    predictor.each([{"x": [1], "y": [1]}] * 3)
     assert "3 of 3 sequences" in capsys.readouterr().err
     with pytest.raises(mxfix.MxfixError, match=r"Sequence 1: .*\['x', 'y'\]"):
-        predictor.each([([1], [1]), {"x": [1]}])
+        predictor.each([{"x": [1], "y": [1]}, {"x": [1]}])
+
+
+def test_only_the_last_input_left_may_go_without_its_name():
+    predictor = Predictor(S.var("second") - S.var("first"), {})
+    with pytest.raises(mxfix.MxfixError, match="by its name"):
+        predictor([[1]], [[5]])
+    assert_close(predictor([[1]], second=[[5]]), [[4]])
 
 
 @pytest.mark.parametrize("saved_as_weights", [False, True])
@@ -308,6 +315,8 @@ HOLD_THE_LENGTH = {
     "mean": lambda steps, length: S.sum(steps, axis=1) / length,
     "root": lambda steps, length: S.sum(steps * length**-0.5, axis=1),
     "last": lambda steps, length: S.max(steps, axis=1, keepdims=True) + S.slice_axis(steps, 1, length - 1, length),
+    "taken": lambda steps, length: S.take(steps, S.full((1,), length - 1), axis=1),
+    "attention": lambda steps, length: S.softmax(S.sum(steps.reshape((-1, 4)), 1, keepdims=True).reshape((-1, length))),
     "unfolded": lambda steps, length: unfolded(steps, (-1, length, 3)),
 }
 
@@ -323,8 +332,22 @@ def test_the_length_shows_behind_an_operator_that_takes_any(name):
     with pytest.raises(mxfix.ShapeError, match="seems written for an axis of 5"):
         predictor(words(2, 10))
     assert_serves(predictor, network, weights, [(3, 5)])
-    buckets = Predictor({length: network(length) for length in (5, 6)}, weights)
-    assert_serves(buckets, network, weights, [(1, 1), (3, 5), (2, 10)])
+    if name != "taken":  # an index has no form that follows the length
+        buckets = Predictor({length: network(length) for length in (5, 6)}, weights)
+        assert_serves(buckets, network, weights, [(1, 1), (3, 5), (2, 10)])
+
+
+@pytest.mark.parametrize("time", [0, 1])
+def test_a_mean_over_vectors_shows_its_time_axis_and_its_length(time):
+    def network(length):
+        return S.sum(S.FullyConnected(S.var("data"), num_hidden=2, flatten=False, name="dense"), axis=time) / length
+
+    weights, sequences = weights_for(network(5), data=(5, 5, 3)), [draw(length, 3) for length in (7, 1, 7)]
+    with pytest.raises(mxfix.ShapeError, match="seems written for an axis of 5"):
+        Predictor(network(5), weights).each(sequences)
+    results = Predictor({length: network(length) for length in (4, 5)}, weights).each(sequences)
+    for sequence, result in zip(sequences, results):
+        assert_close(result, written(network(len(sequence)), weights, data=np.expand_dims(sequence, 1 - time))[0])
 
 
 @needs(1, 3)
@@ -443,8 +466,8 @@ def test_features_of_another_width_are_refused_by_the_fused_graph():
 def test_a_length_beyond_the_sequence_is_refused():
     predictor, data = Predictor(S.SequenceLast(S.var("x"), S.var("n"), use_sequence_length=True), {}), draw(3, 2, 4)
     with pytest.raises(mxfix.ShapeError, match="length 4"):
-        predictor(data, [1, 4])
-    assert_close(predictor(data, [1, 3]), [data[0, 0], data[2, 1]])
+        predictor(data, n=[1, 4])
+    assert_close(predictor(data, n=[1, 3]), [data[0, 0], data[2, 1]])
 
 
 def test_files_that_do_not_make_a_model_are_refused_by_name(tmp_path):

@@ -30,17 +30,13 @@ def free_of_batch_size(analysis: Analysis, shapes: dict[str, Shape], rows: int, 
     edges = survey.shapes(shapes)
     writer = Writer(survey.graph)
     has_changed = False
-    folded = {
-        trace.node: trace.sequence
-        for trace in unfoldings(survey.graph, edges)
-        if edges[trace.node, 0][:2] == edges[trace.sequence][:2]
-        and edges[trace.node, 0][2:] == edges[survey.graph.nodes[trace.node].inputs[0]][1:]
-    }
+    folded = {trace.node: trace.sequence for trace in unfoldings(survey.graph, edges) if trace.holds(edges)}
     for index, node in enumerate(survey.graph.nodes):
         spec: tuple[int | None, ...] | None = None
         if index in folded and unfolding is Unfolding.COPIES_THE_SIZES:
             inputs = map(writer.moved, [node.inputs[0], folded[index]])
-            like = writer.add("reshape_like", node.name, inputs, lhs_begin=0, lhs_end=1, rhs_begin=0, rhs_end=2)
+            parted = max(1, len(edges[node.inputs[0]]) - len(edges[index, 0][2:]))  # an axis of size 1 may go with it
+            like = writer.add("reshape_like", node.name, inputs, lhs_begin=0, lhs_end=parted, rhs_begin=0, rhs_end=2)
             writer.places[index], has_changed = like[0], True
         elif (
             index in folded

@@ -8,7 +8,7 @@ reshape(reshape(steps, (-1, 8)), (-1, 35, 8))   gives each row its own steps bac
 from __future__ import annotations
 
 import math
-from typing import Iterator, NamedTuple
+from typing import Iterator, Mapping, NamedTuple
 
 from mxfix.graph.loops.sources import FEWEST_STEPS
 from mxfix.graph.model import SLICES, Entry, Graph, Node, Shapes
@@ -30,17 +30,17 @@ class Trace(NamedTuple):
 
 
 def written_sizes(node: Node) -> dict[int, int]:
-    """The sizes above 1 that a reshape spells out for its first two axes, if it has further ones."""
+    """The sizes above 1 that a reshape spells out for its first two axes."""
     spec = node.numbers("shape") if node.op == "Reshape" and not node.flag("reverse") else ()
-    sizes = spec[1:3] if spec[:1] == (_SPLIT,) else spec[:2] if len(spec) > 2 else ()
+    sizes = spec[1:3] if spec[:1] == (_SPLIT,) else spec[:2] if len(spec) > 1 else ()
     return {axis: size for axis, size in enumerate(sizes) if size and size > 1}
 
 
 def unfoldings(graph: Graph, edges: Shapes) -> Iterator[Trace]:
     """Reshapes that part an axis into which an earlier one folded the batch and time."""
     for index, node in enumerate(graph.nodes):
-        sizes, after = written_sizes(node), edges.get((index, 0))
-        if sizes and after and edges.get(node.inputs[0], ())[:1] == (after[0] * after[1],):
+        sizes, after = written_sizes(node), edges.get((index, 0), ())
+        if sizes and len(after) > 1 and edges.get(node.inputs[0], ())[:1] == (after[0] * after[1],):
             sequence = _before_folding(graph, edges, node.inputs[0])
             if sequence:
                 yield from (Trace(index, sequence, axis, size) for axis, size in sizes.items())
@@ -62,12 +62,12 @@ def _before_folding(graph: Graph, edges: Shapes, entry: Entry) -> Entry | None:
 def along_time(graph: Graph, edges: Shapes, longer: Shapes) -> Iterator[Trace]:
     """Means and slices. `longer` has the shapes of the edges for longer inputs, which shows their time axes."""
     for index, node in enumerate(graph.nodes):
-        if node.op != "sum" and node.op not in SLICES:
+        if node.op not in ("sum", "take", *SLICES):
             continue
         sequence = node.inputs[0]
         shape = edges.get(sequence, ())
         for axis in [axis for axis, (old, new) in enumerate(zip(shape, longer.get(sequence, ()))) if old != new]:
-            if node.op in SLICES:
+            if node.op != "sum":
                 found = [(index, _reach(graph, sequence, axis, len(shape)))]
             elif edges.get((index, 0)) == longer.get((index, 0)):
                 found = [(at, _divisor(graph.nodes[at])) for at in [sequence[0], *_later(graph, index)]]
@@ -82,11 +82,19 @@ def _reach(graph: Graph, sequence: Entry, axis: int, rank: int) -> int:
     ends = [
         end or 0
         for node in readers
-        if node.op in SLICES and node.inputs[0] == sequence
-        for along, (begin, end) in node.slice_bounds().items()
+        if node.inputs[0] == sequence
+        for along, (begin, end) in _bounds(graph, node).items()
         if along % rank == axis and (begin or end)
     ]
     return max(ends) if min(ends, default=0) > 0 else 0
+
+
+def _bounds(graph: Graph, node: Node) -> Mapping[int, tuple[int | None, int | None]]:
+    """Taking a constant index is a slice too."""
+    if node.op == "take" and graph.nodes[node.inputs[1][0]].op == "_full":
+        step = int(float(graph.nodes[node.inputs[1][0]].attrs["value"]))
+        return {node.number("axis", 0): (step, step + 1)}
+    return node.slice_bounds() if node.op in SLICES else {}
 
 
 def _later(graph: Graph, index: int) -> Iterator[int]:

@@ -7,8 +7,13 @@ from typing import Iterable, NamedTuple
 from mxfix.rewrite.following import Axes
 from mxfix.rewrite.traces import Trace, along_time
 from mxfix.serving.interface import Inputs, Interface
-from mxfix.serving.original import Original, resized
+from mxfix.serving.original import Original, objection, resized
 from mxfix.shapes.inference import Analysis, Rejected
+
+# A convolution that comes before the others runs along the last axis of the input.
+_SETTLE_THE_AXES = frozenset(
+    ["Convolution", "Embedding", "FullyConnected", "transpose", "SwapAxis", "expand_dims", "Reshape"]
+)
 
 
 class Pin(NamedTuple):
@@ -20,7 +25,7 @@ class Pin(NamedTuple):
 
 
 class Layout:
-    """The batch is axis 0, unless a loop runs along that."""
+    """The batch is axis 0, unless a loop runs along that, or the network pools over it."""
 
     def __init__(self, original: Original, interface: Interface, example: Inputs | None) -> None:
         self.original, self.interface = original, interface
@@ -68,21 +73,22 @@ class Layout:
         times = self._time_axes({name: shapes[name] for name in self.interface.inputs})
         axes = {name: Axes(int(time == 0 and len(shapes[name]) > 1), time) for name, time in times.items()}
         axes.update({name: Axes(state.batch_axis, None) for name, state in self.interface.states.items()})
-        if (len(times) == 1 and None not in times.values()) or not self.original.cuts or self._fits(shapes, axes):
+        is_shown = self.original.cuts and len(times) == 1 and None not in times.values()
+        if is_shown or self._fits(shapes, axes):
             self._settled[ranks] = axes
         return axes
 
     def _fits(self, shapes: Inputs, axes: dict[str, Axes]) -> bool:
         """A bad request must not decide for later ones."""
+        if not self.original.cuts:
+            return not objection(self.original.analysis, shapes, partial=True)
         sizes = {shapes[name][axes[name].batch] for name in self.interface.inputs}
         whole = self.interface.with_states(shapes, min(sizes))
         return len(sizes) == 1 and not self.original.misfit(whole)
 
     def _time_axes(self, shapes: Inputs) -> dict[str, int | None]:
         if not self.original.cuts:
-            return {
-                name: 1 if self.interface.vocabularies[name] and shape[1:] else None for name, shape in shapes.items()
-            }
+            return {name: self._time_axis_without_a_loop(name, shapes) for name in shapes}
         times = {name: self.original.time_axis(name, shapes) for name in shapes}
         times.update({name: pin.axis for name, pin in self._pinned.items() if len(shapes[name]) == pin.rank})
         looped = [(shapes[name], axis) for name, axis in times.items() if axis is not None and axis < 2]
@@ -91,6 +97,24 @@ class Layout:
             if not self.original.cuts_after(name) and name not in self._features:
                 times[name] = next((axis for other, axis in looped if shape[:2] == other[:2]), None)
         return times
+
+    def _time_axis_without_a_loop(self, name: str, shapes: Inputs) -> int | None:
+        """Rows of words and of vectors are sequences. Images and plain features are not."""
+        if len(shapes[name]) != 3 and not (self.interface.vocabularies[name] and shapes[name][1:]):
+            return None
+        if self._pools_over(0, name, shapes) and not self._pools_over(1, name, shapes):
+            return 0
+        graph = self.original.graph
+        later = (graph.nodes[index].op for index in sorted(graph.downstream(graph.variables([name]))))
+        return 2 if next((op for op in later if op in _SETTLE_THE_AXES), None) == "Convolution" else 1
+
+    def _pools_over(self, axis: int, name: str, shapes: Inputs) -> bool:
+        """Whether the outputs keep their shapes when this axis grows."""
+        grown = {**shapes, name: resized(shapes[name], axis, 2 * shapes[name][axis])}
+        try:
+            return self.original.analysis.shapes(grown).outputs == self.original.analysis.shapes(shapes).outputs
+        except Rejected:
+            return False
 
     def masks(self, shapes: Inputs) -> list[str]:
         """The inputs that no loop reads, and that are taken to follow the length since they are shaped like one."""

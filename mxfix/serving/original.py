@@ -177,7 +177,8 @@ class Original:
     def _old_length(self, shapes: Inputs, trained_on: Inputs) -> str | None:
         """An RNN operator or an embedding takes any length, but arithmetic behind it may hold the old one."""
         lengths = {cut.extent(trained_on) for cut in self.cuts if cut.extent(trained_on) != cut.extent(shapes)}
-        for name in [] if self.cuts else roles.word_ids(self.graph).keys() & trained_on.keys():
+        sequences = {name for name, shape in trained_on.items() if len(shape) == 3} | roles.word_ids(self.graph).keys()
+        for name in [] if self.cuts else sequences & trained_on.keys():
             lengths.update(old for old, new in zip(trained_on[name][1:], shapes[name][1:]) if old != new)
         for node in self.graph.nodes:
             if node.name in self.length_free or node.op in self.length_free:

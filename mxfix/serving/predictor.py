@@ -115,7 +115,9 @@ def _lengths(network: Network) -> str:
     if free.analysis and (network.longest.sources or len(network.originals) > 1):
         return "free"
     try:
-        network.analysis_for(network.layout.longer(example, max(network.longest.lengths, default=1)))
+        network.analysis_for(
+            network.layout.longer(example, max(network.longest.lengths, default=network.layout.length(example) or 1))
+        )
     except MxfixError as error:
         reason = str(error).splitlines()[1].strip()
         saved = f" at {network.saved_lengths()}" if network.longest.sources else ""

@@ -14,7 +14,6 @@ import numpy as np
 import onnx
 
 from mxfix.errors import ShapeError
-from mxfix.graph import roles
 from mxfix.graph.model import Shape
 from mxfix.host.types import Symbol
 from mxfix.rewrite.following import Axes
@@ -128,7 +127,7 @@ def _free_axes(network: Network, axes: FreeAxes, options: Options) -> FreeAxes:
         if size > 1 and axis not in layouts[name]
     }
     axes.free_others({**dict.fromkeys(looped, LENGTH), **others})
-    for place in looped or _length_without_a_loop(network, axes):
+    for place in looped if network.longest.cuts else _unless_another_is_free(looped, axes):
         # A graph of a single step, as for decoding, has no length to free.
         if place in axes.objections and axes.trained[place.input][place.axis] > 1:
             raise refusal(f"The length cannot be freed: {axes.objections[place]}", _OFFER.format("length"))
@@ -141,12 +140,14 @@ def _word_for(axis: int, rank: int, layout: Axes) -> str:
     return LENGTH if rank <= 3 and layout.time is None else f"axis{axis}"
 
 
-def _length_without_a_loop(network: Network, axes: FreeAxes) -> list[Place]:
-    """Rows of words and of vectors are sequences, and should have a length. Images and plain features need none."""
-    ids = roles.word_ids(network.longest.graph)
-    sequences = [name for name in network.inputs if len(axes.trained[name]) == 3 or name in ids]
+def _unless_another_is_free(times: list[Place], axes: FreeAxes) -> list[Place]:
+    """Without a loop, a weight may fix what looked like the time axis, beside the real one.
+
+    An objection that names no operator is not of that kind: the graph accepts other lengths, and is wrong for them.
+    """
     free = {place.input for word, places in axes.places.items() if word != BATCH for place in places}
-    return [] if free.intersection(sequences) else [Place(name, 1) for name in sequences]
+    doubted = [place for place in times if place in axes.objections and not axes.objections[place].operator]
+    return doubted if free.intersection(place.input for place in times) else times
 
 
 def _as_trained(network: Network, source: Source, data: Arrays) -> list[Any] | None:
