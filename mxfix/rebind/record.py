@@ -11,11 +11,10 @@ from mxfix.host.types import Executor, Module, Monitor, NDArray
 from mxfix.rebind.kept import KeptExecutors
 from mxfix.rebind.notes import UNKNOWN, holds_weights, notes_of
 from mxfix.rebind.plan import Plan
-from mxfix.rebind.variants import Feed, Use, Variant, Variants
+from mxfix.rebind.variants import Use, Variant, Variants, feed_of
 from mxfix.recent import Recent
 from mxfix.settings import settings
 from mxfix.shapes.descriptions import Described
-from mxfix.shapes.fitting import Misfit, device_rows, share
 from mxfix.shapes.inference import Analysis
 from mxfix.training.family import Family, Share, share_of
 from mxfix.undo import contents
@@ -89,7 +88,7 @@ class Record:
     def variant_for(self, module: Module, plan: Plan, model: Executor | None = None) -> Variant | None:
         """`model` is an executor whose dtypes the new ones will keep."""
         with_gradients = tuple(ModuleParts(module).data_names) if module.inputs_need_grad else ()
-        feed = _feed(ModuleParts(module), plan, model) if settings.fuse_loops else None
+        feed = feed_of(ModuleParts(module), plan, model) if settings.fuse_loops else None
         use = Use(bool(module.for_training), with_gradients, bool(self.monitors), feed)
         return self.variants.choose(self.analysis_of(module), plan.unrolled, use)
 
@@ -104,18 +103,6 @@ class Record:
         if self.analysis is None or self.analysis.symbol is not symbol:
             self.analysis = Analysis(symbol)
         return self.analysis
-
-
-def _feed(parts: ModuleParts, plan: Plan, model: Executor | None) -> Feed | None:
-    import numpy
-
-    inputs = [each for each in [*plan.data, *(plan.labels or ())] if model is None or each.name in model.arg_dict]
-    try:
-        shapes = share(inputs, device_rows(inputs, parts.workload)[0])
-    except Misfit:
-        return None
-    dtypes = [(each.name, numpy.dtype((model.arg_dict[each.name] if model else each).dtype).name) for each in inputs]
-    return Feed(tuple(shapes.items()), tuple(dtypes), parts.contexts[0], tuple(parts.param_names))
 
 
 def record_of(module: Module) -> Record:

@@ -12,7 +12,9 @@ from mxfix import events
 from mxfix.errors import UnrollError
 from mxfix.graph.loops.sources import BUILD_EACH_LENGTH, Obstacle
 from mxfix.graph.model import Shape
-from mxfix.host.types import Context, DataDesc, Symbol
+from mxfix.host.modules import ModuleParts
+from mxfix.host.types import Context, DataDesc, Executor, Symbol
+from mxfix.rebind.plan import Plan
 from mxfix.recent import Recent
 from mxfix.rewrite.fuse import fusing, support
 from mxfix.rewrite.fuse.argument_order import in_order
@@ -38,6 +40,19 @@ class Feed(NamedTuple):
     dtypes: tuple[tuple[str, str], ...]
     context: Context
     parameters: tuple[str, ...]
+
+
+def feed_of(parts: ModuleParts, plan: Plan, model: Executor | None) -> Feed | None:
+    """None if the rows cannot be divided. `model` is an executor whose dtypes the new ones will keep."""
+    import numpy
+
+    inputs = [each for each in [*plan.data, *(plan.labels or ())] if model is None or each.name in model.arg_dict]
+    try:
+        shapes = share(inputs, device_rows(inputs, parts.workload)[0])
+    except Misfit:
+        return None
+    dtypes = [(each.name, numpy.dtype((model.arg_dict[each.name] if model else each).dtype).name) for each in inputs]
+    return Feed(tuple(shapes.items()), tuple(dtypes), parts.contexts[0], tuple(parts.param_names))
 
 
 class Use(NamedTuple):
