@@ -2,6 +2,9 @@
 
 The three take turns within one process, and the median round counts. Each number of threads, and each measurement
 of memory, gets a process of its own. The memory is read from /proc, so that part needs Linux.
+
+Every part is bounded by time, and the whole ends within three minutes. A part that is stopped makes the exit code 1:
+on a busy machine, two threads can spend minutes waiting for each other.
 """
 
 import argparse
@@ -22,6 +25,8 @@ from workloads import VOCAB, batch, mx, mxfix, predict, ready, train
 from mxfix.tables import table
 
 STEPS, LAYERS, BUCKETS = 35, 2, 40
+# In seconds. A row starts no new round after its time; a process is stopped after its own.
+ROW_TIME, TIMING_LIMIT, MEMORY_LIMIT = 4, 40, 18
 STOCK, FUSED, BY_HAND = "stock", "mxfix", "hand-written"
 SETTINGS = {STOCK: mxfix.disabled, FUSED: lambda: mxfix.configure(fuse_loops=True), BY_HAND: mxfix.disabled}
 # The least speed as a multiple of stock's, and the most time as a multiple of the hand-written network's.
@@ -84,6 +89,7 @@ def opening(way, mode, width):
 
 def row(workload, mode, width, rounds, clock):
     timers, times = {}, {way: [] for way in SETTINGS}
+    deadline = time.monotonic() + ROW_TIME
     for way, setting in SETTINGS.items():
         with setting():
             is_steady = workload in ("training", "inference")
@@ -92,18 +98,22 @@ def row(workload, mode, width, rounds, clock):
         for way, setting in SETTINGS.items():
             with setting():
                 times[way].append(timers[way](clock))
+        if time.monotonic() > deadline:
+            break
     stock, fused, by_hand = (statistics.median(times[way]) for way in SETTINGS)
     verdict = "-"
     if mode == "lstm" and os.environ["OMP_NUM_THREADS"] == "1":
         least_speed, most_time = TARGETS[workload, width]
         verdict = "met" if stock / fused >= least_speed and fused / by_hand <= most_time else "MISSED"
     milliseconds = [f"{seconds * 1000:.2f}" for seconds in (stock, fused, by_hand)]
-    return [workload, mode, width, *milliseconds, f"{stock / fused:.2f}", f"{fused / by_hand:.2f}", verdict]
+    ratios = f"{stock / fused:.2f}", f"{fused / by_hand:.2f}"
+    return [workload, mode, width, len(times[STOCK]), *milliseconds, *ratios, verdict]
 
 
 def print_times(modes, rounds, clock):
     rows = [row(workload, mode, width, rounds, clock) for mode in modes for workload, width in TARGETS]
-    heads = ["workload", "cell", "width", *(f"{way} ms" for way in SETTINGS), "speed/stock", "time/hand", "target"]
+    times = [f"{way} ms" for way in SETTINGS]
+    heads = ["workload", "cell", "width", "rounds", *times, "speed/stock", "time/hand", "target"]
     print(f"Threads: {os.environ['OMP_NUM_THREADS']}\n{table(heads, rows)}\n", flush=True)
 
 
@@ -116,9 +126,20 @@ def print_memory(way):
         print(f"Memory of {BUCKETS} buckets, each trained once, width 64, {way}: {resident_mb() - start:.0f} MB")
 
 
+def run_part(threads, arguments, limit):
+    """In a process of its own. Returns whether it ended in time."""
+    command = [sys.executable, __file__, *sys.argv[1:], *arguments]
+    try:
+        subprocess.run(command, env={**os.environ, "OMP_NUM_THREADS": str(threads)}, check=True, timeout=limit)
+    except subprocess.TimeoutExpired:
+        print(f"Stopped after {limit} s: {' '.join(arguments)}, threads: {threads}. Is the machine busy?", flush=True)
+        return False
+    return True
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rounds", type=int, default=7)
+    parser.add_argument("--rounds", type=int, default=25, help="the most rounds for a row")
     parser.add_argument("--cells", nargs="+", choices=["lstm", "gru"], help="time only these, in this process")
     parser.add_argument("--memory", choices=SETTINGS, help="measure only this memory, in this process")
     parser.add_argument("--cpu-time", action="store_true", help="count CPU time, which a busy machine disturbs less")
@@ -128,15 +149,14 @@ def main():
         return print_memory(options.memory)
     if options.cells:
         return print_times(options.cells, options.rounds, time.process_time if options.cpu_time else time.perf_counter)
-    parts = [
-        ("1", ["--cells", "lstm", "gru"]),
-        ("2", ["--cells", "lstm"]),
-        *(("1", ["--memory", way]) for way in SETTINGS),
+    finished = [
+        run_part(1, ["--cells", "lstm"], TIMING_LIMIT),
+        run_part(1, ["--cells", "gru"], TIMING_LIMIT),
+        run_part(2, ["--cells", "lstm"], TIMING_LIMIT),
+        *(run_part(1, ["--memory", way], MEMORY_LIMIT) for way in SETTINGS),
     ]
-    for threads, arguments in parts:
-        command = [sys.executable, __file__, *sys.argv[1:], *arguments]
-        subprocess.run(command, env={**os.environ, "OMP_NUM_THREADS": threads}, check=True)
+    return 0 if all(finished) else 1
 
 
 if __name__ == "__main__":
-    main()
+    sys.exit(main())
