@@ -332,6 +332,14 @@ def test_a_long_loop_is_no_problem():
     assert len(operators(fuse(sum(outputs), data=(2, 1100, WIDTH)))) < 40
 
 
+@fuses
+def test_cells_stay_where_the_steps_update_one_moving_average():
+    shared = {name: S.var(name) for name in ("gamma", "beta", "moving_mean", "moving_var")}
+    network = mx.rnn.GRUCell(WIDTH).unroll(LENGTH, [S.BatchNorm(each, **shared) for each in steps()])[0][-1]
+    assert fuse(network, data=SHAPE) is network and "moving_mean" in reasons()
+    assert fused_for(Analysis(network), {"data": SHAPE}).layers  # inference updates nothing
+
+
 def test_bad_arguments_get_a_clear_error():
     network = S.stack(*unrolled(cells.gru, steps())[0])
     with pytest.raises(TypeError, match="Symbol"):

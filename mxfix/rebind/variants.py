@@ -5,8 +5,10 @@
 
 from __future__ import annotations
 
+import contextlib
 import copy
-from typing import NamedTuple
+import gc
+from typing import Iterator, NamedTuple
 
 from mxfix import events
 from mxfix.errors import UnrollError
@@ -23,7 +25,7 @@ from mxfix.rewrite.gradients import without_gradients_of_ids
 from mxfix.rewrite.unroll import unrolled_for
 from mxfix.shapes.descriptions import rows_of
 from mxfix.shapes.fitting import FittedShapes, Misfit, Target, device_rows, fit_inputs, share
-from mxfix.shapes.inference import Analysis, Rejected
+from mxfix.shapes.inference import Analysis, Rejected, infer
 
 
 class Variant(NamedTuple):
@@ -130,6 +132,23 @@ def _fused(graph: Analysis, use: Use, unrolled: Analysis | None) -> Variant | No
     if use.monitored:
         events.stood_aside("the loops of a module", "not fused, since a monitor watches their operators")
         return None
+    with _collector_paused():
+        return _fused_for(feed, graph, use, unrolled)
+
+
+@contextlib.contextmanager
+def _collector_paused() -> Iterator[None]:
+    """A parsed graph is thousands of short-lived objects, enough to set off a search of the program's whole heap."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
+def _fused_for(feed: Feed, graph: Analysis, use: Use, unrolled: Analysis | None) -> Variant | None:
     analysis = copy.copy(graph)  # so that a bucket does not keep its parsed graph
     dtypes = dict(feed.dtypes)
     try:
@@ -141,5 +160,7 @@ def _fused(graph: Analysis, use: Use, unrolled: Analysis | None) -> Variant | No
         return None
     if use.trains:
         return Variant(ordered, unrolled, cells=None if support.has_gradients_after_inference() else graph.symbol)
+    if None in infer(fusion.symbol.get_internals(), dict(feed.shapes))[1]:
+        return Variant(ordered, unrolled)  # its outputs are new arrays at each run
     prepacked = prepack(fusion.symbol, feed.parameters)
     return Variant(ordered, unrolled, prepacked if prepacked.names else None)

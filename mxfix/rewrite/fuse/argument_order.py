@@ -17,11 +17,12 @@ from mxfix.rewrite.fuse.writing import New, Value, Writer, load, make, total
 
 def in_order(symbol: Symbol, order: list[str], dtypes: Mapping[str, str]) -> Symbol:
     """`dtypes` are those of the arguments that may not be float32. The caller checks that it worked."""
-    misplaced = [at for at, (name, wanted) in enumerate(zip(symbol.list_arguments(), order)) if name != wanted]
+    listed = symbol.list_arguments()
+    misplaced = [at for at, (name, wanted) in enumerate(zip(listed, order)) if name != wanted]
     if not misplaced:
         return symbol
     graph = Graph(json.loads(host.whole_json(symbol), strict=False))
-    early = symbol.list_arguments()[misplaced[0]]
+    early = listed[misplaced[0]]
     variables: dict[str, Value] = {node.name: (at, 0) for at, node in enumerate(graph.nodes) if node.is_variable}
     replaced = variables[early]
     itself = New("null", [], graph.nodes[graph.variables([early])[0]].attrs)

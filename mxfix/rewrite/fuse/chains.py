@@ -170,20 +170,23 @@ class _Template:
 
     def _like_the_last(self, results: list[Entry]) -> Step | None:
         """The step with this output and memory, if it repeats the last one operator for operator."""
-        facts, nodes = self.facts, self.facts.graph.nodes
+        facts, nodes, original = self.facts, self.facts.graph.nodes, self.facts.originals.get
         counterparts = dict(zip(self.results, results))
         for own, node, reads in self.parts:
             other = counterparts[own]
             its = nodes[other[0]]
             if its.op != node.op or its.attrs != node.attrs or other[1] != own[1]:
                 return None
-            for read, entry in zip(reads, map(facts.bare, its.inputs)):
+            for read, entry in zip(reads, map(original, its.inputs, its.inputs)):
                 if counterparts.setdefault(read, entry) != entry and not facts.are_twins([counterparts[read], entry]):
                     return None
-        if any(facts.shapes.get(own) != facts.shapes.get(counterparts[own]) for own in self.leaves):
-            return None
-        if any(facts.twin(own) != facts.twin(counterparts[own]) for own in self.weights):
-            return None
+        for own in self.leaves:
+            other = counterparts[own]
+            if other != own and facts.shapes.get(own) != facts.shapes.get(other):
+                return None
+        for own in self.weights:
+            if counterparts[own] != own and not facts.are_twins([own, counterparts[own]]):
+                return None
         inputs, previous = ([counterparts[each] for each in entries] for entries in (self.inputs, self.previous))
         return self._step(results, inputs, previous, {counterparts[own][0] for own in self.activations})
 

@@ -18,6 +18,11 @@ class Facts:
     def __init__(self, loops: Description, shapes: Shapes, inputs: Iterable[str]) -> None:
         self.loops, self.graph, self.shapes = loops, loops.graph, shapes
         self.inputs = frozenset(inputs)
+        # For each copy, and each reshape that changes nothing, the edge behind it.
+        self.originals: dict[Entry, Entry] = {}
+        for index, node in enumerate(self.graph.nodes):
+            if node.op in _MAY_CHANGE_NOTHING and shapes.get((index, 0), ()) == shapes.get(node.inputs[0]):
+                self.originals[index, 0] = self.bare(node.inputs[0])
 
     def is_fed(self, entry: Entry) -> bool:
         """Whether the edge depends on an input."""
@@ -40,11 +45,7 @@ class Facts:
 
     def bare(self, entry: Entry) -> Entry:
         """The edge behind any copies, and reshapes that change nothing."""
-        node = self.graph.nodes[entry[0]]
-        while node.op in _MAY_CHANGE_NOTHING and self.shapes.get(entry, ()) == self.shapes.get(node.inputs[0]):
-            entry = node.inputs[0]
-            node = self.node(entry)
-        return entry
+        return self.originals.get(entry, entry)
 
     def variables_behind(self, entries: Iterable[Entry]) -> list[int]:
         reached: set[int] = set()

@@ -96,16 +96,18 @@ def fused_for(analysis: Analysis, inputs: dict[str, Shape], use: Use = Use()) ->
     if not loops.sources:
         return unchanged
     facts = Facts(loops, analysis.survey().shapes(inputs), inputs)
-    objection = support.objection(use)
+    objection = support.objection(use) or (_shared_statistics(analysis, facts) if use.gradients else None)
     if objection:
         return unchanged._replace(left=[Left(name_of(facts, each), objection) for each in recurrences])
 
     chains: list[Chain] = []
     left: list[Left] = []
+    only_float32 = _names_only_float32(facts, use)
     for recurrence in recurrences:
         try:
             chain = chain_of(facts, recurrence)
-            objection = support.objection_to(facts, chain, _dtype_of(chain, analysis, inputs, use))
+            dtype = "float32" if only_float32 else _dtype_of(chain, analysis, inputs, use)
+            objection = support.objection_to(facts, chain, dtype)
             if objection:
                 raise Unfusable(objection)
             chains.append(chain)
@@ -117,11 +119,19 @@ def fused_for(analysis: Analysis, inputs: dict[str, Shape], use: Use = Use()) ->
 
     replacement = Replacement(facts, chains, levels, use)
     symbol = load(replacement.document)
-    layers = [Layer(name, chain.cell.mode) for name, chain in replacement.layers()]
-    fusion = Fusion(symbol, layers, left, replacement.tied())
+    layers = [Layer(name, chain.cell.mode) for name, chain in replacement.layers]
+    fusion = Fusion(symbol, layers, left, replacement.tied)
     if not _is_interchangeable(symbol, analysis, facts, inputs):
         return _given_up(analysis, fusion, "the fused graph would not have the same arguments and outputs")
     return fusion
+
+
+def _shared_statistics(analysis: Analysis, facts: Facts) -> str | None:
+    """A moving average depends on the order of its updates, and that follows the shape of the whole graph."""
+    for index in facts.graph.variables(analysis.auxiliary):
+        if len(facts.graph.readers[index]) > 1:
+            return f"several operators update {facts.graph.nodes[index].name!r}, and their order could change"
+    return None
 
 
 def _drop_the_unfit(facts: Facts, chains: list[Chain], left: list[Left], use: Use) -> dict[int, int]:
@@ -139,12 +149,14 @@ def _drop_the_unfit(facts: Facts, chains: list[Chain], left: list[Left], use: Us
             left.append(Left(reason.chain.name, str(reason)))
 
 
+def _names_only_float32(facts: Facts, use: Use) -> bool:
+    """Most graphs name no other floating-point type, and need no inference of types."""
+    named = {node.attrs.get("dtype") or node.attrs.get("__dtype__") for node in facts.graph.nodes if node.attrs}
+    return _OTHER_FLOATS.isdisjoint([*named, *use.dtypes.values()])
+
+
 def _dtype_of(chain: Chain, analysis: Analysis, inputs: dict[str, Shape], use: Use) -> str:
-    """Most graphs name no other floating-point type than float32, and need no inference."""
     nodes = analysis.survey().graph.nodes
-    named = {node.attrs.get("dtype") or node.attrs.get("__dtype__") for node in nodes}
-    if _OTHER_FLOATS.isdisjoint([*named, *use.dtypes.values()]):
-        return "float32"
     output = analysis.survey().nodes()[chain.steps[-1].output[0]]
     declared = {node.name for node in nodes if node.is_variable and "__dtype__" in node.attrs}
     known = {**dict.fromkeys(inputs.keys() - declared, "float32"), **use.dtypes}

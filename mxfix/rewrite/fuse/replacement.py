@@ -40,18 +40,13 @@ class Replacement:
             work[index]()
         self.sequences.pieces(graph.heads)  # outputs that are listed step by step are still computed together
 
-        self._writer = Writer(graph, self._replace)
-        self.document = self._writer.document([self._writer.as_output(head) for head in graph.heads])
-        self._declare_weights()
-
-    def layers(self) -> list[tuple[str, Chain]]:
-        return [(self._writer.name_of(operator), chain) for operator, chain in self._operators.items()]
-
-    def tied(self) -> list[str]:
-        cuts = {index for source in self.facts.loops.sources for index, _ in source.steps}
-        written = self._writer.written
-        tied = [node for node in written if (node.holds_length if isinstance(node, New) else node in cuts)]
-        return list(map(self._writer.name_of, tied))
+        writer = Writer(graph, self._replace)  # not kept: in a cycle, the old graph would outlive this object
+        self.document = writer.document([writer.as_output(head) for head in graph.heads])
+        self._declare_weights(writer.written)
+        self.layers = [(writer.name_of(operator), chain) for operator, chain in self._operators.items()]
+        cuts = {index for source in facts.loops.sources for index, _ in source.steps}
+        tied = [node for node in writer.written if (node.holds_length if isinstance(node, New) else node in cuts)]
+        self.tied = list(map(writer.name_of, tied))
 
     def _merge(self, index: int) -> None:
         if not self.sequences.is_subtotal(index):
@@ -85,10 +80,10 @@ class Replacement:
             self._memories[entry].attrs["state_outputs"] = "True"
         return self.sequences.replace(entry)
 
-    def _declare_weights(self) -> None:
+    def _declare_weights(self, written: dict[int | New, int]) -> None:
         """MXNet cannot infer shapes, nor before 1.5 types, backward through the joining."""
         for index in self.facts.variables_behind(entry for chain in self.chains for entry in chain.weights):
-            if index in self._writer.written and not self.facts.is_fed((index, 0)) and (index, 0) in self.facts.shapes:
-                node = self.document["nodes"][self._writer.written[index]]
+            if index in written and not self.facts.is_fed((index, 0)) and (index, 0) in self.facts.shapes:
+                node = self.document["nodes"][written[index]]
                 shape = str(self.facts.shape((index, 0)))
                 node["attrs"] = {"__dtype__": "0", **node.get("attrs", {}), "__shape__": shape}
