@@ -1,5 +1,7 @@
 """`configure(fuse_loops=True)`. The oracle is the same module with the switch off."""
 
+import gc
+
 import mxnet as mx
 import numpy as np
 import pytest
@@ -192,6 +194,33 @@ def test_a_predictor_follows_its_weights():
         return outputs
 
     assert_same_weights(*with_and_without(predict))
+
+
+def test_outputs_that_were_taken_before_the_first_batch_receive_each_result():
+    outputs, states = mx.rnn.LSTMCell(WIDTH).unroll(5, S.var("data"), merge_outputs=True)
+
+    def read(fused):
+        module = ready(mx.mod.Module(S.Group([outputs, *states]), ["data"], None), (2, 5, 3), for_training=False)
+        held, seen = module.get_outputs(), []
+        for scale, setting in enumerate([mxfix.configure, mxfix.configure, mxfix.disabled], 1):
+            with setting():
+                module.forward(batch(np.full((2, 5, 3), scale)))
+                seen += [each.asnumpy() for each in held]
+        assert is_fused(module) == fused
+        return seen
+
+    for actual, expected in zip(*with_and_without(read)):
+        close(actual, expected)
+
+
+@pytest.mark.parametrize("collects", [True, False])
+def test_the_garbage_collector_is_left_as_it_was(collects):
+    mxfix.configure(fuse_loops=True)
+    (gc.enable if collects else gc.disable)()
+    try:
+        assert is_fused(plain()) == FUSES and gc.isenabled() == collects
+    finally:
+        gc.enable()
 
 
 @needs(1, 3)

@@ -10,6 +10,7 @@ import weakref
 from typing import Any
 
 from mxfix.host.executors import ExecutorParts
+from mxfix.host.running import run_forward
 from mxfix.host.types import Executor, NDArray
 from mxfix.rewrite.fuse.prepacking import Prepacked
 from mxfix.settings import settings
@@ -18,15 +19,16 @@ from mxfix.training.family import Family
 
 def pack_once(executor: Executor, prepacked: Prepacked, family: Family) -> None:
     present = vars(executor).get("forward")
-    if present is None or (isinstance(present, _PackedForward) and present.generation != settings.generation):
+    if present is None:
         executor.forward = _PackedForward(executor, prepacked, family)
+    elif isinstance(present, _PackedForward) and present.generation != settings.generation:
+        present.follow(family)
 
 
 class _PackedForward:
     def __init__(self, executor: Executor, prepacked: Prepacked, family: Family) -> None:
-        self.executor, self.family = weakref.ref(executor), family
-        self.generation, self.weights_version = settings.generation, -1
-        self.own_outputs = getattr(vars(executor).get("forward"), "own_outputs", executor.outputs)
+        self.executor, self.outputs = weakref.ref(executor), executor.outputs
+        self.follow(family)
         parts = ExecutorParts(executor)
         self.packer = prepacked.bind_packer(executor.arg_dict)
         arrays = {**executor.arg_dict, **dict(zip(prepacked.names, self.packer.outputs))}
@@ -38,16 +40,26 @@ class _PackedForward:
             group2ctx=parts.group2ctx,
             shared_exec=executor,
         )
+        self._exchange_outputs()
+
+    def follow(self, family: Family) -> None:
+        """Pack at the next call, and from then on when this family's weights change."""
+        self.family, self.generation, self.weights_version = family, settings.generation, -1
+
+    def _exchange_outputs(self) -> None:
+        """A program may have taken the output arrays before the first batch, and read each result from them."""
+        for own, other in zip(self.outputs, self.companion.outputs):
+            own.handle, other.handle = other.handle, own.handle
 
     def __call__(self, is_train: bool = False, **arrays: Any) -> list[NDArray]:
-        executor: Executor = self.executor()
         if arrays or self.generation != settings.generation:
             # While the patches are off, nobody tells us of new weights.
+            executor: Executor = self.executor()
             del executor.forward
-            executor.outputs = self.own_outputs
+            self._exchange_outputs()
             return executor.forward(is_train, **arrays)
         if self.weights_version != self.family.weights_version:
             self.packer.forward()
             self.weights_version = self.family.weights_version
-        executor.outputs = self.companion.forward(is_train)
-        return executor.outputs
+        run_forward(self.companion, is_train)
+        return self.outputs
