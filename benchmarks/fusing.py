@@ -26,7 +26,7 @@ from mxfix.tables import table
 
 STEPS, LAYERS, BUCKETS = 35, 2, 40
 # In seconds. A row starts no new round after its time; a process is stopped after its own.
-ROW_TIME, TIMING_LIMIT, MEMORY_LIMIT = 4, 40, 18
+ROW_TIME, TIMING_LIMIT, MEMORY_LIMIT = 5, 40, 18
 STOCK, FUSED, BY_HAND = "stock", "mxfix", "hand-written"
 SETTINGS = {STOCK: mxfix.disabled, FUSED: lambda: mxfix.configure(fuse_loops=True), BY_HAND: mxfix.disabled}
 # The least speed as a multiple of stock's, and the most time as a multiple of the hand-written network's.
