@@ -337,6 +337,19 @@ def test_the_length_shows_behind_an_operator_that_takes_any(name):
         assert_serves(buckets, network, weights, [(1, 1), (3, 5), (2, 10)])
 
 
+def test_a_window_as_long_as_the_training_never_cuts_a_request_short():
+    def network(length):
+        channels = S.Embedding(S.var("data"), input_dim=VOCAB, output_dim=3, name="embed").transpose((0, 2, 1))
+        pooled = S.Pooling(S.expand_dims(channels, 3), kernel=(length, 1), stride=(length, 1), pool_type="max")
+        return S.FullyConnected(pooled, num_hidden=2, name="score")
+
+    for length in (6, 9):
+        predictor, weights = serving(network)
+        with pytest.raises(mxfix.ShapeError, match="seems written for an axis of 5"):
+            predictor(words(2, length))
+        assert_serves(predictor, network, weights, [(3, 5)])
+
+
 @pytest.mark.parametrize("time", [0, 1])
 def test_a_mean_over_vectors_shows_its_time_axis_and_its_length(time):
     def network(length):

@@ -14,6 +14,7 @@ from mxfix.graph.loops.sources import FEWEST_STEPS
 from mxfix.graph.model import SLICES, Entry, Graph, Node, Shapes
 
 _SPLIT = -4  # the code with which a reshape parts one axis in two
+_WIDEST_THINNING = 4
 _KEEP_THE_SCALE = frozenset(["Reshape", "Flatten", "squeeze", "expand_dims", "Dropout", "Cast", "_copy"])
 
 
@@ -59,21 +60,30 @@ def _before_folding(graph: Graph, edges: Shapes, entry: Entry) -> Entry | None:
     return None
 
 
-def along_time(graph: Graph, edges: Shapes, longer: Shapes) -> Iterator[Trace]:
-    """Means and slices. `longer` has the shapes of the edges for longer inputs, which shows their time axes."""
+def along_time(graph: Graph, edges: Shapes, other: Shapes) -> Iterator[Trace]:
+    """Means, slices and windows. `other` has the shapes of the edges at another length, which shows their time axes."""
     for index, node in enumerate(graph.nodes):
-        if node.op not in ("sum", "take", *SLICES):
+        if node.op not in ("sum", "Pooling", "take", *SLICES):
             continue
         sequence = node.inputs[0]
-        shape = edges.get(sequence, ())
-        for axis in [axis for axis, (old, new) in enumerate(zip(shape, longer.get(sequence, ()))) if old != new]:
-            if node.op != "sum":
-                found = [(index, _reach(graph, sequence, axis, len(shape)))]
-            elif edges.get((index, 0)) == longer.get((index, 0)):
-                found = [(at, _divisor(graph.nodes[at])) for at in [sequence[0], *_later(graph, index)]]
+        shape, removes_time = edges.get(sequence, ()), edges.get((index, 0)) == other.get((index, 0))
+        for axis in [axis for axis, (old, new) in enumerate(zip(shape, other.get(sequence, ()))) if old != new]:
+            if node.op == "sum":
+                found = [(at, _divisor(graph.nodes[at])) for at in [sequence[0], *_later(graph, index)] if removes_time]
+            elif node.op == "Pooling":
+                found = [(index, _window(node, axis))] if removes_time and edges[index, 0][axis] == 1 else []
             else:
-                found = []
+                found = [(index, _reach(graph, sequence, axis, len(shape)))]
             yield from (Trace(at, sequence, axis, size) for at, size in found if size >= FEWEST_STEPS)
+
+
+def _window(node: Node, axis: int) -> int:
+    """How many steps a pooling takes at once. 0 if it takes all, or so few that it merely thins them out."""
+    is_plain = (
+        not node.flag("global_pool") and not any(node.numbers("pad")) and not node.attrs.get("layout", "").endswith("C")
+    )
+    steps = dict(enumerate(node.numbers("kernel"), 2)).get(axis) or 0
+    return steps if is_plain and steps > _WIDEST_THINNING else 0
 
 
 def _reach(graph: Graph, sequence: Entry, axis: int, rank: int) -> int:

@@ -137,14 +137,13 @@ class Layout:
         if key not in self._traces:
             survey = original.analysis.survey()
             times = {name: axes.time for name, axes in self.axes(shapes).items() if axes.time is not None}
-            # A multiple of the length keeps every division whole.
+            # A multiple of the length keeps every division whole, and a neighbour of it keeps a count of windows.
             doubled = {name: resized(shapes[name], axis, 2 * shapes[name][axis]) for name, axis in times.items()}
-            try:
-                longer = survey.shapes({**shapes, **doubled})
-            except Rejected:
-                return []
-            self._traces[key] = list(along_time(survey.graph, survey.shapes(shapes), longer))
-        return self._traces[key]
+            for other in ({**shapes, **doubled}, self.longer(shapes, 1), self.longer(shapes, -1)):
+                if not objection(original.analysis, other):
+                    self._traces[key] = list(along_time(survey.graph, survey.shapes(shapes), survey.shapes(other)))
+                    break
+        return self._traces.get(key, [])
 
     def rows(self, shapes: Inputs) -> int:
         name = self.interface.inputs[0]
