@@ -131,8 +131,9 @@ def _twins(graph: Graph, identities: list[int]) -> list[int]:
     """For each node, the first that computes the same: a loop may transpose one weight anew in each step."""
     seen: dict[Any, int] = {}
     twins: list[int] = []
+    unique = {op for op in {node.op for node in graph.nodes} if op == "null" or op.startswith(_RANDOM)}
     for index, node in enumerate(graph.nodes):
-        if node.is_variable or node.op.startswith(_RANDOM) or "subgraphs" in node.raw:
+        if node.op in unique or "subgraphs" in node.raw:
             twins.append(index)
         else:
             inputs = tuple([(twins[source], output) for source, output in node.inputs])
@@ -149,13 +150,15 @@ def _chains(graph: Graph, labels: Labels) -> Iterator[list[int]]:
         one, other = waiting.pop()
         if following.get(one) == other or one not in labels or other not in labels:
             continue
-        if labels[one][1] > labels[other][1]:
+        (kind, step), (its_kind, its_step) = labels[one], labels[other]
+        if step > its_step:
             one, other = other, one
-        kind, step = labels[one]
-        if labels[other] == (kind, step + 1) and one not in following and other not in preceded:
+        if kind == its_kind and abs(its_step - step) == 1 and one not in following and other not in preceded:
             following[one] = other
             preceded.add(other)
-            waiting += [(a[0], b[0]) for a, b in zip(graph.nodes[one].inputs, graph.nodes[other].inputs)]
+            for (source, _), (its_source, _) in zip(graph.nodes[one].inputs, graph.nodes[other].inputs):
+                if source != its_source:
+                    waiting.append((source, its_source))
     for start in sorted(following.keys() - preceded):
         chain = [start]
         while chain[-1] in following:
