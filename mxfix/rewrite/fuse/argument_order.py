@@ -6,6 +6,7 @@ computed from the sizes of all that are out of place, in their right order.
 
 from __future__ import annotations
 
+import functools
 import json
 from typing import Mapping
 
@@ -21,14 +22,19 @@ def in_order(symbol: Symbol, order: list[str], dtypes: Mapping[str, str]) -> Sym
     misplaced = [at for at, (name, wanted) in enumerate(zip(listed, order)) if name != wanted]
     if not misplaced:
         return symbol
-    graph = Graph(json.loads(host.whole_json(symbol), strict=False))
-    early = listed[misplaced[0]]
+    early, names = listed[misplaced[0]], tuple(order[misplaced[0] : misplaced[-1] + 1])
+    return _anchored(host.whole_json(symbol), early, dtypes.get(early, "float32"), names)
+
+
+@functools.lru_cache(maxsize=4)  # once fused, the buckets of a network are mostly one graph
+def _anchored(text: str, early: str, dtype: str, names: tuple[str, ...]) -> Symbol:
+    graph = Graph(json.loads(text, strict=False))
     variables: dict[str, Value] = {node.name: (at, 0) for at, node in enumerate(graph.nodes) if node.is_variable}
     replaced = variables[early]
     itself = New("null", [], graph.nodes[graph.variables([early])[0]].attrs)
     variables[early] = itself, 0
-    sizes = total([make("size_array", variables[name]) for name in order[misplaced[0] : misplaced[-1] + 1]])
-    zero = make("BlockGrad", make("zeros_like", make("Cast", sizes, dtype=dtypes.get(early, "float32"))))
+    sizes = total([make("size_array", variables[name]) for name in names])
+    zero = make("BlockGrad", make("zeros_like", make("Cast", sizes, dtype=dtype)))
     anchored = make("broadcast_add", zero, variables[early])
     writer = Writer(graph, lambda entry: anchored if entry == replaced else entry)
     writer.fixed_names[itself] = early
