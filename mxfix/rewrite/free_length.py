@@ -86,6 +86,8 @@ def _short_witness(family: Family, shapes: Inputs, lengths: list[int], timed: li
     """Any length is as good a witness as the graph's own, and a short one is quicker to fuse."""
     if min(lengths, default=0) <= _SHORT + _GROWTHS[0]:
         return None
+    # A crop to the graph's own length shows only beyond it.
+    family.graph_for(_shifted(family, shapes, lengths, timed, 1))
     try:
         return _witness(family, _shifted(family, shapes, lengths, timed, _SHORT - min(lengths)))
     except Obstacle:
