@@ -104,7 +104,10 @@ def _with_last_words(end: Observation, errors: IO[bytes]) -> Observation:
 def _limited(observations: Iterator[Observation], steps: int | None) -> Iterator[Observation]:
     """The last pass that is wanted still has its update and metrics. How the program fares after them is no matter."""
     counts: Counter[str] = Counter()
+    has_children = False
     for observation in observations:
+        has_children |= observation.has_children  # a program that crashes cannot tell us at its end
+        observation = observation._replace(has_children=has_children)
         step = FORWARD if counts[FORWARD] else UPDATE  # Gluon without `hybridize` has only updates
         if counts[step] == steps and (observation.kind in (step, END) or observation.failed == step):
             yield observation._replace(kind=END, place="", arrays=(), outcomes=[OUT_OF_STEPS])
