@@ -301,6 +301,14 @@ def test_buckets_with_equal_states_see_the_same_values_in_any_order():
         close(infer(module, batch(np.zeros((4, 5, 3)), key=key)), state)
 
 
+def test_a_forced_bind_to_the_shape_of_the_state_in_use_keeps_it_in_silence():
+    module = ready(KINDS["bucketing"](stateful, state_names=["hidden"]), (4, 5, 3), for_training=False)
+    infer(module, batch(draw(2, 5, 3), key=2))
+    module.set_states(value=2)
+    module.bind([("data", (2, 5, 3))], for_training=False, force_rebind=True)
+    close(infer(module, batch(np.zeros((2, 5, 3)), key=1)), np.full((2, 3), 2))
+
+
 def fixed_rows():
     return regression(dense(mx.sym.reshape(mx.sym.mean(mx.sym.var("data"), axis=1), (4, 3), name="fixed")))
 

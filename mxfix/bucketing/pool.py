@@ -162,6 +162,10 @@ class Pool:
         self.states_in_use = group.state_arrays
         self.family.take_states(group)
 
+    def states_of(self, module: BucketingModule) -> list[list[NDArray]]:
+        """The arrays that were last set or run, which need not be the current bucket's."""
+        return self.states_in_use or group_of(BucketingParts(module).current).state_arrays
+
     def note_use(self, key: Hashable) -> None:
         if self.limit is not None:
             self.last_used.pop(key, None)

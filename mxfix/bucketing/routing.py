@@ -223,8 +223,13 @@ def _guard_states(module: BucketingModule, pool: Pool, key: Hashable, reading: R
     group = ModuleParts(parts.buckets[key]).group if is_bound(module, key) else None
     # Stock cannot resize the state of a bucket that is bound.
     outcome = events.REFUSE if group is not None and plan.data != group.data_shapes else events.WARN
-    in_use = pool.states_in_use or group_of(parts.current).state_arrays
-    states.guard(pool.family, parts.state_names, in_use, states.planned_shapes(parts.state_names, plan, group), outcome)
+    states.guard(
+        pool.family,
+        parts.state_names,
+        pool.states_of(module),
+        states.planned_shapes(parts.state_names, plan, group),
+        outcome,
+    )
 
 
 def _as_it_was_bound(module: BucketingModule, pool: Pool, key: Hashable) -> Choice:

@@ -72,8 +72,8 @@ def _bind(
         sequence_lengths.refuse_if_ignored(parts.symbol, parts.contexts[0])
     for notice in plan.notices:
         events.emit(notice, family.warned)
-    if old is not None:
-        states.warn_of_loss(family, old, plan)
+    if old is not None and opening is None:  # a BucketingModule knows better which state is in use
+        states.warn_of_loss(family, old.state_names, old.state_arrays, plan)
     plan = _with_dtypes(plan, record.analysis_of(module), lender, predecessor)
     keeps_weights = predecessor is not None and lender is None and predecessor.params_initialized
     if lender is None and not module.params_initialized:
