@@ -345,7 +345,7 @@ def test_an_executor_resizes_an_input_whatever_its_name_and_ignores_what_is_no_t
 @pytest.mark.parametrize("group", ["buckets", "rebind"])
 def test_a_group_that_is_off_repairs_nothing(group):
     module = mx.mod.BucketingModule(sum_of_steps, 8) if group == "buckets" else mx.mod.Module(*sum_of_steps(8))
-    with mxfix.disabled(group), pytest.raises(RuntimeError, match="evenly divide"):
+    with mxfix.disabled(group), pytest.raises((RuntimeError, mx.base.MXNetError), match="evenly divide"):
         infer(ready(module, (2, 8, 3), for_training=False), batch(draw(2, 7, 3), key=4))
 
 
