@@ -50,6 +50,22 @@ def test_a_size_that_returns_finds_its_executor_within_the_limit(kept, expected)
         assert executors_used(predictor(), [1, 2, 3, 4] * 3) == expected
 
 
+def test_forty_sizes_in_turn_still_find_eight_executors_in_each_round():
+    assert executors_used(predictor(), list(range(1, 41)) * 4) == 40 + 3 * 32
+
+
+def test_after_crowded_traffic_a_few_sizes_are_kept_again():
+    module = predictor()
+    executors_used(module, list(range(1, 41)) * 2)
+    assert executors_used(module, [11, 12, 13, 14] * 10) <= 2 * 4
+
+
+def test_without_crowding_a_size_that_returns_late_is_kept_at_once():
+    module = predictor()
+    executors_used(module, range(1, 17))
+    assert executors_used(module, [1, 2, 3] * 10) == 3
+
+
 def test_the_switch_turns_reuse_off():
     with mxfix.disabled("reuse"):
         assert executors_used(predictor(), [1, 2] * 3) == 6

@@ -10,30 +10,45 @@ from mxfix.graph.model import size
 from mxfix.host.executors import Binding, GroupParts, binding_of
 from mxfix.host.types import Executor, ExecutorGroup
 from mxfix.rebind.notes import holds_weights, notes_of
+from mxfix.recent import Recent
 from mxfix.settings import settings
+
+# Traffic is crowded once this many more executors were dropped than were used again.
+_CROWDED = 16
+_SHAPES_REMEMBERED = 512
 
 
 class Kept(NamedTuple):
     binding: Binding
     bytes: int
+    since: int  # the number of the change of shape that left it
 
 
 _BYTES = operator.attrgetter("bytes")
 
 
 class KeptExecutors:
-    """The most recent executors, within the limits on their number and their memory."""
+    """The most recent executors, within the limits on their number and their memory.
+
+    If more shapes take turns than fit, each would be dropped just before it returns. So in crowded traffic, a shape
+    that took long to return does not displace one that has waited less.
+    """
 
     def __init__(self) -> None:
         self.bindings: dict[Hashable, Kept] = {}
+        self._last_left: Recent[int] = Recent(_SHAPES_REMEMBERED)
+        self._changes = self._crowding = 0
         self._weight_bytes: int | None = None
 
     def reset(self) -> None:
         self.bindings.clear()
-        self._weight_bytes = None
+        self._last_left.clear()
+        self._crowding, self._weight_bytes = 0, None
 
     def take(self, key: Hashable) -> Binding | None:
         kept = self.bindings.pop(key, None)
+        if kept is not None and self._crowding:
+            self._crowding -= 1
         return None if kept is None else kept.binding
 
     def keep(self, key: Hashable, group: ExecutorGroup) -> None:
@@ -42,12 +57,18 @@ class KeptExecutors:
             notes.kept_bytes = self._weights(group) + _activations(group)
         if notes.kept_bytes > settings.kept_bytes:
             return
-        self.bindings[key] = Kept(binding_of(group), notes.kept_bytes)
+        self._changes += 1
+        left_before = self._last_left.get(key, self._changes)
+        self._last_left.add(key, self._changes)
+        self.bindings[key] = Kept(binding_of(group), notes.kept_bytes, self._changes)
         while (
             len(self.bindings) > settings.kept_executors
             or sum(map(_BYTES, self.bindings.values())) > settings.kept_bytes
         ):
-            del self.bindings[next(iter(self.bindings))]
+            oldest = next(iter(self.bindings))
+            is_rarer = key in self.bindings and left_before < self.bindings[oldest].since
+            del self.bindings[key if is_rarer and self._crowding >= _CROWDED else oldest]
+            self._crowding = min(self._crowding + 1, 2 * _CROWDED)
 
     def _weights(self, group: ExecutorGroup) -> int:
         """Other executors use the module's own arrays."""
