@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import operator
 import re
 from typing import Any, Dict, Iterable, Tuple
 
@@ -12,21 +13,19 @@ Shapes = Dict[Entry, Shape]
 
 SLICES = frozenset(["slice_axis", "slice"])
 MERGES = frozenset(["Concat", "stack", "add_n"])
+_ENTRY = operator.itemgetter(0, 1)
 
 
 class Node:
-    __slots__ = ("attrs", "inputs", "name", "op", "raw")
+    __slots__ = ("attrs", "inputs", "is_variable", "name", "op", "raw")
 
     def __init__(self, raw: dict[str, Any]) -> None:
         self.raw = raw
         self.op: str = raw["op"]
         self.name: str = raw["name"]
         self.attrs: dict[str, str] = raw.get("attrs", {})
-        self.inputs: list[Entry] = [(entry[0], entry[1]) for entry in raw["inputs"]]
-
-    @property
-    def is_variable(self) -> bool:
-        return self.op == "null"
+        self.inputs: list[Entry] = list(map(_ENTRY, raw["inputs"]))
+        self.is_variable = self.op == "null"
 
     @property
     def is_merge(self) -> bool:
@@ -58,8 +57,8 @@ class Graph:
     """Every node comes after its inputs."""
 
     def __init__(self, document: dict[str, Any]) -> None:
-        self.nodes = [Node(raw) for raw in document["nodes"]]
-        self.heads: list[Entry] = [(entry[0], entry[1]) for entry in document["heads"]]
+        self.nodes = list(map(Node, document["nodes"]))
+        self.heads: list[Entry] = list(map(_ENTRY, document["heads"]))
         self.attrs: dict[str, Any] = document.get("attrs", {})
         self.readers: list[list[int]] = [[] for _ in self.nodes]
         for index, node in enumerate(self.nodes):

@@ -7,7 +7,7 @@ import enum
 import functools
 import os
 import re
-from typing import Any, Mapping, TypeVar
+from typing import Any, Collection, Mapping, TypeVar
 
 from mxfix import host
 from mxfix.host import mx
@@ -69,6 +69,14 @@ def native_names(symbol: Symbol, kind: Inputs = Inputs.ALL) -> list[str]:
     listing = mx.base._LIB.NNSymbolListInputNames
     mx.base.check_call(listing(symbol.handle, int(kind), ctypes.byref(count), ctypes.byref(names)))
     return [name.decode() for name in names[: count.value]]
+
+
+def outputs_named(symbol: Symbol, names: Collection[str]) -> list[Symbol]:
+    """`list_outputs` decodes every name, which is slow for the thousands of an unrolled graph's internals."""
+    count, listed = ctypes.c_uint(), ctypes.POINTER(ctypes.c_char_p)()
+    mx.base.check_call(mx.base._LIB.MXSymbolListOutputs(symbol.handle, ctypes.byref(count), ctypes.byref(listed)))
+    wanted = {name.encode() for name in names}
+    return [symbol[index] for index, name in enumerate(listed[: count.value]) if name in wanted]
 
 
 def variables(symbol: Symbol, kind: Inputs = Inputs.ALL) -> list[Symbol]:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
 import json
 import re
 from typing import Any, Container, NamedTuple
@@ -11,6 +10,7 @@ from mxfix import host
 from mxfix.graph import roles
 from mxfix.graph.model import Graph, Shape, Shapes, size
 from mxfix.host import mx
+from mxfix.host.graphs import outputs_named
 from mxfix.host.inference import infer_shapes
 
 # Operators whose output shapes may be known only when they run.
@@ -92,11 +92,7 @@ class Analysis:
         names = {f"{name}_output" for name in re.findall(r"\nOp:Reshape, Name=(.*)", listing)}
         if not names:
             return [], self.symbol
-        internals = self.symbol.get_internals()
-        outputs = internals.list_outputs()
-        results = [
-            internals[index] for index in itertools.compress(itertools.count(), map(names.__contains__, outputs))
-        ]
+        results = outputs_named(self.symbol.get_internals(), names)
         # Other operators may share a Reshape's name.
         results = [result for result in results if len(results) == len(names) or _is_reshape(result)]
         pairs = [[result.get_children()[0], result] for result in results]

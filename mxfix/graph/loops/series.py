@@ -52,10 +52,12 @@ class _Finder:
         self._crowds = self._count_crowds()
 
     def _count_crowds(self) -> dict[tuple[int, int], int]:
-        """By reader and slot, how many nodes read that edge in the same role. Only much read edges are counted."""
+        """By reader and slot, how many nodes read that edge in the same role. Only much read results count."""
         roles: dict[Any, list[tuple[int, int]]] = defaultdict(list)
         for source, readers in enumerate(self.graph.readers):
-            for index in readers if len(readers) > FEWEST_STEPS else ():
+            if len(readers) <= FEWEST_STEPS or self.graph.nodes[source].is_variable:
+                continue
+            for index in readers:
                 node = self.graph.nodes[index]
                 # Gates may each read the state with a weight of their own, so the weight is part of the role.
                 weight = self.twins[node.inputs[1][0]] if node.op in _WEIGHTED else None
@@ -103,14 +105,15 @@ class _Finder:
 
     def _label_once(self, source: Source, order: list[int], kinds: dict[Any, int], recurring: set[int]) -> Labels:
         labels: Labels = {}
-        steps, crowds, everyone = source.steps, self._crowds, max(source.length, FEWEST_STEPS + 1)
+        nodes, steps, everyone = self.graph.nodes, source.steps, max(source.length, FEWEST_STEPS + 1)
+        # What every step reads, such as the last state of an earlier pass, carries no step.
+        read_by_all = {member for member, count in self._crowds.items() if count >= everyone}
         for index in order:
-            node = self.graph.nodes[index]
+            node = nodes[index]
             timed, others = [], []
             for slot, entry in enumerate(node.inputs):
                 label = (_SOURCE_KIND, steps[entry]) if entry in steps else labels.get(entry[0])
-                # What every step reads, such as the last state of an earlier pass, carries no step.
-                if label is None or crowds.get((index, slot), 0) >= everyone:
+                if label is None or (index, slot) in read_by_all:
                     others.append((self.twins[entry[0]], entry[1]))
                 else:
                     kind, step = label
@@ -145,7 +148,7 @@ def _chains(graph: Graph, labels: Labels) -> Iterator[list[int]]:
     """Links each node to the one that plays its part in the next step."""
     following: dict[int, int] = {}
     preceded: set[int] = set()
-    waiting = list(_seeds(graph, labels))
+    nodes, waiting = graph.nodes, _seeds(graph, labels)
     while waiting:
         one, other = waiting.pop()
         if following.get(one) == other or one not in labels or other not in labels:
@@ -156,8 +159,8 @@ def _chains(graph: Graph, labels: Labels) -> Iterator[list[int]]:
         if kind == its_kind and abs(its_step - step) == 1 and one not in following and other not in preceded:
             following[one] = other
             preceded.add(other)
-            for (source, _), (its_source, _) in zip(graph.nodes[one].inputs, graph.nodes[other].inputs):
-                if source != its_source:
+            for (source, _), (its_source, _) in zip(nodes[one].inputs, nodes[other].inputs):
+                if source != its_source and following.get(source) != its_source:
                     waiting.append((source, its_source))
     for start in sorted(following.keys() - preceded):
         chain = [start]
@@ -166,18 +169,18 @@ def _chains(graph: Graph, labels: Labels) -> Iterator[list[int]]:
         yield chain
 
 
-def _seeds(graph: Graph, labels: Labels) -> Iterator[tuple[int, int]]:
+def _seeds(graph: Graph, labels: Labels) -> list[tuple[int, int]]:
     """Pairs to grow backward from. Zoneout has several nodes of one kind in a step, so kinds alone do not do."""
+    seeds: list[tuple[int, int]] = []
     by_kind: dict[int, list[tuple[int, int]]] = defaultdict(list)
     for index, (kind, step) in labels.items():
         by_kind[kind].append((step, index))
         for source, _ in graph.nodes[index].inputs:
             if source in labels and labels[source][0] == kind:
-                yield source, index
-    for entries in [graph.heads, *(node.inputs for node in graph.nodes)]:
-        if len(entries) >= FEWEST_STEPS:
-            yield from ((one[0], other[0]) for one, other in zip(entries, entries[1:]))
-    for members in by_kind.values():
-        if len(dict(members)) == len(members):
-            members.sort()
-            yield from ((one[1], other[1]) for one, other in zip(members, members[1:]))
+                seeds.append((source, index))
+    lists = [each for each in [graph.heads, *[node.inputs for node in graph.nodes]] if len(each) >= FEWEST_STEPS]
+    rows = [[index for index, _ in entries] for entries in lists]
+    rows += [[index for _, index in sorted(each)] for each in by_kind.values() if len(dict(each)) == len(each)]
+    for row in rows:
+        seeds += zip(row, row[1:])
+    return seeds
