@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import os
 import sys
 import warnings
@@ -16,6 +17,7 @@ MOST_EVENTS = 500
 # After a repair the result is right, so one warning will do. Each doubt may be a wrong result of its own.
 MOST_WARNINGS_PER_CAUSE = {REPAIR: 1, WARN: 10}
 _NOT_THE_USER = frozenset(["mxfix", "mxnet", "wrapt", "contextlib", "copy"])
+_tidy_path = functools.lru_cache(maxsize=64)(os.path.normpath)
 
 
 class Event(NamedTuple):
@@ -106,6 +108,6 @@ def _record(notice: Notice, outcome: str) -> int:
     level = 1
     while frame.f_back and str(frame.f_globals.get("__name__")).partition(".")[0] in _NOT_THE_USER:
         frame, level = frame.f_back, level + 1
-    filename = os.path.normpath(frame.f_code.co_filename)
+    filename = _tidy_path(frame.f_code.co_filename)
     log.add(Event(outcome, notice.cause, notice.message, notice.remedy, filename, frame.f_lineno))
     return level

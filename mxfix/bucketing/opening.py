@@ -9,6 +9,7 @@ from mxfix.bucketing.pool import BucketGraph, Choice, Pool, is_bound, pool_of
 from mxfix.errors import BucketError, MxfixError
 from mxfix.host.modules import BucketingParts, ModuleParts, buckets_of, default_bucket, group_of, handing_over
 from mxfix.host.types import BucketingModule, Method, Module
+from mxfix.ordering import ranks
 from mxfix.rebind import states
 from mxfix.rebind.bind import Options, as_stated, existing_weights, plan_bind, taken_inputs
 from mxfix.rebind.handoff import Handoff, Opening, calls
@@ -63,7 +64,8 @@ def _call(module: BucketingModule, graph: BucketGraph, opening: Opening, call: C
     fixed = [name for name in BucketingParts(module).fixed_param_names or () if name in graph.analysis.names]
     handoff = Handoff(module, calls.handoff.batch)
     handoff.opening, handoff.key = opening, calls.handoff.key
-    with handing_over(module, (graph.analysis.symbol, graph.data_names, graph.label_names), fixed), handoff:
+    built = graph.analysis.symbol, graph.data_names, graph.label_names
+    with handing_over(module, built, fixed), ranks.listed_already(graph.analysis), handoff:
         call()
 
 

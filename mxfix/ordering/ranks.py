@@ -8,13 +8,14 @@ from __future__ import annotations
 import threading
 import zlib
 from collections import defaultdict
-from typing import Iterable
+from typing import Callable, Iterable
 
 from mxfix import host
 from mxfix.host.graphs import Inputs, native_names, set_attributes, variables
 from mxfix.host.types import Symbol
 from mxfix.ordering.notes import Item, Listing, Order, Orders, as_listed, as_order, notes_on
 from mxfix.settings import settings
+from mxfix.shapes.inference import Analysis
 from mxfix.undo import Temporarily
 
 RANK = "__mxfix_rank__"
@@ -26,6 +27,7 @@ _ranked_names: set[str] = set()
 class _View(threading.local):
     def __init__(self) -> None:
         self.native = False
+        self.listed: Analysis | None = None
 
 
 _view = _View()
@@ -34,6 +36,11 @@ _view = _View()
 def native_order() -> Temporarily:
     """MXNet's own methods list the inputs and hand arrays to C++ in that order."""
     return Temporarily(_view, native=True)
+
+
+def listed_already(analysis: Analysis) -> Temporarily:
+    """MXNet walks a graph six times to list its variables for one bind. In the block, the analysis answers."""
+    return Temporarily(_view, listed=None if any(orders(analysis.symbol)) else analysis)
 
 
 def watch(names: Iterable[str]) -> None:
@@ -79,7 +86,11 @@ def _read_ranks(nodes: list[Symbol]) -> Order:
     return as_order(positions)
 
 
-def listed_names(symbol: Symbol, kind: Inputs, native: list[str]) -> list[str]:
+def listed_names(symbol: Symbol, kind: Inputs, list_natively: Callable[[], list[str]]) -> list[str]:
+    known = _view.listed
+    if known is not None and known.symbol is symbol and kind is not Inputs.ALL:
+        return list(known.arguments if kind is Inputs.ARGUMENTS else known.auxiliary)
+    native = list_natively()
     return as_listed(order(symbol, kind, native), native)
 
 

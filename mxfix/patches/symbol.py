@@ -19,19 +19,19 @@ HOME = "mxnet.symbol.symbol"
 @patch(HOME, "Symbol.list_inputs", "order")
 def list_inputs(original: Method, symbol: Symbol) -> list[str]:
     """List a partitioned symbol's inputs in the original's order."""
-    return ranks.listed_names(symbol, Inputs.ALL, original())
+    return ranks.listed_names(symbol, Inputs.ALL, original)
 
 
 @patch(HOME, "Symbol.list_arguments", "order")
 def list_arguments(original: Method, symbol: Symbol) -> list[str]:
     """List a partitioned symbol's arguments in the original's order."""
-    return ranks.listed_names(symbol, Inputs.ARGUMENTS, original())
+    return ranks.listed_names(symbol, Inputs.ARGUMENTS, original)
 
 
 @patch(HOME, "Symbol.list_auxiliary_states", "order")
 def list_auxiliary_states(original: Method, symbol: Symbol) -> list[str]:
     """List a partitioned symbol's auxiliary states in the original's order."""
-    return ranks.listed_names(symbol, Inputs.AUXILIARY, original())
+    return ranks.listed_names(symbol, Inputs.AUXILIARY, original)
 
 
 def _differentiable(original: Method, symbol: Symbol) -> tuple[Any, Symbol]:
