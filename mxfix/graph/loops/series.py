@@ -145,10 +145,25 @@ def _twins(graph: Graph, identities: list[int]) -> list[int]:
 
 
 def _chains(graph: Graph, labels: Labels) -> Iterator[list[int]]:
-    """Links each node to the one that plays its part in the next step."""
+    """Each node, followed by those that play its part in the next steps."""
+    by_label = {label: index for index, label in labels.items()}
+    if len(by_label) == len(labels):
+        pairs = ((index, by_label.get((kind, step + 1))) for index, (kind, step) in labels.items())
+        following = {one: other for one, other in pairs if other is not None}
+    else:
+        following = _links_by_inputs(graph, labels)
+    for start in sorted(following.keys() - set(following.values())):
+        chain = [start]
+        while chain[-1] in following:
+            chain.append(following[chain[-1]])
+        yield chain
+
+
+def _links_by_inputs(graph: Graph, labels: Labels) -> dict[int, int]:
+    """Zoneout has several nodes of one kind in a step. If two nodes are linked, so are their inputs."""
     following: dict[int, int] = {}
     preceded: set[int] = set()
-    nodes, waiting = graph.nodes, _seeds(graph, labels)
+    waiting = list(_seeds(graph, labels))
     while waiting:
         one, other = waiting.pop()
         if following.get(one) == other or one not in labels or other not in labels:
@@ -159,28 +174,24 @@ def _chains(graph: Graph, labels: Labels) -> Iterator[list[int]]:
         if kind == its_kind and abs(its_step - step) == 1 and one not in following and other not in preceded:
             following[one] = other
             preceded.add(other)
-            for (source, _), (its_source, _) in zip(nodes[one].inputs, nodes[other].inputs):
-                if source != its_source and following.get(source) != its_source:
+            for (source, _), (its_source, _) in zip(graph.nodes[one].inputs, graph.nodes[other].inputs):
+                if source != its_source:
                     waiting.append((source, its_source))
-    for start in sorted(following.keys() - preceded):
-        chain = [start]
-        while chain[-1] in following:
-            chain.append(following[chain[-1]])
-        yield chain
+    return following
 
 
-def _seeds(graph: Graph, labels: Labels) -> list[tuple[int, int]]:
-    """Pairs to grow backward from. Zoneout has several nodes of one kind in a step, so kinds alone do not do."""
-    seeds: list[tuple[int, int]] = []
+def _seeds(graph: Graph, labels: Labels) -> Iterator[tuple[int, int]]:
+    """Pairs to grow backward from."""
     by_kind: dict[int, list[tuple[int, int]]] = defaultdict(list)
     for index, (kind, step) in labels.items():
         by_kind[kind].append((step, index))
         for source, _ in graph.nodes[index].inputs:
             if source in labels and labels[source][0] == kind:
-                seeds.append((source, index))
-    lists = [each for each in [graph.heads, *[node.inputs for node in graph.nodes]] if len(each) >= FEWEST_STEPS]
-    rows = [[index for index, _ in entries] for entries in lists]
-    rows += [[index for _, index in sorted(each)] for each in by_kind.values() if len(dict(each)) == len(each)]
-    for row in rows:
-        seeds += zip(row, row[1:])
-    return seeds
+                yield source, index
+    for entries in [graph.heads, *(node.inputs for node in graph.nodes)]:
+        if len(entries) >= FEWEST_STEPS:
+            yield from ((one[0], other[0]) for one, other in zip(entries, entries[1:]))
+    for members in by_kind.values():
+        if len(dict(members)) == len(members):
+            members.sort()
+            yield from ((one[1], other[1]) for one, other in zip(members, members[1:]))
