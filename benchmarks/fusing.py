@@ -1,14 +1,15 @@
 """Times two recurrent layers over 35 steps: as cells on stock MXNet, fused by mxfix, and as a FusedRNNCell.
 
-The three take turns within one process, and the median round counts. Each number of threads, and each measurement
-of memory, gets a process of its own. The memory is read from /proc, so that part needs Linux.
+The three take turns within one process, and a ratio is the median of the rounds' ratios. Each number of threads, and
+each measurement of memory, gets a process of its own. The memory is read from /proc, so that part needs Linux.
 
-Every part is bounded by time, and the whole ends within three minutes. A part that is stopped makes the exit code 1:
-on a busy machine, two threads can spend minutes waiting for each other.
+Every part is bounded by time. A part that is stopped makes the exit code 1: on a busy machine, two threads can spend
+minutes waiting for each other.
 """
 
 import argparse
 import functools
+import operator
 import os
 import statistics
 import subprocess
@@ -25,8 +26,8 @@ from workloads import VOCAB, batch, mx, mxfix, predict, ready, train
 from mxfix.tables import table
 
 STEPS, LAYERS, BUCKETS = 35, 2, 40
-# In seconds. A row starts no new round after its time; a process is stopped after its own.
-ROW_TIME, TIMING_LIMIT, MEMORY_LIMIT = 5, 40, 18
+# A process is stopped this many seconds after its rows' time is up.
+GRACE = 20
 STOCK, FUSED, BY_HAND = "stock", "mxfix", "hand-written"
 SETTINGS = {STOCK: mxfix.disabled, FUSED: lambda: mxfix.configure(fuse_loops=True), BY_HAND: mxfix.disabled}
 # The least speed as a multiple of stock's, and the most time as a multiple of the hand-written network's.
@@ -87,31 +88,29 @@ def opening(way, mode, width):
     return timed
 
 
-def row(workload, mode, width, rounds, clock):
+def row(workload, mode, width, seconds, clock):
     timers, times = {}, {way: [] for way in SETTINGS}
-    deadline = time.monotonic() + ROW_TIME
+    deadline = time.monotonic() + seconds
     for way, setting in SETTINGS.items():
         with setting():
             is_steady = workload in ("training", "inference")
             timers[way] = steady(way, mode, width, workload == "training") if is_steady else opening(way, mode, width)
-    for _ in range(rounds):
+    while not times[STOCK] or time.monotonic() < deadline:
         for way, setting in SETTINGS.items():
             with setting():
                 times[way].append(timers[way](clock))
-        if time.monotonic() > deadline:
-            break
-    stock, fused, by_hand = (statistics.median(times[way]) for way in SETTINGS)
+    speed = statistics.median(map(operator.truediv, times[STOCK], times[FUSED]))
+    overhead = statistics.median(map(operator.truediv, times[FUSED], times[BY_HAND]))
     verdict = "-"
     if mode == "lstm" and os.environ["OMP_NUM_THREADS"] == "1":
-        least_speed, most_time = TARGETS[workload, width]
-        verdict = "met" if stock / fused >= least_speed and fused / by_hand <= most_time else "MISSED"
-    milliseconds = [f"{seconds * 1000:.2f}" for seconds in (stock, fused, by_hand)]
-    ratios = f"{stock / fused:.2f}", f"{fused / by_hand:.2f}"
-    return [workload, mode, width, len(times[STOCK]), *milliseconds, *ratios, verdict]
+        least_speed, most_overhead = TARGETS[workload, width]
+        verdict = "met" if speed >= least_speed and overhead <= most_overhead else "MISSED"
+    milliseconds = [f"{statistics.median(times[way]) * 1000:.2f}" for way in SETTINGS]
+    return [workload, mode, width, len(times[STOCK]), *milliseconds, f"{speed:.2f}", f"{overhead:.2f}", verdict]
 
 
-def print_times(modes, rounds, clock):
-    rows = [row(workload, mode, width, rounds, clock) for mode in modes for workload, width in TARGETS]
+def print_times(modes, seconds, clock):
+    rows = [row(workload, mode, width, seconds, clock) for mode in modes for workload, width in TARGETS]
     times = [f"{way} ms" for way in SETTINGS]
     heads = ["workload", "cell", "width", "rounds", *times, "speed/stock", "time/hand", "target"]
     print(f"Threads: {os.environ['OMP_NUM_THREADS']}\n{table(heads, rows)}\n", flush=True)
@@ -132,14 +131,16 @@ def run_part(threads, arguments, limit):
     try:
         subprocess.run(command, env={**os.environ, "OMP_NUM_THREADS": str(threads)}, check=True, timeout=limit)
     except subprocess.TimeoutExpired:
-        print(f"Stopped after {limit} s: {' '.join(arguments)}, threads: {threads}. Is the machine busy?", flush=True)
+        print(
+            f"Stopped after {limit:.0f} s: {' '.join(arguments)}, threads: {threads}. Is the machine busy?", flush=True
+        )
         return False
     return True
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rounds", type=int, default=25, help="the most rounds for a row")
+    parser.add_argument("--seconds", type=float, default=10, help="for each row of times")
     parser.add_argument("--cells", nargs="+", choices=["lstm", "gru"], help="time only these, in this process")
     parser.add_argument("--memory", choices=SETTINGS, help="measure only this memory, in this process")
     parser.add_argument("--cpu-time", action="store_true", help="count CPU time, which a busy machine disturbs less")
@@ -148,12 +149,13 @@ def main():
     if options.memory:
         return print_memory(options.memory)
     if options.cells:
-        return print_times(options.cells, options.rounds, time.process_time if options.cpu_time else time.perf_counter)
+        return print_times(options.cells, options.seconds, time.process_time if options.cpu_time else time.perf_counter)
+    limit = len(TARGETS) * options.seconds + GRACE
     finished = [
-        run_part(1, ["--cells", "lstm"], TIMING_LIMIT),
-        run_part(1, ["--cells", "gru"], TIMING_LIMIT),
-        run_part(2, ["--cells", "lstm"], TIMING_LIMIT),
-        *(run_part(1, ["--memory", way], MEMORY_LIMIT) for way in SETTINGS),
+        run_part(1, ["--cells", "lstm"], limit),
+        run_part(1, ["--cells", "gru"], limit),
+        run_part(2, ["--cells", "lstm"], limit),
+        *(run_part(1, ["--memory", way], GRACE) for way in SETTINGS),
     ]
     return 0 if all(finished) else 1
 

@@ -253,6 +253,7 @@ def main():
     parser.add_argument("--chart", metavar="FILE", help="draw the time ratios")
     options = parser.parse_args()
     warnings.simplefilter("ignore", mxfix.MxfixWarning)
+    warnings.filterwarnings("ignore", "NTC layout")  # both sides read the same batches
     print(f"MXNet {mx.__version__}, NumPy {np.__version__}, Python {sys.version.split()[0]}")
     ratios = {}
     for name, (make, target) in TIMED.items():
