@@ -434,3 +434,19 @@ def test_a_predictor_takes_labels_with_spare_rows_and_any_monitor():
         return [infer(module, batch(draw(rows, 5, 3), draw(labels, 1))) for rows, labels in ((4, 6), (2, 2))]
 
     same_both_ways(program)
+
+
+def test_a_graph_may_be_composed_in_place_after_its_bucket_failed_to_open():
+    def program():
+        data, scale = mx.sym.var("data"), mx.sym.var("scale_weight", shape=(1, 1))
+        graphs = {key: mx.sym.broadcast_mul(data.slice_axis(1, 0, key).reshape((2, key)), scale) for key in (3, 6)}
+        module = ready(mx.mod.BucketingModule(lambda key: (graphs[key], ["data"], None), 6), (2, 6), None, "sgd")
+        with pytest.raises((RuntimeError, mx.base.MXNetError)):
+            module.switch_bucket(3, [("data", (2, 2))])
+        graphs[3]._compose(data=mx.sym.broadcast_add(scale * 0, data))  # now the weight is listed first
+        module.forward(batch(np.ones((2, 3)), key=3))
+        module.backward([mx.nd.ones((2, 3))])
+        module.update()
+        return weights(module)
+
+    same_both_ways(program)

@@ -65,7 +65,7 @@ def _call(module: BucketingModule, graph: BucketGraph, opening: Opening, call: C
     handoff = Handoff(module, calls.handoff.batch)
     handoff.opening, handoff.key = opening, calls.handoff.key
     built = graph.analysis.symbol, graph.data_names, graph.label_names
-    with handing_over(module, built, fixed), ranks.listed_already(graph.analysis), handoff:
+    with handing_over(module, built, fixed), ranks.listed_once(graph.analysis.symbol), handoff:
         call()
 
 

@@ -15,7 +15,6 @@ from mxfix.host.graphs import Inputs, native_names, set_attributes, variables
 from mxfix.host.types import Symbol
 from mxfix.ordering.notes import Item, Listing, Order, Orders, as_listed, as_order, notes_on
 from mxfix.settings import settings
-from mxfix.shapes.inference import Analysis
 from mxfix.undo import Temporarily
 
 RANK = "__mxfix_rank__"
@@ -27,7 +26,8 @@ _ranked_names: set[str] = set()
 class _View(threading.local):
     def __init__(self) -> None:
         self.native = False
-        self.listed: Analysis | None = None
+        self.unchanging: Symbol | None = None
+        self.listed: dict[Inputs, list[str]] = {}
 
 
 _view = _View()
@@ -38,9 +38,9 @@ def native_order() -> Temporarily:
     return Temporarily(_view, native=True)
 
 
-def listed_already(analysis: Analysis) -> Temporarily:
-    """MXNet walks a graph six times to list its variables for one bind. In the block, the analysis answers."""
-    return Temporarily(_view, listed=None if any(orders(analysis.symbol)) else analysis)
+def listed_once(symbol: Symbol) -> Temporarily:
+    """MXNet walks a graph six times to list its variables for one bind. In the block, the first answers are reused."""
+    return Temporarily(_view, unchanging=symbol, listed={})
 
 
 def watch(names: Iterable[str]) -> None:
@@ -87,10 +87,10 @@ def _read_ranks(nodes: list[Symbol]) -> Order:
 
 
 def listed_names(symbol: Symbol, kind: Inputs, list_natively: Callable[[], list[str]]) -> list[str]:
-    known = _view.listed
-    if known is not None and known.symbol is symbol and kind is not Inputs.ALL:
-        return list(known.arguments if kind is Inputs.ARGUMENTS else known.auxiliary)
-    native = list_natively()
+    known = _view.listed if symbol is _view.unchanging else {}
+    if kind not in known:
+        known[kind] = list_natively()
+    native = list(known[kind])
     return as_listed(order(symbol, kind, native), native)
 
 
