@@ -300,6 +300,17 @@ def test_other_types_and_model_parallelism_are_left_alone():
 
 
 @fuses
+def test_a_cell_that_reads_an_input_both_whole_and_in_parts_is_left_alone():
+    state, weight, recurrent = S.zeros((2, WIDTH)), S.var("input_weight"), S.var("state_weight")
+    for step in steps():
+        mixed = S.slice_axis(S.concat(step, S.tanh(step)), axis=1, begin=1, end=WIDTH + 1)
+        of_input = S.FullyConnected(mixed, weight, num_hidden=WIDTH, no_bias=True)
+        state = S.tanh(mixed + of_input + S.FullyConnected(state, recurrent, num_hidden=WIDTH, no_bias=True))
+    assert fuse(state, data=SHAPE) is state
+    assert "computed from another" in reasons()
+
+
+@fuses
 @pytest.mark.parametrize("fault", ["_mul_scalar", "BlockGrad"], ids=["outputs", "gradients"])
 def test_the_self_check_stops_a_wrong_packing(monkeypatch, fault):
     attrs = {"scalar": 1.01} if fault == "_mul_scalar" else {}

@@ -14,7 +14,7 @@ from mxfix.host import mx
 from mxfix.host.types import Symbol
 from mxfix.recent import Recent
 from mxfix.rewrite.fuse.chains import Chain
-from mxfix.rewrite.fuse.facts import Facts
+from mxfix.rewrite.fuse.facts import Facts, Unfusable
 from mxfix.rewrite.fuse.packing import Packer
 from mxfix.rewrite.fuse.support import Use
 from mxfix.rewrite.fuse.writing import Document, New, Value, Writer, load, make, reshape
@@ -38,6 +38,8 @@ def objection(facts: Facts, chain: Chain, use: Use) -> str | None:
         try:
             difference = _Trial(facts, chain).difference(use)
             verdict = "" if difference <= TOLERANCE else f"the RNN operator differed from it by {difference:.2g}"
+        except Unfusable as reason:
+            verdict = str(reason)
         except (mx.base.MXNetError, RuntimeError, Rejected) as error:
             verdict = f"the RNN operator failed on a trial: {native_reason(error)}"
         _verdicts.add(kind, verdict)
@@ -89,6 +91,8 @@ class _Trial:
     def difference(self, use: Use) -> float:
         """The largest, relative to the size of the array that it is in."""
         original, fused = load(self.original), load(self._fused(use))
+        if not set(fused.list_arguments()) <= set(original.list_arguments()):
+            raise Unfusable("one of its inputs is computed from another, so it cannot be checked")
         generator = np.random.RandomState(0)
         weights = {self.variables[entry].name for entry in self.weights}
         values = {
