@@ -26,6 +26,8 @@ def blocks(page, language):
 @on_the_documented_version
 @pytest.mark.parametrize("page", [page for page in PAGES if blocks(page, "python")], ids=lambda page: page.name)
 def test_the_code_runs_and_prints_what_the_page_shows(page, tmp_path):
+    if "mxfix export" in "".join(blocks(page, "console")):
+        pytest.importorskip("onnxruntime")
     files = {}
     for block in blocks(page, "python"):
         name = re.match(r"# (\w+\.py)\n|", block).group(1) or "page.py"
