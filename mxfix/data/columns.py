@@ -53,7 +53,7 @@ class PerStep(PerSequence):
         return self._description((length, rows), "TN") if self.time_major else self._description((rows, length), "NT")
 
     def gather(self, positions: Array, length: int) -> Array:
-        steps = np.arange(length)
+        steps: Array = np.arange(length)
         positions, steps = (positions[:, None, :], steps[:, None]) if self.time_major else (positions[..., None], steps)
         padded = self.values.take(self.starts[positions] + steps, axis=0, mode="clip")
         padded[steps >= self.lengths[positions]] = self.pad_value
