@@ -47,7 +47,8 @@ ENVIRONMENTS = {
     **MATRIX,
     # What `pip install mxnet` gives on the Python that runs this script.
     "default": _with_mxnet(_HERE, "1.9.1", "<2" if sys.version_info < (3, 13) else ">=2", *_ONNX),
-    "lint": Environment("3.13", [], ["ruff", "mypy"]),
+    # Bounded, since a new release of any of these can fail code that has not changed.
+    "lint": Environment("3.13", [], ["ruff<0.18", "mypy<2.6", "numpy<2.7"]),
     "gluon-clients": Environment(
         "3.12",
         ["mxnet==1.9.1", "gluoncv==0.10.5.post0", "gluonts==0.14.4", "gluonnlp==0.10.0"],
