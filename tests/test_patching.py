@@ -281,3 +281,12 @@ def test_mxnet_2_gets_one_plain_message(tmp_path):
     assert result.returncode == 0
     assert result.stderr.count("MxfixWarning:") == 1
     assert "mxfix is for MXNet 1.x, and leaves MXNet 2.0.0 as it is." in result.stderr
+
+
+@pytest.mark.parametrize("file", ["onnx/model.onnx", "onnx.py"])
+def test_the_users_own_onnx_is_not_taken_for_the_package(tmp_path, file):
+    (tmp_path / file).parent.mkdir(exist_ok=True)
+    (tmp_path / file).touch()
+    (tmp_path / "train.py").write_text("import mxfix, mxnet")
+    result = python("train.py", cwd=tmp_path)
+    assert result.returncode == 0 and "MxfixWarning" not in result.stderr, result.stderr

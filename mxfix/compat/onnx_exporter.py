@@ -20,7 +20,11 @@ _exporting = threading.RLock()
 
 
 def _onnx_is_installed() -> bool:
-    return "onnx" in sys.modules or importlib.util.find_spec("onnx") is not None
+    """A folder or a script of the user's may have that name too."""
+    if "onnx" in sys.modules:
+        return hasattr(sys.modules["onnx"], "helper")
+    spec = importlib.util.find_spec("onnx")
+    return spec is not None and spec.has_location and spec.submodule_search_locations is not None
 
 
 @adaptation("onnx", _onnx_is_installed)
