@@ -322,8 +322,8 @@ def evaluate(symbol, shapes):
         values = np.random.RandomState(zlib.crc32(name.encode()))
         array[:] = values.randint(0, VOCAB, array.shape) if name in IDS else values.uniform(-0.5, 0.5, array.shape)
     listing = symbol.debug_str()
-    # Up to 1.4, MXNet fails when it has to add to the gradient of a transposed weight.
-    trains = "Op:Dropout" not in listing and not (mx.__version__ < "1.5" and "Op:transpose" in listing)
+    # Up to 1.5, MXNet fails when it has to add to the gradient of a transposed weight.
+    trains = "Op:Dropout" not in listing and not (mx.__version__ < "1.6" and "Op:transpose" in listing)
     outputs = executor.forward(is_train=trains)
     if trains:
         executor.backward([mx.nd.ones(output.shape) for output in outputs])
