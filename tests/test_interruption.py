@@ -43,6 +43,7 @@ def sequential():
 
 
 ACTIONS = {
+    "kept executors": (plain, lambda module: module.forward(examples(2, 3))),
     "reshape": (plain, lambda module: module.reshape(*shapes(2, 3))),
     "larger batch": (plain, lambda module: module.forward(examples(6, 3))),
     "unroll": (plain, lambda module: module.reshape(*shapes(4, 2))),
@@ -95,6 +96,8 @@ def test_an_interrupted_module_is_wholly_old_or_wholly_new(name):
 
     def trained():
         module = ready(make(), (4, 3, 2), (4, 1), "sgd")
+        if name == "kept executors":
+            action(module)
         step(module, examples(4, 3))
         return module
 

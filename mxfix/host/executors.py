@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import ctypes
 import operator
-from typing import Any, Callable, NamedTuple
+from typing import Any, Callable
 
 from mxfix.host import mx
 from mxfix.host.private import Private, View
-from mxfix.host.types import Context, Executor, ExecutorGroup, Symbol
+from mxfix.host.types import Context, DataDesc, Executor, ExecutorGroup, Module, Symbol
 
 
 class ExecutorParts(View):
@@ -25,28 +25,32 @@ class GroupParts(View):
     collect_arrays: Private[Callable[[], None]] = Private("_collect_arrays")
 
 
-class Binding(NamedTuple):
+class Binding:
     """All that a reshape changes in a group. Programs hold on to the group and its list, so those stay the same."""
 
-    executors: list[Executor]
-    fields: tuple[Any, ...]
+    __slots__ = ("executors", "fields", "input_names")
+
+    def __init__(self, group: ExecutorGroup) -> None:
+        self.executors: list[Executor] = group.execs[:]
+        self.fields = _read_fields(group)
+        self.input_names = group.data_names, group.label_names
+
+    def restore(self, module: Module, data: list[DataDesc], labels: list[DataDesc] | None) -> None:
+        """Put the module back on these executors. Doing so twice does no harm."""
+        group = module._exec_group
+        group.__dict__.update(zip(_FOLLOW_THE_SHAPES, self.fields))
+        group.execs[:], group.num_outputs = self.executors, len(group.output_names)
+        module._data_shapes = group.data_shapes = data
+        module._label_shapes = group.label_shapes = labels
+        module._output_names = group.output_names
 
 
 _FOLLOW_THE_SHAPES = (
     *("batch_size", "slices", "symbol", "output_names", "output_layouts"),
-    *(f"{side}_{part}" for side in ("data", "label") for part in ("shapes", "names", "layouts")),
+    *(f"{side}_{part}" for side in ("data", "label") for part in ("names", "layouts")),
     *(f"{kind}_arrays" for kind in ("data", "label", "param", "state", "grad", "aux", "input_grad")),
 )
 _read_fields = operator.attrgetter(*_FOLLOW_THE_SHAPES)
-
-
-def binding_of(group: ExecutorGroup) -> Binding:
-    return Binding(list(group.execs), _read_fields(group))
-
-
-def restore_binding(group: ExecutorGroup, binding: Binding) -> None:
-    group.__dict__.update(zip(_FOLLOW_THE_SHAPES, binding.fields))
-    group.execs[:], group.num_outputs = binding.executors, len(group.output_names)
 
 
 def use_executors(group: ExecutorGroup, executors: list[Executor]) -> None:

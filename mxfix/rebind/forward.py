@@ -45,15 +45,12 @@ def get_ready(module: Module, signature: Signature | None, training: bool) -> bo
     plan, group = record.plans.get((signature, training)), group_of(module)
     if plan is None or plan.rearranges or group is None:
         return False
-    if plan.data == group.data_shapes and plan.labels == group.label_shapes:
-        notes = notes_of(group.execs[0])
-        if notes.holds_weights is not False and notes.weights_version != record.share.family.weights_version:
+    if plan.data != group.data_shapes or plan.labels != group.label_shapes:
+        may_swap = not (plan.notices and settings.strict) and not runs_users_code(module, "reshape")
+        if not (may_swap and swap_in_kept(module, record, plan)):
             return False
-    elif (
-        (plan.notices and settings.strict)
-        or runs_users_code(module, "reshape")
-        or not swap_in_kept(module, record, plan)
-    ):
+    notes = notes_of(group.execs[0])
+    if notes.holds_weights is not False and notes.weights_version != record.share.family.weights_version:
         return False
     for notice in plan.notices:
         events.emit(notice, record.family.warned)

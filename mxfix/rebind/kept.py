@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-import operator
 import re
-from typing import Hashable, NamedTuple
+from typing import Hashable
 
 from mxfix.graph.model import size
-from mxfix.host.executors import Binding, GroupParts, binding_of
+from mxfix.host.executors import Binding, GroupParts
 from mxfix.host.types import Executor, ExecutorGroup
 from mxfix.rebind.notes import holds_weights, notes_of
 from mxfix.recent import Recent
@@ -18,13 +17,10 @@ _CROWDED = 16
 _SHAPES_REMEMBERED = 512
 
 
-class Kept(NamedTuple):
-    binding: Binding
+class Kept(Binding):
+    __slots__ = ("bytes", "since")
     bytes: int
     since: int  # the number of the change of shape that left it
-
-
-_BYTES = operator.attrgetter("bytes")
 
 
 class KeptExecutors:
@@ -49,7 +45,7 @@ class KeptExecutors:
         kept = self.bindings.pop(key, None)
         if kept is not None and self._crowding:
             self._crowding -= 1
-        return None if kept is None else kept.binding
+        return kept
 
     def keep(self, key: Hashable, group: ExecutorGroup) -> None:
         notes = notes_of(group.execs[0])
@@ -60,15 +56,20 @@ class KeptExecutors:
         self._changes += 1
         left_before = self._last_left.get(key, self._changes)
         self._last_left.add(key, self._changes)
-        self.bindings[key] = Kept(binding_of(group), notes.kept_bytes, self._changes)
-        while (
-            len(self.bindings) > settings.kept_executors
-            or sum(map(_BYTES, self.bindings.values())) > settings.kept_bytes
-        ):
+        kept = Kept(group)
+        kept.bytes, kept.since = notes.kept_bytes, self._changes
+        self.bindings[key] = kept
+        while self._is_over_a_limit():
             oldest = next(iter(self.bindings))
             is_rarer = key in self.bindings and left_before < self.bindings[oldest].since
             del self.bindings[key if is_rarer and self._crowding >= _CROWDED else oldest]
             self._crowding = min(self._crowding + 1, 2 * _CROWDED)
+
+    def _is_over_a_limit(self) -> bool:
+        total = 0
+        for kept in self.bindings.values():
+            total += kept.bytes
+        return total > settings.kept_bytes or len(self.bindings) > settings.kept_executors
 
     def _weights(self, group: ExecutorGroup) -> int:
         """Other executors use the module's own arrays."""

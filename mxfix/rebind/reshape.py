@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, Hashable
 
 from mxfix import events, host
 from mxfix.graph.model import Shape, size
 from mxfix.host import mx
-from mxfix.host.executors import GroupParts, restore_binding, use_executors
+from mxfix.host.executors import GroupParts, use_executors
 from mxfix.host.modules import ModuleParts, group_of
 from mxfix.host.types import Executor, ExecutorGroup, Method, Module, Symbol
 from mxfix.rebind import states
@@ -77,32 +77,49 @@ def _plan_of_shapes(module: Module, record: Record, inputs: Inputs) -> Plan:
 
 
 def swap_in_kept(module: Module, record: Record, plan: Plan) -> bool:
-    """Returns whether there were executors for the plan."""
-    is_kept = plan.key in record.kept.bindings
-    if is_kept:
-        _swap(module.reshape, module, record, plan)
-    return is_kept
+    """Go back to kept executors, if they are all that has to change. Returns whether it did."""
+    group, key = group_of(module), plan.key
+    kept = record.kept.bindings.get(key)
+    if kept is None or kept.input_names != (group.data_names, group.label_names):
+        return False
+    if group.state_names or record.monitors or plan.adopted_labels:
+        return False
+    record.kept.take(key)
+    record.kept.keep(_bound_key(record, group), group)
+    # Nothing here can fail, so an interrupted swap is finished. A transaction would cost as much as all the rest.
+    try:
+        kept.restore(module, plan.data, plan.labels)
+    except BaseException:
+        kept.restore(module, plan.data, plan.labels)
+        raise
+    record.last_reshape = plan
+    return True
+
+
+def _bound_key(record: Record, group: ExecutorGroup) -> Hashable:
+    last = record.last_reshape
+    if last is not None and last.data is group.data_shapes and last.labels is group.label_shapes:
+        return last.key
+    return shapes_key(group.data_shapes, group.label_shapes)
 
 
 def _swap(original: Method, module: Module, record: Record, plan: Plan) -> None:
     parts = ModuleParts(module)
-    group, last = parts.group, record.last_reshape
+    group = parts.group
     old_executors, old_names = list(group.execs), (group.data_names, group.label_names)
-    old_key = last.key if last and last.data is parts.data_shapes else shapes_key(group.data_shapes, group.label_shapes)
     if group.state_names:
         states.refuse_to_lose(module, record, plan)
     with transaction(module):
         kept = record.kept.take(plan.key)
         # A caller may hold input gradients, and a custom operator may hold anything, from before.
         if settings.is_on("reuse") and not (group.inputs_need_grad or record.analysis_of(module).has_custom_operators):
-            record.kept.keep(old_key, group)
+            record.kept.keep(_bound_key(record, group), group)
         if plan.adopted_labels:
             adopt_labels(module, plan.adopted_labels)
         if kept is None:
             _build(original, module, record, plan)
         else:
-            restore_binding(group, kept)
-            group.data_shapes, group.label_shapes = plan.data, plan.labels
+            kept.restore(module, plan.data, plan.labels)
         if group.state_names:  # after disable(), stock reshapes from these, and cannot resize a state
             GroupParts(group).bases = list(group.execs)
         parts.follow_group()
