@@ -7,7 +7,6 @@ So only stored lists are read freely; all else is read when stock would read it,
 from __future__ import annotations
 
 import inspect
-import operator
 from collections import abc
 from types import MemberDescriptorType
 from typing import Any, Iterator, List, NamedTuple, Optional, Tuple
@@ -22,7 +21,7 @@ from mxfix.recent import Recent
 Names = Optional[Tuple[str, ...]]
 _FIELDS = ("data", "label", "provide_data", "provide_label", "bucket_key")
 _COLLECTIONS: Any = (abc.Sequence, abc.MappingView)
-_SHAPE, _NAME = operator.attrgetter("shape"), operator.itemgetter(0)
+_new_tuple = tuple.__new__  # a NamedTuple's own constructor is one more Python call
 _ABSENT = object()
 
 
@@ -95,33 +94,44 @@ _stores_its_fields: Recent[bool] = Recent(64)
 
 
 def quick_signature(batch: Batch) -> Signature | None:
-    """The signature of an ordinary batch, which merely stores lists. None for any other."""
+    """The signature of an ordinary batch, which merely stores lists. None for any other.
+
+    This runs for every batch. For the one or two arrays of most, plain loops are much cheaper than comprehensions.
+    """
     kind: Any = type(batch)
-    if not (_stores_its_fields.get(kind) or _is_ordinary(kind)):
+    if not (_stores_its_fields[kind] if kind in _stores_its_fields else _is_ordinary(kind)):
         return None
     try:
-        labels, described = getattr(batch, "label", None), getattr(batch, "provide_data", None)
-        labels_described = getattr(batch, "provide_label", None)
-        # What can be read only once cannot be sliced. This runs for every batch, so it makes few Python calls.
-        return tuple.__new__(
-            Signature,
-            (
-                tuple(map(_SHAPE, batch.data[:])),
-                tuple([one.shape if isinstance(one, mx.nd.NDArray) else None for one in labels[:]]) if labels else (),
-                tuple(map(_NAME, described[:])) if described else None,
-                tuple(map(_NAME, labels_described[:])) if labels_described else None,
-                False,
-                0,
-            ),
-        )
+        labels, described, labels_described = batch.label, batch.provide_data, batch.provide_label
+    except AttributeError:
+        labels, described, labels_described = _optional_fields(batch)
+    shapes: Any = ()
+    label_shapes = names = label_names = shapes
+    try:
+        # What can be read only once cannot be sliced.
+        for array in batch.data[:]:
+            shapes += (array.shape,)
+        if labels:
+            for array in labels[:]:
+                label_shapes += (array.shape if isinstance(array, mx.nd.NDArray) else None,)
+        if described:
+            for description in described[:]:
+                names += (description[0],)
+        if labels_described:
+            for description in labels_described[:]:
+                label_names += (description[0],)
     except Exception:
         return None
+    return _new_tuple(Signature, (shapes, label_shapes, names or None, label_names or None, False, 0))
+
+
+def _optional_fields(batch: Batch) -> list[Any]:
+    return [getattr(batch, name, None) for name in ("label", "provide_data", "provide_label")]
 
 
 def _is_ordinary(kind: type) -> bool:
-    if kind not in _stores_its_fields:
-        _stores_its_fields.add(kind, not issubclass(kind, list) and not any(_computes(kind, name) for name in _FIELDS))
-    return _stores_its_fields[kind]
+    is_ordinary = not issubclass(kind, list) and not any(_computes(kind, name) for name in _FIELDS)
+    return _stores_its_fields.add(kind, is_ordinary)
 
 
 def _computes(kind: type, name: str) -> bool:
@@ -217,7 +227,7 @@ def read(batch: Batch, wanted: Wanted, **known: Any) -> Reading:
     """Read any batch. `known` holds the attributes that MXNet has read already. Raises Unreadable."""
     signature = quick_signature(batch)
     if signature is not None and signature.data:
-        labels, described, labels_described = (getattr(batch, name, None) for name in _FIELDS[1:4])
+        labels, described, labels_described = _optional_fields(batch)
         return Reading(
             signature, [Content(batch.data, labels or [], described or None, labels_described or None)], batch
         )
