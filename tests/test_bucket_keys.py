@@ -233,6 +233,15 @@ def test_a_rule_settles_every_doubt():
         mxfix.set_key_rule(mx.mod.Module(*pooled()), len)
 
 
+def test_a_rule_holds_for_batches_that_have_long_run_without_one():
+    module, x = predictor(sum_of_slices, 6, (2, 6, 3)), draw(2, 6, 3)
+    for _ in range(4):
+        close(infer(module, batch(x, key=6)), summed(module, x))
+    mxfix.set_key_rule(module, lambda shapes: 2)
+    for _ in range(4):
+        close(infer(module, batch(x, key=6)), summed(module, x[:, :2]))
+
+
 def test_a_new_bucket_inherits_dtype_and_layout():
     description = mx.io.DataDesc("data", (5, 4, 3), np.float64, "TNC")
     module = predictor(lambda key: sum_of_steps(key, axis=0), 5, [description], context=[mx.cpu(0), mx.cpu(1)])

@@ -196,6 +196,14 @@ def test_a_limit_takes_effect_at_once_and_frees_the_executors():
     assert (set(module._buckets), executor()) == ({9, 4}, None)
 
 
+def test_a_limit_counts_the_use_of_buckets_that_have_long_run_without_one():
+    module = bucketing([2, 3] * 4)
+    mxfix.limit_buckets(module, 3)
+    for key in (3, 2, 3, 2, 4):
+        infer(module, batch(draw(2, key, 3), key=key))
+    assert set(module._buckets) == {9, 2, 4}
+
+
 def test_a_limit_needs_a_bucketing_module_and_room_for_two():
     with pytest.raises(ValueError, match="at least 2"):
         mxfix.limit_buckets(bucketing([]), 1)

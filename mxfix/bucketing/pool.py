@@ -28,10 +28,9 @@ from mxfix.rebind.plan import Plan
 from mxfix.rebind.record import descriptions_of, record_of
 from mxfix.recent import Recent
 from mxfix.settings import settings
-from mxfix.shapes.batch import Signature
 from mxfix.shapes.inference import Analysis
 from mxfix.training.family import Family
-from mxfix.usage import Tally, Usage, usages
+from mxfix.usage import Usage, usages
 
 KeyRule = Callable[[Shapes], Hashable]
 _SAMPLE = 4
@@ -58,8 +57,6 @@ class Route(NamedTuple):
     """How batches of one key and one signature are run."""
 
     choice: Choice
-    tally: Tally
-    is_plain: bool  # the announced bucket runs them, and there is nothing to say or to guard
     evidence: int  # how many buckets had been opened when it was chosen
 
 
@@ -85,7 +82,7 @@ class Pool:
         self.unopened: Recent[BucketGraph] = Recent(80)
         self.evicted: dict[Hashable, BucketGraph] = {}
         self.last_used: dict[Hashable, None] = {}
-        self.routes: Recent[Route] = Recent(4096)
+        self.forget_routes()
         self.states_in_use: list[list[NDArray]] = []
         self.said_in_prepare: events.Notice | None = None
 
@@ -93,12 +90,10 @@ class Pool:
         """What a bind may change here. The other tables change only once it has succeeded."""
         return [vars(self)]
 
-    def route(
-        self, announced: Hashable, signature: Signature, training: bool, new: Route | None = None
-    ) -> Route | None:
-        """The route of such batches, if there is one. With `new`, that is the route from now on."""
-        lookup = announced, signature, training
-        return self.routes.get(lookup) if new is None else self.routes.add(lookup, new)
+    def forget_routes(self) -> None:
+        """Keys are chosen anew from here on."""
+        self.routes: Recent[Route] = Recent(4096)
+        self.policy = object()  # stands for these routes in the buckets' plans
 
     def buckets_opened(self, module: BucketingModule) -> int:
         return len(buckets_of(module)) + len(self.evicted)
@@ -149,7 +144,7 @@ class Pool:
 
     def adopt_stock_binds(self, module: BucketingModule) -> None:
         """Stock MXNet may have had the module in the meantime."""
-        self.routes.clear()
+        self.forget_routes()
         for key, bucket in buckets_of(module).items():
             self.evicted.pop(key, None)
             if record_of(bucket).family is not self.family and bucket.binded:
@@ -219,7 +214,7 @@ def set_key_rule(module: BucketingModule, rule: KeyRule | None) -> None:
         raise TypeError(f"The rule must be a function from a dict of input shapes to a key, not {rule!r}.")
     pool = _checked_pool(module)
     pool.rule = rule
-    pool.routes.clear()
+    pool.forget_routes()
 
 
 def limit_buckets(module: BucketingModule, count: int | None) -> None:
@@ -228,6 +223,7 @@ def limit_buckets(module: BucketingModule, count: int | None) -> None:
         raise ValueError(f"The limit must be at least 2, for the default bucket and the current one, not {count}.")
     pool = _checked_pool(module)
     pool.limit = count
+    pool.forget_routes()
     pool.evict(module)
 
 

@@ -25,7 +25,6 @@ from mxfix.rebind.matching import match_batch, plan_batch, plan_for
 from mxfix.rebind.plan import Plan
 from mxfix.rebind.planning import target_of
 from mxfix.rebind.record import record_of
-from mxfix.settings import settings
 from mxfix.shapes import batch as batches
 from mxfix.shapes.batch import Reading, quick_signature
 from mxfix.shapes.descriptions import Inputs, parsed
@@ -35,23 +34,25 @@ _NEEDED_BY_STOCK = ("bucket_key", "provide_data", "provide_label")
 
 
 def quick_forward(original: Method, checked: Method) -> Method:
-    """A batch whose route is known costs one lookup. A small network answers so fast that each Python call shows."""
+    """A batch that its bucket knows costs one lookup. A small network answers so fast that each Python call shows."""
 
     def forward(self: BucketingModule, data_batch: Batch, is_train: bool | None = None) -> None:
-        pool, outer, signature = self.__dict__.get("_mxfix"), calls.handoff, quick_signature(data_batch)
-        if pool is None or signature is None or pool.generation != settings.generation or pool.limit:
+        signature = quick_signature(data_batch)
+        if signature is None:
             return checked(self, data_batch, is_train)
-        try:
-            key, _, _ = data_batch.bucket_key, data_batch.provide_data, data_batch.provide_label
-        except AttributeError:
-            return checked(self, data_batch, is_train)
+        outer = calls.handoff
         if outer.loop is not None:
             outer.loop.note(self, data_batch)
             signature = with_iterator_names(signature, self)
-        training = bool(self.for_training if is_train is None else is_train)
-        route = pool.route(key, signature, training)
-        bucket = buckets_of(self).get(key) if route is not None and route.is_plain else None
-        if route is None or bucket is None or not get_ready(bucket, signature, training):
+        training = self.for_training if is_train is None else is_train
+        try:
+            key, _, _ = data_batch.bucket_key, data_batch.provide_data, data_batch.provide_label
+            bucket = buckets_of(self)[key]
+            plan = bucket._mxfix.plans[signature, training]
+            is_plain = plan.plain_under is self._mxfix.policy
+        except (AttributeError, LookupError, TypeError):
+            is_plain = False
+        if not (is_plain and get_ready(bucket, plan, training)):
             return checked(self, data_batch, is_train)
         handoff = Handoff(self, data_batch)
         handoff.key, handoff.ready, handoff.loop = key, bucket, outer.loop
@@ -60,7 +61,7 @@ def quick_forward(original: Method, checked: Method) -> Method:
             original(self, data_batch, is_train)
         finally:
             calls.handoff = outer
-        route.tally.batches += 1
+        bucket._mxfix.tally.batches += 1
         return None
 
     return forward
@@ -132,9 +133,21 @@ def switch(original: Method, module: BucketingModule, key: Hashable, data_shapes
         pool.enlist(module, key)
     if for_the_batch:
         handoff.key = key
+        if choice and choice.notice is None and not handoff.repaired:
+            _note_plain(module, pool, key, handoff)
     pool.note_use(key)
     if not has_batch:
         pool.evict(module)
+
+
+def _note_plain(module: BucketingModule, pool: Pool, key: Hashable, handoff: Handoff) -> None:
+    """Let further batches like this one take the quick way, unless each has to be counted or guarded."""
+    if pool.limit or BucketingParts(module).state_names or runs_users_code(module, "switch_bucket"):
+        return
+    signature = handoff.reading and handoff.reading.signature
+    plan = record_of(buckets_of(module)[key]).plans.get((signature, handoff.training))
+    if plan is not None:
+        plan.plain_under = pool.policy
 
 
 def _is_for_the_batch(module: BucketingModule, handoff: Handoff, key: Hashable, data_shapes: Any) -> bool:
@@ -201,7 +214,8 @@ def plan_in(module: BucketingModule, pool: Pool, key: Hashable, reading: Reading
 
 
 def route_for(module: BucketingModule, pool: Pool, announced: Hashable, reading: Reading, training: bool) -> Route:
-    route = pool.route(announced, reading.signature, training)
+    lookup = announced, reading.signature, training
+    route = pool.routes.get(lookup)
     # A key that has become known since may put a missing one in doubt.
     if route is not None and (announced is not None or route.evidence == pool.buckets_opened(module)):
         return route
@@ -211,11 +225,7 @@ def route_for(module: BucketingModule, pool: Pool, announced: Hashable, reading:
         module, pool, lambda key: plan_in(module, pool, key, reading, training), Inputs(data.inputs, labels.inputs)
     )
     choice = Ladder(trials).choose(announced, described=reading.contents[0].provide_data is not None)
-    is_plain = choice.key == announced and choice.notice is None and not BucketingParts(module).state_names
-    is_plain = is_plain and not runs_users_code(module, "switch_bucket")
-    route = Route(choice, pool.usage.tally(choice.key), is_plain, pool.buckets_opened(module))
-    pool.route(announced, reading.signature, training, new=route)
-    return route
+    return pool.routes.add(lookup, Route(choice, pool.buckets_opened(module)))
 
 
 def _guard_states(module: BucketingModule, pool: Pool, key: Hashable, reading: Reading, training: bool) -> None:

@@ -13,10 +13,11 @@ from mxfix.host.types import Batch, Method, Module
 from mxfix.rebind.handoff import Handoff, calls, with_iterator_names
 from mxfix.rebind.matching import plan_for
 from mxfix.rebind.notes import notes_of
+from mxfix.rebind.plan import Plan
 from mxfix.rebind.record import Record, record_of
 from mxfix.rebind.reshape import SUBJECT, refresh_executors, swap_in_kept
 from mxfix.settings import settings
-from mxfix.shapes.batch import Reading, Signature, Unreadable, Wanted, quick_signature, read
+from mxfix.shapes.batch import Reading, Unreadable, Wanted, quick_signature, read
 from mxfix.shapes.fitting import Misfit
 
 
@@ -31,19 +32,23 @@ def quick_lane(original: Method, checked: Method) -> Method:
         if handoff.loop is not None and signature is not None:
             handoff.loop.note(self, data_batch)
             signature = with_iterator_names(signature, self)
-        is_ready = get_ready(self, signature, bool(self.for_training if is_train is None else is_train))
+        training = self.for_training if is_train is None else is_train
+        try:
+            plan = self._mxfix.plans[signature, training]
+        except (AttributeError, LookupError, TypeError):
+            plan = None
+        is_ready = plan is not None and get_ready(self, plan, training)
         return (original if is_ready else checked)(self, data_batch, is_train)
 
     return forward
 
 
-def get_ready(module: Module, signature: Signature | None, training: bool) -> bool:
+def get_ready(module: Module, plan: Plan, training: bool) -> bool:
     """Do the little that a known plan needs, and return whether the batch can now go straight to MXNet."""
-    record: Record | None = module.__dict__.get("_mxfix")
-    if record is None or record.owner != id(module) or record.generation != settings.generation or record.moved_labels:
-        return False
-    plan, group = record.plans.get((signature, training)), group_of(module)
-    if plan is None or plan.rearranges or group is None:
+    record: Record = module._mxfix
+    group = group_of(module)
+    is_current = record.owner == id(module) and record.generation == settings.generation and group is not None
+    if not is_current or record.moved_labels or plan.rearranges:
         return False
     if plan.data != group.data_shapes or plan.labels != group.label_shapes:
         may_swap = not (plan.notices and settings.strict) and not runs_users_code(module, "reshape")

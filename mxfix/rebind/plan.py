@@ -26,6 +26,8 @@ class Plan:
         self.label_positions: list[int] = []
         self.rearranges = False
         self.moves_labels = False
+        # For a bucket: its pool's `policy`, under which such batches came here by their own key, with nothing to say.
+        self.plain_under: object = None
         self._key: Hashable = None
 
     @property
