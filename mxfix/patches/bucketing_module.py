@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any, Hashable
 
-from mxfix.bucketing import opening, routing
+from mxfix.bucketing import lanes, opening, routing
 from mxfix.bucketing.pool import pool_of
 from mxfix.host.modules import BucketingParts, group_of
 from mxfix.host.types import Batch, BucketingModule, Method
@@ -33,7 +33,7 @@ def bind(
     return opening.bind(original, module, data_shapes, label_shapes, options)
 
 
-@patch(HOME, "BucketingModule.forward", "buckets", shortcut=routing.quick_forward)
+@patch(HOME, "BucketingModule.forward", "buckets", shortcut=lanes.quick_forward)
 def forward(original: Method, module: BucketingModule, data_batch: Batch, is_train: bool | None = None) -> None:
     """Run each batch in the bucket that fits its arrays."""
     if not (module.binded and module.params_initialized):
@@ -51,7 +51,7 @@ def prepare(original: Method, module: BucketingModule, data_batch: Batch, sparse
     return routing.run(lambda batch: original(batch, *rest), module, data_batch, training=False, prepares=True)
 
 
-@patch(HOME, "BucketingModule.switch_bucket", "buckets", shortcut=routing.quick_switch)
+@patch(HOME, "BucketingModule.switch_bucket", "buckets", shortcut=lanes.quick_switch)
 def switch_bucket(
     original: Method, module: BucketingModule, bucket_key: Hashable, data_shapes: Any, label_shapes: Any = None
 ) -> None:
