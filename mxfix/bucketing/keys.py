@@ -8,6 +8,8 @@ import re
 from typing import Any, Dict, Hashable, Iterable, Iterator, NamedTuple
 
 from mxfix.graph.model import Shape
+from mxfix.host.types import DataDesc
+from mxfix.shapes.descriptions import batch_axis
 
 Shapes = Dict[str, Shape]
 Known = Dict[Hashable, Shapes]
@@ -30,6 +32,15 @@ class Axis(NamedTuple):
 
 def all_axes(shapes: Shapes) -> list[Axis]:
     return [Axis(name, number) for name, shape in shapes.items() for number in range(len(shape))]
+
+
+def axes_of(inputs: list[DataDesc], of_the_batch: bool) -> list[Axis]:
+    """The batch axes, or all the others."""
+    found = []
+    for each in inputs:
+        rows = batch_axis(each)
+        found += [Axis(each.name, number) for number in range(len(each.shape)) if (number == rows) == of_the_batch]
+    return found
 
 
 def parts_of(key: Hashable) -> list[Any]:

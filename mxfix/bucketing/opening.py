@@ -14,6 +14,7 @@ from mxfix.rebind import states
 from mxfix.rebind.bind import Options, as_stated, existing_weights, plan_bind, taken_inputs
 from mxfix.rebind.handoff import Handoff, Opening, calls
 from mxfix.rebind.monitors import move_monitors
+from mxfix.rebind.plan import Plan
 from mxfix.rebind.planning import target_of, weight_shapes
 from mxfix.rebind.record import record_of
 from mxfix.rebind.transaction import transaction
@@ -86,6 +87,15 @@ def open_bucket(original: Method, module: BucketingModule, pool: Pool, choice: C
             if monitor not in record_of(bucket).monitors:
                 bucket.install_monitor(monitor)
     pool.note_opened(module, key, choice.trusted)
+
+
+def open_sibling(original: Method, module: BucketingModule, pool: Pool, key: Hashable, plan: Plan) -> None:
+    """It needs no transaction: its bind changes nothing else, and it is whole by the time that MXNet files it."""
+    graph, grad_req = pool.graph(module, key), ModuleParts(default_bucket(module)).grad_req
+    opening = Opening(graph.analysis, plan, pool.family, grad_req, is_sibling=True)
+    _call(module, graph, opening, lambda: original(key, plan.data, plan.labels))
+    pool.enlist(module, key)
+    pool.note_opened(module, key, trusted=True)
 
 
 def _by_name(requests: Any, graph: BucketGraph, default: Module) -> Any:

@@ -34,16 +34,10 @@ class Trials:
         self._outlines: dict[Hashable, Outline] = {}
 
     def changed_axes(self, known: keys.Known, of_the_batch: bool) -> list[keys.Axis]:
-        axes = [
-            keys.Axis(each.name, axis)
-            for each in [*self.data, *self.labels]
-            for axis in range(len(each.shape))
-            if (axis == batch_axis(each)) == of_the_batch
-        ]
-        return keys.changed_axes(known, self.shapes, axes)
+        return keys.changed_axes(known, self.shapes, keys.axes_of([*self.data, *self.labels], of_the_batch))
 
     def batch_axes(self) -> list[keys.Axis]:
-        return [keys.Axis(each.name, batch_axis(each)) for each in self.data if 0 <= batch_axis(each) < len(each.shape)]
+        return keys.axes_of(self.data, of_the_batch=True)
 
     def is_like(self, shapes: keys.Shapes) -> bool:
         """The same shapes, batch size aside."""

@@ -43,6 +43,8 @@ def bind(original: Method, module: Module, data_shapes: Any, label_shapes: Any, 
     record, opening = record_of(module), calls.handoff.opening
     if opening is not None and opening.analysis.symbol is not ModuleParts(module).symbol:
         opening = None
+    if opening is not None and opening.is_sibling and not options.inputs_need_grad:
+        return _bind_sibling(original, module, record, opening, Inputs(data_shapes, label_shapes), options)
     lender = options.shared_module if isinstance(options.shared_module, mx.mod.Module) else None
     with transaction(module):
         if opening is not None:
@@ -60,6 +62,17 @@ def bind(original: Method, module: Module, data_shapes: Any, label_shapes: Any, 
             original(data_shapes, label_shapes, *options)
             return record.adopt_stock_bind(module)
         return _bind(original, module, record, plan, options, opening)
+
+
+def _bind_sibling(
+    original: Method, module: Module, record: Record, opening: Opening, inputs: Inputs, options: Options
+) -> None:
+    """The module is new, and is dropped if this fails."""
+    record.analysis, record.share.family, record.share.is_bucket = opening.analysis, opening.family, True
+    original(*inputs, *options._replace(grad_req=opening.grad_req))
+    record.note_bind(module)
+    record.borrows = True
+    notes_of(group_of(module).execs[0]).weights_version = NEVER_RUN
 
 
 def _bind(
