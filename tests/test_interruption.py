@@ -37,6 +37,10 @@ def bucketing():
     return mx.mod.BucketingModule(graph, 3)
 
 
+def bucketing_on_two_devices():
+    return mx.mod.BucketingModule(graph, 3, context=[mx.cpu(0), mx.cpu(1)])
+
+
 def sequential():
     first = mx.mod.Module(mx.sym.tanh(mx.sym.var("data")), label_names=None)
     return mx.mod.SequentialModule().add(first).add(mx.mod.Module(*graph(3)), take_labels=True, auto_wiring=True)
@@ -48,7 +52,8 @@ ACTIONS = {
     "larger batch": (plain, lambda module: module.forward(examples(6, 3))),
     "unroll": (plain, lambda module: module.reshape(*shapes(4, 2))),
     "forced bind": (plain, lambda module: module.bind(*shapes(6, 3), force_rebind=True)),
-    "new bucket": (bucketing, lambda module: module.forward(examples(4, 2))),
+    "new bucket": (bucketing_on_two_devices, lambda module: module.forward(examples(4, 2))),
+    "new sibling": (bucketing, lambda module: module.forward(examples(4, 2))),
     "forced bind of buckets": (bucketing, lambda module: module.bind(*shapes(6, 3), force_rebind=True)),
     "forced bind of a chain": (sequential, lambda module: module.bind(*shapes(6, 3), force_rebind=True)),
 }
