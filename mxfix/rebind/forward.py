@@ -32,10 +32,10 @@ def quick_lane(original: Method, checked: Method) -> Method:
         if handoff.loop is not None and signature is not None:
             handoff.loop.note(self, data_batch)
             signature = with_iterator_names(signature, self)
-        training = self.for_training if is_train is None else is_train
+        training = bool(self.for_training if is_train is None else is_train)
         try:
             plan = self._mxfix.plans[signature, training]
-        except (AttributeError, LookupError, TypeError):
+        except (AttributeError, KeyError):
             plan = None
         is_ready = plan is not None and get_ready(self, plan, training)
         return (original if is_ready else checked)(self, data_batch, is_train)

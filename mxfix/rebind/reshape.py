@@ -77,16 +77,18 @@ def _plan_of_shapes(module: Module, record: Record, inputs: Inputs) -> Plan:
 
 
 def swap_in_kept(module: Module, record: Record, plan: Plan) -> bool:
-    """Go back to kept executors, if they are all that has to change. Returns whether it did."""
+    """Returns whether there were executors for the plan."""
     group, key = group_of(module), plan.key
     kept = record.kept.bindings.get(key)
-    if kept is None or kept.input_names != (group.data_names, group.label_names):
+    if kept is None:
         return False
-    if group.state_names or record.monitors or plan.adopted_labels:
-        return False
+    has_other_inputs = plan.adopted_labels or kept.input_names != (group.data_names, group.label_names)
+    if has_other_inputs or group.state_names or record.monitors:
+        _swap(module.reshape, module, record, plan)
+        return True
     record.kept.take(key)
     record.kept.keep(_bound_key(record, group), group)
-    # Nothing here can fail, so an interrupted swap is finished. A transaction would cost as much as all the rest.
+    # Only the executors change, which cannot fail. So an interrupted swap is finished, and needs no costly transaction.
     try:
         kept.restore(module, plan.data, plan.labels)
     except BaseException:
