@@ -7,7 +7,21 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from models import batch, close, dense, draw, infer, pooled, ready, refused, regression, step, sum_of_slices, weights
+from models import (
+    batch,
+    close,
+    dense,
+    draw,
+    infer,
+    pooled,
+    ready,
+    refused,
+    regression,
+    step,
+    sum_of_slices,
+    warned,
+    weights,
+)
 
 import mxfix
 from mxfix.bucketing import routing
@@ -44,6 +58,21 @@ def test_a_reshape_that_loses_values_is_refused_under_the_expected_key():
     with refused("pairs"):
         infer(module, batch(draw(1, 5, 3), key=5))
     assert sorted(module._buckets) == [4, 6]
+
+
+def test_a_key_whose_graph_once_failed_to_build_can_still_repair_another():
+    failures = [OSError("busy")]
+
+    def sym_gen(key):
+        if key == "short" and failures:
+            raise failures.pop()
+        return split({"long": 8, "short": 5}[key])
+
+    module, x = ready(mx.mod.BucketingModule(sym_gen, "long"), (2, 8, 3), (2, 1)), draw(2, 5, 3)
+    with pytest.raises(OSError, match="busy"):
+        infer(module, batch(x, draw(2, 1), "short"))
+    with warned("short"):
+        close(infer(module, batch(x, draw(2, 1), "long")), x.sum(axis=1).dot(weights(module)["fc_weight"].T))
 
 
 mostly_zero = st.sampled_from([0, 0, 0, 0, 1, -1])

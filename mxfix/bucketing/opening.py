@@ -14,7 +14,6 @@ from mxfix.rebind import states
 from mxfix.rebind.bind import Options, as_stated, existing_weights, plan_bind, taken_inputs
 from mxfix.rebind.handoff import Handoff, Opening, calls
 from mxfix.rebind.monitors import move_monitors
-from mxfix.rebind.plan import Plan
 from mxfix.rebind.planning import target_of, weight_shapes
 from mxfix.rebind.record import record_of
 from mxfix.rebind.transaction import transaction
@@ -70,7 +69,9 @@ def _call(module: BucketingModule, graph: BucketGraph, opening: Opening, call: C
         call()
 
 
-def open_bucket(original: Method, module: BucketingModule, pool: Pool, choice: Choice) -> None:
+def open_bucket(
+    original: Method, module: BucketingModule, pool: Pool, choice: Choice, is_sibling: bool = False
+) -> None:
     key, plan = choice.key, choice.plan
     default, graph = default_bucket(module), pool.graph(module, key)
     graph = graph._replace(label_names=_labels_of(default, graph))
@@ -78,7 +79,7 @@ def open_bucket(original: Method, module: BucketingModule, pool: Pool, choice: C
     if isinstance(grad_req, (list, tuple)) and graph.analysis.arguments != group_of(default).arg_names:
         grad_req = _by_name(grad_req, graph, default)
     optimizer.warn_if_workers_may_differ(default, key, graph.analysis.names, pool.family)
-    opening = Opening(graph.analysis, plan, pool.family, grad_req)
+    opening = Opening(graph.analysis, plan, pool.family, grad_req, is_sibling=is_sibling)
     with transaction(module):
         _call(module, graph, opening, lambda: original(key, plan.data, plan.labels))
         pool.enlist(module, key)
@@ -87,15 +88,6 @@ def open_bucket(original: Method, module: BucketingModule, pool: Pool, choice: C
             if monitor not in record_of(bucket).monitors:
                 bucket.install_monitor(monitor)
     pool.note_opened(module, key, choice.trusted)
-
-
-def open_sibling(original: Method, module: BucketingModule, pool: Pool, key: Hashable, plan: Plan) -> None:
-    """It needs no transaction: its bind changes nothing else, and it is whole by the time that MXNet files it."""
-    graph, grad_req = pool.graph(module, key), ModuleParts(default_bucket(module)).grad_req
-    opening = Opening(graph.analysis, plan, pool.family, grad_req, is_sibling=True)
-    _call(module, graph, opening, lambda: original(key, plan.data, plan.labels))
-    pool.enlist(module, key)
-    pool.note_opened(module, key, trusted=True)
 
 
 def _by_name(requests: Any, graph: BucketGraph, default: Module) -> Any:

@@ -9,7 +9,7 @@ from __future__ import annotations
 from typing import Hashable
 
 from mxfix.bucketing import keys
-from mxfix.bucketing.opening import open_sibling
+from mxfix.bucketing.opening import open_bucket
 from mxfix.bucketing.pool import BucketGraph, Choice, Pool, Route
 from mxfix.host.modules import ModuleParts, buckets_of, default_bucket
 from mxfix.host.types import BucketingModule, DataDesc, Method, Module
@@ -40,14 +40,16 @@ def open_if_sibling(
     signature = None if handoff is None else _signature_as_described(handoff, key, given, inputs)
     if handoff is not None and signature is None:
         return False
-    plan = _plan(pool.graph(module, key), default, record, inputs)
-    if plan is None or not _is_expected(pool, key, pool.graph(module, key).analysis, [*inputs.data, *inputs.labels]):
-        return False
     pool.announced.add(key, None)
-    open_sibling(original, module, pool, key, plan)
+    graph = pool.graph(module, key)
+    plan = _plan(graph, default, record, inputs)
+    if plan is None or not _is_expected(pool, key, graph.analysis, [*inputs.data, *inputs.labels]):
+        return False
+    choice = Choice(key, plan)
+    open_bucket(original, module, pool, choice, is_sibling=True)
     if handoff is not None:  # the batch need not be routed or planned again
         handoff.key, handoff.signature = key, signature
-        pool.routes.add((key, signature, handoff.training), Route(Choice(key, plan), pool.buckets_opened(module)))
+        pool.routes.add((key, signature, handoff.training), Route(choice, pool.buckets_opened(module)))
         record_of(buckets_of(module)[key]).plans.add((signature, handoff.training), plan)
     return True
 
