@@ -50,6 +50,15 @@ def test_a_report_is_a_snapshot(module):
     assert [row["key"] for row in report.to_dict()["modules"][0]["buckets"]] == ["5"]
 
 
+def test_two_keys_of_one_bucket_are_counted_apart(module):
+    x = draw(2, 5, 3)
+    module._buckets["five"] = module._buckets[5]
+    for key in (5, 5, 5, "five", "five", 5):
+        infer(module, batch(x, key=key))
+    rows = mxfix.report().to_dict()["modules"][0]["buckets"]
+    assert {row["key"]: row["batches"] for row in rows} == {"5": 4, "five": 2}
+
+
 def test_very_many_buckets_bring_advice_and_a_short_table(module):
     for length in range(1, reporting.MANY_BUCKETS + 2):
         assert "limit_buckets" not in str(mxfix.report())

@@ -18,17 +18,18 @@ def quick_forward(original: Method, checked: Method) -> Method:
         signature = quick_signature(data_batch)
         if signature is None:
             return checked(self, data_batch, is_train)
-        outer = calls.handoff
-        if outer.loop is not None:
-            outer.loop.note(self, data_batch)
-            signature = with_iterator_names(signature, self)
-        training = self.for_training if is_train is None else is_train
+        outer, training = calls.handoff, bool(self.for_training if is_train is None else is_train)
         try:
+            pool = self._mxfix
             key, _, _ = data_batch.bucket_key, data_batch.provide_data, data_batch.provide_label
+            if outer.loop is not None and not pool.limit:
+                outer.loop.note(self, data_batch)
+                signature = with_iterator_names(signature, self)
             bucket = buckets_of(self)[key]
             plan = bucket._mxfix.plans[signature, training]
-            is_plain = plan.plain_under is self._mxfix.policy
-        except (AttributeError, LookupError, TypeError):
+            route = plan.plain_route
+            is_plain = route.policy is pool.policy and route.key == key
+        except (AttributeError, KeyError, TypeError):  # something is not known yet, or is not as stock wants it
             is_plain = False
         if not (is_plain and get_ready(bucket, plan, training)):
             return checked(self, data_batch, is_train)
@@ -39,7 +40,7 @@ def quick_forward(original: Method, checked: Method) -> Method:
             original(self, data_batch, is_train)
         finally:
             calls.handoff = outer
-        bucket._mxfix.tally.batches += 1
+        route.tally.batches += 1
         return None
 
     return forward

@@ -91,9 +91,12 @@ class Pool:
         return [vars(self)]
 
     def forget_routes(self) -> None:
-        """Keys are chosen anew from here on."""
         self.routes: Recent[Route] = Recent(4096)
-        self.policy = object()  # stands for these routes in the buckets' plans
+        self.close_quick_lane()
+
+    def close_quick_lane(self) -> None:
+        """A plan's `plain_route` holds only under the policy that it was found under."""
+        self.policy = object()
 
     def buckets_opened(self, module: BucketingModule) -> int:
         return len(buckets_of(module)) + len(self.evicted)
@@ -223,7 +226,7 @@ def limit_buckets(module: BucketingModule, count: int | None) -> None:
         raise ValueError(f"The limit must be at least 2, for the default bucket and the current one, not {count}.")
     pool = _checked_pool(module)
     pool.limit = count
-    pool.forget_routes()
+    pool.close_quick_lane()
     pool.evict(module)
 
 

@@ -22,7 +22,7 @@ from mxfix.rebind import states
 from mxfix.rebind.bind import plan_bind, taken_inputs
 from mxfix.rebind.handoff import NO_KEY, Handoff, calls, with_iterator_names
 from mxfix.rebind.matching import match_batch, plan_batch, plan_for
-from mxfix.rebind.plan import Plan
+from mxfix.rebind.plan import PlainRoute, Plan
 from mxfix.rebind.planning import target_of
 from mxfix.rebind.record import record_of
 from mxfix.shapes import batch as batches
@@ -108,7 +108,7 @@ def _note_plain(module: BucketingModule, pool: Pool, key: Hashable, handoff: Han
     signature = handoff.reading and handoff.reading.signature
     plan = record_of(buckets_of(module)[key]).plans.get((signature, handoff.training))
     if plan is not None:
-        plan.plain_under = pool.policy
+        plan.plain_route = PlainRoute(pool.policy, key, pool.usage.tally(key))
 
 
 def _is_for_the_batch(module: BucketingModule, handoff: Handoff, key: Hashable, data_shapes: Any) -> bool:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any, Hashable, Sequence
+from typing import Any, Hashable, NamedTuple, Sequence
 
 from mxfix import events, host
 from mxfix.host import mx
@@ -12,6 +12,15 @@ from mxfix.shapes.batch import Content, Reading
 from mxfix.shapes.descriptions import batch_axis
 from mxfix.shapes.fitting import FittedShapes
 from mxfix.shapes.inference import Analysis
+from mxfix.usage import Tally
+
+
+class PlainRoute(NamedTuple):
+    """The batches of a plan came to their bucket by its own key, and there was nothing to say or to guard."""
+
+    policy: object  # the pool's, at that time
+    key: Hashable
+    tally: Tally
 
 
 class Plan:
@@ -26,8 +35,7 @@ class Plan:
         self.label_positions: list[int] = []
         self.rearranges = False
         self.moves_labels = False
-        # For a bucket: its pool's `policy`, under which such batches came here by their own key, with nothing to say.
-        self.plain_under: object = None
+        self.plain_route: PlainRoute | None = None
         self._key: Hashable = None
 
     @property
