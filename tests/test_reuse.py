@@ -1,5 +1,6 @@
 """Executors that are kept, and buckets that are not."""
 
+import copy
 import gc
 import os
 import weakref
@@ -23,6 +24,7 @@ from models import (
     ready,
     run_code,
     step,
+    sum_of_slices,
     sum_of_steps,
     words,
 )
@@ -202,6 +204,32 @@ def test_a_limit_counts_the_use_of_buckets_that_have_long_run_without_one():
     for key in (3, 2, 3, 2, 4):
         infer(module, batch(draw(2, key, 3), key=key))
     assert set(module._buckets) == {9, 2, 4}
+
+
+def test_a_limit_puts_no_settled_key_in_doubt():
+    module, x = ready(mx.mod.BucketingModule(sum_of_slices, 8), (2, 8, 3), for_training=False), draw(2, 8, 3)
+    expected = infer(module, batch(x, key=5))
+    infer(module, batch(x[:, :6], key=6))
+    mxfix.limit_buckets(module, 50)
+    with mxfix.strict():
+        close(infer(module, batch(x, key=5)), expected)
+
+
+def test_a_monitored_module_goes_back_to_a_batch_whose_labels_have_spare_rows():
+    module, x = ready(mx.mod.Module(*pooled()), (4, 5, 3), (4, 1)), draw(4, 5, 3)
+    module.install_monitor(mx.mon.Monitor(1000))
+    expected = infer(module, batch(x, draw(6, 1)))
+    infer(module, batch(x[:2], draw(2, 1)))
+    close(infer(module, batch(x, draw(6, 1))), expected)
+
+
+def test_a_module_and_its_shallow_copy_take_turns_at_any_batch_size():
+    module, x = predictor(), draw(4, 8)
+    expected = infer(module, batch(x))
+    twins = [module, copy.copy(module)]
+    random = np.random.RandomState(0)
+    for which, rows in zip(random.randint(0, 2, 60), random.randint(2, 5, 60)):
+        close(infer(twins[which], batch(x[:rows])), expected[:rows])
 
 
 def test_a_limit_needs_a_bucketing_module_and_room_for_two():
