@@ -5,13 +5,12 @@
 
 from __future__ import annotations
 
-import contextlib
 import copy
-import gc
-from typing import Iterator, NamedTuple
+from typing import NamedTuple
 
 from mxfix import events
 from mxfix.errors import UnrollError
+from mxfix.graph.collector import collector_paused
 from mxfix.graph.loops.sources import BUILD_EACH_LENGTH, Obstacle
 from mxfix.graph.model import Shape
 from mxfix.host.modules import ModuleParts
@@ -132,20 +131,8 @@ def _fused(graph: Analysis, use: Use, unrolled: Analysis | None) -> Variant | No
     if use.monitored:
         events.stood_aside("the loops of a module", "not fused, since a monitor watches their operators")
         return None
-    with _collector_paused():
+    with collector_paused():
         return _fused_for(feed, graph, use, unrolled)
-
-
-@contextlib.contextmanager
-def _collector_paused() -> Iterator[None]:
-    """A parsed graph is thousands of short-lived objects, enough to set off a search of the program's whole heap."""
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_enabled:
-            gc.enable()
 
 
 def _fused_for(feed: Feed, graph: Analysis, use: Use, unrolled: Analysis | None) -> Variant | None:
