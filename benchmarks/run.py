@@ -36,6 +36,7 @@ from workloads import (
 )
 
 FEWEST_ROUNDS = 3
+BUCKETS_IN_A_TURN = 50
 PATCHED, STOCK = contextlib.nullcontext, mxfix.disabled
 
 
@@ -108,17 +109,28 @@ def many_shapes():
 
 
 def thousand_buckets(sym_gen, keys, example):
-    """The last key is the default one."""
+    """A whole round is too long to compare with another, so the sides take turns within it.
+
+    The last key is the default one. The first bucket of a turn is untimed, since switching mxfix empties its caches.
+    """
     *examples, largest = map(example, keys)
 
-    def timed():
-        module = ready(mx.mod.BucketingModule(sym_gen, keys[-1]), largest)
-        start = time.perf_counter()
-        for each in examples:
-            module.prepare(each)
-        return time.perf_counter() - start
+    def timed_in_turns():
+        modules, seconds = [], [0, 0]
+        for mode in PATCHED, STOCK:
+            with mode():
+                modules.append(ready(mx.mod.BucketingModule(sym_gen, keys[-1]), largest))
+        for turn, first in enumerate(range(0, len(examples), BUCKETS_IN_A_TURN)):
+            for side in (0, 1) if turn % 2 else (1, 0):
+                with (PATCHED, STOCK)[side]():
+                    modules[side].prepare(examples[first])
+                    start = time.perf_counter()
+                    for each in examples[first + 1 : first + BUCKETS_IN_A_TURN]:
+                        modules[side].prepare(each)
+                    seconds[side] += time.perf_counter() - start
+        return seconds
 
-    return against_stock(timed)
+    return timed_in_turns
 
 
 def thousand_pairs():
@@ -178,15 +190,23 @@ TIMED = {
 }
 
 
+def one_round(sides, number):
+    """The seconds of each side. `sides` are two pairs of a mode and what to time, or one function that times both."""
+    if callable(sides):
+        return sides()
+    seconds = [0, 0]
+    for side in (1, 0) if number % 2 else (0, 1):
+        mode, timed = sides[side]
+        with mode():
+            seconds[side] = timed()
+    return seconds
+
+
 def compare(sides, budget):
     """The quartiles of the ratio, the median seconds of each side, and how many rounds fitted into the budget."""
     rounds, deadline = [], time.perf_counter() + budget
     while len(rounds) < FEWEST_ROUNDS or time.perf_counter() < deadline:
-        rounds.append([0, 0])
-        for side in (0, 1) if len(rounds) % 2 else (1, 0):
-            mode, timed = sides[side]
-            with mode():
-                rounds[-1][side] = timed()
+        rounds.append(one_round(sides, len(rounds)))
     seconds = np.array(rounds)
     return np.percentile(seconds[:, 0] / seconds[:, 1], [25, 50, 75]), np.median(seconds, axis=0), len(rounds)
 
