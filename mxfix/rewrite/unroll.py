@@ -131,7 +131,7 @@ def unrolled_for(
 
 
 def _load(document: dict[str, Any]) -> Loaded:
-    symbol = mx.sym.load_json(json.dumps(document, ensure_ascii=False, check_circular=False))
+    symbol = mx.sym.load_json(json.dumps(document, ensure_ascii=False, check_circular=False, separators=(",", ":")))
     names = {document["nodes"][index]["name"] for index in document["arg_nodes"]}
 
     def measure(shapes: Inputs) -> list[Shape | None]:

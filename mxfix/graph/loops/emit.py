@@ -185,8 +185,7 @@ class Emitter:
         origin = wanted if isinstance(wanted, int) else wanted[0]
         old = origin if isinstance(origin, int) else origin.members.get(origin.last, origin.source.index)
         node = self.loops.graph.nodes[old]
-        entries = [(self._made[each], output) for _, (each, output) in inputs]
-        raw = {**node.raw, "inputs": [[*entry, 0] for entry in entries]}
+        raw = {**node.raw, "inputs": [[self._made[each], output, 0] for _, (each, output) in inputs]}
         if not isinstance(wanted, int):
             raw["name"] = self._step_name(*wanted)
             if not wanted[0].members:
@@ -194,11 +193,12 @@ class Emitter:
         elif wanted in self._splits:
             raw["attrs"] = {**node.attrs, "num_outputs": str(self._splits[wanted])}
         elif node.op in MERGES:
-            raw["attrs"] = {**node.attrs, "num_args": str(len(entries))}
+            raw["attrs"] = {**node.attrs, "num_args": str(len(inputs))}
         if old in self._rewrites:
             raw["attrs"] = {**raw["attrs"], **self._rewrites[old]}
         self._made[wanted] = len(self.nodes)
         if origin not in self.witnesses:
+            entries = [(index, output) for index, output, _ in raw["inputs"]]
             stands_for = [old] if isinstance(origin, int) else origin.members.values()
             names = frozenset(self.loops.graph.nodes[index].name for index in stands_for)
             pairs = dict(zip((entry for entry, _ in inputs), entries)) if node.op in MERGES else None
