@@ -117,7 +117,9 @@ def history(sym_gen, program):
 
 @given(st.sampled_from([split, sliced, folded, pooled]), st.lists(calls, min_size=2, max_size=8))
 def test_the_short_way_changes_nothing_that_a_program_can_see(sym_gen, program):
-    with pytest.MonkeyPatch.context() as patched:
+    # Messages name operators, and before MXNet 1.3 those are numbered through the whole process.
+    with mx.name.NameManager(), pytest.MonkeyPatch.context() as patched:
         patched.setattr(routing, "open_if_sibling", lambda *arguments: False)
         by_the_ladder = history(sym_gen, program)
-    assert history(sym_gen, program) == by_the_ladder
+    with mx.name.NameManager():
+        assert history(sym_gen, program) == by_the_ladder
