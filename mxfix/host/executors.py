@@ -7,6 +7,7 @@ import operator
 from typing import Any, Callable
 
 from mxfix.host import mx
+from mxfix.host.modules import ModuleParts
 from mxfix.host.private import Private, View
 from mxfix.host.types import Context, DataDesc, Executor, ExecutorGroup, Module, Symbol
 
@@ -40,9 +41,8 @@ class Binding:
         group = module._exec_group
         group.__dict__.update(zip(_FOLLOW_THE_SHAPES, self.fields))
         group.execs[:], group.num_outputs = self.executors, len(group.output_names)
-        module._data_shapes = group.data_shapes = data
-        module._label_shapes = group.label_shapes = labels
-        module._output_names = group.output_names
+        group.data_shapes, group.label_shapes = data, labels
+        ModuleParts(module).follow_group()
 
 
 _FOLLOW_THE_SHAPES = (

@@ -106,8 +106,7 @@ def _bound_key(record: Record, group: ExecutorGroup) -> Hashable:
 
 
 def _swap(original: Method, module: Module, record: Record, plan: Plan) -> None:
-    parts = ModuleParts(module)
-    group = parts.group
+    group = group_of(module)
     old_executors, old_names = list(group.execs), (group.data_names, group.label_names)
     if group.state_names:
         states.refuse_to_lose(module, record, plan)
@@ -120,11 +119,11 @@ def _swap(original: Method, module: Module, record: Record, plan: Plan) -> None:
             adopt_labels(module, plan.adopted_labels)
         if kept is None:
             _build(original, module, record, plan)
+            ModuleParts(module).follow_group()
         else:
             kept.restore(module, plan.data, plan.labels)
         if group.state_names:  # after disable(), stock reshapes from these, and cannot resize a state
             GroupParts(group).bases = list(group.execs)
-        parts.follow_group()
         record.last_reshape = plan
         if record.monitors:
             move_monitors(record, old_executors, group.execs)
