@@ -66,9 +66,7 @@ class KeptExecutors:
             self._crowding = min(self._crowding + 1, 2 * _CROWDED)
 
     def _is_over_a_limit(self) -> bool:
-        total = 0
-        for kept in self.bindings.values():
-            total += kept.bytes
+        total = sum(kept.bytes for kept in self.bindings.values())
         return total > settings.kept_bytes or len(self.bindings) > settings.kept_executors
 
     def _weights(self, group: ExecutorGroup) -> int:
