@@ -6,6 +6,7 @@ the effects that are measured. "Stock" is mxfix.disabled(), which takes every wr
 
 import argparse
 import contextlib
+import functools
 import itertools
 import os
 import subprocess
@@ -115,19 +116,21 @@ def thousand_buckets(sym_gen, keys, example):
     """
     *examples, largest = map(example, keys)
 
+    def open_some(module, first):
+        module.prepare(examples[first])
+        start = time.perf_counter()
+        for each in examples[first + 1 : first + BUCKETS_IN_A_TURN]:
+            module.prepare(each)
+        return time.perf_counter() - start
+
     def timed_in_turns():
-        modules, seconds = [], [0, 0]
+        modules, seconds = {}, np.zeros(2)
         for mode in PATCHED, STOCK:
             with mode():
-                modules.append(ready(mx.mod.BucketingModule(sym_gen, keys[-1]), largest))
-        for turn, first in enumerate(range(0, len(examples), BUCKETS_IN_A_TURN)):
-            for side in (0, 1) if turn % 2 else (1, 0):
-                with (PATCHED, STOCK)[side]():
-                    modules[side].prepare(examples[first])
-                    start = time.perf_counter()
-                    for each in examples[first + 1 : first + BUCKETS_IN_A_TURN]:
-                        modules[side].prepare(each)
-                    seconds[side] += time.perf_counter() - start
+                modules[mode] = ready(mx.mod.BucketingModule(sym_gen, keys[-1]), largest)
+        for turn, first in enumerate(range(0, len(examples), BUCKETS_IN_A_TURN), start=1):
+            sides = [(mode, functools.partial(open_some, module, first)) for mode, module in modules.items()]
+            seconds += one_round(sides, turn)
         return seconds
 
     return timed_in_turns
