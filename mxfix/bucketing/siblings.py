@@ -1,7 +1,7 @@
 """The short way to open a sibling: a bucket that differs from the default one only in its sizes, as most do.
 
 Stock binds a sibling correctly, so the one question is whether its graph fits. Every other bucket, and every doubt,
-is left to the ladder. That would open a sibling with the same result, at twice the cost.
+is left to the ladder. That would open a sibling with the same result, at a higher cost.
 """
 
 from __future__ import annotations
