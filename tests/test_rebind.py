@@ -162,16 +162,32 @@ def test_training_goes_on_through_forced_binds_as_if_there_were_none(make, conte
 
 
 @plain_and_bucketing
-def test_gradients_accumulate_across_sizes_buckets_and_binds(make):
+def test_gradients_accumulate_across_sizes_and_buckets_and_start_anew_at_a_forced_bind(make):
     module = ready(make(pooled), (4, 5, 3), (4, 1), "sgd", grad_req="add")
+    module.forward_backward(examples(5))
+    module.bind([("data", (3, 5, 3))], [("label", (3, 1))], force_rebind=True, grad_req="add")
     batches = [examples(4), examples(2, 4, key=2), examples(6), examples(3)]
     after = weights(module)["fc_weight"] - 0.1 * sum(gradient(module, each) for each in batches) / 4
-    for data_batch in batches[:3]:
+    for data_batch in batches:
         module.forward_backward(data_batch)
-    module.bind([("data", (1, 5, 3))], [("label", (1, 1))], for_training=False, force_rebind=True)
-    module.bind([("data", (3, 5, 3))], [("label", (3, 1))], force_rebind=True, grad_req="add")
-    step(module, batches[3])
+    module.update()
     close(weights(module)["fc_weight"], after)
+
+
+@plain_and_bucketing
+def test_a_forced_bind_takes_the_dtype_that_it_is_given_and_keeps_the_trained_weights(make):
+    module = ready(
+        make(pooled),
+        [mx.io.DataDesc("data", (4, 5, 3), np.float64)],
+        [mx.io.DataDesc("label", (4, 1), np.float64)],
+        "sgd",
+    )
+    after = weights(module)["fc_weight"] - 0.1 * gradient(module, examples(4)) / 4
+    step(module, examples(4))
+    module.bind([("data", (4, 5, 3))], for_training=False, force_rebind=True)
+    output = infer(module, examples(4))
+    assert output.dtype == np.float32
+    close(output, examples(4).data[0].asnumpy().mean(axis=1).dot(after.T))
 
 
 @plain_and_bucketing
@@ -207,16 +223,16 @@ def test_a_forced_bind_keeps_a_lender_lending_and_lets_a_borrower_go():
 
 
 @plain_and_bucketing
-def test_dtype_layout_and_fixed_weights_survive(make):
+def test_layout_and_fixed_weights_survive(make):
     def graph():
         return mx.sym.MakeLoss(dense(dense(mx.sym.sum(mx.sym.var("data"), axis=0), "frozen", 2))), ["data"], []
 
     module = make(graph, context=TWO, fixed_param_names=["frozen_weight"])
-    ready(module, [mx.io.DataDesc("data", (5, 4, 3), np.float64, "TNC")], optimizer="sgd")
+    ready(module, [mx.io.DataDesc("data", (5, 4, 3), layout="TNC")], optimizer="sgd")
     before = weights(module)
     module.bind([("data", (5, 2, 3))], force_rebind=True)
-    step(module, mx.io.DataBatch([mx.nd.array(draw(7, 6, 3), dtype="float64")], None, bucket_key=1))
-    assert (module.get_outputs()[0].shape, module.get_outputs()[0].dtype) == ((6, 1), np.float64)
+    step(module, mx.io.DataBatch([mx.nd.array(draw(7, 6, 3))], None, bucket_key=1))
+    assert module.get_outputs()[0].shape == (6, 1)
     assert (weights(module)["frozen_weight"] == before["frozen_weight"]).all()
     assert (weights(module)["fc_weight"] != before["fc_weight"]).all()
 
@@ -253,11 +269,8 @@ def test_a_state_is_carried_over_or_refused_but_never_lost(make, context):
     module.set_states(value=2)
     with refused("hidden", "set_states"):
         infer(module, batch(draw(4, 5, 3), key=1))
-    module.bind([("data", (6, 2, 3))], for_training=False, force_rebind=True)
     x = draw(6, 9, 3)
     close(infer(module, batch(x, key=1)), x.sum(1) + 2)
-    with warned("hidden"):
-        module.bind([("data", (8, 2, 3))], for_training=False, force_rebind=True)
 
 
 @plain_and_bucketing
@@ -271,8 +284,7 @@ def test_a_state_that_stock_bound_in_the_meantime_is_carried_over(make, set_by_s
         module.set_states(value=2)
     x = draw(4, 9, 3)
     close(infer(module, batch(x, key=1)), x.sum(1) + 2)
-    module.bind([("data", (4, 2, 3))], for_training=False, force_rebind=True)
-    close(infer(module, batch(x, key=2)), x.sum(1) + 2)
+    close(infer(module, batch(x[:, :2], key=2)), x[:, :2].sum(1) + 2)
 
 
 @plain_and_bucketing
@@ -301,12 +313,14 @@ def test_buckets_with_equal_states_see_the_same_values_in_any_order():
         close(infer(module, batch(np.zeros((4, 5, 3)), key=key)), state)
 
 
-def test_a_forced_bind_to_the_shape_of_the_state_in_use_keeps_it_in_silence():
-    module = ready(KINDS["bucketing"](stateful, state_names=["hidden"]), (4, 5, 3), for_training=False)
-    infer(module, batch(draw(2, 5, 3), key=2))
+@plain_and_bucketing
+@pytest.mark.parametrize("rows", [4, 2])
+def test_a_forced_bind_starts_states_from_zero(make, rows):
+    module = ready(make(stateful, state_names=["hidden"]), (4, 5, 3), for_training=False)
     module.set_states(value=2)
-    module.bind([("data", (2, 5, 3))], for_training=False, force_rebind=True)
-    close(infer(module, batch(np.zeros((2, 5, 3)), key=1)), np.full((2, 3), 2))
+    module.bind([("data", (rows, 5, 3))], for_training=False, force_rebind=True)
+    for key, size in ((1, rows), (2, 4)):
+        close(infer(module, batch(np.zeros((size, 5, 3)), key=key)), np.zeros((size, 3)))
 
 
 def fixed_rows():

@@ -10,7 +10,6 @@ from mxfix.errors import BucketError, MxfixError
 from mxfix.host.modules import BucketingParts, ModuleParts, buckets_of, default_bucket, group_of, handing_over
 from mxfix.host.types import BucketingModule, Method, Module
 from mxfix.ordering import ranks
-from mxfix.rebind import states
 from mxfix.rebind.bind import Options, as_stated, existing_weights, plan_bind, taken_inputs
 from mxfix.rebind.handoff import Handoff, Opening, calls
 from mxfix.rebind.monitors import move_monitors
@@ -116,8 +115,6 @@ def bind(original: Method, module: BucketingModule, data_shapes: Any, label_shap
             plan = plan_bind(target, taken_inputs(target, as_stated(given.inputs)), None)
         except Misfit as misfit:
             raise _refusal(misfit, key, target) from None
-    if old is not None and plan is not None:
-        states.warn_of_loss(pool.family, parts.state_names, pool.states_of(module), plan)
     shapes = (given.data_shapes, given.label_shapes) if plan is None else (plan.data, plan.labels)
     earlier = list(parts.buckets.values())
     opening = Opening(graph.analysis, plan, pool.family, options.grad_req, predecessor=old)

@@ -29,7 +29,7 @@ def bind(
     shared_module: Module = None,
     grad_req: Any = "write",
 ) -> None:
-    """Bind with weights, gradients, states and monitors carried over, or refuse and change nothing."""
+    """Bind with weights and monitors carried over, or refuse and change nothing."""
     options = binding.Options(for_training, inputs_need_grad, force_rebind, shared_module, grad_req)
     if module.binded and not force_rebind:
         return original(data_shapes, label_shapes, *options)

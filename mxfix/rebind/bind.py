@@ -9,7 +9,7 @@ from mxfix.graph.model import Shape
 from mxfix.host import mx
 from mxfix.host.modules import ModuleParts, forget_host_copy, group_of
 from mxfix.host.types import DataDesc, Method, Module
-from mxfix.rebind import dtypes, states
+from mxfix.rebind import dtypes
 from mxfix.rebind.carrying import leave_family, take_over
 from mxfix.rebind.handoff import Opening, calls
 from mxfix.rebind.labels import adopt_labels, unlisted_labels
@@ -85,9 +85,8 @@ def _bind(
         sequence_lengths.refuse_if_ignored(parts.symbol, parts.contexts[0])
     for notice in plan.notices:
         events.emit(notice, family.warned)
-    if old is not None and opening is None:  # a BucketingModule knows better which state is in use
-        states.warn_of_loss(family, old.state_names, old.state_arrays, plan)
-    plan = _with_dtypes(plan, record.analysis_of(module), lender, predecessor)
+    if isinstance(lender, mx.mod.Module) and lender.binded:
+        plan = _with_dtypes_of(lender, plan, record.analysis_of(module))
     keeps_weights = predecessor is not None and lender is None and predecessor.params_initialized
     if lender is None and not module.params_initialized:
         forget_host_copy(module)
@@ -105,27 +104,22 @@ def _bind(
     record.note_bind(module)
     if old is not None and module is predecessor:
         move_monitors(record, old.execs, group.execs)
-    elif predecessor is not None:
-        record.accumulated = record_of(predecessor).accumulated
     if keeps_weights and record.borrows:
         leave_family(module, record)
+    if predecessor is not None and lender is None:
+        record.family.states.clear()  # as on stock, a forced re-bind starts them from zero
     take_over(module, record, old if keeps_weights else None)
     record.borrows = lender is not None
     if keeps_weights and module is predecessor:
         level_devices(module)
 
 
-def _with_dtypes(plan: Plan, analysis: Analysis, lender: Module | None, predecessor: Module | None) -> Plan:
-    inputs = [*plan.data, *(plan.labels or ())]
-    if isinstance(lender, mx.mod.Module) and lender.binded:
-        plan = dtypes.with_inherited_dtypes(plan, analysis, lender, [each.name for each in inputs], shares=True)
-        # An input with a dtype of its own needs an array of its own.
-        for name in dtypes.clashes([*plan.data, *(plan.labels or ())], group_of(lender)):
-            for buffers in group_of(lender).shared_data_arrays:
-                buffers.pop(name, None)
-    elif predecessor is not None:
-        bare = [each.name for each in inputs if is_bare(each)]
-        plan = dtypes.with_inherited_dtypes(plan, analysis, predecessor, bare, shares=False)
+def _with_dtypes_of(lender: Module, plan: Plan, analysis: Analysis) -> Plan:
+    plan = dtypes.with_inherited_dtypes(plan, analysis, lender)
+    # An input with a dtype of its own needs an array of its own.
+    for name in dtypes.clashes([*plan.data, *(plan.labels or ())], group_of(lender)):
+        for buffers in group_of(lender).shared_data_arrays:
+            buffers.pop(name, None)
     return plan
 
 

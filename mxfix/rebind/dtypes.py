@@ -1,9 +1,8 @@
-"""float32 is what MXNet writes when nobody names a dtype. Where that cannot be meant, the earlier dtype holds."""
+"""float32 is what MXNet writes when nobody names a dtype. Where that cannot be meant, the lender's dtype holds."""
 
 from __future__ import annotations
 
 import copy
-from typing import Collection
 
 from mxfix.graph.model import size
 from mxfix.host import mx
@@ -17,21 +16,18 @@ from mxfix.shapes.fitting import device_rows, share
 from mxfix.shapes.inference import Analysis
 
 
-def with_inherited_dtypes(plan: Plan, analysis: Analysis, model: Module, names: Collection[str], shares: bool) -> Plan:
-    """The plan with the dtypes of `model` for these inputs, if float32 fails or would convert its weights.
-
-    If the new module `shares` with the model, it also borrows the model's input arrays.
-    """
-    inputs, earlier = [*plan.data, *(plan.labels or ())], record_of(model).descriptions
+def with_inherited_dtypes(plan: Plan, analysis: Analysis, lender: Module) -> Plan:
+    """The plan with the lender's dtypes, if float32 fails on the weights or the input arrays that it lends."""
+    inputs, earlier = [*plan.data, *(plan.labels or ())], record_of(lender).descriptions
     doubtful = {
         each.name: earlier[each.name].dtype
         for each in inputs
-        if each.name in names and each.name in earlier and _is_float32(each) and not _is_float32(earlier[each.name])
+        if each.name in earlier and _is_float32(each) and not _is_float32(earlier[each.name])
     }
     if not doubtful:
         return plan
-    group = group_of(model)
-    if _suits_weights(analysis, inputs, group) and not (shares and clashes(inputs, group)):
+    group = group_of(lender)
+    if _suits_weights(analysis, inputs, group) and not clashes(inputs, group):
         return plan
 
     def inherited(side: list[DataDesc]) -> list[DataDesc]:

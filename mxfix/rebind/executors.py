@@ -14,7 +14,6 @@ def bind_like(
     symbol: Symbol | None = None,
     shapes: dict[str, Shape] | None = None,
     arrays: dict[str, NDArray] | None = None,
-    gradients: dict[str, NDArray] | None = None,
     share_memory: bool = True,
 ) -> Executor:
     """An executor on the model's arrays, except for those given and those whose shape is to change."""
@@ -27,7 +26,7 @@ def bind_like(
     executor = (parts.symbol if symbol is None else symbol).bind(
         parts.context,
         chosen(model.arg_dict, arrays),
-        args_grad=chosen(model.grad_dict, gradients),
+        args_grad=chosen(model.grad_dict, None),
         grad_req=parts.grad_req,
         aux_states=chosen(model.aux_dict, arrays),
         group2ctx=parts.group2ctx,

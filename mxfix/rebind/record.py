@@ -7,7 +7,7 @@ from typing import Any
 
 from mxfix.graph.model import Shape
 from mxfix.host.modules import ModuleParts, group_of
-from mxfix.host.types import Executor, Module, Monitor, NDArray
+from mxfix.host.types import Executor, Module, Monitor
 from mxfix.rebind.kept import KeptExecutors
 from mxfix.rebind.notes import UNKNOWN, holds_weights, notes_of
 from mxfix.rebind.plan import Plan
@@ -39,8 +39,6 @@ class Record:
         self.last_reshape: Plan | None = None
         self.kept = KeptExecutors()
         self.monitors: list[Monitor] = []
-        # Sums of grad_req="add", held while the module is bound for inference.
-        self.accumulated: list[dict[str, NDArray]] = []
         # The last batch's plan and labels, if the labels were matched by name.
         self.moved_labels: tuple[Plan, list[Any]] | None = None
 
@@ -81,7 +79,7 @@ class Record:
 
     def adopt_stock_bind(self, module: Module) -> None:
         if module.binded and not hasattr(group_of(module), "_mxfix"):
-            self.accumulated, self.analysis = [], None
+            self.analysis = None
             self.family.take_states(group_of(module))
             self.note_bind(module)
 

@@ -45,12 +45,6 @@ def refuse_to_lose(module: Module, record: Record, plan: Plan) -> None:
         guard(record.family, group.state_names, group.state_arrays, shapes, events.REFUSE)
 
 
-def warn_of_loss(family: Family, names: list[str], in_use: list[list[NDArray]], plan: Plan) -> None:
-    """For a forced re-bind, which stock allows."""
-    if names and plan.fitted is not None:
-        guard(family, names, in_use, planned_shapes(names, plan, None), events.WARN)
-
-
 def guard(
     family: Family, names: list[str], in_use: list[list[NDArray]], shapes: list[list[Shape]], outcome: str
 ) -> None:

@@ -272,10 +272,8 @@ class Planner:
         trains = (self.chance() or not self.all_groups) if trains is None else trains
         if self.careful:
             self.get_params()
-        if self.model.states and (self.careful or rows != self.rows):
-            self.set_state(0)
         self.do("bind", rows, trains)
-        self.has_gradients &= trains and not self.careful
+        self.state, self.has_gradients = 0, False
         self.bound(rows, trains)
         if self.careful and trains:
             self.do("init_optimizer")

@@ -102,7 +102,7 @@ class Reference:
         self.init_optimizer()
 
     def bind(self, rows, trains):
-        self.rows = rows
+        self.rows, self.state = rows, 0
         self._spread(self._averages())
 
     def init_optimizer(self):
