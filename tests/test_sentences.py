@@ -12,12 +12,11 @@ def corpus(**counts):
     return [[1] * int(name[1:]) for name, count in counts.items() for _ in range(count)]
 
 
-@mends("BucketSentenceIter.__init__")
-def test_empty_buckets_are_skipped_and_the_arguments_left_alone():
+def test_empty_buckets_are_skipped_and_the_callers_list_is_sorted_as_on_stock():
     buckets = [30, 10, 20]
     batches = mx.rnn.BucketSentenceIter(corpus(n15=4, n25=4), 4, buckets=buckets)
     assert sorted((each.bucket_key, each.data[0].shape[1]) for each in batches) == [(20, 20), (30, 30)]
-    assert buckets == [30, 10, 20]
+    assert buckets == [10, 20, 30]
 
 
 @pytest.mark.parametrize(
@@ -35,6 +34,7 @@ def test_a_small_loss_is_only_recorded(mxfix_events):
     assert [(event.outcome, "3 of 83" in event.message) for event in mxfix_events] == [("warn", True)]
 
 
+@mends("BucketSentenceIter.__init__")
 def test_no_bucket_is_explained():
     with refused("batch_size", 11, 7, error=ValueError):
         mx.rnn.BucketSentenceIter(corpus(n2=7, n4=7), 11)
@@ -68,7 +68,7 @@ def test_batches_say_which_sentences_they_hold(layout):
     batches = mx.rnn.BucketSentenceIter(NUMBERED[::-1], 4, [2, 3, 4], layout=layout)
     for _ in range(3):
         for each in batches:
-            assert each.index is not None
+            assert each.index
             assert [NUMBERED[::-1][position][0] for position in each.index] == first_words(each, layout)
         batches.reset()
 

@@ -63,4 +63,5 @@ class SentenceIndex:
         if iterator.nddata is not self.arrays:
             return events.stood_aside("BucketSentenceIter's index", "its rows were rearranged by other code")
         bucket, start = iterator.idx[iterator.curr_idx - 1]
-        batch.index = self.positions[bucket][start : start + iterator.batch_size].copy()
+        # A list, since `if batch.index:` raises on an array.
+        batch.index = self.positions[bucket][start : start + iterator.batch_size].tolist()

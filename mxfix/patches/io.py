@@ -32,13 +32,15 @@ def make_sentence_iter(
     *args: Any,
     **kwargs: Any,
 ) -> None:
-    """Skip empty buckets, leave the arguments alone, and say how many sentences are really left out."""
+    """Skip empty buckets, and say how many sentences are really left out."""
     if not (isinstance(batch_size, Integral) and batch_size > 0 and (_is_unset(buckets) or isinstance(buckets, Sized))):
         return original(sentences, batch_size, buckets, *args, **kwargs)
     if _is_unset(buckets):
         # Stock reads the sentences once for this and once to keep them, which a generator does not survive.
         sentences = sentence_rules.read_once(sentences) if isinstance(sentences, Iterator) else sentences
         buckets = sentence_rules.automatic_buckets(Counter(map(len, sentences)), batch_size)
+    elif isinstance(buckets, list):
+        buckets.sort()  # stock sorts the caller's list, and programs go on to search it
     sentences = sentence_rules.read_once(sentences)
     counts = Counter(map(len, sentences))
     used = sentence_rules.used_buckets(counts, buckets)
