@@ -295,3 +295,20 @@ def test_asking_prints_nothing(capfd):
 def test_a_resized_iterator_keeps_the_keys():
     resized = mx.io.ResizeIter(Batches([batch(draw(2, length, 3), key=length) for length in (5, 4)]), 3)
     assert [each.bucket_key for each in resized] == [5, 4, 5]
+
+
+@pytest.mark.parametrize("steps_of", [lambda key: key // 2, lambda key: (key or 32) // 2], ids=["halved", "or default"])
+def test_a_missing_key_is_not_one_that_merely_builds_the_default_graph(steps_of):
+    def mean(key):
+        return mx.sym.sum(mx.sym.var("data"), axis=1) / steps_of(key), ["data"], []
+
+    module, x = predictor(mean, 32, (2, 16, 3)), draw(2, 8, 3)
+    with refused("no key", error=mxfix.BucketError):
+        infer(module, batch(x, provide_data=None))
+    close(infer(module, batch(x, key=16)), x.mean(axis=1))
+
+
+def test_a_missing_key_is_the_default_where_sym_gen_ignores_every_key():
+    module, x = ready(mx.mod.BucketingModule(pooled, 5), (2, 5, 3), (2, 1)), draw(2, 8, 3)
+    with warned("missing bucket key", 5):
+        close(infer(module, batch(x, provide_data=None)), x.mean(axis=1).dot(weights(module)["fc_weight"].T))

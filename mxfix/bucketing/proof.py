@@ -50,9 +50,16 @@ class Proof:
         changed = _changed_parts(origin, key)
         if changed and all(any(each.is_established for each in self._kept(key, position)) for position in changed):
             return True
-        if key != origin and self.trials.json(key) == self.trials.json(origin):
-            return True  # sym_gen ignores what changed
-        return self._graph_confirms(origin, key)
+        return self._graph_confirms(origin, key) or (key == origin and self._ignores_its_key(origin))
+
+    def _ignores_its_key(self, origin: Hashable) -> bool:
+        """Whether sym_gen builds this graph with no key at all, and for every key that this length suggests.
+
+        One other key with the same graph shows nothing, since sym_gen may round its keys.
+        """
+        others = [None, *keys.derived(origin, self.known, self.trials.shapes, self.axes), *keys.neighbours(origin)]
+        graph = self.trials.json(origin)
+        return all(self.trials.plan(other) is not None and self.trials.json(other) == graph for other in others)
 
     def _may_be_stale(self, key: Hashable, position: int) -> bool:
         """Whether a part that has always been some size is that no longer, and the graph would not mind."""
