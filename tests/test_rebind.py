@@ -471,3 +471,21 @@ def test_a_subclass_hears_of_the_automatic_reshape():
     for rows in (4, 2, 2, 4):
         infer(module, examples(rows))
     assert heard == [2, 4]
+
+
+NORMS = {
+    "BatchNorm": lambda data: mx.sym.BatchNorm(data, name="norm"),
+    "InstanceNorm": lambda data: mx.sym.InstanceNorm(data, name="norm"),
+    "PReLU": lambda data: mx.sym.LeakyReLU(data, act_type="prelu", name="norm"),
+}
+
+
+@of_every_kind
+@pytest.mark.parametrize("norm", NORMS.values(), ids=list(NORMS))
+def test_a_length_that_would_resize_the_weights_of_a_norm_is_refused(make, norm):
+    module = ready(make(lambda: regression(dense(mx.sym.max(norm(mx.sym.var("data")), axis=1)))), (4, 5, 3), (4, 1))
+    before = infer(module, examples(4))
+    for length, key in ((9, 1), (3, 1), (9, 2)):
+        with refused("norm_gamma", 5, length, error=mxfix.ShapeError):
+            infer(module, examples(4, length, key))
+    close(infer(module, examples(4)), before)

@@ -15,6 +15,7 @@ from mxfix.host.inference import infer_shapes
 
 # Operators whose output shapes may be known only when they run.
 _DYNAMIC = re.compile(r"_contrib_|_np[ix]?_|_while_loop|_foreach|_cond|Custom")
+_PRELU_SLOPE = re.compile(r"\nOp:LeakyReLU, .*\nInputs:\n.*\n\targ\[1\]=(.*)\(0\) version")
 _RESHAPES_SUSPECTED = 8
 
 
@@ -48,6 +49,12 @@ def native_reason(error: Exception) -> str:
 
 def infer(symbol: Any, known: dict[str, Shape]) -> tuple[list[Shape | None], ...]:
     """The shapes of arguments, outputs and auxiliary states, with None for those that stay unknown."""
+    found = _inferred(symbol, known)
+    _check_kept(known, _by_name(symbol.list_arguments() + symbol.list_auxiliary_states(), found))
+    return found
+
+
+def _inferred(symbol: Any, known: dict[str, Shape]) -> tuple[list[Shape | None], ...]:
     try:
         found = infer_shapes(symbol, known, partial=False)
         if found[0] is not None:
@@ -59,6 +66,17 @@ def infer(symbol: Any, known: dict[str, Shape]) -> tuple[list[Shape | None], ...
         operator, reason = parts.groups("")
         raise Rejected(operator, re.sub(r"^Check failed: .*?\(-?\d+ vs\. -?\d+\)[ :]+(?=\S)", "", reason)) from None
     return tuple([shape if _is_known(shape) else None for shape in shapes] for shapes in found)
+
+
+def _by_name(names: list[str], found: tuple[list[Shape | None], ...]) -> dict[str, Shape]:
+    return {name: shape for name, shape in zip(names, found[0] + found[2]) if shape is not None}
+
+
+def _check_kept(given: dict[str, Shape], found: dict[str, Shape]) -> None:
+    """BatchNorm and InstanceNorm overwrite the shapes of their weights instead of objecting."""
+    for name, shape in given.items():
+        if found.get(name, shape) != shape and _is_known(shape) and found[name] != tuple(shape):
+            raise Rejected("", f"{name!r} is {shape} and would have to be {found[name]}")
 
 
 def _is_known(shape: Shape | None) -> bool:
@@ -85,6 +103,7 @@ class Analysis:
         self.asks_for_lengths = "use_sequence_length=" in listing
         self.has_custom_operators = "\nOp:Custom," in listing
         self.embeds = "\nOp:Embedding," in listing or "SparseEmbedding," in listing
+        self._slopes: list[str] = _PRELU_SLOPE.findall(listing)
         self._reshapes, self._probe = self._watch_reshapes(listing)
 
     def _watch_reshapes(self, listing: str) -> tuple[list[list[Any]], Any]:
@@ -99,16 +118,26 @@ class Analysis:
         return pairs, mx.sym.Group([self.symbol, *(side for pair in pairs for side in pair)])
 
     def shapes(self, known: dict[str, Shape]) -> Inferred:
+        known = _among(known, self.names)
+        asked = dict(known)
+        for name in self._slopes:  # PReLU accepts any shape, so it is asked which one it needs
+            if len(asked.get(name, ())) == 1 and asked[name][0] > 1:
+                del asked[name]
         try:
-            arguments, outputs, auxiliary = infer(self._probe, _among(known, self.names))
+            found = _inferred(self._probe, asked)
         except Rejected:
             self._blame_a_reshape(known)
             raise
+        outputs = found[1]
         count = len(outputs) - 2 * len(self._reshapes)
         for pair, before, after in zip(self._reshapes, outputs[count::2], outputs[count + 1 :: 2]):
             _check_reshape(pair, before, after)
-        named = zip(self.arguments + self.auxiliary, arguments + auxiliary)
-        return Inferred({name: shape for name, shape in named if shape is not None}, outputs[:count])
+        named = _by_name(self.arguments + self.auxiliary, found)
+        if not known.items() <= named.items():
+            # The names are listed again, since a symbol can be composed in place.
+            named = _by_name(self._probe.list_arguments() + self._probe.list_auxiliary_states(), found)
+            _check_kept(known, named)
+        return Inferred(named, outputs[:count])
 
     def _blame_a_reshape(self, known: dict[str, Shape]) -> None:
         """The operator that objects may only be meeting what an earlier Reshape let through."""
