@@ -450,3 +450,14 @@ def test_a_graph_may_be_composed_in_place_after_its_bucket_failed_to_open():
         return weights(module)
 
     same_both_ways(program)
+
+
+def test_reading_weights_never_makes_another_bucket_current(monkeypatch):
+    """What the reader sees in the middle of its call is what another thread would see."""
+    module, seen = buckets(optimizer="sgd"), []
+    step(module, batch(draw(4, 3, 3), draw(4, 1), key=3))
+    group = module._buckets[5]._exec_group
+    read = group.get_params
+    monkeypatch.setattr(group, "get_params", lambda *held: seen.append(module.data_shapes[0].shape) or read(*held))
+    module.get_params()
+    assert seen == [(4, 3, 3)]

@@ -17,3 +17,10 @@ def in_default_bucket(module: BucketingModule) -> ContextManager[None]:
     if parts.default_key not in parts.buckets:
         return contextlib.nullcontext()
     return parts.temporarily(current=default_bucket(module))
+
+
+def seen_from_default_bucket(module: BucketingModule) -> BucketingModule:
+    """The same for reading weights, which another thread may do while this one runs the current bucket."""
+    parts = BucketingParts(module)
+    pool_of(module)
+    return parts.stand_in(current=default_bucket(module)) if parts.default_key in parts.buckets else module

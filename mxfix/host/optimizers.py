@@ -52,6 +52,5 @@ def update_count_tables(optimizer: Optimizer, contexts: list[Context]) -> list[d
 
 def read_devices(module: Module, arguments: dict[str, NDArray], auxiliary: dict[str, NDArray]) -> None:
     """Fill these arrays as `get_params` fills the host's copy, which is left alone."""
-    parts = ModuleParts(module)
-    with parts.temporarily(arg_params=arguments, aux_params=auxiliary, params_dirty=True):
-        module._sync_params_from_devices()
+    stand_in = ModuleParts(module).stand_in(arg_params=arguments, aux_params=auxiliary, params_dirty=True)
+    mx.mod.Module._sync_params_from_devices(stand_in)

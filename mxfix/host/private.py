@@ -34,5 +34,28 @@ class View:
 
     def temporarily(self, **values: Any) -> Temporarily:
         """Gives attributes, named as in this view, other values inside a `with` statement."""
+        return Temporarily(self.owner, **self._by_private_name(values))
+
+    def stand_in(self, **values: Any) -> Any:
+        """The owner with other values for these attributes. Unlike with `temporarily`, other threads see no change."""
+        return _StandIn(self.owner, self._by_private_name(values))
+
+    def _by_private_name(self, values: dict[str, Any]) -> dict[str, Any]:
         fields = vars(type(self))
-        return Temporarily(self.owner, **{fields[name].name: value for name, value in values.items()})
+        return {fields[name].name: value for name, value in values.items()}
+
+
+class _StandIn:
+    """Holds a few attributes itself. All others are read from the owner, and written to it."""
+
+    def __init__(self, owner: Any, values: dict[str, Any]) -> None:
+        vars(self).update(values, _mxfix_owner=owner)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._mxfix_owner, name)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name in vars(self):
+            vars(self)[name] = value
+        else:
+            setattr(self._mxfix_owner, name, value)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from typing import Any, Callable
 
 from mxfix.bucketing import checkpoints as bucket_checkpoints
@@ -20,17 +21,18 @@ MODULE, BUCKETING = "mxnet.module.module", "mxnet.module.bucketing_module"
 
 
 @patch(MODULE, "Module.update", "names rebind")
-def update(original: Method, module: Module) -> None:
+def update(original: Any, module: Module) -> None:
     """Update each weight from its latest value, with the optimizer state of its own name."""
     if family_of(module).found_labels:
         warn_of_training_without_labels(module)
     parameters.devices_changed(module)
     if not (module.binded and settings.is_on("names")):
         return original()
-    with ModuleParts(module).temporarily(group=optimizer.group_in_slots(module)):
-        if family_of(module).unsent_names:
-            return stores.update_from_new_weights(original, module)
-        return original()
+    parts, group = ModuleParts(module), optimizer.group_in_slots(module)
+    step = original if group is parts.group else functools.partial(original.__func__, parts.stand_in(group=group))
+    if family_of(module).unsent_names:
+        return stores.update_from_new_weights(step, module)
+    return step()
 
 
 @patch(MODULE, "Module.init_optimizer", "names rebind checkpoints")

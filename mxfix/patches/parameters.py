@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 from typing import Any
 
-from mxfix.bucketing.default import in_default_bucket
+from mxfix.bucketing.default import in_default_bucket, seen_from_default_bucket
 from mxfix.host import mx
 from mxfix.host.modules import ModuleParts, SequentialParts, default_bucket
 from mxfix.host.overrides import runs_users_code
@@ -160,10 +160,9 @@ def init_params_of_chain(
 
 
 @patch(BUCKETING, "BucketingModule.get_params", "names")
-def get_params_of_buckets(original: Method, module: BucketingModule) -> Any:
+def get_params_of_buckets(original: Any, module: BucketingModule) -> Any:
     """Return every bucket's weights, whichever is current."""
-    with in_default_bucket(module):
-        return original()
+    return original.__func__(seen_from_default_bucket(module))
 
 
 @patch(BUCKETING, "BucketingModule.set_params", "names")
