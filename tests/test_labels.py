@@ -12,6 +12,7 @@ from models import (
     dense,
     draw,
     infer,
+    mends,
     on_one_and_two_devices,
     ready,
     refused,
@@ -121,3 +122,101 @@ def test_a_decoder_on_word_ids_hands_back_its_states_gradient(context):
         close(of_ids, np.zeros(ids.shape))
         close(of_state, weights(module)["embed_weight"][ids].sum(1))
     assert "BlockGrad" not in module.symbol.tojson()
+
+
+def with_margin(_key=None):
+    """Its output depends on its label."""
+    label = mx.sym.var("label")
+    scores = dense(mx.sym.BatchNorm(mx.sym.var("data"), name="norm"), width=3)
+    return mx.sym.MakeLoss(mx.sym.square(scores - label)), ["data"], ["label"]
+
+
+MAKERS = {
+    "plain": lambda graph: mx.mod.Module(*graph()),
+    "bucketing": lambda graph: mx.mod.BucketingModule(graph, 1),
+}
+plain_and_bucketing = pytest.mark.parametrize("make", MAKERS.values(), ids=list(MAKERS))
+
+
+@plain_and_bucketing
+@pytest.mark.parametrize("for_training", [False, True])
+@pytest.mark.parametrize("is_train", [None, False, True])
+def test_a_pass_that_no_gradient_follows_ignores_labels_that_were_not_bound(make, for_training, is_train):
+    x, y = draw(4, 2), draw(4, 3)
+
+    def outputs():
+        module, seen = ready(make(with_margin), (4, 2), for_training=for_training), []
+        for key in (1, 2, 1):
+            module.forward(batch(x, y, key, provide_label=None), is_train)
+            seen.append(module.get_outputs()[0].asnumpy())
+        return seen
+
+    with mxfix.disabled():
+        expected = outputs()
+    np.testing.assert_array_equal(outputs(), expected)
+
+
+@mends("Module.backward")
+@plain_and_bucketing
+def test_a_gradient_gets_the_labels_that_its_pass_went_without(make):
+    unlabelled, right = (ready(make(with_margin), (4, 2), label, inputs_need_grad=True) for label in (None, (4, 3)))
+    x, y = draw(4, 2), draw(4, 3)
+    for module in (unlabelled, right):
+        given = batch(x, y, 1)
+        module.forward(given, is_train=True)
+        given.label[0][:] = 0
+        module.backward()
+    close(unlabelled.get_input_grads()[0], right.get_input_grads()[0].asnumpy())
+    close(infer(unlabelled, batch(x, y, 1)), infer(right, batch(x, y, 1)))
+
+
+@plain_and_bucketing
+def test_a_metric_gets_outputs_with_the_labels_that_they_depend_on(make):
+    unlabelled, right = (ready(make(with_margin), (4, 2), label, for_training=False) for label in (None, (4, 3)))
+    batches = Batches([batch(draw(4, 2), draw(4, 3), 1) for _ in range(2)])
+    assert unlabelled.score(batches, "loss") == right.score(batches, "loss")
+
+
+@plain_and_bucketing
+@pytest.mark.parametrize(("bound", "given"), [(None, (4, 7)), ((4,), (6,))], ids=["another task", "spare rows"])
+def test_a_label_that_does_not_fit_is_refused_only_for_a_gradient(make, bound, given):
+    def graph(_key=None):
+        return mx.sym.SoftmaxOutput(dense(mx.sym.var("data"), width=3), mx.sym.var("label")), ["data"], ["label"]
+
+    module, x = ready(make(graph), (4, 2), bound, "sgd"), draw(4, 2)
+    module.forward(batch(x, np.zeros(4), 1))
+    module.forward(batch(x, np.zeros(given), 1))
+    close(module.get_outputs()[0], softmax(x.dot(weights(module)["fc_weight"].T)))
+    with refused("label", error=mxfix.ShapeError):
+        module.backward()
+    module.forward(batch(x, np.zeros(4), 1))
+    module.backward()
+
+
+def test_a_label_that_only_a_blocked_output_reads_is_no_reason_to_refuse_a_gradient():
+    data = mx.sym.var("data")
+    net = mx.sym.Group([mx.sym.MakeLoss(data * 2), mx.sym.BlockGrad(data + mx.sym.var("label"))])
+    module = ready(mx.mod.Module(net, label_names=["label"]), (4, 2), inputs_need_grad=True)
+    module.forward_backward(batch(draw(4, 2), draw(4, 7)))
+    close(module.get_input_grads()[0], np.full((4, 2), 2))
+
+
+@plain_and_bucketing
+def test_a_member_of_a_chain_without_take_labels_never_uses_them(make):
+    def shifted(_key=None):
+        return dense(mx.sym.var("data"), "first", 3) - mx.sym.var("label"), ["data"], ["label"]
+
+    def trained():
+        chain = mx.mod.SequentialModule().add(make(shifted))
+        chain.add(mx.mod.Module(*with_margin()), take_labels=True, auto_wiring=True)
+        chain.bind([("data", (4, 2))], [("label", (4, 3))])
+        chain.init_params(mx.init.One())
+        chain.init_optimizer()
+        chain.forward_backward(given)
+        chain.update()
+        return weights(chain)
+
+    given = batch(draw(4, 2), draw(4, 3), 1)
+    with mxfix.disabled():
+        expected = trained()
+    assert_same_weights(trained(), expected)

@@ -47,8 +47,9 @@ def target_for(module: BucketingModule, pool: Pool, key: Hashable) -> Target:
         label_names = list(dict.fromkeys([*(each.name for each in graph.labels or ()), *label_names]))
     if not inputs.isdisjoint(weights):  # an input here, though a weight in the default bucket
         weights = {name: shape for name, shape in weights.items() if name not in inputs}
-    workload, may_adopt = ModuleParts(default).workload, not module.optimizer_initialized
-    return Target(analysis, data_names, label_names, descriptions, weights, workload, may_adopt_labels=may_adopt)
+    return target_of(default, record_of(default))._replace(
+        analysis=analysis, data_names=data_names, label_names=label_names, weights=weights, data=None, labels=None
+    )
 
 
 def _labels_of(default: Module, graph: BucketGraph) -> list[str]:

@@ -29,7 +29,7 @@ from mxfix.rebind.record import descriptions_of, record_of
 from mxfix.recent import Recent
 from mxfix.settings import settings
 from mxfix.shapes.inference import Analysis
-from mxfix.training.family import Family
+from mxfix.training.family import Family, share_of
 from mxfix.usage import Usage, usages
 
 KeyRule = Callable[[Shapes], Hashable]
@@ -135,7 +135,8 @@ class Pool:
             for executor in group_of(bucket).execs if bucket.binded else ():
                 notes_of(executor).family = self.family
         record.share.family, record.share.is_bucket, record.tally = self.family, True, self.usage.tally(key)
-        record.share.slots = ModuleParts(default_bucket(module)).param_names
+        default = default_bucket(module)
+        record.share.slots, record.share.takes_labels = ModuleParts(default).param_names, share_of(default).takes_labels
 
     def note_opened(self, module: BucketingModule, key: Hashable, trusted: bool) -> None:
         if trusted and key not in self.evicted:

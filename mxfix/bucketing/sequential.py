@@ -24,11 +24,24 @@ from mxfix.settings import settings
 from mxfix.shapes.batch import Content, Reading, quick_signature
 from mxfix.shapes.descriptions import batch_axis
 from mxfix.shapes.fitting import Misfit
+from mxfix.training.family import share_of
 
 
 class _Answer(NamedTuple):
     plan: Plan
     group: ExecutorGroup | None  # None for a bucket that is not open yet
+
+
+def note_who_takes_labels(sequence: Module, has_labels: bool = True) -> None:
+    """Every member is handed the batch's labels, but those added without `take_labels` are not meant to use them."""
+    parts = SequentialParts(sequence)
+    for module, meta in zip(parts.modules, parts.metas):
+        takes_labels = has_labels and bool(meta.get("take_labels"))
+        if isinstance(module, mx.mod.SequentialModule):
+            note_who_takes_labels(module, takes_labels)
+        for plain in buckets_of(module).values() if isinstance(module, mx.mod.BucketingModule) else [module]:
+            if isinstance(plain, mx.mod.Module):
+                share_of(plain).takes_labels = takes_labels
 
 
 def ask(sequence: Module, batch: Batch, is_train: bool | None) -> None:

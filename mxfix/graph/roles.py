@@ -90,6 +90,12 @@ def unread_labels(graph: Graph) -> list[str]:
     return [name for name in labels(graph) if name not in read]
 
 
+def in_gradients(graph: Graph) -> list[str]:
+    """The variables on which a gradient may depend: all but those that are read only for a blocked output."""
+    heads = [index for index, _ in graph.heads if graph.nodes[index].op != "BlockGrad"]
+    return _names(graph, [index for index in graph.upstream(heads) if graph.nodes[index].is_variable])
+
+
 def outputs(graph: Graph) -> list[Output]:
     """How each output stands to the labels. Only the losses that are nearest to an output count as its own."""
     wired: list[tuple[str, ...]] = []

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import sys
 from types import FrameType
 from typing import Iterator
@@ -17,6 +18,12 @@ def calling_chains() -> list[Module]:
 def is_called_by_fit() -> bool:
     caller = next((frame for frame in _frames() if not _home(frame).startswith("mxfix.")), None)
     return caller is not None and (_home(caller), caller.f_code.co_name) == ("mxnet.module.base_module", "fit")
+
+
+def is_in_forward_backward() -> bool:
+    """Whether MXNet's `forward_backward` has made this call, with no code of the user's in between."""
+    library = itertools.takewhile(lambda frame: _home(frame).startswith(("mxfix.", "mxnet.")), _frames())
+    return any(frame.f_code.co_name == "forward_backward" for frame in library)
 
 
 def _frames() -> Iterator[FrameType]:

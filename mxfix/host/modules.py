@@ -62,6 +62,7 @@ class BucketingParts(View):
 
 class SequentialParts(View):
     modules: Private[list[Any]] = Private("_modules")
+    metas: Private[list[dict[str, Any]]] = Private("_metas")  # the keywords of `add`, for each module
 
 
 def default_bucket(module: BucketingModule) -> Module:

@@ -54,10 +54,21 @@ def forward(original: Method, module: Module, data_batch: Batch, is_train: bool 
     return forwarding.forward(original, module, data_batch, is_train)
 
 
+@patch(HOME, "Module.backward", "rebind")
+def backward(original: Method, module: Module, out_grads: Any = None) -> None:
+    """Take the gradient with the batch's labels, also if they were never bound; refuse those that do not fit."""
+    record = record_of(module)
+    if record.unlabelled and record.unlabelled.plan.gradient_lacks_labels and module.for_training:
+        forwarding.run_again_with_labels(module, record, record.unlabelled)
+    return original(out_grads)
+
+
 @patch(HOME, "Module.update_metric", "names rebind")
 def update_metric(original: Method, module: Module, eval_metric: Any, labels: Any, *args: Any, **kwargs: Any) -> None:
     """Give the metric the labels in the order in which `forward` matched them, even if they were never bound."""
     record = record_of(module)
+    if record.unlabelled and record.unlabelled.plan.metric_lacks_labels and group_of(module).label_names is None:
+        forwarding.run_again_with_labels(module, record, record.unlabelled)
     if record.moved_labels is not None:
         pre_sliced = kwargs.get("pre_sliced", args and args[0])
         parts = [forwarding.labels_for_metric(record, part) for part in (labels if pre_sliced else [labels])]

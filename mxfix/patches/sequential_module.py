@@ -17,7 +17,8 @@ HOME = "mxnet.module.sequential_module"
 def bind(original: Method, module: Module, *args: Any, **kwargs: Any) -> None:
     """Bind every module of the chain, or none."""
     with transaction(module):
-        return original(*args, **kwargs)
+        original(*args, **kwargs)
+    sequential.note_who_takes_labels(module)
 
 
 @patch(HOME, "SequentialModule.forward", "rebind")

@@ -109,7 +109,7 @@ def _bind(
     if predecessor is not None and lender is None:
         record.family.states.clear()  # as on stock, a forced re-bind starts them from zero
     take_over(module, record, old if keeps_weights else None)
-    record.borrows = lender is not None
+    record.borrows, record.share.takes_labels = lender is not None, True
     if keeps_weights and module is predecessor:
         level_devices(module)
 

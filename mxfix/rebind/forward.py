@@ -16,6 +16,7 @@ from mxfix.rebind.notes import notes_of
 from mxfix.rebind.plan import Plan
 from mxfix.rebind.record import Record, record_of
 from mxfix.rebind.reshape import SUBJECT, refresh_executors, swap_in_kept
+from mxfix.rebind.unlabelled import UnlabelledPass
 from mxfix.settings import settings
 from mxfix.shapes.batch import Reading, Unreadable, Wanted, quick_signature, read
 from mxfix.shapes.fitting import Misfit
@@ -48,7 +49,7 @@ def get_ready(module: Module, plan: Plan, training: bool) -> bool:
     record: Record = module._mxfix
     group = group_of(module)
     is_current = record.owner == id(module) and record.generation == settings.generation and group is not None
-    if not is_current or record.moved_labels or plan.rearranges:
+    if not is_current or record.moved_labels or record.unlabelled or plan.rearranges or plan.needs_checks:
         return False
     if plan.data != group.data_shapes or plan.labels != group.label_shapes:
         may_swap = not (plan.notices and settings.strict) and not runs_users_code(module, "reshape")
@@ -89,7 +90,7 @@ def forward(original: Method, module: Module, batch: Batch, is_train: bool | Non
 
 
 def _as_on_stock(original: Method, record: Record, batch: Batch, is_train: bool | None) -> None:
-    record.moved_labels = None
+    record.moved_labels = record.unlabelled = None
     original(batch, is_train)
 
 
@@ -107,11 +108,11 @@ def _stock_reshapes(module: Module, reading: Reading) -> bool:
     return not (signature.parts or stumbles) and list(signature.data) != [each.shape for each in parts.data_shapes]
 
 
-def _admit(module: Module, record: Record, handoff: Handoff, reading: Reading) -> Batch:
+def _admit(module: Module, record: Record, handoff: Handoff, reading: Reading, needs_labels: bool = False) -> Batch:
     """Bind what the batch needs, and return it as MXNet has to see it."""
     rebinds = settings.is_on("rebind")
     try:
-        plan = plan_for(module, record, reading, handoff.training)
+        plan = plan_for(module, record, reading, handoff.training, needs_labels)
     except Misfit as misfit:
         if not rebinds:
             return reading.for_mxnet
@@ -129,10 +130,22 @@ def _admit(module: Module, record: Record, handoff: Handoff, reading: Reading) -
         refresh_executors(module, record)
         if handoff.training:
             record.note_training_pass(module)
+        lacks_labels = plan.gradient_lacks_labels or plan.metric_lacks_labels
+        record.unlabelled = UnlabelledPass(plan, reading, handoff.training, group_of(module)) if lacks_labels else None
     record.moved_labels = (plan, reading.contents[0].label) if plan.moves_labels else None
     # Stock would bind what the batch describes, and that is stale if its key was.
     stale = not rebinds and handoff.repaired
     return plan.arrange(reading) if (plan.rearranges and (rebinds or plan.notices)) or stale else reading.for_mxnet
+
+
+def run_again_with_labels(module: Module, record: Record, earlier: UnlabelledPass) -> None:
+    """Bind the labels that the last pass went without, and repeat it; or refuse if they do not fit."""
+    handoff = Handoff(module, earlier.reading.for_mxnet)
+    handoff.reading, handoff.training = earlier.reading, earlier.training
+    with handoff:
+        batch = _admit(module, record, handoff, earlier.reading, needs_labels=True)
+    earlier.take_back()
+    group_of(module).forward(batch, earlier.training)
 
 
 def labels_for_metric(record: Record, labels: Sequence[Any]) -> Sequence[Any]:

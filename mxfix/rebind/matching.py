@@ -6,6 +6,7 @@ from typing import NamedTuple, Sequence
 
 from mxfix import events, host
 from mxfix.graph.model import Shape
+from mxfix.host.callers import is_in_forward_backward
 from mxfix.host.types import DataDesc, Module
 from mxfix.rebind.plan import Plan, is_in_order, list_is_understood
 from mxfix.rebind.planning import plan_shapes, target_of, variants_of
@@ -13,7 +14,7 @@ from mxfix.rebind.record import Record
 from mxfix.rebind.variants import Variants
 from mxfix.settings import settings
 from mxfix.shapes.batch import Names, Reading, Signature
-from mxfix.shapes.descriptions import batch_axis, changed, describe, described, rows_of, with_rows
+from mxfix.shapes.descriptions import batch_axis, changed, describe, described, is_unasked, rows_of, unasked, with_rows
 from mxfix.shapes.fitting import BATCH, Misfit, Target, device_rows
 
 
@@ -27,33 +28,50 @@ class Side(NamedTuple):
         return Side(self.inputs[:count], self.positions[:count])
 
 
-def plan_for(module: Module, record: Record, reading: Reading, training: bool) -> Plan:
+def plan_for(module: Module, record: Record, reading: Reading, training: bool, needs_labels: bool = False) -> Plan:
     """The module's plan for such batches, made once. Raises Misfit."""
     key = reading.signature, training
     plan = record.plans.get(key)
-    if plan is None or (plan.fitted is None and not plan.is_bound_in(module)):
-        plan = record.plans.add(key, plan_batch(target_of(module, record), reading, training, variants_of(record)))
+    if needs_labels or plan is None or (plan.fitted is None and not plan.is_bound_in(module)):
+        plan = plan_batch(target_of(module, record), reading, training, variants_of(record), needs_labels)
+        record.plans.add(key, plan)
+    if plan.gradient_lacks_labels and is_in_forward_backward():
+        return plan_for(module, record, reading, training, needs_labels=True)
     return plan
 
 
-def plan_batch(target: Target, reading: Reading, training: bool, variants: Variants | None) -> Plan:
+def plan_batch(
+    target: Target, reading: Reading, training: bool, variants: Variants | None, needs_labels: bool = False
+) -> Plan:
+    """Unless the caller `needs_labels`, those that are not bound or do not fit are passed over, as on stock."""
     signature = reading.signature
-    data, labels = match_batch(target, reading)
+    data, given = match_batch(target, reading)
     bound = len(target.labels or ())
-    # Stock ignores labels that were not bound, so a predictor may be handed any.
-    optional = not training and len(labels.inputs) > bound
-    if optional and data.inputs == target.data and _can_be_left_unbound(target, labels, bound):
-        labels, optional = labels.first(bound), False
+    asked_for = sum(not is_unasked(each) for each in target.labels or ())
+    on_stock = max(asked_for, _labels_described(target, reading, data))
+    given = Side([each if at < on_stock else unasked(each) for at, each in enumerate(given.inputs)], given.positions)
+    takes_all = needs_labels or (training and _trains_on(target, given.inputs[bound:]))
+    labels = given if takes_all else given.first(max(bound, on_stock))
+    cropped: list[DataDesc] = []
     try:
         plan = _plan_inputs(target, reading, data.inputs, labels.inputs, variants)
     except Misfit:
-        if not training and data.inputs == target.data and _have_spare_rows(labels.inputs, target.labels or []):
-            plan = Plan(data.inputs, target.labels)
-        elif optional:
-            labels = labels.first(bound)
-            plan = _plan_inputs(target, reading, data.inputs, labels.inputs, variants)
-        else:
+        has_spare_rows = data.inputs == target.data and _have_spare_rows(given.inputs[:bound], target.labels or [])
+        if needs_labels or not (has_spare_rows or len(labels.inputs) > asked_for):
             raise
+        if has_spare_rows:
+            labels, plan = given.first(bound), Plan(data.inputs, target.labels)
+            cropped = [each for each, old in zip(labels.inputs, target.labels or ()) if each != old]
+        else:
+            labels = given.first(asked_for)
+            plan = _plan_inputs(target, reading, data.inputs, labels.inputs, variants)
+    unused = [*cropped, *given.inputs[len(labels.inputs) :]]
+    if unused and target.takes_labels:
+        plan.gradient_lacks_labels = training and any(
+            each.name in target.analysis.roles.in_gradients for each in unused
+        )
+        plan.metric_lacks_labels = not plan.labels and not _metric_takes_them_unbound(target, given)
+        plan.needs_checks = plan.gradient_lacks_labels or plan.metric_lacks_labels
     plan.data_positions, plan.label_positions = data.positions, labels.positions
     plan.moves_labels = not is_in_order(labels.positions)
     if not is_in_order(data.positions) or plan.moves_labels:
@@ -75,9 +93,22 @@ def _have_spare_rows(labels: list[DataDesc], bound: list[DataDesc]) -> bool:
     return all(rows_of([each]) >= rows for each in labels) and [with_rows(each, rows) for each in labels] == bound
 
 
-def _can_be_left_unbound(target: Target, labels: Side, bound: int) -> bool:
+def _labels_described(target: Target, reading: Reading, data: Side) -> int:
+    """How many labels stock binds for the batch, if it has new shapes."""
+    rebinds = data.inputs != target.data and not reading.signature.parts
+    return len(reading.contents[0].provide_label or ()) if rebinds else 0
+
+
+def _trains_on(target: Target, unbound: list[DataDesc]) -> bool:
+    """Whether to bind these labels for a training pass. Without an optimizer, no gradient may follow it."""
+    if not (unbound and target.takes_labels):
+        return False
+    return target.learns or all(each.name in target.analysis.roles.unread_labels for each in unbound)
+
+
+def _metric_takes_them_unbound(target: Target, labels: Side) -> bool:
     """No output depends on them, and a metric can take them as they come."""
-    as_they_come = not bound and is_in_order(labels.positions) and all(batch_axis(each) == 0 for each in labels.inputs)
+    as_they_come = is_in_order(labels.positions) and all(batch_axis(each) == 0 for each in labels.inputs)
     return as_they_come and all(each.name in target.analysis.roles.unread_labels for each in labels.inputs)
 
 

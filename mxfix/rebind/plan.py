@@ -35,6 +35,9 @@ class Plan:
         self.label_positions: list[int] = []
         self.rearranges = False
         self.moves_labels = False
+        # The batch has labels that are not used as they are, and `backward` or `update_metric` could not do without.
+        self.gradient_lacks_labels = self.metric_lacks_labels = False
+        self.needs_checks = False  # its batches never take the quick lane
         self.plain_route: PlainRoute | None = None
         self._key: Hashable = None
 

@@ -43,6 +43,8 @@ def target_of(module: Module, record: Record) -> Target:
         parts.label_shapes,
         # Training on a label that was given as a weight needs its values, and the optimizer counts on its place.
         may_adopt_labels=not module.optimizer_initialized,
+        takes_labels=record.share.takes_labels,
+        learns=bool(module.for_training and module.optimizer_initialized),
     )
 
 

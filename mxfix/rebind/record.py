@@ -11,6 +11,7 @@ from mxfix.host.types import Executor, Module, Monitor
 from mxfix.rebind.kept import KeptExecutors
 from mxfix.rebind.notes import UNKNOWN, holds_weights, notes_of
 from mxfix.rebind.plan import Plan
+from mxfix.rebind.unlabelled import UnlabelledPass
 from mxfix.rebind.variants import Use, Variant, Variants, feed_of
 from mxfix.recent import Recent
 from mxfix.settings import settings
@@ -41,6 +42,7 @@ class Record:
         self.monitors: list[Monitor] = []
         # The last batch's plan and labels, if the labels were matched by name.
         self.moved_labels: tuple[Plan, list[Any]] | None = None
+        self.unlabelled: UnlabelledPass | None = None  # the last pass, if it was one
 
     def __reduce__(self) -> tuple[Any, ...]:
         """An unbound module can be pickled, but the executors that were kept for it cannot."""
@@ -54,7 +56,7 @@ class Record:
         """Forget all that was worked out for the present bind."""
         self.plans.clear()
         self.kept.reset()
-        self.weight_shapes = self.last_reshape = None
+        self.weight_shapes = self.last_reshape = self.unlabelled = None
 
     def guarded(self) -> list[Any]:
         """What a bind may change here. Plans are left out: a wrong one is never stored."""

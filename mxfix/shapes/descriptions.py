@@ -67,10 +67,25 @@ def is_bare(description: DataDesc) -> bool:
     return getattr(description, "is_bare", False)
 
 
+def unasked(description: DataDesc) -> DataDesc:
+    """A copy, marked as that of a label which the program did not bind."""
+    marked = changed(description)
+    marked.is_bare, marked.inherits_layout, marked.is_unasked = is_bare(description), inherits_layout(description), True
+    return marked
+
+
+def is_unasked(description: DataDesc) -> bool:
+    return getattr(description, "is_unasked", False)
+
+
+def inherits_layout(description: DataDesc) -> bool:
+    """Whether the caller gave no layout, and it is that of the bind."""
+    return getattr(description, "inherits_layout", False)
+
+
 def as_on_stock(description: DataDesc) -> DataDesc:
     """The description without the layout that it inherited."""
-    inherits = getattr(description, "inherits_layout", False)
-    return changed(description, layout=DEFAULT_LAYOUT) if inherits else description
+    return changed(description, layout=DEFAULT_LAYOUT) if inherits_layout(description) else description
 
 
 def changed(description: DataDesc, **replaced: Any) -> DataDesc:

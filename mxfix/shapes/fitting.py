@@ -55,6 +55,8 @@ class Target(NamedTuple):
     data: list[DataDesc] | None = None  # as bound now
     labels: list[DataDesc] | None = None
     may_adopt_labels: bool = False  # a weight that only a loss reads, as its label, may be taken for a label
+    takes_labels: bool = True  # False for a member of a SequentialModule without `take_labels`
+    learns: bool = False  # it is bound for training, and has an optimizer
 
 
 class FittedShapes(NamedTuple):

@@ -38,6 +38,7 @@ class Roles(NamedTuple):
     labels: frozenset[str]
     unread_labels: frozenset[str]  # no output depends on these
     weights: frozenset[str]
+    in_gradients: frozenset[str]
 
 
 def native_reason(error: Exception) -> str:
@@ -158,9 +159,8 @@ class Analysis:
         """Worked out on first use, which most programs never reach."""
         if self._roles is None:
             graph = self.survey(keep=False).graph
-            self._roles = Roles(
-                *(frozenset(find(graph)) for find in (roles.labels, roles.unread_labels, roles.weights))
-            )
+            finders = roles.labels, roles.unread_labels, roles.weights, roles.in_gradients
+            self._roles = Roles(*(frozenset(find(graph)) for find in finders))
         return self._roles
 
     def is_dynamic(self) -> bool:

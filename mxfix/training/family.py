@@ -35,6 +35,7 @@ class Share:
     def __init__(self) -> None:
         self.family = Family()
         self.is_bucket = False
+        self.takes_labels = True  # False in a SequentialModule without `take_labels`
         # The names behind the optimizer's indices, when they are another module's.
         self.slots: list[str] | None = None
 

@@ -139,6 +139,8 @@ class OnMXNet:
                 described = zip(batch.provide_data + batch.provide_label, batch.data + batch.label)
                 *data, label = (mx.io.DataDesc(each.name, x.shape, each.dtype, each.layout) for each, x in described)
                 self.module.reshape(data, [label])
+            elif is_train:
+                self.module.forward_backward(batch)
             else:
                 self.module.forward(batch, is_train)
         np.testing.assert_equal(self.held(), before)
