@@ -19,9 +19,10 @@ from mxfix.host.modules import BucketingParts, ModuleParts, buckets_of, default_
 from mxfix.host.overrides import runs_users_code
 from mxfix.host.types import Batch, BucketingModule, Method
 from mxfix.rebind import states
+from mxfix.rebind.batch_plans import plan_batch, plan_for
 from mxfix.rebind.bind import plan_bind, taken_inputs
 from mxfix.rebind.handoff import NO_KEY, Handoff, calls, with_iterator_names
-from mxfix.rebind.matching import match_batch, plan_batch, plan_for
+from mxfix.rebind.matching import match_batch
 from mxfix.rebind.plan import PlainRoute, Plan
 from mxfix.rebind.planning import target_of
 from mxfix.rebind.record import record_of

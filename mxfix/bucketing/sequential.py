@@ -16,8 +16,8 @@ from mxfix.host.modules import SequentialParts, buckets_of, group_of
 from mxfix.host.overrides import runs_users_code
 from mxfix.host.types import Batch, ExecutorGroup, Module
 from mxfix.rebind import states
+from mxfix.rebind.batch_plans import plan_for
 from mxfix.rebind.handoff import Handoff, with_iterator_names
-from mxfix.rebind.matching import plan_for
 from mxfix.rebind.plan import Plan
 from mxfix.rebind.record import record_of
 from mxfix.settings import settings

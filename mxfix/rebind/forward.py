@@ -10,8 +10,8 @@ from mxfix.host import mx
 from mxfix.host.modules import ModuleParts, group_of
 from mxfix.host.overrides import runs_users_code
 from mxfix.host.types import Batch, Method, Module
+from mxfix.rebind.batch_plans import plan_for
 from mxfix.rebind.handoff import Handoff, calls, with_iterator_names
-from mxfix.rebind.matching import plan_for
 from mxfix.rebind.notes import notes_of
 from mxfix.rebind.plan import Plan
 from mxfix.rebind.record import Record, record_of

@@ -11,11 +11,11 @@ from mxfix.host.executors import GroupParts, use_executors
 from mxfix.host.modules import ModuleParts, group_of
 from mxfix.host.types import Executor, ExecutorGroup, Method, Module, Symbol
 from mxfix.rebind import states
+from mxfix.rebind.batch_plans import plan_for
 from mxfix.rebind.executors import bind_like
 from mxfix.rebind.handoff import Handoff, calls
 from mxfix.rebind.inference_gradients import leave_to_cells
 from mxfix.rebind.labels import adopt_labels
-from mxfix.rebind.matching import plan_for
 from mxfix.rebind.monitors import move_monitors
 from mxfix.rebind.notes import NEVER_RUN, holds_weights, is_sparse, notes_of
 from mxfix.rebind.packed import pack_once
