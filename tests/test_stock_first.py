@@ -461,3 +461,26 @@ def test_reading_weights_never_makes_another_bucket_current(monkeypatch):
     monkeypatch.setattr(group, "get_params", lambda *held: seen.append(module.data_shapes[0].shape) or read(*held))
     module.get_params()
     assert seen == [(4, 3, 3)]
+
+
+@pytest.mark.parametrize("named_by", ["batch", "iterator"])
+def test_arrays_that_the_program_put_in_the_bound_order_stay_so(named_by):
+    difference = mx.sym.sum(mx.sym.var("user"), axis=1) - mx.sym.sum(mx.sym.var("item"), axis=1)
+    module = ready(mx.mod.Module(difference, ["user", "item"], []), [("user", (4, 3)), ("item", (4, 5))])
+    described = [("item", (4, 5)), ("user", (4, 3))]
+    pairs = [(draw(rows, 3), draw(rows, 5)) for rows in (4, 2, 4)]
+    given = [
+        mx.io.DataBatch(list(map(mx.nd.array, pair)), pad=0, provide_data=described if named_by == "batch" else None)
+        for pair in pairs
+    ]
+    with warned("names in doubt"):
+        found = module.predict(Batches(given, provide_data=described))
+    close(found, np.concatenate([user.sum(1) - item.sum(1) for user, item in pairs]))
+
+
+def test_names_still_hold_where_only_the_rows_are_stale():
+    module = ready(mx.mod.Module(mx.sym.var("a") - mx.sym.var("b"), ["a", "b"], []), [("a", (4, 3)), ("b", (4, 3))])
+    a, b = draw(6, 3), draw(6, 3)
+    given = mx.io.DataBatch([mx.nd.array(b), mx.nd.array(a)], provide_data=[("b", (4, 3)), ("a", (4, 3))])
+    for _ in range(2):
+        close(infer(module, given), a - b)

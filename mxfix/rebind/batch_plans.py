@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from mxfix import events, host
+from mxfix.errors import ShapeError
 from mxfix.host.callers import is_in_forward_backward
 from mxfix.host.types import DataDesc, Module
 from mxfix.rebind.matching import Side, match_batch
@@ -36,7 +37,7 @@ def plan_batch(
     bound = len(target.labels or ())
     asked_for = sum(not is_unasked(each) for each in target.labels or ())
     on_stock = max(asked_for, _labels_described(target, reading, data))
-    given = Side([each if at < on_stock else unasked(each) for at, each in enumerate(given.inputs)], given.positions)
+    given = given._replace(inputs=[each if at < on_stock else unasked(each) for at, each in enumerate(given.inputs)])
     takes_all = needs_labels or (training and _trains_on(target, given.inputs[bound:]))
     labels = given if takes_all else given.first(max(bound, on_stock))
     cropped: list[DataDesc] = []
@@ -65,6 +66,11 @@ def plan_batch(
         message = f"The batch's inputs {signature.data_names} were matched by name to {tuple(target.data_names)}."
         plan.notices.append(events.Notice(events.FIX, "inputs matched by name", message))
         plan.rearranges = True
+    if data.is_misdescribed or (labels.is_misdescribed and labels.inputs):
+        message = "The batch is described in another order than was bound, and with other shapes than its arrays have."
+        message += "\nThe arrays go by position, as on stock."
+        remedy = "If you reorder a batch's arrays, reorder provide_data and provide_label with them."
+        plan.notices.append(events.Notice(events.WARN, "names in doubt", message, remedy, ShapeError))
     # Where labels are bound, stock loads all that the batch has in their places, and insists on `.label`.
     lacks_labels = len(labels.inputs) < len(plan.labels or ())
     # Training without a label that is there, but is no NDArray, would be silently wrong. Stock has an error for it.

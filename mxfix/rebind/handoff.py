@@ -2,17 +2,19 @@
 
 from __future__ import annotations
 
+import contextlib
 import sys
 import threading
 from types import FrameType
 from typing import Any, Callable, Hashable, Iterator, NamedTuple
 
 from mxfix import events
+from mxfix.graph.model import Shape
 from mxfix.host import mx
 from mxfix.host.modules import SequentialParts
 from mxfix.host.types import Batch, Module
 from mxfix.rebind.plan import Plan
-from mxfix.shapes.batch import Names, Reading, Signature
+from mxfix.shapes.batch import Names, Reading, Signature, unless_equal
 from mxfix.shapes.inference import Analysis
 from mxfix.training.family import Family
 
@@ -31,13 +33,20 @@ class Opening(NamedTuple):
     is_sibling: bool = False  # it differs from the default bucket only in its sizes, so stock's bind is right
 
 
+class Description(NamedTuple):
+    """What an iterator says of its data, or of its labels."""
+
+    names: Names = None
+    shapes: tuple[Shape, ...] = ()
+
+
 class Loop:
     """A running `fit`, `score` or `predict`. Only its iterator may know the names of the batches' arrays."""
 
     def __init__(self, module: Module, iterator: Any) -> None:
         self.module, self.iterator = module, iterator
         self.batch: Batch = None  # the caller's own, as it was last given to the module
-        self._names: dict[str, Names] = {}
+        self._described: dict[str, Description] = {}
 
     def run(self, call: Callable[[], Any]) -> Any:
         handoff = Handoff(self.module)
@@ -65,15 +74,15 @@ class Loop:
             first = SequentialParts(first).modules[0]
         return first is module
 
-    def names(self, attribute: str) -> Names:
+    def described(self, attribute: str) -> Description:
         """Stock's `score` and `predict` never ask, so an iterator need not be able to answer."""
-        if attribute not in self._names:
-            try:
+        if attribute not in self._described:
+            self._described[attribute] = Description()
+            with contextlib.suppress(Exception):
                 given = getattr(self.iterator, attribute)
-                self._names[attribute] = None if isinstance(given, Iterator) else tuple(each[0] for each in given)
-            except Exception:
-                self._names[attribute] = None
-        return self._names[attribute] or None
+                if not isinstance(given, Iterator):
+                    self._described[attribute] = Description(*zip(*[(each[0], tuple(each[1])) for each in given]))
+        return self._described[attribute]
 
 
 class Handoff:
@@ -121,6 +130,11 @@ def with_iterator_names(signature: Signature, module: Module) -> Signature:
     if not loop.is_the_caller():
         events.stood_aside("names of a batch's arrays", "an override or a callback passed the batch on")
         return signature
-    data_names = loop.names("provide_data") if loop.feeds(module) else None
-    label_names = signature.label_names or loop.names("provide_label")
-    return signature._replace(data_names=data_names, label_names=label_names, named_by_iterator=True)
+    data = loop.described("provide_data") if loop.feeds(module) else Description()
+    signature = signature._replace(
+        data_names=data.names, data_described=unless_equal(data.shapes, signature.data), named_by_iterator=True
+    )
+    if signature.label_names:
+        return signature
+    labels = loop.described("provide_label")
+    return signature._replace(label_names=labels.names, labels_described=unless_equal(labels.shapes, signature.labels))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from typing import NamedTuple, Sequence
 
 from mxfix.graph.model import Shape
@@ -17,9 +18,15 @@ class Side(NamedTuple):
 
     inputs: list[DataDesc]
     positions: list[int]
+    is_misdescribed: bool = False  # the names would reorder the arrays, but the described shapes are not theirs
 
     def first(self, count: int) -> Side:
-        return Side(self.inputs[:count], self.positions[:count])
+        return self._replace(inputs=self.inputs[:count], positions=self.positions[:count])
+
+
+class _Order(NamedTuple):
+    positions: dict[str, int]
+    is_misdescribed: bool = False
 
 
 def _by_name(names: Names, count: int, wanted: Sequence[str], required: Sequence[str]) -> dict[str, int] | None:
@@ -29,11 +36,11 @@ def _by_name(names: Names, count: int, wanted: Sequence[str], required: Sequence
     return {name: position for position, name in enumerate(names) if name in wanted}
 
 
-def _positions(target: Target, signature: Signature) -> tuple[dict[str, int], dict[str, int]]:
+def _positions(target: Target, signature: Signature) -> tuple[_Order, _Order]:
     """Where in the batch each data input and each label is, in the order in which they are to be bound."""
     in_order = (
-        dict(zip(target.data_names, range(len(signature.data)))),
-        dict(zip(target.label_names, range(len(signature.labels)))),
+        _Order(dict(zip(target.data_names, range(len(signature.data))))),
+        _Order(dict(zip(target.label_names, range(len(signature.labels))))),
     )
     names, label_names = signature.data_names, signature.label_names
     if names in (None, tuple(target.data_names)) and label_names in (None, tuple(target.label_names)):
@@ -47,23 +54,41 @@ def _positions(target: Target, signature: Signature) -> tuple[dict[str, int], di
     if takes_batch_order and label_names and set(label_names) <= set(target.label_names):
         required = list(label_names)
 
-    def ordered(found: dict[str, int] | None, bound: dict[str, int], wanted: list[str]) -> dict[str, int]:
+    def ordered(
+        found: dict[str, int] | None, bound: _Order, shapes: Sequence[Shape | None], described: Sequence[Shape] | None
+    ) -> _Order:
         if found is None:
             return bound
-        return found if takes_batch_order else {name: found[name] for name in wanted if name in found}
+        if described is not None and any(found.get(name, at) != at for name, at in bound.positions.items()):
+            of_names = {name: described[at] for name, at in found.items()}
+            # Stale descriptions and an iterator's may have other sizes, and the names still hold.
+            tolerated = _differences(bound.positions, of_names, shapes) if rebinds or signature.named_by_iterator else 0
+            if _differences(found, of_names, shapes) > tolerated:
+                return bound._replace(is_misdescribed=True)
+        wanted = [*bound.positions, *target.data_names, *target.label_names]
+        return _Order(found if takes_batch_order else {name: found[name] for name in wanted if name in found})
 
     data = _by_name(names, len(signature.data), target.data_names, target.data_names)
     labels = _by_name(label_names, len(signature.labels), target.label_names, required)
-    return ordered(data, in_order[0], target.data_names), ordered(labels, in_order[1], target.label_names)
+    return (
+        ordered(data, in_order[0], signature.data, signature.data_described),
+        ordered(labels, in_order[1], signature.labels, signature.labels_described),
+    )
+
+
+def _differences(positions: dict[str, int], described: dict[str, Shape], shapes: Sequence[Shape | None]) -> int:
+    """On how many axes the arrays at these positions are not as their inputs are described."""
+    pairs = [(described[name], shapes[at]) for name, at in positions.items() if name in described]
+    return sum(one != other for told, shape in pairs for one, other in itertools.zip_longest(told, shape or told))
 
 
 def match_batch(target: Target, reading: Reading) -> tuple[Side, Side]:
     """The data and the labels that the module takes."""
     signature, content = reading.signature, reading.contents[0]
 
-    def side(positions: dict[str, int], shapes: Sequence[Shape | None], given: list[DataDesc] | None) -> Side:
-        found = Side([], [])
-        for name, position in positions.items():
+    def side(order: _Order, shapes: Sequence[Shape | None], given: list[DataDesc] | None) -> Side:
+        found = Side([], [], order.is_misdescribed)
+        for name, position in order.positions.items():
             shape = shapes[position]
             if shape is None:
                 break
@@ -78,7 +103,7 @@ def match_batch(target: Target, reading: Reading) -> tuple[Side, Side]:
         side(data_at, signature.data, content.provide_data),
         side(labels_at, signature.labels, content.provide_label),
     )
-    return data, Side([_in_layout_of(data.inputs, each, target) for each in labels.inputs], labels.positions)
+    return data, labels._replace(inputs=[_in_layout_of(data.inputs, each, target) for each in labels.inputs])
 
 
 def _at(descriptions: list[DataDesc] | None, position: int) -> DataDesc | None:

@@ -26,7 +26,7 @@ _ABSENT = object()
 
 
 class Signature(NamedTuple):
-    """All about a batch that decides how it is run. The arrays give the shapes; descriptions only give names."""
+    """All about a batch that decides how it is run. The arrays give the shapes, and the descriptions the names."""
 
     data: tuple[Shape, ...]
     labels: tuple[Shape | None, ...]  # None for an entry that is no NDArray, such as a list of file names
@@ -34,6 +34,9 @@ class Signature(NamedTuple):
     label_names: Names
     named_by_iterator: bool = False
     parts: int = 0  # how many batches there are, if it is a list
+    # The shapes in the descriptions, where they are not those of the arrays.
+    data_described: tuple[Shape, ...] | None = None
+    labels_described: tuple[Shape, ...] | None = None
 
     def leaves_inputs_alone(self, inputs: int) -> bool:
         """Stock runs a batch that describes every input but has arrays only for the first ones."""
@@ -106,7 +109,7 @@ def quick_signature(batch: Batch) -> Signature | None:
     except AttributeError:
         labels, described, labels_described = _optional_fields(batch)
     shapes: Any = ()
-    label_shapes = names = label_names = shapes
+    label_shapes = names = label_names = told = labels_told = shapes
     try:
         # What can be read only once cannot be sliced.
         for array in batch.data[:]:
@@ -117,12 +120,23 @@ def quick_signature(batch: Batch) -> Signature | None:
         if described:
             for description in described[:]:
                 names += (description[0],)
+                told += (tuple(description[1]),)
         if labels_described:
             for description in labels_described[:]:
                 label_names += (description[0],)
+                labels_told += (tuple(description[1]),)
     except Exception:
         return None
-    return _new_tuple(Signature, (shapes, label_shapes, names or None, label_names or None, False, 0))
+    told = None if told == shapes or not told else unless_equal(told, shapes)
+    labels_told = None if labels_told == label_shapes or not labels_told else unless_equal(labels_told, label_shapes)
+    return _new_tuple(
+        Signature, (shapes, label_shapes, names or None, label_names or None, False, 0, told, labels_told)
+    )
+
+
+def unless_equal(described: tuple[Shape, ...], shapes: tuple[Shape | None, ...]) -> tuple[Shape, ...] | None:
+    """The described shapes, or None if every array that is described has its shape."""
+    return described if any(shape not in (None, told) for told, shape in zip(described, shapes)) else None
 
 
 def _optional_fields(batch: Batch) -> list[Any]:
