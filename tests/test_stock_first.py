@@ -20,6 +20,7 @@ from models import (
     needs,
     pooled,
     ready,
+    regression,
     step,
     sum_of_steps,
     warned,
@@ -484,3 +485,32 @@ def test_names_still_hold_where_only_the_rows_are_stale():
     given = mx.io.DataBatch([mx.nd.array(b), mx.nd.array(a)], provide_data=[("b", (4, 3)), ("a", (4, 3))])
     for _ in range(2):
         close(infer(module, given), a - b)
+
+
+@pytest.mark.parametrize("bucketing", [False, True])
+@pytest.mark.parametrize("layout", ["NTC", "TNC"])
+def test_descriptions_that_agree_on_fewer_rows_ask_for_part_of_a_buffer(bucketing, layout):
+    def graph(_key=None):
+        return regression(dense(mx.sym.mean(mx.sym.var("data"), axis=layout.index("T"))))
+
+    def described(rows):
+        shape = (rows, 5, 3) if layout == "NTC" else (5, rows, 3)
+        return [mx.io.DataDesc("data", shape, layout=layout)], [mx.io.DataDesc("label", (rows, 1))]
+
+    def program():
+        module = mx.mod.BucketingModule(graph, 1) if bucketing else mx.mod.Module(*graph())
+        ready(module, *described(4), "sgd")
+        seen = []
+        for rows, key in [(4, 1), (2, 2), (3, 2), (4, 2), (2, 2), (3, 3), (3, 3)]:
+            if not bucketing and key == 3:
+                module.reshape(*described(rows))
+            step(module, mx.io.DataBatch([x], [y], 0, None, key, *described(rows)))
+            seen.append(module.get_outputs()[0].asnumpy())
+        return seen, weights(module)
+
+    x, y = (mx.nd.array(draw(*side[0].shape)) for side in described(4))
+    with mxfix.disabled():
+        expected = program()
+    assert len(expected[0][-1]) == 3
+    with warned("rows not described"):
+        np.testing.assert_equal(program(), expected)

@@ -21,6 +21,7 @@ from mxfix.host.types import Batch, BucketingModule, Method
 from mxfix.rebind import states
 from mxfix.rebind.batch_plans import plan_batch, plan_for
 from mxfix.rebind.bind import plan_bind, taken_inputs
+from mxfix.rebind.buffers import described_part
 from mxfix.rebind.handoff import NO_KEY, Handoff, calls, with_iterator_names
 from mxfix.rebind.matching import match_batch
 from mxfix.rebind.plan import PlainRoute, Plan
@@ -152,6 +153,7 @@ def _choose_for_batch(
         return None
     if group is not None and reading.signature.leaves_inputs_alone(len(group.data_shapes)):
         return None
+    reading = described_part(reading, group and group.data_shapes, record_of(default_bucket(module)))
     reading = handoff.reading = reading._replace(signature=with_iterator_names(reading.signature, module))
     choice = route_for(module, pool, key, reading, handoff.training).choice
     handoff.repaired = choice.key != key

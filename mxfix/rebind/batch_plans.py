@@ -60,6 +60,8 @@ def plan_batch(
         )
         plan.metric_lacks_labels = not plan.labels and not _metric_takes_them_unbound(target, given)
         plan.needs_checks = plan.gradient_lacks_labels or plan.metric_lacks_labels
+    # Whether such a batch asks for part of a buffer depends on what is bound when it comes.
+    plan.needs_checks |= signature.data_described is not None and not signature.named_by_iterator
     plan.data_positions, plan.label_positions = data.positions, labels.positions
     plan.moves_labels = not is_in_order(labels.positions)
     if not is_in_order(data.positions) or plan.moves_labels:

@@ -11,6 +11,7 @@ from mxfix.host.modules import ModuleParts, group_of
 from mxfix.host.overrides import runs_users_code
 from mxfix.host.types import Batch, Method, Module
 from mxfix.rebind.batch_plans import plan_for
+from mxfix.rebind.buffers import described_part
 from mxfix.rebind.handoff import Handoff, calls, with_iterator_names
 from mxfix.rebind.notes import notes_of
 from mxfix.rebind.plan import Plan
@@ -71,7 +72,7 @@ def forward(original: Method, module: Module, batch: Batch, is_train: bool | Non
     if outer.loop is not None:
         outer.loop.note(module, batch)
     try:
-        reading = outer.reading if outer.batch is batch and outer.reading else _read(module, batch, training)
+        reading = outer.reading if outer.batch is batch and outer.reading else _read(module, record, batch, training)
     except Unreadable as unreadable:
         events.stood_aside("a batch", "its arrays could not be read")
         return _as_on_stock(original, record, unreadable.for_mxnet, is_train)
@@ -94,10 +95,11 @@ def _as_on_stock(original: Method, record: Record, batch: Batch, is_train: bool 
     original(batch, is_train)
 
 
-def _read(module: Module, batch: Batch, training: bool) -> Reading:
+def _read(module: Module, record: Record, batch: Batch, training: bool) -> Reading:
     parts = ModuleParts(module)
     bound_shapes = tuple([each.shape for each in parts.data_shapes])
     reading = read(batch, Wanted(parts.label_shapes is not None, bound_shapes, training and bool(parts.label_names)))
+    reading = described_part(reading, parts.data_shapes, record)
     return reading._replace(signature=with_iterator_names(reading.signature, module))
 
 

@@ -111,6 +111,8 @@ def new_batch(model, feed):
         return [_marked(mx.io.DataBatch(list(half[:-1]), [half[-1]])) for half in halves]
     stale = feed.form == "stale description"
     provide_data, provide_label = descriptions(model, feed.rows + stale, feed.length + stale)
+    if feed.form == "wrong label rows":  # described as fewer, they would be the start of a buffer
+        provide_label = descriptions(model, feed.rows + 1, feed.length)[1]
     fields = {"data": data, "label": label, "provide_data": provide_data, "provide_label": provide_label}
     changes = {
         "tuples": {name: tuple(value) for name, value in fields.items()},
