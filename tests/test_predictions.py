@@ -260,3 +260,12 @@ def test_a_placement_is_given_only_where_it_is_proven(build, expected):
     survey = Survey(build())
     shapes = [survey.shapes({"data": (rows, STEPS, WIDTH)}) for rows in (2, 4)]
     assert placements(survey.graph, *shapes, {"data": 0}, 2) == [expected]
+
+
+def test_one_device_takes_a_time_major_gradient_whole():
+    x, module = draw(5, STEPS, WIDTH), mx.mod.Module(DATA * 2, label_names=None)
+    module.bind([mx.io.DataDesc("data", x.shape, layout="TNC")], inputs_need_grad=True)
+    module.init_params()
+    module.forward(mx.io.DataBatch([mx.nd.array(x)]))
+    module.backward([mx.nd.array(x)])
+    close(module.get_input_grads()[0], 2 * x)

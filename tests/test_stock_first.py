@@ -514,3 +514,22 @@ def test_descriptions_that_agree_on_fewer_rows_ask_for_part_of_a_buffer(bucketin
     assert len(expected[0][-1]) == 3
     with warned("rows not described"):
         np.testing.assert_equal(program(), expected)
+
+
+@mends("Module.output_shapes", "Module.backward")
+@pytest.mark.parametrize("bucketing", [False, True])
+def test_on_one_device_time_major_data_without_its_layout_counts_its_rows_as_on_stock(bucketing):
+    def graph(_key=None):
+        return mx.sym.FullyConnected(mx.sym.var("data"), num_hidden=2, flatten=False, name="fc"), ["data"], []
+
+    def program():
+        module = mx.mod.BucketingModule(graph, 10) if bucketing else mx.mod.Module(*graph())
+        ready(module, [mx.io.DataDesc("data", (10, 3, 4), layout="TNC")])
+        module.forward(batch(draw(5, 3, 4), key=5))
+        module.init_optimizer()
+        for steps in (5, 10):  # stock takes the start of a longer gradient
+            module.backward([mx.nd.array(draw(steps, 3, 2))])
+            module.update()
+        return weights(module), module.output_shapes
+
+    assert same_both_ways(program)[1] == [("fc_output", (5, 3, 2))]

@@ -10,6 +10,7 @@ from mxfix.patching import patch
 from mxfix.rebind import bind as binding
 from mxfix.rebind import forward as forwarding
 from mxfix.rebind import reshape as reshaping
+from mxfix.rebind.layouts import with_stocks_rows
 from mxfix.rebind.record import record_of
 from mxfix.training.loading import before_first_bind
 from mxfix.undo import Temporarily
@@ -54,13 +55,16 @@ def forward(original: Method, module: Module, data_batch: Batch, is_train: bool 
     return forwarding.forward(original, module, data_batch, is_train)
 
 
-@patch(HOME, "Module.backward", "rebind")
+@patch(HOME, "Module.backward", "rebind buckets")
 def backward(original: Method, module: Module, out_grads: Any = None) -> None:
     """Take the gradient with the batch's labels, also if they were never bound; refuse those that do not fit."""
     record = record_of(module)
     if record.unlabelled and record.unlabelled.plan.gradient_lacks_labels and module.for_training:
         forwarding.run_again_with_labels(module, record, record.unlabelled)
-    return original(out_grads)
+    if out_grads is None or not module.binded:
+        return original(out_grads)
+    with with_stocks_rows(group_of(module)):
+        return original(out_grads)
 
 
 @patch(HOME, "Module.update_metric", "names rebind")
@@ -77,6 +81,15 @@ def update_metric(original: Method, module: Module, eval_metric: Any, labels: An
         with Temporarily(group_of(module), **forwarding.unbound_labels(module, record)):
             return original(eval_metric, labels, *args, **kwargs)
     return original(eval_metric, labels, *args, **kwargs)
+
+
+@patch(HOME, "Module.output_shapes", "rebind buckets")
+def output_shapes(original: Method, module: Module) -> Any:
+    """Give stock's shapes, also where a layout was inherited."""
+    if not module.binded:
+        return original()
+    with with_stocks_rows(group_of(module)):
+        return original()
 
 
 @patch(HOME, "Module.install_monitor", "rebind")

@@ -8,10 +8,11 @@ from typing import Any, Callable
 from mxfix.bucketing import checkpoints as bucket_checkpoints
 from mxfix.bucketing.default import in_default_bucket
 from mxfix.bucketing.pool import pool_of
-from mxfix.host.modules import BucketingParts, ModuleParts, default_bucket
+from mxfix.host.modules import BucketingParts, ModuleParts, default_bucket, group_of
 from mxfix.host.types import BucketingModule, Method, Module
 from mxfix.patching import patch
 from mxfix.rebind.labels import warn_of_training_without_labels
+from mxfix.rebind.layouts import with_stocks_rows
 from mxfix.settings import settings
 from mxfix.training import optimizer, parameters, resume, stores
 from mxfix.training.family import family_of, share_of
@@ -44,7 +45,7 @@ def init_optimizer(original: Method, module: Module, *args: Any, **kwargs: Any) 
     if settings.is_on("names"):
         parameters.before_reading(module)
     reads_devices, share = ModuleParts(module).params_dirty, share_of(module)
-    with Rollback(vars(share)):
+    with Rollback(vars(share)), with_stocks_rows(group_of(module)):
         if not share.is_bucket:
             share.slots = None  # before the call, which may go on to load states
         original(*args, **kwargs)
@@ -75,7 +76,8 @@ def init_optimizer_of_buckets(original: Method, module: BucketingModule, *args: 
 def _init_in_default_bucket(module: BucketingModule, init: Callable[[], None]) -> None:
     parts, default = BucketingParts(module), default_bucket(module)
     # Gradients are scaled by the current bucket's batch size, as on stock.
-    scale = Temporarily(ModuleParts(default).group, batch_size=ModuleParts(parts.current).group.batch_size)
+    with with_stocks_rows(group_of(parts.current)):
+        scale = Temporarily(group_of(default), batch_size=group_of(parts.current).batch_size)
     with in_default_bucket(module), scale:
         init()
     for key, bucket in parts.buckets.items():

@@ -104,6 +104,10 @@ def joined_outputs(get_outputs: Callable[[], list[NDArray]], group: ExecutorGrou
 
 def dividing_as_joined(group: ExecutorGroup, gradients: Sequence[NDArray]) -> Temporarily:
     """Has stock divide the outputs' gradients along the axes on which the outputs were joined."""
+    if len(group.execs) == 1:  # stock would cut the first axis to the batch size, also if that is time
+        pairs = enumerate(zip(gradients, group.execs[0].outputs))
+        whole = [number for number, (given, output) in pairs if getattr(given, "shape", None) == output.shape]
+        return _with_axes(group, dict.fromkeys(whole, _FIRST_DEVICE_ONLY))
     axes = {
         number: placement.axis
         for number, placement in _to_mend(group).items()

@@ -20,7 +20,8 @@ def get_outputs(original: Method, checked: Method) -> Method:
 
 def backward(original: Method, checked: Method) -> Method:
     def backward(self: ExecutorGroup, out_grads: Any = None) -> None:
-        return (checked if len(self.execs) > 1 else original)(self, out_grads)
+        is_plain = len(self.execs) == 1 and (out_grads is None or not any(self.data_layouts))
+        return (original if is_plain else checked)(self, out_grads)
 
     return backward
 

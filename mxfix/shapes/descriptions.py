@@ -26,7 +26,7 @@ def describe(name: str, shape: Sequence[int], given: Any, bound: DataDesc | None
     if model is given and not inherits and given.name == name and type(given.shape) is tuple and given.shape == shape:
         return given
     description = mx.io.DataDesc(name, tuple(map(operator.index, shape)), model.dtype, model.layout)
-    description.is_bare = is_bare(model)
+    description.is_bare, description.inherits_layout = is_bare(model), inherits_layout(model)
     if bound is not None and inherits:
         description.layout, description.inherits_layout = bound.layout, True
     return description
