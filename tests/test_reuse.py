@@ -53,17 +53,17 @@ def test_a_size_that_returns_finds_its_executor_within_the_limit(kept, expected)
 
 
 def test_forty_sizes_in_turn_still_find_eight_executors_in_each_round():
-    assert executors_used(predictor(), list(range(1, 41)) * 4) == 40 + 3 * 32
+    assert executors_used(predictor(40), list(range(1, 41)) * 4) == 40 + 3 * 32
 
 
 def test_after_crowded_traffic_a_few_sizes_are_kept_again():
-    module = predictor()
+    module = predictor(40)
     executors_used(module, list(range(1, 41)) * 2)
     assert executors_used(module, [11, 12, 13, 14] * 10) <= 2 * 4
 
 
 def test_without_crowding_a_size_that_returns_late_is_kept_at_once():
-    module = predictor()
+    module = predictor(40)
     executors_used(module, range(1, 17))
     assert executors_used(module, [1, 2, 3] * 10) == 3
 
@@ -250,3 +250,32 @@ def test_a_checkpoint_holds_evicted_buckets_too(tmp_path):
         x = draw(2, key, 3)
         output = mx.sym.load(f"{prefix}-{key}-symbol.json").eval(data=mx.nd.array(x), fc_weight=weight)[0]
         close(output, x.sum(1).dot(weight.asnumpy().T))
+
+
+def test_sizes_above_the_bound_one_are_kept_once_the_largest_has_come():
+    module = predictor(1)
+    executors_used(module, [1, 2, 3, 4] * 2)
+    assert executors_used(module, [1, 2, 3, 4] * 3) == 4
+
+
+def intact_outputs(seed):
+    """For each call, which of the outputs before it still hold their values."""
+    random, net = np.random.RandomState(seed), mx.sym.var("data")
+    for number, width in enumerate(random.choice([2, 8, 8, 30], random.randint(1, 5))):
+        net = mx.sym.tanh(dense(net, f"fc{number}", int(width)))
+    module = mx.mod.Module(net, label_names=None)
+    ready(module, (int(random.choice([1, 4, 20])), 8), for_training=bool(random.randint(2)))
+    held, intact = [], set()
+    for call, rows in enumerate(random.choice([1, 2, 4, 7, 20, 90], 14)):
+        module.forward(batch(random.rand(rows, 8)), is_train=False)
+        held.append((module.get_outputs()[0], module.get_outputs()[0].asnumpy()))
+        mx.nd.waitall()
+        intact |= {(call, at) for at, (output, values) in enumerate(held) if (output.asnumpy() == values).all()}
+    return intact
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_an_output_that_the_program_holds_is_overwritten_no_sooner_than_on_stock(seed):
+    with mxfix.disabled():
+        on_stock = intact_outputs(seed)
+    assert on_stock <= intact_outputs(seed)

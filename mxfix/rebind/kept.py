@@ -41,6 +41,9 @@ class KeptExecutors:
         self._last_left.clear()
         self._crowding, self._weight_bytes = 0, None
 
+    def drop_all(self) -> None:
+        self.bindings.clear()
+
     def take(self, key: Hashable) -> Binding | None:
         kept = self.bindings.pop(key, None)
         if kept is not None and self._crowding:
@@ -49,6 +52,8 @@ class KeptExecutors:
 
     def keep(self, key: Hashable, group: ExecutorGroup) -> None:
         notes = notes_of(group.execs[0])
+        if not notes.may_be_kept:
+            return
         if notes.kept_bytes is None:
             notes.kept_bytes = self._weights(group) + _activations(group)
         if notes.kept_bytes > settings.kept_bytes:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from mxfix.graph.model import Shape
 from mxfix.host.types import Executor
 from mxfix.rebind.variants import Variant
 from mxfix.recent import Recent
@@ -22,15 +23,19 @@ class ExecutorNotes:
 
     is_sparse: bool | None = None
     kept_bytes: int | None = None  # what keeping it costs
+    may_be_kept = True
+    # Of the executors that were made from this one's pool of memory.
+    largest_inputs: list[dict[str, Shape]] | None = None
 
     def __init__(self) -> None:
         self.reshapes_allowed: Recent[None] = Recent(64)
 
     def inherit(self, model: ExecutorNotes) -> None:
         """For a new executor of the same graph."""
-        vars(self).update(
-            vars(model), weights_version=NEVER_RUN, kept_bytes=None, reshapes_allowed=self.reshapes_allowed
-        )
+        self.family, self.variant, self.analysis = model.family, model.variant, model.analysis
+        self.holds_weights, self.is_sparse = model.holds_weights, model.is_sparse
+        self.bytes_for_each_value, self.weights_version = model.bytes_for_each_value, NEVER_RUN
+        self.reshapes_allowed = model.reshapes_allowed
 
 
 def notes_of(executor: Executor) -> ExecutorNotes:

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import operator
 from typing import Any, Hashable
 
 from mxfix import events, host
-from mxfix.graph.model import Shape, size
+from mxfix.graph.model import Shape
 from mxfix.host import mx
 from mxfix.host.executors import GroupParts, use_executors
 from mxfix.host.modules import ModuleParts, group_of
@@ -30,6 +31,7 @@ from mxfix.shapes.descriptions import Inputs, parsed
 from mxfix.shapes.fitting import Misfit, fit_inputs
 
 SUBJECT = "This Module"
+_LARGEST_REMEMBERED = 64
 
 
 def reshape(original: Method, module: Module, data_shapes: Any, label_shapes: Any) -> None:
@@ -146,24 +148,43 @@ def _build(original: Method, module: Module, record: Record, plan: Plan) -> None
     fitted = plan.fitted or fit_inputs(target_of(module, record), plan.data, plan.labels or [])
     bases, old_variant = GroupParts(group).bases or list(group.execs), notes_of(group.execs[0]).variant
     named = [device.named for device in fitted.devices]
-    # Stock adds each larger executor's memory to a pool that it never shrinks; start a new pool instead.
-    grows = sum(size(named[0][name]) - size(bases[0].arg_dict[name].shape) for name in group.data_names) > 0
-    new_pool = grows and plan.unrolled is None and not group.inputs_need_grad
-    builder = _Builder(module, record, plan, new_pool)
+    builder = _Builder(module, record, plan)
     executors = [builder.executor(device, base, named[device]) for device, base in enumerate(bases)]
     GroupParts(group).bases = [_Built(executor) for executor in executors]
     original(plan.data, plan.labels)
-    GroupParts(group).bases = executors if new_pool else bases
+    GroupParts(group).bases = bases
+    if plan.unrolled is None and _may_grow_pool(bases[0], {name: named[0][name] for name in group.data_names}):
+        record.kept.drop_all()
+        notes_of(executors[0]).may_be_kept = False
     if builder.variant is not old_variant:
         describe_outputs(group, builder.symbol)
     record.tally.binds += 1
 
 
+def _may_grow_pool(base: Executor, shapes: dict[str, Shape]) -> bool:
+    """Whether an executor for these inputs may need more memory than the base's pool has, which then grows.
+
+    From a grown pool, stock's next executor of a known shape takes other blocks than before. One that we kept would
+    go on writing to the old blocks, where the program may now hold another shape's output.
+    """
+    notes = notes_of(base)
+    known = notes.largest_inputs or [{name: base.arg_dict[name].shape for name in shapes}]
+    if any(_is_within(shapes, earlier) for earlier in known):
+        return False
+    notes.largest_inputs = [shapes, *(each for each in known if not _is_within(each, shapes))][:_LARGEST_REMEMBERED]
+    return True
+
+
+def _is_within(shapes: dict[str, Shape], others: dict[str, Shape]) -> bool:
+    pairs = [(shape, others.get(name, ())) for name, shape in shapes.items()]
+    return all(len(shape) == len(other) and all(map(operator.le, shape, other)) for shape, other in pairs)
+
+
 class _Builder:
     """Makes the executors of one plan."""
 
-    def __init__(self, module: Module, record: Record, plan: Plan, new_pool: bool) -> None:
-        self.parts, self.record, self.plan, self.new_pool = ModuleParts(module), record, plan, new_pool
+    def __init__(self, module: Module, record: Record, plan: Plan) -> None:
+        self.parts, self.record, self.plan = ModuleParts(module), record, plan
         self.variant = record.variant_for(module, plan, self.parts.group.execs[0])
         self.symbol = (self.variant or record.analysis_of(module)).symbol
 
@@ -178,13 +199,13 @@ class _Builder:
             name: states.array_for(self.record.family, name, device, shapes[name], base.arg_dict[name])
             for name in self.parts.state_names
         }
-        executor = bind_like(base, self.symbol, shapes, held, share_memory=not self.new_pool)
+        executor = bind_like(base, self.symbol, shapes, held)
         notes_of(executor).variant = self.variant
         return executor
 
     def _can_reshape(self, base: Executor) -> bool:
         """The native reshape resizes neither states nor sparse arrays, nor any array under NumPy's semantics."""
-        if self.new_pool or self.parts.state_names or self.variant is not notes_of(base).variant:
+        if self.parts.state_names or self.variant is not notes_of(base).variant:
             return False
         return not (is_sparse(base) or host.zero_is_a_size())
 
