@@ -126,8 +126,9 @@ def test_input_gradients_that_the_caller_holds_are_not_overwritten():
 
 
 @pytest.mark.skipif(VERSION < (1, 8), reason="only fused executors copy their weights")
-@pytest.mark.parametrize(("copies", "expected"), [(3, 4), (2, 8)])
+@pytest.mark.parametrize(("copies", "expected"), [(4, 4), (3, 8)])
 def test_fused_executors_are_bounded_by_bytes(copies, expected):
+    """One copy is the snapshot with which the weights are compared."""
     with mxfix.configure(kept_bytes=copies * 16 * 8 * 4):
         assert executors_used(predictor(), [1, 2, 3, 4] * 2) == expected
 
@@ -279,3 +280,46 @@ def test_an_output_that_the_program_holds_is_overwritten_no_sooner_than_on_stock
     with mxfix.disabled():
         on_stock = intact_outputs(seed)
     assert on_stock <= intact_outputs(seed)
+
+
+def through_kvstore(array, values):
+    store = mx.kv.create("local")
+    store.init(0, mx.nd.array(values))
+    store.pull(0, out=array)
+
+
+WRITES = {
+    "in place": lambda array, values: array.__setitem__(slice(None), values),
+    "kvstore": through_kvstore,
+    "one row": lambda array, values: mx.nd.array(values)[15].copyto(array[15]),
+}
+
+
+@on_one_and_two_devices
+@pytest.mark.parametrize("write", WRITES.values(), ids=list(WRITES))
+@pytest.mark.parametrize("reshapes_first", [False, True])
+def test_a_kept_executor_sees_weights_that_were_written_in_any_way(write, reshapes_first, context):
+    module = ready(
+        mx.mod.Module(dense(mx.sym.var("data"), width=16), label_names=None, context=context),
+        (6, 8),
+        for_training=False,
+    )
+    first = draw(16, 8)
+    for call, rows in enumerate([2, 4, 6] * 6):
+        if reshapes_first:
+            module.reshape([("data", (rows, 8))])
+        if call > 5 and call % 2:
+            values = first if call % 4 == 1 else draw(16, 8)
+            for array in module._exec_group.param_arrays[0]:
+                write(array, values)
+        x = draw(rows, 8)
+        close(infer(module, batch(x)), x.dot(module._exec_group.param_arrays[0][0].asnumpy().T))
+
+
+def test_a_kept_executor_sees_a_weight_that_comes_as_an_input():
+    layer = mx.sym.FullyConnected(mx.sym.var("data"), mx.sym.var("given") * 2, num_hidden=16, no_bias=True)
+    module = mx.mod.Module(layer, ["data", "given"], None)
+    ready(module, [("data", (4, 8)), mx.io.DataDesc("given", (16, 8), layout="CH")], for_training=False)
+    for rows in [2, 3, 4] * 3:
+        x, weight = draw(rows, 8), draw(16, 8)
+        close(infer(module, mx.io.DataBatch([mx.nd.array(x), mx.nd.array(weight)])), 2 * x.dot(weight.T))

@@ -313,15 +313,15 @@ def test_a_time_major_chain_takes_a_smaller_batch():
 
 
 @mends("Executor.copy_params_from", when=VERSION >= (1, 8))
-def test_weights_copied_into_an_executor_reach_the_kept_ones():
-    def program():
-        module = ready(mx.mod.Module(dense(mx.sym.var("data"), width=2), label_names=None), (4, 4), for_training=False)
-        for rows in (2, 4):
-            infer(module, batch(np.ones((rows, 4))))
-        module._exec_group.execs[0].copy_params_from({"fc_weight": mx.nd.ones((2, 4))})
-        return infer(module, batch(np.ones((2, 4))))
-
-    close(same_both_ways(program), np.full((2, 2), 4))
+def test_weights_copied_into_an_executor_reach_it_and_the_kept_ones():
+    module = ready(mx.mod.Module(dense(mx.sym.var("data"), width=16), label_names=None), (4, 8), for_training=False)
+    for rows in (2, 4, 2):
+        infer(module, batch(draw(rows, 8)))
+    weight = draw(16, 8)
+    module._exec_group.execs[0].copy_params_from({"fc_weight": mx.nd.array(weight)})
+    for rows in (2, 4):
+        x = draw(rows, 8)
+        close(infer(module, batch(x)), x.dot(weight.T))
 
 
 @needs(1, 5)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections import defaultdict
 from typing import Hashable, Iterable, Iterator, NamedTuple
 
@@ -65,6 +66,8 @@ _CARRIERS = frozenset(
 _EMBEDDINGS = frozenset(["Embedding", "_contrib_SparseEmbedding"])
 _LAYERS = frozenset(["FullyConnected", "Convolution", "Deconvolution", "dot"])
 _TAKE_WEIGHTS = _LAYERS | _EMBEDDINGS | {"BatchNorm", "LayerNorm", "InstanceNorm", "LeakyReLU", "RNN"}
+_FUSABLE = re.compile(r"FullyConnected|Convolution|BatchNorm|_sg_mkldnn_(conv|fully_connected)")
+_RANDOM = re.compile(r"random|sample|shuffle|Dropout|Custom|_npi_(uniform|normal)")
 
 
 class Use(NamedTuple):
@@ -124,6 +127,13 @@ def word_ids(graph: Graph) -> dict[str, int]:
 def weights(graph: Graph) -> list[str]:
     """The variables that a layer takes as its weight, bias or statistics. A weight in plain arithmetic is not seen."""
     return _taken_by(graph, _TAKE_WEIGHTS - {"dot"})
+
+
+def sources_of_weights(graph: Graph) -> list[str]:
+    """The variables and random operators from which come the weights that a fused operator may copy."""
+    fusable = [node for node in graph.nodes if _FUSABLE.match(node.op)]
+    sources = graph.upstream(index for node in fusable for index, _ in node.inputs[1:])
+    return _names(graph, [at for at in sources if graph.nodes[at].is_variable or _RANDOM.search(graph.nodes[at].op)])
 
 
 def _taken_by(graph: Graph, layers: frozenset[str]) -> list[str]:

@@ -16,7 +16,7 @@ from mxfix.rebind.handoff import Handoff, calls, with_iterator_names
 from mxfix.rebind.notes import notes_of
 from mxfix.rebind.plan import Plan
 from mxfix.rebind.record import Record, record_of
-from mxfix.rebind.reshape import SUBJECT, refresh_executors, swap_in_kept
+from mxfix.rebind.reshape import SUBJECT, has_seen_every_write, refresh_executors, swap_in_kept
 from mxfix.rebind.unlabelled import UnlabelledPass
 from mxfix.settings import settings
 from mxfix.shapes.batch import Reading, Unreadable, Wanted, quick_signature, read
@@ -57,7 +57,8 @@ def get_ready(module: Module, plan: Plan, training: bool) -> bool:
         if not (may_swap and swap_in_kept(module, record, plan)):
             return False
     notes = notes_of(group.execs[0])
-    if notes.holds_weights is not False and notes.weights_version != record.share.family.weights_version:
+    may_copy = notes.holds_weights is not False or notes.snapshot is not None
+    if may_copy and (notes.weights_version != record.share.family.weights_version or not has_seen_every_write(notes)):
         return False
     for notice in plan.notices:
         events.emit(notice, record.family.warned)

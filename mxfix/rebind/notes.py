@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from mxfix.graph.model import Shape
+from mxfix.host.snapshots import Snapshot
 from mxfix.host.types import Executor
 from mxfix.rebind.variants import Variant
 from mxfix.recent import Recent
@@ -24,6 +25,8 @@ class ExecutorNotes:
     is_sparse: bool | None = None
     kept_bytes: int | None = None  # what keeping it costs
     may_be_kept = True
+    snapshot: Snapshot | None = None  # of the weights that it has copied
+    has_returned = False  # to the module, and its snapshot has not been compared since
     # Of the executors that were made from this one's pool of memory.
     largest_inputs: list[dict[str, Shape]] | None = None
 
@@ -58,3 +61,9 @@ def holds_weights(executor: Executor) -> bool:
         trains = any(gradient is not None for gradient in executor.grad_arrays or ())
         notes.holds_weights = not trains and "Op:_sg_mkldnn" in executor.debug_str()
     return notes.holds_weights
+
+
+def copies_weights(executor: Executor) -> bool:
+    """MKLDNN's operators do, and so does a fused loop that packs its weights once."""
+    variant = notes_of(executor).variant
+    return holds_weights(executor) or (variant is not None and variant.prepacked is not None)

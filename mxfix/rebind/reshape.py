@@ -18,7 +18,7 @@ from mxfix.rebind.handoff import Handoff, calls
 from mxfix.rebind.inference_gradients import leave_to_cells
 from mxfix.rebind.labels import adopt_labels
 from mxfix.rebind.monitors import move_monitors
-from mxfix.rebind.notes import NEVER_RUN, holds_weights, is_sparse, notes_of
+from mxfix.rebind.notes import NEVER_RUN, ExecutorNotes, copies_weights, holds_weights, is_sparse, notes_of
 from mxfix.rebind.packed import pack_once
 from mxfix.rebind.plan import Plan, shapes_key
 from mxfix.rebind.planning import plan_shapes, target_of, variants_of
@@ -37,7 +37,8 @@ _LARGEST_REMEMBERED = 64
 def reshape(original: Method, module: Module, data_shapes: Any, label_shapes: Any) -> None:
     record, handoff = record_of(module), calls.handoff
     plan = handoff.plan if handoff.addressee is module else None
-    if plan is None or plan.data is not data_shapes or plan.labels is not label_shapes:
+    by_the_program = plan is None or plan.data is not data_shapes or plan.labels is not label_shapes
+    if plan is None or by_the_program:
         given = parsed(data_shapes, label_shapes, record.descriptions)
         if given.inputs is None:
             events.stood_aside("shapes", "they could not be read")
@@ -51,7 +52,9 @@ def reshape(original: Method, module: Module, data_shapes: Any, label_shapes: An
             events.emit(notice, record.family.warned)
     if plan.is_bound_in(module):
         return original(plan.data, plan.labels)
-    return _swap(original, module, record, plan)
+    _swap(original, module, record, plan)
+    notes_of(group_of(module).execs[0]).has_returned = by_the_program  # it may yet write weights before it runs them
+    return None
 
 
 def _plan_of_forward(module: Module, record: Record, data_shapes: Any) -> Plan | None:
@@ -237,14 +240,19 @@ def refresh_executors(module: Module, record: Record) -> None:
 
 
 def _use_current_weights(module: Module, record: Record) -> None:
-    executors, version = group_of(module).execs, record.share.family.weights_version
-    notes = notes_of(executors[0])
-    if notes.weights_version not in (version, NEVER_RUN) and holds_weights(executors[0]):
+    group, version = group_of(module), record.share.family.weights_version
+    executors, notes = group.execs, notes_of(group.execs[0])
+    were_set = notes.weights_version not in (version, NEVER_RUN)
+    if (were_set and holds_weights(executors[0])) or not has_seen_every_write(notes):
         record.kept.reset()
-        executors = [bind_like(executor) for executor in executors]
-        replace_executors(module, record, executors)
-        notes = notes_of(executors[0])
+        replace_executors(module, record, [bind_like(executor) for executor in executors])
+        executors, notes = group.execs, notes_of(group.execs[0])
         events.fixed("fused weights", "A fused predictor was bound again, to use its new weights.")
+    elif were_set:
+        notes.snapshot = None  # a fused loop packs the new weights by itself
+    may_return = GroupParts(group).bases is not None and settings.is_on("reuse")
+    if notes.weights_version == NEVER_RUN and may_return and copies_weights(executors[0]):
+        notes.snapshot = record.kept.snapshot(group, record.analysis_of(module))
     notes.weights_version = version
     if notes.variant is not None and notes.variant.prepacked is not None:
         for executor in executors:
@@ -252,6 +260,14 @@ def _use_current_weights(module: Module, record: Record) -> None:
     if notes.variant is not None and notes.variant.cells is not None:
         for executor in executors:
             leave_to_cells(executor, notes.variant.cells)
+
+
+def has_seen_every_write(notes: ExecutorNotes) -> bool:
+    """Stock binds anew at each change of shape, and so sees weights that were written in any way before it."""
+    if notes.has_returned and notes.snapshot is not None and not notes.snapshot.is_current():
+        return False
+    notes.has_returned = False
+    return True
 
 
 def replace_executors(module: Module, record: Record, executors: list[Executor]) -> None:

@@ -39,6 +39,7 @@ class Roles(NamedTuple):
     unread_labels: frozenset[str]  # no output depends on these
     weights: frozenset[str]
     in_gradients: frozenset[str]
+    sources_of_weights: frozenset[str]
 
 
 def native_reason(error: Exception) -> str:
@@ -159,7 +160,7 @@ class Analysis:
         """Worked out on first use, which most programs never reach."""
         if self._roles is None:
             graph = self.survey(keep=False).graph
-            finders = roles.labels, roles.unread_labels, roles.weights, roles.in_gradients
+            finders = roles.labels, roles.unread_labels, roles.weights, roles.in_gradients, roles.sources_of_weights
             self._roles = Roles(*(frozenset(find(graph)) for find in finders))
         return self._roles
 
