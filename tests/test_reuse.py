@@ -217,8 +217,9 @@ def test_a_limit_puts_no_settled_key_in_doubt():
 
 
 def test_a_monitored_module_goes_back_to_a_batch_whose_labels_have_spare_rows():
-    module, x = ready(mx.mod.Module(*pooled()), (4, 5, 3), (4, 1)), draw(4, 5, 3)
+    module, x = ready(mx.mod.Module(*pooled()), (5, 5, 3), (5, 1)), draw(4, 5, 3)
     module.install_monitor(mx.mon.Monitor(1000))
+    infer(module, batch(x, draw(4, 1)))
     expected = infer(module, batch(x, draw(6, 1)))
     infer(module, batch(x[:2], draw(2, 1)))
     close(infer(module, batch(x, draw(6, 1))), expected)
@@ -261,14 +262,21 @@ def test_sizes_above_the_bound_one_are_kept_once_the_largest_has_come():
 
 def intact_outputs(seed):
     """For each call, which of the outputs before it still hold their values."""
-    random, net = np.random.RandomState(seed), mx.sym.var("data")
-    for number, width in enumerate(random.choice([2, 8, 8, 30], random.randint(1, 5))):
-        net = mx.sym.tanh(dense(net, f"fc{number}", int(width)))
-    module = mx.mod.Module(net, label_names=None)
-    ready(module, (int(random.choice([1, 4, 20])), 8), for_training=bool(random.randint(2)))
+    random = np.random.RandomState(seed)
+    widths = random.choice([2, 8, 8, 30], random.randint(1, 5))
+
+    def graph(_key=None):
+        net = mx.sym.mean(mx.sym.var("data"), axis=1)
+        for number, width in enumerate(widths):
+            net = mx.sym.concat(net, mx.sym.tanh(dense(net, f"fc{number}", int(width))))
+        return net, ["data"], []
+
+    module = mx.mod.BucketingModule(graph, 2) if seed % 2 else mx.mod.Module(*graph())
+    ready(module, (int(random.choice([1, 4, 20])), 2, 8), for_training=bool(random.randint(2)))
     held, intact = [], set()
-    for call, rows in enumerate(random.choice([1, 2, 4, 7, 20, 90], 14)):
-        module.forward(batch(random.rand(rows, 8)), is_train=False)
+    for call, rows in enumerate(random.choice([1, 2, 4, 7, 20, 90], 20)):
+        length = int(random.randint(1, 4))
+        module.forward(batch(random.rand(rows, length, 8), key=length), is_train=False)
         held.append((module.get_outputs()[0], module.get_outputs()[0].asnumpy()))
         mx.nd.waitall()
         intact |= {(call, at) for at, (output, values) in enumerate(held) if (output.asnumpy() == values).all()}

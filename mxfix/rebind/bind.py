@@ -43,9 +43,11 @@ def bind(original: Method, module: Module, data_shapes: Any, label_shapes: Any, 
     record, opening = record_of(module), calls.handoff.opening
     if opening is not None and opening.analysis.symbol is not ModuleParts(module).symbol:
         opening = None
+    lender = options.shared_module if isinstance(options.shared_module, mx.mod.Module) else None
+    if lender is not None and lender.binded:  # the bind may add to its executor's pool of memory
+        notes_of(group_of(lender).execs[0]).may_be_kept = False
     if opening is not None and opening.is_sibling and not options.inputs_need_grad:
         return _bind_sibling(original, module, record, opening, Inputs(data_shapes, label_shapes), options)
-    lender = options.shared_module if isinstance(options.shared_module, mx.mod.Module) else None
     with transaction(module):
         if opening is not None:
             record.analysis, record.share.family, record.share.is_bucket = opening.analysis, opening.family, True

@@ -118,7 +118,9 @@ def _swap(original: Method, module: Module, record: Record, plan: Plan) -> None:
     with transaction(module):
         kept = record.kept.take(plan.key)
         # A caller may hold input gradients, and a custom operator may hold anything, from before.
-        if settings.is_on("reuse") and not (group.inputs_need_grad or record.analysis_of(module).has_custom_operators):
+        may_be_held = group.inputs_need_grad or record.analysis_of(module).has_custom_operators
+        # The first executor made its pool of memory, or took from a lender's; stock's next one takes other blocks.
+        if settings.is_on("reuse") and not may_be_held and GroupParts(group).bases is not None:
             record.kept.keep(_bound_key(record, group), group)
         if plan.adopted_labels:
             adopt_labels(module, plan.adopted_labels)
