@@ -269,3 +269,15 @@ def test_one_device_takes_a_time_major_gradient_whole():
     module.forward(mx.io.DataBatch([mx.nd.array(x)]))
     module.backward([mx.nd.array(x)])
     close(module.get_input_grads()[0], 2 * x)
+
+
+def test_outputs_of_several_devices_are_put_in_order_all_together_or_not_at_all():
+    x, (build, compute, _) = draw(4, STEPS, WIDTH), FORMS["time-major rows"]
+    rows = build()
+    module = predictor(mx.sym.Group([rows, mx.sym.tile(rows, (1, 2))]), 4, TWO)
+    module.forward(mx.io.DataBatch([mx.nd.array(x)]))
+    proven, unproven = module.get_outputs()
+    close(unproven, np.tile(proven.asnumpy(), 2))
+    module = predictor(mx.sym.Group([rows, mx.sym.sum(rows)]), 4, TWO)
+    module.forward(mx.io.DataBatch([mx.nd.array(x)]))
+    close(module.get_outputs()[0], compute(x))

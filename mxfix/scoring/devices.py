@@ -12,7 +12,7 @@ from typing import Callable, Sequence
 from mxfix import events
 from mxfix.host.callers import calling_chains
 from mxfix.host.types import ExecutorGroup, NDArray
-from mxfix.scoring.outputs import Placements, groups_of, is_plainly_batch_first, output_placements
+from mxfix.scoring.outputs import Placements, fixed_outputs, groups_of, is_plainly_batch_first, output_placements
 from mxfix.scoring.placement import Placement
 from mxfix.scoring.rows import join_rows
 from mxfix.undo import Temporarily
@@ -54,13 +54,25 @@ def _misjoined(group: ExecutorGroup) -> dict[int, Placement]:
     rows = group.slices[0].stop
     if all(is_plainly_batch_first(output.shape, rows) for output in group.execs[0].outputs):
         return {}
-    found = {}
-    for number, placement in enumerate(output_placements(group)):
-        if placement is None:
-            events.stood_aside("joining an output from several devices", "its batch axis could not be proven")
-        elif (placement.axis, placement.outer) != (0, 1) and not _has_a_layout(group, number):
-            found[number] = placement
-    return found
+    return {
+        number: placement
+        for number, placement in enumerate(output_placements(group))
+        if placement and (placement.axis, placement.outer) != (0, 1) and not _has_a_layout(group, number)
+    }
+
+
+def _all_can_be_joined(group: ExecutorGroup) -> bool:
+    """A program may pair two outputs row by row, so they are put in order all together or not at all."""
+    fixed = fixed_outputs(group)
+    return all(
+        number in fixed or (each and (_is_joined_whole(group, number, each) or not _has_a_layout(group, number)))
+        for number, each in enumerate(output_placements(group))
+    )
+
+
+def _is_joined_whole(group: ExecutorGroup, number: int, placement: Placement) -> bool:
+    """Whether stock's join leaves the examples where the placement says."""
+    return (placement.axis, placement.outer) == (group.output_layouts[number], 1)
 
 
 def hands_parts_on(chain: list[ExecutorGroup]) -> bool:
@@ -70,6 +82,9 @@ def hands_parts_on(chain: list[ExecutorGroup]) -> bool:
 
 def _to_mend(group: ExecutorGroup) -> dict[int, Placement]:
     found = _misjoined(group)
+    if found and not _all_can_be_joined(group):
+        events.stood_aside("joining outputs from several devices", "the batch axis of one could not be proven")
+        return {}
     if found and any(hands_parts_on(groups_of(chain)) for chain in calling_chains()):
         events.stood_aside("joining an output from several devices", "a SequentialModule divides it again")
         return {}
@@ -81,12 +96,12 @@ def _has_a_layout(group: ExecutorGroup, number: int) -> bool:
 
 
 def as_joined(group: ExecutorGroup, found: Placements) -> Placements:
-    """The placements in what `get_outputs` gives. An output's own layout may join it in a way that spoils one."""
+    """The placements in what `get_outputs` gives. Where stock's join stays, it may spoil one."""
     if len(group.execs) == 1:
         return found
+    mended = _misjoined(group) if _all_can_be_joined(group) else {}
     return [
-        None if each and _has_a_layout(group, number) and (each.axis, each.outer) != (axis, 1) else each
-        for number, (each, axis) in enumerate(zip(found, group.output_layouts))
+        each if each and (at in mended or _is_joined_whole(group, at, each)) else None for at, each in enumerate(found)
     ]
 
 

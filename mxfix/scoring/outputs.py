@@ -30,12 +30,17 @@ class Input(NamedTuple):
         return tuple(extent * rows if at == axis else extent for at, extent in enumerate(self.shape))
 
 
+class _Traced(NamedTuple):
+    placements: Placements
+    fixed: frozenset[int] = frozenset()  # the outputs, by number, whose shape does not follow the batch size
+
+
 class Known:
     """The record of an executor group. It holds for any batch size, so the copies that a reshape makes share it."""
 
     def __init__(self, group: ExecutorGroup) -> None:
         self.has_python_operators = bool(_PYTHON_OPERATOR.search(group.symbol.tojson()))
-        self.placements: Recent[Placements] = Recent(64)
+        self.traces: Recent[_Traced] = Recent(64)
         self.wiring: Recent[list[str | None]] = Recent(64)
         self.warned: dict[str, set[str]] = {}
 
@@ -61,13 +66,22 @@ def groups_of(module: Module) -> list[ExecutorGroup]:
 
 def output_placements(group: ExecutorGroup, data: Sequence[Placement | None] | None = None) -> Placements:
     """Where the examples lie in each output. `data` says where they lie in the inputs, if not as the layouts say."""
+    return _traced(group, data).placements
+
+
+def fixed_outputs(group: ExecutorGroup) -> frozenset[int]:
+    """The outputs that hold no rows of examples, such as a sum over the batch."""
+    return _traced(group, None).fixed
+
+
+def _traced(group: ExecutorGroup, data: Sequence[Placement | None] | None) -> _Traced:
     if known_of(group).has_python_operators:
         # Their `infer_shape` may object to other batch sizes, or remember them, so it is never asked.
         rows, is_folded = group.slices[0].stop, any(each != Placement(0) for each in data or ())
         plain = [is_plainly_batch_first(output.shape, rows) and not is_folded for output in group.execs[0].outputs]
-        return [Placement(0) if is_plain else None for is_plain in plain]
+        return _Traced([Placement(0) if is_plain else None for is_plain in plain])
     inputs = _inputs(group, data)
-    cache = known_of(group).placements
+    cache = known_of(group).traces
     return cache[inputs] if inputs in cache else cache.add(inputs, _trace(group, inputs))
 
 
@@ -84,16 +98,16 @@ def _inputs(group: ExecutorGroup, data: Sequence[Placement | None] | None) -> tu
     return tuple(inputs)
 
 
-def _trace(group: ExecutorGroup, inputs: tuple[Input, ...]) -> Placements:
+def _trace(group: ExecutorGroup, inputs: tuple[Input, ...]) -> _Traced:
     survey = _survey(group)
     rows = 2  # one row would be broadcast and squeezed
     try:
         shapes, doubled = (survey.shapes({each.name: each.shape_for(n) for each in inputs}) for n in (rows, 2 * rows))
     except Rejected:  # the batch size is written into the graph
-        return [None] * len(survey.graph.heads)
-    return placements(
-        survey.graph, shapes, doubled, {each.name: each.placement for each in inputs if each.placement}, rows
-    )
+        return _Traced([None] * len(survey.graph.heads))
+    given = {each.name: each.placement for each in inputs if each.placement}
+    fixed = [at for at, head in enumerate(survey.graph.heads) if head in shapes and shapes[head] == doubled.get(head)]
+    return _Traced(placements(survey.graph, shapes, doubled, given, rows), frozenset(fixed))
 
 
 def wired_labels(group: ExecutorGroup) -> list[str | None]:
