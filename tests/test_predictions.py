@@ -281,3 +281,34 @@ def test_outputs_of_several_devices_are_put_in_order_all_together_or_not_at_all(
     module = predictor(mx.sym.Group([rows, mx.sym.sum(rows)]), 4, TWO)
     module.forward(mx.io.DataBatch([mx.nd.array(x)]))
     close(module.get_outputs()[0], compute(x))
+
+
+def test_a_pad_of_ones_own_that_may_count_rows_of_the_output_is_left_to_stock():
+    x, module = draw(8, STEPS, WIDTH), predictor(FORMS["batch-major rows"][0](), 8)
+    with warned("pad may count rows"):
+        close(module.predict(Batches([mx.io.DataBatch([mx.nd.array(x)], pad=2 * STEPS)])), x[:6].reshape(-1, WIDTH))
+    close(module.predict(Batches([mx.io.DataBatch([mx.nd.array(x)], pad=1)])), x[:7].reshape(-1, WIDTH))
+    close(module.predict(mx.io.NDArrayIter(x[: 8 - STEPS], None, 8)), x[: 8 - STEPS].reshape(-1, WIDTH))
+
+
+def test_paired_outputs_are_cut_alike():
+    rows = FORMS["time-major rows"][0]()
+    module = predictor(mx.sym.Group([rows, mx.sym.tile(rows, (1, 2))]), 4)
+    with warned("batch axis"):
+        proven, unproven = module.predict(mx.io.NDArrayIter(draw(3, STEPS, WIDTH), None, 4))
+    close(unproven, np.tile(proven.asnumpy(), 2))
+
+
+@pytest.mark.parametrize("pads", [(0, 1, 2), None], ids=["padded", "SequenceIter"])
+def test_predict_never_refuses_what_stock_merges(pads):
+    module = predictor(mx.sym.Group([mx.sym.sum(DATA, axis=1), mx.sym.swapaxes(DATA, 0, 1)]), 4)
+    arrays = [draw(4, length, WIDTH) for length in (7, 7, 5)]
+    if pads:
+        batches = Batches([mx.io.DataBatch([mx.nd.array(x)], pad=pad) for x, pad in zip(arrays, pads)], batch_size=4)
+    else:
+        batches = mxfix.SequenceIter([row for x in arrays for row in x], batch_size=4)
+    with mxfix.disabled():
+        expected = module.predict(batches)
+    with warned("merged on the first axis"):
+        for found, wanted in zip(module.predict(batches), expected):
+            close(found, wanted.asnumpy())

@@ -7,6 +7,7 @@ from numbers import Integral
 from mxfix import events
 from mxfix.errors import ShapeError
 from mxfix.host import mx
+from mxfix.host.overrides import runs_users_code
 from mxfix.host.types import Batch, DataIter, ExecutorGroup
 from mxfix.scoring.outputs import known_of
 
@@ -23,6 +24,15 @@ def pad_of(batch: Batch) -> int:
 def counts_examples(pad: object, rows: int | None) -> bool:
     """An iterator whose `pad` is no less than its rows must be counting rows of the output, to suit stock."""
     return isinstance(pad, Integral) and 0 < int(pad) < (rows or 0)
+
+
+def is_mxnets_own(iterator: DataIter) -> bool:
+    """Whether MXNet's code sets `pad`, which then counts examples. A subclass counts if it only sets the iterator up."""
+    methods = "__iter__", "__next__", "next", "iter_next", "getpad", "getdata", "getlabel"
+    return all(
+        isinstance(each, mx.io.DataIter) and not runs_users_code(each, *methods)
+        for each in [iterator, *_sources(iterator)]
+    )
 
 
 def real_rows(batch: Batch, group: ExecutorGroup) -> list[int]:
@@ -98,3 +108,12 @@ def warn_of_kept_padding(group: ExecutorGroup, output: str, consequence: str) ->
     message = f"The batch is padded, and the batch axis of output {output!r} could not be proven.\n{consequence}"
     remedy = "Use mxfix.SequenceIter, which pads no batch, or call forward and cut the outputs yourself."
     events.emit(events.Notice(events.WARN, "unknown batch axis", message, remedy, ShapeError), known_of(group).warned)
+
+
+def warn_of_pad_in_rows(group: ExecutorGroup, output: str) -> None:
+    message = f"The batch's `pad` may count examples, or rows of output {output!r}, which has several for each."
+    message += "\nAs on stock, `pad` rows are cut off."
+    remedy = (
+        "If it counts examples, use mxfix.SequenceIter or NDArrayIter, or call forward and cut the outputs yourself."
+    )
+    events.emit(events.Notice(events.WARN, "pad may count rows", message, remedy, ShapeError), known_of(group).warned)
