@@ -13,6 +13,8 @@ from mxfix import errors
 from mxfix.settings import settings
 
 FIX, REPAIR, WARN, REFUSE = "fix", "repair", "warn", "refuse"
+# Two causes by which `mxfix compare` tells why a metric differs.
+PADDING_LEFT_OUT, LABELS_PAIRED = "padding left out", "labels paired"
 MOST_EVENTS = 500
 # After a repair the result is right, so one warning will do. Each doubt may be a wrong result of its own.
 MOST_WARNINGS_PER_CAUSE = {REPAIR: 1, WARN: 10}

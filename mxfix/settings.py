@@ -31,7 +31,7 @@ class Settings:
         self.kept_bytes = 64 * 2**20
         self.max_unroll_steps = 10_000
         self.fuse_loops = False
-        self.exact_scores = False
+        self.exact_scores: bool | None = None  # None: only with MXNet's own iterators and metrics
         # What a module has cached holds only while this stays the same.
         self.generation = 0
 

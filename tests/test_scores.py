@@ -94,12 +94,11 @@ def test_exact_scores_are_the_same_at_every_batch_size_and_number_of_devices(cou
 
 
 @pytest.mark.parametrize("batch_size", [2, 4, 11])
-def test_an_exact_accuracy_counts_each_row_once(batch_size):
+def test_accuracy_counts_each_row_once(batch_size):
     x, y = draw(7, 3), np.arange(7) % 3
     batches = mx.io.NDArrayIter(x, y, batch_size)
     module = bound_for(batches, mx.mod.Module(mx.sym.SoftmaxOutput(mx.sym.var("data"), name="softmax"), context=TWO))
-    with mxfix.configure(exact_scores=True):
-        close(values(module.score(batches, "acc")), [hits(y, x)])
+    close(values(module.score(batches, "acc")), [hits(y, x)])
 
 
 def errors(module, x, y):
@@ -113,8 +112,8 @@ def test_mean_errors_weigh_each_row_the_same(batch_size):
     x, y = draw(7, 2, 3), draw(7, 1)
     batches = mx.io.NDArrayIter(x, {"label": y}, batch_size)
     module = bound_for(batches, mx.mod.Module(*pooled(), context=TWO))
-    with mxfix.configure(exact_scores=True):
-        close(values(module.score(batches, ["mae", "mse", "rmse"])), errors(module, x, y))
+    for wrapped in (batches, mx.io.PrefetchingIter(mx.io.NDArrayIter(x, {"label": y}, batch_size))):
+        close(values(module.score(wrapped, ["mae", "mse", "rmse"])), errors(module, x, y))
     sequences = mxfix.SequenceIter(x, y, batch_size, label_name="label")
     close(values(module.score(sequences, ["mae", "mse", "rmse"])), errors(module, x, y))
 
@@ -124,22 +123,73 @@ def test_both_metrics_of_fit_are_exact(caplog):
     x, y = draw(7, 2, 3), draw(7, 1)
     train, validation = (mx.io.NDArrayIter(x, {"label": y}, 4) for _ in range(2))
     module = bound_for(train, mx.mod.Module(*pooled()))
-    with mxfix.configure(exact_scores=True), caplog.at_level("INFO"):
+    with caplog.at_level("INFO"):
         module.fit(train, validation, "rmse", num_epoch=1, optimizer_params={"learning_rate": 0})
     close(
         [record.args[-1] for record in caplog.records if "-rmse" in record.getMessage()], errors(module, x, y)[2:] * 2
     )
 
 
-def test_unasked_the_score_is_stocks_and_the_report_counts_the_rows(mxfix_events):
-    batches = mx.io.NDArrayIter(draw(7, 2, 3), {"label": draw(7, 1)}, 5)
-    module = bound_for(batches, mx.mod.Module(*pooled()))
+def squared(label, output):
+    return ((label - output) ** 2).sum(), label.size
+
+
+@pytest.mark.parametrize("whose", ["iterator", "metric", "switch"])
+def test_ones_own_iterator_or_metric_and_the_switch_give_stocks_score(whose, mxfix_events):
+    x, y = draw(7, 2, 3), draw(7, 1)
+    batches = mx.io.NDArrayIter(x, {"label": y}, 5)
+    if whose == "iterator":
+        batches = Batches(list(batches), provide_data=batches.provide_data, provide_label=batches.provide_label)
+    module, metric = bound_for(batches, mx.mod.Module(*pooled())), squared if whose == "metric" else "mse"
     with mxfix.disabled():
-        expected = module.score(batches, "mse")
-    with mxfix.strict():
-        assert module.score(batches, "mse") == expected
+        expected = module.score(batches, metric)
+    with mxfix.strict(), mxfix.configure(exact_scores=False if whose == "switch" else None):
+        assert module.score(batches, metric) == expected
     assert [(event.outcome, event.cause) for event in mxfix_events] == [("warn", "rows counted twice")]
     assert "the 3 rows counted twice" in str(mxfix.report())
+    with mxfix.configure(exact_scores=True):
+        close(values(module.score(batches, metric)), errors(module, x, y)[1:2])
+
+
+def test_in_a_list_of_metrics_only_mxnets_own_lose_the_padding():
+    x, y, wrapped = draw(7, 2, 3), draw(7, 1), np.arange(10) % 7
+    batches = mx.io.NDArrayIter(x, {"label": y}, 5)
+    module = bound_for(batches, mx.mod.Module(*pooled()))
+    expected = [errors(module, x, y)[1], errors(module, x[wrapped], y[wrapped])[1]]
+    close(values(module.score(batches, ["mse", squared])), expected)
+
+
+def test_without_padding_mean_errors_are_stocks_to_the_bit():
+    batches = mx.io.NDArrayIter(draw(15, 2, 3), {"label": draw(15, 1)}, 5)
+    module = bound_for(batches, mx.mod.Module(*pooled(), context=TWO))
+    with mxfix.disabled():
+        expected = module.score(batches, ["mae", "mse", "rmse"])
+    assert module.score(batches, ["mae", "mse", "rmse"]) == expected
+
+
+def test_a_metric_that_a_callback_resets_is_exact_for_the_batches_since():
+    x, y = draw(11, 2, 3), draw(11, 1)
+    batches = mx.io.NDArrayIter(x, {"label": y}, 4)
+    module = bound_for(batches, mx.mod.Module(*pooled()))
+    scores = module.score(batches, "rmse", batch_end_callback=lambda at: at.nbatch or at.eval_metric.reset())
+    close(values(scores), errors(module, x[4:], y[4:])[2:])
+
+
+def test_padding_is_left_out_of_a_graph_with_its_batch_size_written_in():
+    x, y = words(7, 3), words(7, 3, seed=1)
+    scores = mx.sym.Embedding(mx.sym.var("data"), input_dim=VOCAB, output_dim=VOCAB, name="table")
+    net = mx.sym.SoftmaxOutput(scores.reshape((15, VOCAB)), mx.sym.var("label").reshape((15,)))
+    batches = mx.io.NDArrayIter(x, {"label": y}, 5)
+    module = bound_for(batches, mx.mod.Module(net, label_names=["label"]))
+    close(values(module.score(batches, "ce")), [-np.log(chances(module)[x, y]).mean()])
+
+
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+def test_a_last_batch_of_one_row_does_not_make_a_correlation_undefined():
+    x, y = draw(5, 2, 3), draw(5, 1)
+    module = ready(mx.mod.Module(*pooled()), (4, 2, 3), (4, 1))
+    found, full = (module.score(mx.io.NDArrayIter(x[:n], {"label": y[:n]}, 4), "pearsonr") for n in (5, 4))
+    assert found == full
 
 
 @needs(1, 3)

@@ -26,7 +26,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--strict", action="store_true", help="raise an error in place of each repair and warning")
     parser.add_argument("--legacy", action="store_true", help="put back np.float, its kin and distutils, for old code")
     parser.add_argument("--fuse", action="store_true", help="run unrolled cells as one operator; changes rounding")
-    parser.add_argument("--exact-scores", action="store_true", help="leave padding out of metrics; changes scores")
+    parser.add_argument("--exact-scores", action="store_true", help="leave padding out of your own metrics too")
     parser.add_argument("--report", metavar="FILE", help="write the report as JSON, also if the program fails")
     add_program(parser)
 

@@ -15,6 +15,19 @@ def is_stock(metric: Metric) -> bool:
     return not runs_users_code(metric, "update", "update_dict")
 
 
+def is_mxnets_own(metric: Metric) -> bool:
+    """Whether none of the program's code has a say in the metric's value."""
+    return not (isinstance(metric, mx.metric.CustomMetric) or runs_users_code(metric, "update", "update_dict", "get"))
+
+
+def is_mean_error(metric: Metric) -> bool:
+    return isinstance(metric, (mx.metric.MAE, mx.metric.MSE, mx.metric.RMSE)) and is_stock(metric)
+
+
+def is_composite(metric: Metric) -> bool:
+    return isinstance(metric, mx.metric.CompositeEvalMetric) and is_stock(metric)
+
+
 def averages_over_batches(metric: Metric) -> bool:
     """F1, MCC and Pearson's correlation, unless told otherwise, give the mean of one value for each batch."""
     kinds = tuple(getattr(mx.metric, name, ()) for name in ("F1", "MCC", "PearsonCorrelation"))

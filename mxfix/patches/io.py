@@ -109,7 +109,7 @@ def next_resized(original: Method, iterator: DataIter) -> Batch:
 
 @patch("mxnet.io", "MXDataIter.__init__", "scores")
 def make_native_iter(original: Method, iterator: DataIter, *args: Any, **kwargs: Any) -> None:
-    """Note whether it moves rows between passes, so that an exact `score` can warn."""
+    """Note whether it moves rows between passes, so that `score` can say so."""
     original(*args, **kwargs)
     setattr(iterator, ROUNDS_BATCHES, str(kwargs.get("round_batch", True)).lower() not in ("false", "0"))
 

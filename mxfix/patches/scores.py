@@ -60,7 +60,7 @@ def get_input_grads(original: Method, group: ExecutorGroup, merge_multi_context:
 def update_metric(
     original: Method, group: ExecutorGroup, eval_metric: Metric, labels: Any, *args: Any, **kwargs: Any
 ) -> None:
-    """Score each output against the label that is wired to it, and count each row once where that is asked for."""
+    """Score each output against the label that is wired to it, and leave padded rows out."""
     counting = counting_for(eval_metric, group, labels)
     if counting != AS_STOCK or len(group.output_names) > 1 or len(group.label_names or ()) > 1:
         eval_metric = Relay(eval_metric, group, counting)

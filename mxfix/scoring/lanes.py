@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
+from mxfix.host.metrics import is_composite, is_mean_error
 from mxfix.host.types import ExecutorGroup, Method, Metric
 from mxfix.rebind.handoff import calls
 from mxfix.settings import settings
@@ -27,13 +28,14 @@ def backward(original: Method, checked: Method) -> Method:
 
 
 def update_metric(original: Method, checked: Method) -> Method:
-    """One output and label on one device need help only with padding, or with a batch of SequenceIter."""
+    """One output and label on one device need help only with padding, SequenceIter or a mean error."""
 
     def update_metric(self: ExecutorGroup, eval_metric: Metric, labels: Any, *args: Any, **kwargs: Any) -> None:
         loop = calls.handoff.loop
         is_plain = len(self.execs) == len(self.output_names) == 1 and len(self.label_names or ()) <= 1
         if is_plain and loop is not None:
-            is_plain = not settings.exact_scores and _is_plainly_full(loop.batch)
+            is_plain = not (settings.exact_scores or is_mean_error(eval_metric) or is_composite(eval_metric))
+            is_plain = is_plain and _is_plainly_full(loop.batch)
         return (original if is_plain else checked)(self, eval_metric, labels, *args, **kwargs)
 
     return update_metric

@@ -10,6 +10,7 @@ from mxfix.host import mx
 from mxfix.host.types import Batch, DataIter, ExecutorGroup, Metric, Module
 from mxfix.rebind.handoff import Loop, calls
 from mxfix.scoring import metrics, padding
+from mxfix.scoring.mean_errors import MeanErrors
 from mxfix.scoring.metrics import AS_STOCK, Counting
 from mxfix.settings import settings
 
@@ -20,6 +21,9 @@ class ScoringLoop(Loop):
     def __init__(self, module: Module, iterator: DataIter) -> None:
         super().__init__(module, iterator)
         self.counted_twice = 0
+        self.errors = MeanErrors()
+        asked = settings.exact_scores
+        self.leaves_out_padding = padding.is_mxnets_own(iterator) if asked is None else asked
         self.rolls_over = padding.rolls_over(iterator)
         self._delegates = not isinstance(module, (mx.mod.Module, mx.mod.BucketingModule, mx.mod.SequentialModule))
 
@@ -44,27 +48,33 @@ def counting_for(metric: Metric, group: ExecutorGroup, labels: Any) -> Counting:
     batch = loop.batch
     try:
         pad = 0 if loop.rolls_over else padding.pad_of(batch)
-        equally = counts_each_row(batch) or settings.exact_scores
+        equally = counts_each_row(batch) if settings.exact_scores is None else settings.exact_scores
     except Exception:  # stock's `score` and `fit` never read `pad`, so it may be anything
         events.stood_aside("counting each row once", "the batch's pad could not be read as a number")
         return AS_STOCK
+    whole = Counting(loop.errors if equally or loop.leaves_out_padding else None, equally)
     if not (equally or pad):
-        return AS_STOCK
+        return whole
     if not _are_labels_of(batch, labels) or (pad and not padding.counts_examples(pad, group.batch_size)):
         events.stood_aside("counting each row once", "the labels or the padding were not those of the loop's batch")
         return AS_STOCK
-    if not settings.exact_scores:
+    if settings.exact_scores:
+        metrics.warn_if_never_exact(metric, group)
+    if not pad:
+        return whole
+    is_left_out = loop.leaves_out_padding and _has_the_iterators_rows(loop, group)
+    if not (is_left_out and metrics.leaves_out_padding(metric)):
         loop.counted_twice += pad
-        return Counting(equally)
-    metrics.warn_if_never_exact(metric, group)
-    if pad:
-        padding.warn_if_rounded(loop.iterator, group)
-    if pad and padding.contradicts_first_axis(batch, loop.iterator, group):
+    return whole._replace(real_rows=padding.real_rows(batch, group)) if is_left_out else whole
+
+
+def _has_the_iterators_rows(loop: ScoringLoop, group: ExecutorGroup) -> bool:
+    """Whether the rows that the module ran are the examples that `pad` counts. Warns of what stays inexact."""
+    padding.tell_if_rounded(loop.iterator, group)
+    if padding.contradicts_first_axis(loop.batch, loop.iterator, group):
         padding.warn_of_kept_padding(group, group.output_names[0], metrics.COUNTS_PADDING)
-    elif pad and metrics.can_leave_out_padding(metric, group):
-        return Counting(equally, padding.real_rows(batch, group))
-    loop.counted_twice += pad
-    return Counting(equally)
+        return False
+    return bool(settings.exact_scores) or padding.stated_batch_size(loop.iterator) in (None, group.batch_size)
 
 
 def _are_labels_of(batch: Batch, labels: Any) -> bool:

@@ -1,27 +1,29 @@
-"""Gives a metric each output with its own label, and on request no padding."""
+"""Gives a metric each output with its own label, and without the padding."""
 
 from __future__ import annotations
 
 import math
 from collections import OrderedDict
-from typing import Dict, Iterator, NamedTuple
+from typing import Iterator, NamedTuple
 
 from mxfix import events
 from mxfix.host import mx
-from mxfix.host.metrics import TALLIES, averages_over_batches, is_stock
+from mxfix.host.metrics import TALLIES, averages_over_batches, is_composite, is_mean_error, is_mxnets_own, is_stock
 from mxfix.host.types import Executor, ExecutorGroup, Metric, NDArray
-from mxfix.scoring.outputs import known_of, output_placements, wired_labels
+from mxfix.scoring.mean_errors import MeanErrors, Named
+from mxfix.scoring.outputs import fixed_outputs, is_plainly_batch_first, known_of, output_placements, wired_labels
 from mxfix.scoring.padding import warn_of_kept_padding
 from mxfix.scoring.placement import Placement
 from mxfix.scoring.rows import take_rows
+from mxfix.settings import settings
 
-Named = Dict[str, NDArray]
 COUNTS_PADDING = "The metric counts the padded rows, as on stock."
 
 
 class Counting(NamedTuple):
     """How the rows of one batch count."""
 
+    errors: MeanErrors | None = None  # the loop's, if this batch or a later one may have to weigh less
     equally: bool = False  # each row weighs the same, whatever the size of its batch
     real_rows: list[int] | None = None  # on each device, if padding is to be left out
 
@@ -38,41 +40,72 @@ class Relay:
 
     def update_dict(self, labels: Named, outputs: Named) -> None:
         self._device += 1
-        group, real_rows = self._group, self._counting.real_rows
-        wiring = _wiring(self._metric, group, group.execs[self._device], labels)
-        share = group.slices[self._device]
-        if real_rows is not None and real_rows[self._device] < share.stop - share.start:
-            rows = real_rows[self._device]
-            if not rows:
-                return
-            axes = [Placement(axis) if axis >= 0 else None for axis in group.label_layouts or ()]
-            labels = _cut(labels, dict(zip(group.label_names or (), axes)), rows)
-            outputs = _cut(outputs, dict(zip(group.output_names, output_placements(group))), rows)
+        wiring = _wiring(self._metric, self._group, self._group.execs[self._device], labels)
         self._update(self._metric, labels, outputs, wiring)
 
     def _update(self, metric: Metric, labels: Named, outputs: Named, wiring: list[str] | None) -> None:
-        if _is_composite(metric):
+        if is_composite(metric):
             labels, outputs = _among(labels, metric.label_names), _among(outputs, metric.output_names)
             for part in metric.metrics:
                 self._update(part, labels, outputs, wiring if _takes_all(metric) else None)
             return
+        group, (errors, equally, real_rows) = self._group, self._counting
+        found = _placements_for(metric, group, outputs) if real_rows and leaves_out_padding(metric) else None
+        if real_rows and found is not None:
+            events.fixed(events.PADDING_LEFT_OUT, "The padded rows of a batch were left out of a metric.")
+            rows, share = real_rows[self._device], group.slices[self._device]
+            if not rows:
+                return
+            if rows < share.stop - share.start:
+                axes = [Placement(axis) if axis >= 0 else None for axis in group.label_layouts or ()]
+                labels, outputs = (
+                    _cut(labels, dict(zip(group.label_names or (), axes)), rows),
+                    _cut(outputs, found, rows),
+                )
         if wiring is not None and _pairs_by_position(metric, len(labels), len(outputs)):
             labels = OrderedDict(zip(outputs, [labels[name] for name in wiring]))
-            events.fixed("labels paired", "Each output was scored against the label that is wired to it.")
-        if self._counting.equally and labels and _is_mean_error(metric):
-            _add_mean_error(metric, labels, outputs)
+            events.fixed(events.LABELS_PAIRED, "Each output was scored against the label that is wired to it.")
+        if errors is not None and is_mean_error(metric):
+            errors.update(metric, labels, outputs, is_exact=equally or found is not None)
+        elif found is not None and averages_over_batches(metric):
+            _update_unless_undefined(metric, labels, outputs)
         else:
             metric.update_dict(labels, outputs)
 
 
-def can_leave_out_padding(metric: Metric, group: ExecutorGroup) -> bool:
-    """Warns if not."""
-    read = {name for part in _parts(metric) for name in getattr(part, "output_names", None) or group.output_names}
-    for name, placement in zip(group.output_names, output_placements(group)):
-        if placement is None and name in read:
+def leaves_out_padding(metric: Metric) -> bool:
+    """A metric of the program's own may see to the padding itself, so it is spared unless the user asks."""
+    return all(settings.exact_scores or is_mxnets_own(part) for part in _parts(metric))
+
+
+def _placements_for(metric: Metric, group: ExecutorGroup, outputs: Named) -> dict[str, Placement | None] | None:
+    """Where the examples lie in each output that the metric reads. None, with a warning, if that is not known."""
+    rows, read = group.slices[0].stop, getattr(metric, "output_names", None) or outputs
+    is_batch_first = not any([*group.data_layouts, *(group.label_layouts or ())])
+    # Such a metric itself takes the rows of an output to follow those of the labels.
+    follows_labels = is_mxnets_own(metric) and not isinstance(metric, mx.metric.Loss)
+    found: dict[str, Placement | None] = {}
+    for number, (name, output) in enumerate(zip(group.output_names, group.execs[0].outputs)):
+        if name not in read:
+            continue
+        is_plain = is_batch_first and is_plainly_batch_first(output.shape, rows) and rows > 1
+        found[name] = Placement(0) if is_plain else output_placements(group)[number]
+        if found[name] is None and is_batch_first and number not in fixed_outputs(group):
+            steps, rest = divmod(output.shape[0], rows)
+            found[name] = Placement(0, inner=steps) if not rest and (steps == 1 or follows_labels) else None
+        if found[name] is None:
             warn_of_kept_padding(group, name, COUNTS_PADDING)
-            return False
-    return True
+            return None
+    return found
+
+
+def _update_unless_undefined(metric: Metric, labels: Named, outputs: Named) -> None:
+    """The few real rows of a last batch may have no correlation, which would make the whole mean NaN."""
+    before = {name: getattr(metric, name) for tally in TALLIES for name in tally if hasattr(metric, name)}
+    metric.update_dict(labels, outputs)
+    if math.isnan(metric.sum_metric):
+        for name, value in before.items():
+            setattr(metric, name, value)
 
 
 def warn_if_never_exact(metric: Metric, group: ExecutorGroup) -> None:
@@ -94,16 +127,8 @@ def _among(arrays: Named, names: list[str] | None) -> Named:
     return arrays if names is None else OrderedDict(item for item in arrays.items() if item[0] in names)
 
 
-def _is_composite(metric: Metric) -> bool:
-    return isinstance(metric, mx.metric.CompositeEvalMetric) and is_stock(metric)
-
-
-def _is_mean_error(metric: Metric) -> bool:
-    return isinstance(metric, (mx.metric.MAE, mx.metric.MSE, mx.metric.RMSE)) and is_stock(metric)
-
-
 def _parts(metric: Metric) -> Iterator[Metric]:
-    if _is_composite(metric):
+    if is_composite(metric):
         for part in metric.metrics:
             yield from _parts(part)
     else:
@@ -152,19 +177,3 @@ def _holds(bound: NDArray, label: NDArray) -> bool:
     return (
         isinstance(label, mx.nd.NDArray) and bound.asnumpy().tobytes() == label.asnumpy().astype(bound.dtype).tobytes()
     )
-
-
-def _add_mean_error(metric: Metric, labels: Named, outputs: Named) -> None:
-    """Stock gives the mean of each batch one vote. Give it one for each value; a root is taken of the whole mean."""
-    is_root = isinstance(metric, mx.metric.RMSE)
-    kind = mx.metric.MAE if isinstance(metric, mx.metric.MAE) else mx.metric.MSE
-    batch = kind(output_names=metric.output_names, label_names=metric.label_names)
-    batch.update_dict(labels, outputs)
-    votes = labels[(metric.label_names or list(labels))[0]].size
-    added = float(batch.get()[1]) * votes
-    for total, count in TALLIES:
-        if hasattr(metric, count):
-            old, before = getattr(metric, total), getattr(metric, count)
-            new = math.sqrt((old**2 / (before or 1) + added) * (before + votes)) if is_root else old + added
-            setattr(metric, total, new)
-            setattr(metric, count, before + votes)

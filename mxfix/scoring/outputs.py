@@ -6,7 +6,7 @@ import re
 from typing import List, NamedTuple, Optional, Sequence
 
 from mxfix.graph import roles
-from mxfix.graph.model import Shape
+from mxfix.graph.model import Entry, Shape, Shapes
 from mxfix.host import mx
 from mxfix.host.executors import ExecutorParts
 from mxfix.host.modules import BucketingParts, SequentialParts, group_of
@@ -106,8 +106,22 @@ def _trace(group: ExecutorGroup, inputs: tuple[Input, ...]) -> _Traced:
     except Rejected:  # the batch size is written into the graph
         return _Traced([None] * len(survey.graph.heads))
     given = {each.name: each.placement for each in inputs if each.placement}
-    fixed = [at for at, head in enumerate(survey.graph.heads) if head in shapes and shapes[head] == doubled.get(head)]
+    # From 1.5, inference lets a Reshape with the batch size written into it give the same shape for any batch.
+    written_in = survey.graph.downstream(
+        index
+        for index, node in enumerate(survey.graph.nodes)
+        if node.op == "Reshape"
+        and _follows(node.inputs[0], shapes, doubled)
+        and not _follows((index, 0), shapes, doubled)
+    )
+    heads = enumerate(survey.graph.heads)
+    fixed = [at for at, head in heads if head[0] not in written_in and not _follows(head, shapes, doubled)]
     return _Traced(placements(survey.graph, shapes, doubled, given, rows), frozenset(fixed))
+
+
+def _follows(entry: Entry, shapes: Shapes, doubled: Shapes) -> bool:
+    """Whether its shape follows the batch size, or may."""
+    return entry not in shapes or shapes[entry] != doubled.get(entry)
 
 
 def wired_labels(group: ExecutorGroup) -> list[str | None]:

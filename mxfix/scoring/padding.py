@@ -10,6 +10,7 @@ from mxfix.host import mx
 from mxfix.host.overrides import runs_users_code
 from mxfix.host.types import Batch, DataIter, ExecutorGroup
 from mxfix.scoring.outputs import known_of
+from mxfix.settings import settings
 
 ROUNDS_BATCHES = "_mxfix_rounds_batches"  # where one of MXNet's C++ iterators holds its `round_batch`
 
@@ -27,7 +28,7 @@ def counts_examples(pad: object, rows: int | None) -> bool:
 
 
 def is_mxnets_own(iterator: DataIter) -> bool:
-    """Whether MXNet's code sets `pad`, which then counts examples. A subclass counts if it only sets the iterator up."""
+    """Whether MXNet's code sets `pad`, which then counts examples. A subclass that only sets it up counts too."""
     methods = "__iter__", "__next__", "next", "iter_next", "getpad", "getdata", "getlabel"
     return all(
         isinstance(each, mx.io.DataIter) and not runs_users_code(each, *methods)
@@ -79,13 +80,16 @@ def rolls_over(iterator: DataIter) -> bool:
     )
 
 
-def warn_if_rounded(iterator: DataIter, group: ExecutorGroup) -> None:
+def tell_if_rounded(iterator: DataIter, group: ExecutorGroup) -> None:
     """For a padded batch. MXNet's C++ iterators pad it with the rows that their next pass then skips."""
     if any(getattr(source, "__dict__", {}).get(ROUNDS_BATCHES) for source in _sources(iterator)):
         message = "With round_batch=True, an iterator skips the rows with which it padded its previous pass."
         message += "\nThe metric may not hold each row once."
         notice = events.Notice(events.WARN, "roll_over", message, "Evaluate with round_batch=False.")
-        events.emit(notice, known_of(group).warned)
+        if settings.exact_scores:
+            events.emit(notice, known_of(group).warned)
+        else:  # this is the iterators' default, and the rows that are scored are scored rightly
+            events.noted(notice)
 
 
 def _sources(iterator: DataIter) -> list[DataIter]:

@@ -26,6 +26,7 @@ def join_rows(parts: Sequence[NDArray], placement: Placement) -> NDArray:
 def _by_example(array: NDArray, placement: Placement) -> NDArray:
     """A view with three axes, of which the second counts examples."""
     shape, axis = array.shape, placement.axis
+    array = array if array.stype == "default" else array.tostype("default")
     before, after = size(shape[:axis]) * placement.outer, placement.inner * size(shape[axis + 1 :])
     return array.reshape((before, shape[axis] // placement.width, after))
 
