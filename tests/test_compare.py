@@ -15,7 +15,7 @@ from mxfix.cli import main
 from mxfix.comparing import wording
 from mxfix.comparing.observations import END, FORWARD, UPDATE, Array, Observation
 from mxfix.comparing.recorder import failure
-from mxfix.comparing.verdict import Departure, Different
+from mxfix.comparing.verdict import Departure, Different, Run
 from mxfix.errors import ShapeError, make
 
 only_in_the_long_profile = pytest.mark.skipif(os.environ.get("MXFIX_PROFILE") != "long", reason="makes many runs")
@@ -199,7 +199,7 @@ def test_any_change_of_an_array_is_seen_and_measured(kind, patched, told):
     on_stock = Observation(kind, "train.py:9", [Array("w", np.array([0.0, 2, 3]))])
     departure = Departure(on_stock._replace(arrays=[patched]), Counter({kind: 4}), [])
     assert not on_stock.summary().is_matched_by(departure.observation.summary())
-    assert told in wording.different(Different(on_stock, departure, None, None))
+    assert told in wording.different(Different(on_stock, departure, Run(), None, None))
 
 
 @only_in_the_long_profile
@@ -258,3 +258,16 @@ def test_steps_are_updates_in_a_program_without_graphs(compare):
     code, printed = compare(program, arguments=["--steps", "2", "train.py"])
     assert code == 0
     assert printed.startswith("Identical: 0 forward passes, 2 updates")
+
+
+def test_a_metric_without_its_padded_rows_is_reported_and_the_comparison_goes_on(compare):
+    scoring = """
+        module.set_params({"fc_weight": mx.nd.ones((1, 3)) / 3, "fc_bias": mx.nd.zeros((1,))}, {})
+        rows = mx.io.NDArrayIter(np.arange(5.0).repeat(3).reshape(5, 3), {"label": np.zeros((5, 1))}, 4)
+        module.score(rows, "mae")
+        module.forward(batch)
+    """
+    code, printed = compare(MODULE, scoring)
+    assert code == 0
+    assert printed.startswith("Identical, but for corrected metrics: 3 forward passes")
+    assert f"'mae' at {line_of('module.score')}: 1.625 on stock, 2 under mxfix." in printed

@@ -46,7 +46,7 @@ def execute(options: argparse.Namespace) -> int:
     if set(verdict.stock.counts) == {END}:
         print(wording.nothing_compared(verdict.stock))
         return 2
-    print(wording.identical(verdict.stock))
+    print(wording.identical(verdict))
     return 0
 
 

@@ -36,7 +36,8 @@ class Observation(NamedTuple):
             # Outputs are read by position, and MXNet numbers unnamed ones by how many graphs were built before.
             digest.update(repr(("" if self.kind == FORWARD else name, values.shape, str(values.dtype))).encode())
             digest.update(values.tobytes())
-        return Summary(self.kind, digest.hexdigest(), self.place if self.outcomes else "", list(self.outcomes))
+        scores = [[name, float(values)] for name, values in self.arrays if self.kind == METRIC and not values.shape]
+        return Summary(self.kind, digest.hexdigest(), self.place if self.outcomes else "", list(self.outcomes), scores)
 
 
 class Summary(NamedTuple):
@@ -46,6 +47,7 @@ class Summary(NamedTuple):
     digest: str
     failed_at: str
     outcomes: list[str]
+    scores: list[list[Any]]  # a metric's names and values
 
     def to_line(self) -> str:
         return json.dumps(self) + "\n"
@@ -58,7 +60,7 @@ class Summary(NamedTuple):
         """A refusal matches the error that stock raised on the same line, if that error's handlers catch it."""
         if self.outcomes:
             return (self.kind, self.failed_at) == (other.kind, other.failed_at) and self.outcomes[0] in other.outcomes
-        return self == other
+        return (self.kind, self.digest, self.outcomes) == (other.kind, other.digest, other.outcomes)
 
 
 def exit_outcome(code: int) -> str:

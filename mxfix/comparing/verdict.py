@@ -15,7 +15,7 @@ from typing import IO, Callable, NamedTuple
 from mxfix.comparing import runs
 from mxfix.comparing.child import Job
 from mxfix.comparing.observations import END, FORWARD, METRIC, UPDATE, Observation, Summary
-from mxfix.events import Event
+from mxfix.events import LABELS_PAIRED, PADDING_LEFT_OUT, Event
 from mxfix.launching import Program, Switches
 from mxfix.settings import GROUPS, SWITCHABLE
 
@@ -32,6 +32,9 @@ class Run:
         self.events: dict[str, Event] = {}  # the latest of each cause
         # The first observation that does not match the first run's, and how things stood then.
         self.departure: Departure | None = None
+        # The metrics before it that differ since padded rows were left out: how many, and the first.
+        self.corrected = 0
+        self.first_correction: Correction | None = None
 
     def add(self, observation: Observation) -> None:
         self.latest = observation
@@ -39,6 +42,28 @@ class Run:
         self.events.update({event.cause: event for event in observation.events})
         if observation.kind in (FORWARD, UPDATE, METRIC):
             self.last_of_kind[observation.kind] = observation
+
+    def check(self, on_stock: Summary) -> None:
+        """Compare the latest observation with the first run's."""
+        ours = self.latest.summary()
+        if on_stock.is_matched_by(ours):
+            return
+        # The outputs have matched so far, so a metric can differ only through one of these two causes.
+        is_corrected = PADDING_LEFT_OUT in self.events and LABELS_PAIRED not in self.events
+        pairs = list(zip(on_stock.scores, ours.scores)) if len(on_stock.scores) == len(ours.scores) else []
+        changed = [(name, old, new) for (name, old), (_, new) in pairs if repr(old) != repr(new)]
+        if is_corrected and changed and all(one[0] == other[0] for one, other in pairs):
+            self.corrected += 1
+            self.first_correction = self.first_correction or Correction(*changed[0], self.latest.place)
+        else:
+            self.departure = Departure(self.latest, self.counts.copy(), list(self.events.values()))
+
+
+class Correction(NamedTuple):
+    name: str
+    on_stock: float
+    patched: float
+    place: str
 
 
 class Departure(NamedTuple):
@@ -49,6 +74,7 @@ class Departure(NamedTuple):
 
 class Identical(NamedTuple):
     stock: Run
+    patched: Run
 
 
 class NotRepeatable(NamedTuple):
@@ -58,6 +84,7 @@ class NotRepeatable(NamedTuple):
 class Different(NamedTuple):
     on_stock: Observation
     departure: Departure
+    patched: Run
     # The group of patches that brings the difference about, where no event tells of it.
     group: str | None
     # With fused loops both runs go on to the end, to show how far apart they come.
@@ -76,14 +103,14 @@ class Comparison:
             stock = self._record(summaries)
             patched = self._check("under mxfix", self._patched, summaries, to_the_end=fuses)
             if patched.departure is None:
-                return Identical(stock)
+                return Identical(stock, patched)
             length = sum(patched.departure.counts.values())
             again = self._check("on stock again", self._stock, summaries, length=length)
             if again.departure:
                 return NotRepeatable(again.departure)
             explained = fuses or patched.departure.observation.events
             group = None if explained else self._group_behind(summaries, length)
-        return Different(again.latest, patched.departure, group, (stock, patched) if fuses else None)
+        return Different(again.latest, patched.departure, patched, group, (stock, patched) if fuses else None)
 
     def _record(self, summaries: IO[str]) -> Run:
         run = Run()
@@ -106,10 +133,10 @@ class Comparison:
             for observation in itertools.islice(observations, length):
                 run.add(observation)
                 self._progress(title, run.counts)
-                if not run.departure and not Summary.from_line(next(summaries)).is_matched_by(observation.summary()):
-                    run.departure = Departure(observation, run.counts.copy(), list(run.events.values()))
-                    if not to_the_end:
-                        break
+                if not run.departure:
+                    run.check(Summary.from_line(next(summaries)))
+                if run.departure and not to_the_end:
+                    break
         return run
 
     def _group_behind(self, summaries: IO[str], length: int) -> str:

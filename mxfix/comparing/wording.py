@@ -19,7 +19,7 @@ from mxfix.comparing.observations import (
     Array,
     Observation,
 )
-from mxfix.comparing.verdict import Departure, Different, NotRepeatable, Run
+from mxfix.comparing.verdict import Departure, Different, Identical, NotRepeatable, Run
 from mxfix.events import Event
 from mxfix.settings import GROUPS
 
@@ -42,11 +42,25 @@ def counted(counts: Counter[str]) -> str:
     return ", ".join(f"{counts[kind]} {kind if counts[kind] == 1 else plural[kind]}" for kind in kinds)
 
 
-def identical(run: Run) -> str:
+def identical(verdict: Identical) -> str:
+    run = verdict.stock
     outcome = run.latest.outcomes[0]
     endings = {FINISHES: "", OUT_OF_STEPS: " That is the limit of --steps."}
     unwatched = " Its child processes were not watched." if run.latest.has_children else ""
-    return f"Identical: {counted(run.counts)}.{unwatched}" + endings.get(outcome, f" Each run then {_deed(run.latest)}")
+    ending = endings.get(outcome, f" Each run then {_deed(run.latest)}")
+    opening = "Identical, but for corrected metrics" if verdict.patched.corrected else "Identical"
+    return "\n  ".join([f"{opening}: {counted(run.counts)}.{unwatched}{ending}", *_corrections(verdict.patched)])
+
+
+def _corrections(run: Run) -> list[str]:
+    first = run.first_correction
+    if first is None:
+        return []
+    return [
+        f"Stock counts padded rows twice, and mxfix left them out of {run.corrected} of the metrics.",
+        f"The first is {first.name!r} at {_short(first.place)}: "
+        f"{first.on_stock:.6g} on stock, {first.patched:.6g} under mxfix.",
+    ]
 
 
 def nothing_compared(run: Run) -> str:
@@ -75,7 +89,7 @@ def different(verdict: Different) -> str:
         lines += _unequal_arrays(on_stock, patched)
     else:
         lines += [f"On stock the program {_deed(on_stock)}", f"Under mxfix it {_deed(patched)}"]
-    lines += _explanation(verdict)
+    lines += [*_explanation(verdict), *_corrections(verdict.patched)]
     if verdict.whole_runs:
         lines += _at_the_end(*verdict.whole_runs)
     return "\n  ".join(lines)
