@@ -284,12 +284,20 @@ def test_what_save_rnn_checkpoint_wrote_loads_without_the_cell_and_still_with_it
     assert sorted(mx.rnn.load_rnn_checkpoint(cell, prefix, 1)[1]) == sorted(weights(saved))
 
 
-def test_gates_that_stock_would_leave_out_are_left_out_with_a_warning():
+ALLOWING = {
+    "set_params": lambda module, given: module.set_params(given, {}, allow_missing=True, allow_extra=True),
+    "init_params": lambda module, given: module.init_params(mx.init.Zero(), given, allow_missing=True, force_init=True),
+}
+
+
+@pytest.mark.parametrize("load", ALLOWING.values(), ids=list(ALLOWING))
+def test_gates_that_stock_would_leave_out_are_loaded_if_they_fit(load):
     cell = mx.rnn.GRUCell(4, "gru_")
-    module = blank(cell)
-    with warned("gru_i2h_weight", "allow_extra"):
-        module.set_params(cell.unpack_weights(recurrent(cell).get_params()[0]), {}, True, allow_extra=True)
-    assert not weights(module)["gru_i2h_weight"].any()
+    saved, module, wider = recurrent(cell), blank(cell), blank(mx.rnn.GRUCell(6, "gru_"))
+    for each in (module, wider):
+        load(each, cell.unpack_weights(saved.get_params()[0]))
+    assert_same_weights(module, saved)
+    assert not weights(wider)["gru_i2h_weight"].any()
 
 
 def test_a_checkpoint_with_a_surplus_weight_is_refused_by_name_at_the_bind(prefix):
@@ -297,7 +305,8 @@ def test_a_checkpoint_with_a_surplus_weight_is_refused_by_name_at_the_bind(prefi
     args, aux = module.get_params()
     args = {name.replace("head_", "heads_"): array for name, array in args.items()}
     mx.model.save_checkpoint(prefix, 1, module.symbol, args, aux)
-    with refused("heads_weight.* surplus.*head_weight", error=ValueError):
+    with refused("heads_weight.* surplus.*head_weight", error=ValueError), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "weights missing")
         loaded(prefix, (2, 5))
 
 
@@ -346,12 +355,14 @@ def test_any_value_that_is_no_array_is_refused_before_the_first_is_written():
     assert_same_weights(state_of(module), before)
 
 
-def test_a_weight_that_a_checkpoint_lacks_can_be_set_afterwards(prefix):
+@mends("Module.load")
+def test_a_weight_that_a_checkpoint_lacks_warns_and_can_be_set_afterwards(prefix):
     saved = classifier()
     args, aux = (dict(held) for held in saved.get_params())
     head = {"head_weight": args.pop("head_weight")}
     mx.model.save_checkpoint(prefix, 1, saved.symbol, args, aux)
-    module = loaded(prefix, (2, 5))
+    with warned("head_weight", "model-0001.params"):
+        module = loaded(prefix, (2, 5))
     module.set_params(head, {}, allow_missing=True)
     module.init_params(None, args, aux, allow_missing=True, force_init=True)
     close(infer(module, batch(X)), infer(saved, batch(X, key=0)))

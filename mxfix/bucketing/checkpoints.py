@@ -210,6 +210,7 @@ def load(
     default = parts.current = default_bucket(module)
     ModuleParts(default).arg_params, ModuleParts(default).aux_params = params
     default.params_initialized = module.params_initialized = True
+    loading.warn_of_missing_weights(default, formats.params_name(prefix, epoch))
     return module
 
 

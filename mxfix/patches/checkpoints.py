@@ -93,6 +93,14 @@ def load_params_by_epoch(original: Method, prefix: Any, epoch: int) -> Any:
     return original(prefix, epoch)
 
 
+@patch(MODULE, "Module.load", "checkpoints")
+def load_module(original: Method, prefix: Any, epoch: int, *args: Any, **kwargs: Any) -> Module:
+    """Warn of a layer's weight that the file lacks."""
+    module = original(prefix, epoch, *args, **kwargs)
+    loading.warn_of_missing_weights(module, formats.params_name(str(prefix), epoch))
+    return module
+
+
 @patch(MODULE, "Module.save_optimizer_states", "checkpoints")
 def save_states(original: Method, module: Module, fname: Any) -> None:
     """Write names and update counts beside MXNet's file."""

@@ -12,7 +12,6 @@ from mxfix.host.modules import ModuleParts
 from mxfix.host.types import Module, NDArray, Symbol
 from mxfix.settings import settings
 from mxfix.training import matching, packing
-from mxfix.training.family import family_of
 from mxfix.training.formats import Params
 from mxfix.training.verdicts import Verdict, how_to_declare, refusal, refusal_of_checkpoint, shapes_of
 
@@ -105,7 +104,7 @@ def for_init(modules: list[Module], request: Request, labels_of: Callable[[Modul
         verdict = Verdict(needed, given)
     harmless: Collection[str] = verdict.missing if request.allow_missing else ()
     if verdict.missing and verdict.surplus and request.allow_missing:
-        _warn_of_other_packing(modules, verdict)
+        request = _with_repacked(request, modules, verdict)
     elif verdict.missing and not request.allow_missing:
         harmless = {name for module in modules for name in labels_of(module)}
         if verdict.surplus and not set(verdict.missing) <= harmless:
@@ -141,7 +140,7 @@ def for_partial_set(module: Module, request: Request) -> Request:
     needed, given = Params(executor.arg_dict, executor.aux_dict), request.params()
     verdict = Verdict(needed, given)
     if verdict.surplus and request.allow_extra:
-        _warn_of_other_packing([module], verdict)
+        request = _with_repacked(request, [module], verdict)
     elif verdict.surplus:
         given = _in_packing_of([module], given, needed)
         verdict = Verdict(needed, given, request.params())
@@ -154,20 +153,33 @@ def for_partial_set(module: Module, request: Request) -> Request:
     return request
 
 
-def _warn_of_other_packing(modules: list[Module], verdict: Verdict) -> None:
-    """Told that names may be missing and surplus, stock runs on without these weights."""
+def _with_repacked(request: Request, modules: list[Module], verdict: Verdict) -> Request:
+    """Told that names may be missing and surplus, stock would leave out the weights that are in another packing."""
     if not (packing.has_packed_names(verdict.missing) and packing.has_packed_names(verdict.surplus)):
+        return request
+    packed, needed = _in_packing_of(modules, verdict.given, verdict.needed).arguments, verdict.needed.arguments
+    # One of another size is left out, as on stock: the program may have changed that layer on purpose.
+    found = [name for name in needed if name in verdict.missing and name in packed]
+    fitting = {name: packed[name] for name in found if packed[name].shape == needed[name].shape}
+    if not fitting:
+        return request
+    _note_repacking()
+    return request._replace(arg_params={**verdict.given.arguments, **fitting})
+
+
+def warn_of_missing_weights(module: Module, path: str) -> None:
+    """Stock leaves a weight that a checkpoint lacks at zero."""
+    parts = ModuleParts(module)
+    given = Params(parts.arg_params, parts.aux_params)
+    names = {*parts.param_names, *parts.aux_names}
+    if names <= {*given.arguments, *given.auxiliary}:
         return
-    packed = _in_packing_of(modules, verdict.given, verdict.needed).arguments
-    lost = [name for name in verdict.missing if name in packed]
-    if lost:
-        message = f"{lost} are given in another packing, and are left out, as on stock."
-        remedy = (
-            "To load them, call set_params with allow_missing=True and without allow_extra;"
-            " in a SequentialModule, on the member that has them and with its weights only."
-        )
-        notice = events.Notice(events.WARN, "weights left out", message, remedy, errors.CheckpointError)
-        events.emit(notice, family_of(modules[0]).warned)
+    found = {name for held in arranged(parts.symbol, given) for name in held}
+    missing = [name for name in roles.weights(graph_of(parts.symbol)) if name in names and name not in found]
+    if missing:
+        message = f"{path} has no values for {missing}, which stay at zero, as on stock."
+        remedy = "Load the weights that were saved with this graph, or set these after bind."
+        events.emit(events.Notice(events.WARN, "weights missing", message, remedy, errors.CheckpointError))
 
 
 def before_first_bind(module: Module) -> None:
