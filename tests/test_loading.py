@@ -391,3 +391,15 @@ def test_buckets_that_were_set_with_allow_missing_predict_at_any_batch_size():
     for key, rows in [(1, 2), (2, 3), (0, 4), (1, 5), (3, 2)]:
         close(infer(module, batch(draw(rows, 5), key=key)), np.full((rows, 3), 1 / 3))
     assert not weights(module)["fc_weight"].any()
+
+
+@needs(1, 3)
+@mends("HybridBlock.export")
+def test_a_block_that_was_loaded_exports_its_weights(prefix):
+    saved = classifier()
+    saved.save_checkpoint(prefix, 0)
+    block = mx.gluon.SymbolBlock.imports(prefix + "-symbol.json", ["data"], prefix + "-0000.params")
+    block.export(prefix + "2")
+    assert sorted(mx.nd.load(prefix + "2-0000.params")) == sorted(mx.nd.load(prefix + "-0000.params"))
+    again = mx.gluon.SymbolBlock.imports(prefix + "2-symbol.json", ["data"], prefix + "2-0000.params")
+    close(again(mx.nd.array(X)), infer(saved, batch(X)))

@@ -7,7 +7,7 @@ from typing import Any
 
 from mxfix import events
 from mxfix.bucketing import checkpoints as bucket_checkpoints
-from mxfix.host import mx
+from mxfix.host import blocks, mx
 from mxfix.host.modules import BucketingParts, ModuleParts
 from mxfix.host.overrides import runs_users_code
 from mxfix.host.types import BucketingModule, Method, Module, Symbol
@@ -172,3 +172,10 @@ def load_buckets(
     if load_optimizer_states:
         bucket_checkpoints.await_states(module, formats.states_name(str(prefix), epoch))
     return module
+
+
+@patch("mxnet.gluon.block", "HybridBlock.export", "checkpoints", needed=blocks.exports_only_what_has_run)
+def export(original: Method, block: blocks.Block, *args: Any, **kwargs: Any) -> None:
+    """Write the weights of a SymbolBlock that was loaded and has not run."""
+    with blocks.with_weights_listed(block):
+        return original(*args, **kwargs)
