@@ -403,3 +403,29 @@ def test_a_block_that_was_loaded_exports_its_weights(prefix):
     assert sorted(mx.nd.load(prefix + "2-0000.params")) == sorted(mx.nd.load(prefix + "-0000.params"))
     again = mx.gluon.SymbolBlock.imports(prefix + "2-symbol.json", ["data"], prefix + "2-0000.params")
     close(again(mx.nd.array(X)), infer(saved, batch(X)))
+
+
+def mxnet_loads(path):
+    try:
+        mx.nd.load(str(path))
+    except mx.base.MXNetError:
+        return False
+    return True
+
+
+@pytest.mark.parametrize("stype", ["row_sparse", "csr"])
+@pytest.mark.parametrize("rows_before", [0, 1, 6])
+def test_the_walk_agrees_with_mxnets_loader_on_a_sparse_array_that_is_still_being_computed(
+    stype, rows_before, tmp_path
+):
+    path, square = tmp_path / "arrays", mx.nd.ones((600, 600))
+    array = mx.nd.array(np.arange(6).reshape(6, 1).repeat(2, 1) < rows_before).tostype(stype)
+    array.wait_to_read()
+    values = mx.nd.dot(mx.nd.dot(square, square), square)[:6, :2] * 0 + mx.nd.array([[1, 2], [0, 0]] * 3)
+    mx.nd.cast_storage(values, stype, out=array)
+    mx.nd.save(str(path), {"arg:weight": array, "arg:next": mx.nd.ones((2,))})
+    whole = path.read_bytes()
+    close(formats.read_params(path).arguments["weight"], values.asnumpy())
+    for content in [whole + b"more", *(whole[:length] for length in range(0, len(whole), 7))]:
+        path.write_bytes(content)
+        assert (formats.flaw_of_arrays(str(path)) is None) == mxnet_loads(path)

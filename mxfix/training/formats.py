@@ -130,15 +130,17 @@ class _Walk:
         if mark not in (_ARRAY_MARK, _NUMPY_ARRAY_MARK):
             raise LookupError(mark)
         index_arrays = _INDEX_ARRAYS[self.number("<i")]
-        stored = self.shape() if index_arrays else None
+        if index_arrays:
+            self.shape()  # of its storage, which MXNet writes before it waits for the array, so it may be stale
         shape = self.shape()
         if not shape and mark == _ARRAY_MARK:
             return  # an array that was never allocated
         self.skip(8)  # its device
-        length = _BYTES_OF_TYPE[self.number("<i")] * size(shape if stored is None else stored)
-        for _ in range(index_arrays):
-            length += _BYTES_OF_TYPE[self.number("<i")] * size(self.shape())
-        self.skip(length)
+        width = _BYTES_OF_TYPE[self.number("<i")]
+        indices = [(_BYTES_OF_TYPE[self.number("<i")], size(self.shape())) for _ in range(index_arrays)]
+        # As in MXNet's loader, the last index array counts the stored rows, or for CSR the stored values.
+        values = size(shape) if not indices else indices[-1][1] * (size(shape[1:]) if index_arrays == 1 else 1)
+        self.skip(width * values + sum(each * count for each, count in indices))
 
     def shape(self) -> Shape:
         axes = self.number("<I")
