@@ -15,7 +15,7 @@ import pytest
 from models import batch, close, dense, draw, mends, ready, refused, regression, step, weights
 
 import mxfix
-from mxfix.training import files
+from mxfix.training import replacing, saving
 
 NOBODY = 65534
 SAVES = {
@@ -100,7 +100,7 @@ def interrupted_at(line, action):
     def trace(frame, event, _):
         if event == "line" and next(lines) == line:
             raise KeyboardInterrupt
-        return trace if frame.f_code.co_filename == files.__file__ else None
+        return trace if frame.f_code.co_filename in (saving.__file__, replacing.__file__) else None
 
     earlier = sys.gettrace()
     sys.settrace(trace)

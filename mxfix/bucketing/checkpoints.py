@@ -15,7 +15,7 @@ from mxfix.host.modules import BucketingParts, ModuleParts, default_bucket
 from mxfix.host.optimizers import updater_of
 from mxfix.host.overrides import runs_users_code
 from mxfix.host.types import BucketingModule, Module, Symbol
-from mxfix.training import companions, files, formats, loading, resume
+from mxfix.training import companions, files, formats, loading, resume, saving
 from mxfix.undo import Temporarily
 
 _STATES_WANTED, _STATES_AWAITED = "_mxfix_states_wanted", "_mxfix_states_awaited"
@@ -143,12 +143,12 @@ def save(
         events.stood_aside("saving files together", "the program's own code writes one of them")
         return write(prefix)
     parts = [
-        *(files.Part(saved_keys.graph_suffix(key), formats.graph_is_cut_short) for key in keys),
-        files.Part(saved_keys.SUFFIX, formats.arrays_are_cut_short),
-        files.Part(formats.params_name("", epoch), formats.arrays_are_cut_short),
-        *([files.Part(formats.states_name("", epoch))] if with_states else []),
+        *(saving.Part(saved_keys.graph_suffix(key), formats.graph_is_cut_short) for key in keys),
+        saving.Part(saved_keys.SUFFIX, formats.arrays_are_cut_short),
+        saving.Part(formats.params_name("", epoch), formats.arrays_are_cut_short),
+        *([saving.Part(formats.states_name("", epoch))] if with_states else []),
     ]
-    return files.save(write, prefix, parts)
+    return saving.save(write, prefix, parts)
 
 
 def _graph_to_save(module: BucketingModule, key: Hashable, bound: Symbol) -> Symbol:

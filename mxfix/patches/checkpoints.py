@@ -12,15 +12,15 @@ from mxfix.host.modules import BucketingParts, ModuleParts
 from mxfix.host.overrides import runs_users_code
 from mxfix.host.types import BucketingModule, Method, Module, Symbol
 from mxfix.patching import patch
-from mxfix.training import files, formats, loading, resume
+from mxfix.training import formats, loading, resume, saving
 
 BASE, MODULE, BUCKETING = "mxnet.module.base_module", "mxnet.module.module", "mxnet.module.bucketing_module"
 
 
-def _graph_and_weights(epoch: int) -> list[files.Part]:
+def _graph_and_weights(epoch: int) -> list[saving.Part]:
     return [
-        files.Part("-symbol.json", formats.graph_is_cut_short),
-        files.Part(formats.params_name("", epoch), formats.arrays_are_cut_short),
+        saving.Part("-symbol.json", formats.graph_is_cut_short),
+        saving.Part(formats.params_name("", epoch), formats.arrays_are_cut_short),
     ]
 
 
@@ -31,7 +31,7 @@ def save_checkpoint(original: Method, prefix: Any, epoch: int, symbol: Symbol, *
         events.stood_aside("saving files together", "the program's own code writes one of them")
         return original(prefix, epoch, symbol, *args, **kwargs)
     parts = _graph_and_weights(epoch)[symbol is None :]
-    return files.save(lambda name: original(name, epoch, symbol, *args, **kwargs), str(prefix), parts)
+    return saving.save(lambda name: original(name, epoch, symbol, *args, **kwargs), str(prefix), parts)
 
 
 @patch(BASE, "BaseModule.save_params", "checkpoints")
@@ -39,7 +39,7 @@ def save_params(original: Method, module: Module, fname: Any) -> None:
     """Replace the previous file only with a whole one."""
     if not isinstance(fname, (str, os.PathLike)):
         return original(fname)
-    return files.save(original, os.fsdecode(fname), [files.Part("", formats.arrays_are_cut_short)])
+    return saving.save(original, os.fsdecode(fname), [saving.Part("", formats.arrays_are_cut_short)])
 
 
 @patch(MODULE, "Module.save_checkpoint", "checkpoints")
@@ -60,12 +60,12 @@ def save_module(
     parts = _graph_and_weights(epoch)
     by_user = runs_users_code(module, "save_params") or runs_users_code(ModuleParts(module).symbol, "save")
     if save_optimizer_states:
-        parts.append(files.Part(formats.states_name("", epoch)))
+        parts.append(saving.Part(formats.states_name("", epoch)))
         by_user |= runs_users_code(module, "save_optimizer_states") or resume.states_go_through_users_code(module)
     if by_user:  # it gets the real name, and its call of `super()` still writes that one file whole
         events.stood_aside("saving files together", "the program's own code writes one of them")
         return write(prefix)
-    return files.save(write, str(prefix), parts)
+    return saving.save(write, str(prefix), parts)
 
 
 @patch(BASE, "BaseModule.load_params", "checkpoints")

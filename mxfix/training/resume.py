@@ -11,7 +11,7 @@ from mxfix.host.modules import ModuleParts
 from mxfix.host.optimizers import Optimizer, Updater, counting_optimizer, update_count_tables, updater_of
 from mxfix.host.overrides import runs_users_code
 from mxfix.host.types import Module
-from mxfix.training import companions, files, schedules
+from mxfix.training import companions, files, saving, schedules
 from mxfix.training.optimizer import Owner, owners_of_states, slots_of, warn_of_misshapen_states
 from mxfix.undo import Rollback
 
@@ -66,7 +66,7 @@ def save(original: Callable[[Any], None], module: Module, path: Any) -> None:
         original(name)
         companions.write(name, FORMAT, _describe(module, updater))
 
-    return files.save(write, os.fsdecode(path), [files.Part()])
+    return saving.save(write, os.fsdecode(path), [saving.Part()])
 
 
 def _describe(module: Module, updater: Updater) -> dict[str, Any]:

@@ -28,7 +28,7 @@ from mxfix.serving.onnx.source import Ports, Source, run
 from mxfix.serving.onnx.states import expose_states
 from mxfix.serving.onnx.translation import translate
 from mxfix.shapes.inference import Analysis, Rejected
-from mxfix.training import files
+from mxfix.training import saving
 
 _OFFER = "To export it for this one {}, pass --fixed-length (in Python, fixed_length=True)."
 # Protocol buffers end at 2 GiB.
@@ -45,7 +45,7 @@ def export_checked(network: Network, path: str, given: Mapping[str, Sequence[int
     model = translate(source)
     content = model.SerializeToString()
     difference = largest_difference(content, source, lambda data: _as_trained(network, source, data), options.tolerance)
-    files.save(lambda stand_in: Path(stand_in).write_bytes(content), path, [files.Part()])
+    saving.save(lambda stand_in: Path(stand_in).write_bytes(content), path, [saving.Part()])
     checked_at = {name: sorted(sizes) for name, sizes in source.axes.sizes.items()}
     return Exported(_tensors(model.graph.input), _tensors(model.graph.output), checked_at, difference)
 
