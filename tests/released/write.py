@@ -14,7 +14,7 @@ import mxfix  # noqa: F401
 import mxnet as mx
 import numpy as np
 
-FOLDER = Path(__file__).parent
+FOLDER = Path(__file__).parent / "946adae"
 SHAPES = [("data", (2, 3))], [("label", (2, 1))]
 KEYS = ["both", ("right", 1), "a/b"]
 
