@@ -304,10 +304,11 @@ def test_another_models_states_load_with_a_warning_that_names_the_file(prefix):
         trainer().load_optimizer_states(prefix)
 
 
+@pytest.mark.parametrize("release", released.HALVE_EVERY)
 @pytest.mark.parametrize("name", ["module", pytest.param("buckets", marks=needs(1, 6))])
-def test_what_the_first_release_wrote_resumes_as_it_did(name):
-    expected = json.loads((released.FOLDER / f"{name}.expected.json").read_text())
-    assert_same_weights(released.resume(name), expected)
+def test_what_a_release_wrote_resumes_as_it_did(name, release):
+    expected = json.loads((released.FOLDER / release / f"{name}.expected.json").read_text())
+    assert_same_weights(released.resume(release, name), expected)
 
 
 def fit(module, epochs, **options):

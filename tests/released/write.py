@@ -1,5 +1,6 @@
-"""Wrote the files in this folder, with the code of commit 946adae on the path: `module` on MXNet 1.1.0, so that every
-version reads it, and `buckets` on 1.6.0. The files stand for what users have stored, so they are never written again.
+"""Wrote the files in each folder, with the code of the commit that it is named for on the path: `module` on MXNet
+1.1.0, so that every version reads it, and `buckets` on 1.6.0. The files stand for what users have stored, so they are
+never written again.
 
 `<name>.expected.json` holds the weights that the same code reached after it had resumed from them.
 """
@@ -14,7 +15,10 @@ import mxfix  # noqa: F401
 import mxnet as mx
 import numpy as np
 
-FOLDER = Path(__file__).parent / "946adae"
+FOLDER = Path(__file__).parent
+# The schedules at the save and after it. The first release restored the counts under any; the second compares
+# schedulers, whose attributes differ between versions of MXNet.
+HALVE_EVERY = {"946adae": (2, 4), "4376fbc": (None, None)}
 SHAPES = [("data", (2, 3))], [("label", (2, 1))]
 KEYS = ["both", ("right", 1), "a/b"]
 
@@ -30,7 +34,7 @@ def start(module, halve_every):
     module.bind(*SHAPES)
     if not module.params_initialized:
         module.init_params(mx.init.Constant(0.25))
-    schedule = mx.lr_scheduler.FactorScheduler(halve_every, 0.5)
+    schedule = halve_every and mx.lr_scheduler.FactorScheduler(halve_every, 0.5)
     module.init_optimizer(optimizer="adam", optimizer_params={"learning_rate": 0.1, "lr_scheduler": schedule})
     return module
 
@@ -43,23 +47,23 @@ def train(module):
     return {name: array.asnumpy().tolist() for name, array in module.get_params()[0].items()}
 
 
-def resume(name):
-    """The schedule is another than the one that was saved, and that commit restored the counts all the same."""
-    prefix = str(FOLDER / name)
+def resume(release, name):
+    prefix, halve_every = str(FOLDER / release / name), HALVE_EVERY[release][1]
     if name == "module":
-        return train(start(mx.mod.Module.load(prefix, 1, load_optimizer_states=True, label_names=["label"]), 4))
-    module = start(mx.mod.BucketingModule.load(prefix, 1, sym_gen, "both"), 4)
+        module = mx.mod.Module.load(prefix, 1, load_optimizer_states=True, label_names=["label"])
+        return train(start(module, halve_every))
+    module = start(mx.mod.BucketingModule.load(prefix, 1, sym_gen, "both"), halve_every)
     module.load_optimizer_states(prefix + "-0001.states")
     return train(module)
 
 
-def write(name):
-    module = start(mx.mod.Module(*sym_gen("both")) if name == "module" else mx.mod.BucketingModule(sym_gen, "both"), 2)
-    train(module)
-    module.save_checkpoint(str(FOLDER / name), 1)
-    module.save_optimizer_states(str(FOLDER / f"{name}-0001.states"))
-    (FOLDER / f"{name}.expected.json").write_text(json.dumps(resume(name)) + "\n")
+def write(release, name):
+    module = mx.mod.Module(*sym_gen("both")) if name == "module" else mx.mod.BucketingModule(sym_gen, "both")
+    train(start(module, HALVE_EVERY[release][0]))
+    module.save_checkpoint(str(FOLDER / release / name), 1)
+    module.save_optimizer_states(str(FOLDER / release / f"{name}-0001.states"))
+    (FOLDER / release / f"{name}.expected.json").write_text(json.dumps(resume(release, name)) + "\n")
 
 
 if __name__ == "__main__":
-    write(sys.argv[1])
+    write(*sys.argv[1:])
