@@ -3,6 +3,7 @@ import collections
 import json
 import os
 import pickle
+import shutil
 
 import mxnet as mx
 import numpy as np
@@ -100,7 +101,7 @@ def resume(prefix):
     return module
 
 
-def test_stock_and_mxfix_read_each_others_files_and_an_outdated_companion_is_ignored(prefix):
+def test_stock_and_mxfix_read_each_others_files(prefix):
     module = trainer()
     train(module, ["both"] * 3)
     module.save_checkpoint(prefix, 1, save_optimizer_states=True)
@@ -112,30 +113,64 @@ def test_stock_and_mxfix_read_each_others_files_and_an_outdated_companion_is_ign
         module.save_checkpoint(prefix, 1, save_optimizer_states=True)
         on_stock = resume(prefix)
     assert_same_weights(resume(prefix), on_stock)
-    os.remove(prefix + "-0001.states.mxfix.json")
-    assert_same_weights(resume(prefix), on_stock)
 
 
-def test_the_companion_may_be_resaved_by_an_editor_and_damage_is_named(prefix, tmp_path):
+def test_a_checkpoint_has_stocks_files_and_they_begin_with_stocks_bytes(tmp_path):
+    module = trainer()
+    train(module, ["both"] * 3)
+    written = {}
+    for name, mode in [("stock", mxfix.disabled), ("ours", mxfix.strict)]:
+        (tmp_path / name).mkdir()
+        with mode():
+            module.save_checkpoint(str(tmp_path / name / "model"), 1, save_optimizer_states=True)
+        written[name] = {path.name: path.read_bytes() for path in (tmp_path / name).iterdir()}
+    ours, stocks = (written[name].pop("model-0001.states") for name in ("ours", "stock"))
+    assert written["ours"] == written["stock"]
+    assert ours.startswith(stocks)
+    assert json.loads(ours[len(stocks) :])["version"] == 2
+
+
+def damaged(text):
+    document = json.loads(text)
+    return {
+        "valid JSON": text[:-9],
+        "version 3": json.dumps({**document, "version": 3}),
+        "field 'name'": json.dumps({**document, "states": [{"key": 0}]}),
+        "NaN": json.dumps({**document, "num_update": float("nan")}),
+        "lacks": text.replace('"key": 0', '"key": 99'),
+    }
+
+
+def test_a_damaged_trailer_is_named_and_the_states_load_as_on_stock(prefix, tmp_path):
     module = trainer()
     train(module, ["both"] * 3)
     module.save_checkpoint(prefix, 1, save_optimizer_states=True)
-    companion = tmp_path / "model-0001.states.mxfix.json"
-    text = companion.read_text()
+    with mxfix.disabled():
+        on_stock = resume(prefix)
+    states = tmp_path / "model-0001.states"
+    pickled, _, trailer = states.read_bytes()[:-1].rpartition(b"\n")
+    for named, content in damaged(trailer.decode()).items():
+        states.write_bytes(pickled + b"\n" + content.encode())
+        with warned(named, "model-0001.states"):
+            assert_same_weights(resume(prefix), on_stock)
+
+
+def test_a_companion_may_be_resaved_by_an_editor_and_is_ignored_once_it_is_outdated_or_damaged(tmp_path, monkeypatch):
+    shutil.copytree(released.FOLDER / "4376fbc", tmp_path / "4376fbc")
+    monkeypatch.setattr(released, "FOLDER", tmp_path)
+    companion = tmp_path / "4376fbc" / "module-0001.states.mxfix.json"
+    text, exact = companion.read_text(), released.resume("4376fbc", "module")
+    with mxfix.disabled():
+        on_stock = released.resume("4376fbc", "module")
+    assert on_stock != exact
     companion.write_bytes(codecs.BOM_UTF8 + text.replace("\n", "\r\n\r\n").encode())
-    assert resume(prefix)._optimizer.num_update == 4
-    damaged = {
-        "valid JSON": text[:-9],
-        "version 2": json.dumps({**json.loads(text), "version": 2}),
-        "incomplete": json.dumps({**json.loads(text), "states": [{}]}),
-        "NaN": json.dumps({**json.loads(text), "num_update": float("nan")}),
-        "lacks": text.replace('"key": 0', '"key": 99'),
-        "format": "[]",
-    }
-    for named, content in damaged.items():
+    assert released.resume("4376fbc", "module") == exact
+    companion.write_text(json.dumps({**json.loads(text), "sha256": "of an earlier file"}))
+    assert released.resume("4376fbc", "module") == on_stock
+    for named, content in {**damaged(text), "format": "[]"}.items():
         companion.write_text(content)
-        with refused(named, "model-0001.states.mxfix.json", error=mxfix.CheckpointError):
-            resume(prefix)
+        with warned(named, companion.name):
+            assert released.resume("4376fbc", "module") == on_stock
 
 
 def test_a_renamed_weight_resumes_with_the_state_at_its_position(prefix):
@@ -286,7 +321,7 @@ def test_a_damaged_states_file_is_refused_by_name_and_training_goes_on(prefix, t
         train(each, ["both"])
     module.save_optimizer_states(prefix)
     whole = (tmp_path / "model").read_bytes()
-    for content, stock in [(whole[:-20], Exception), (b"", EOFError), (pickle.dumps([1, 2, 3]), AttributeError)]:
+    for content, stock in [(whole[:200], Exception), (b"", EOFError), (pickle.dumps([1, 2, 3]), AttributeError)]:
         (tmp_path / "model").write_bytes(content)
         with refused("model", "optimizer states", error=mxfix.CheckpointError) as caught:
             module.load_optimizer_states(prefix)
@@ -421,3 +456,23 @@ def test_loaded_buckets_need_no_label_that_was_not_listed(prefix):
     loaded = mx.mod.BucketingModule.load(prefix, 1, sym_gen, 5)
     loaded.bind([("data", (2, 5, 3))], for_training=False)
     close(infer(loaded, batch(x, key=4)), expected)
+
+
+Key = collections.namedtuple("Key", "source target")
+
+
+@needs(1, 6)
+@pytest.mark.parametrize("keys", [["5", "40"], [2.5, 2.75], [Key(5, 6), Key(4, 20)]], ids=["digits", "floats", "named"])
+def test_keys_that_stock_turns_into_integers_get_stocks_array_and_file_names(keys, tmp_path):
+    written = []
+    for name, mode in [("stock", mxfix.disabled), ("ours", mxfix.strict)]:
+        (tmp_path / name).mkdir()
+        prefix = str(tmp_path / name / "model")
+        with mode():
+            x, outputs = saved_buckets(keys, prefix)
+        written.append((sorted(os.listdir(tmp_path / name)), mx.nd.load(prefix + ".buckets")[0].asnumpy().tolist()))
+    assert written[0] == written[1]
+    close(loaded_outputs(keys, prefix, x), outputs)
+    assert list(mx.mod.BucketingModule.load(prefix, 1)._buckets) == keys
+    if keys[0] == "5":
+        close(loaded_outputs([5, 40], prefix, x), outputs)

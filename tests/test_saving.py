@@ -5,6 +5,7 @@ import itertools
 import logging
 import os
 import resource
+import signal
 import sys
 import tempfile
 import threading
@@ -12,10 +13,10 @@ from pathlib import Path
 
 import mxnet as mx
 import pytest
-from models import batch, close, dense, draw, mends, ready, refused, regression, step, weights
+from models import batch, close, dense, draw, mends, python, ready, refused, regression, step, weights
 
 import mxfix
-from mxfix.training import replacing, saving
+from mxfix.training import replacing, saving, stages
 
 NOBODY = 65534
 SAVES = {
@@ -100,7 +101,7 @@ def interrupted_at(line, action):
     def trace(frame, event, _):
         if event == "line" and next(lines) == line:
             raise KeyboardInterrupt
-        return trace if frame.f_code.co_filename in (saving.__file__, replacing.__file__) else None
+        return trace if frame.f_code.co_filename in (saving.__file__, replacing.__file__, stages.__file__) else None
 
     earlier = sys.gettrace()
     sys.settrace(trace)
@@ -254,11 +255,77 @@ def test_a_file_is_in_place_when_the_log_says_that_it_is_saved(prefix, caplog):
     assert found == [True, True]
 
 
-def test_more_files_from_a_replaced_writer_of_arrays_are_kept(prefix, monkeypatch):
-    def save_with_a_copy(name, arrays, save=mx.nd.save):
-        save(name, arrays)
-        save(name + ".copy", arrays)
+@each_way_to_save
+def test_a_replaced_writer_of_arrays_gets_the_real_name(save, prefix, monkeypatch):
+    names, original = [], mx.nd.save
+    monkeypatch.setattr(mx.nd, "save", lambda name, arrays: names.append(name) or original(name, arrays))
+    module = trained()
+    save(module, prefix)
+    assert names == [prefix + "-0001.params"]
+    assert_holds(names[0], module)
 
-    monkeypatch.setattr(mx.nd, "save", save_with_a_copy)
-    trained().save_checkpoint(prefix, 1)
-    assert os.path.exists(prefix + "-0001.params.copy")
+
+def test_an_override_of_get_params_finds_the_new_graph(prefix):
+    class Looking(mx.mod.Module):
+        def get_params(self):
+            found.append(os.path.exists(prefix + "-symbol.json"))
+            return super().get_params()
+
+    found = []
+    trained(kind=Looking).save_checkpoint(prefix, 1)
+    assert found[-1]
+
+
+@pytest.mark.parametrize("method", ["save_params", "save_optimizer_states"])
+@pytest.mark.parametrize("how", ["name", "descriptor", "link to a deleted file"])
+def test_a_save_reaches_a_file_that_the_program_holds_open(method, how, folder):
+    module = trained()
+    getattr(module, method)(str(folder / "expected"))
+    with open(folder / "held", "w+b") as held:
+        name = held.name if how == "name" else f"/dev/fd/{held.fileno()}"
+        if how.startswith("link"):
+            os.symlink(name, folder / "link")
+            os.remove(held.name)
+            name = folder / "link"
+        for _ in range(2):
+            getattr(module, method)(str(name))
+            held.seek(0)
+            assert held.read() == (folder / "expected").read_bytes()
+            os.pwrite(held.fileno(), b"older", 0)
+    assert len(list(folder.iterdir())) == 2
+
+
+def test_a_save_reaches_an_empty_file_that_another_process_made(folder):
+    (folder / "empty").touch()
+    before = (folder / "empty").stat()
+    trained().save_params(str(folder / "empty"))
+    assert os.path.samestat(before, (folder / "empty").stat())
+
+
+def test_a_save_clears_what_dead_processes_left_and_spares_the_living(folder, prefix):
+    code = f"""
+import mxfix, mxnet as mx, os, signal
+os.replace = os.rename = lambda *names: os.kill(os.getpid(), signal.SIGKILL)
+mx.model.save_checkpoint({prefix!r}, 1, mx.sym.var("w"), {{"w": mx.nd.ones((2,))}}, {{}})
+"""
+    assert python("-c", code).returncode == -signal.SIGKILL
+    (dead,) = folder.iterdir()
+    living = stages.Stage(prefix)
+    living.make()
+    trained().save_checkpoint(prefix + "-of-another-run", 1)
+    assert dead.exists()
+    trained().save_params(prefix + "-0002.params")
+    assert [str(path) for path in folder.glob(".*")] == [living.root]
+    living.remove()
+
+
+@pytest.mark.parametrize("name", ["model-symbol.json", "model-0001.params", "model-0001.states"])
+def test_a_disk_that_fills_in_the_middle_of_a_large_file_names_it(name, folder, prefix):
+    note = {"__note__": "n" * (90_000 if "symbol" in name else 1)}
+    module = ready(mx.mod.Module(*regression(dense(mx.sym.var("data", attr=note)))), (2, 9000), (2, 1), "adam")
+    step(module, batch(draw(2, 9000), draw(2, 1)))
+    SAVES["module"](module, prefix)
+    before = contents(folder)
+    with refused(name, error=mxfix.CheckpointError), files_no_larger_than(len(before[name]) * 2 // 3):
+        SAVES["module"](module, prefix)
+    assert contents(folder) == before

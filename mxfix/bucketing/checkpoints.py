@@ -13,9 +13,9 @@ from mxfix.graph import roles
 from mxfix.host import mx
 from mxfix.host.modules import BucketingParts, ModuleParts, default_bucket
 from mxfix.host.optimizers import updater_of
-from mxfix.host.overrides import runs_users_code
+from mxfix.host.overrides import arrays_are_saved_by_users_code, runs_users_code
 from mxfix.host.types import BucketingModule, Module, Symbol
-from mxfix.training import companions, files, formats, loading, resume, saving
+from mxfix.training import companions, files, formats, loading, resume, saving, trailers
 from mxfix.undo import Temporarily
 
 _STATES_WANTED, _STATES_AWAITED = "_mxfix_states_wanted", "_mxfix_states_awaited"
@@ -121,11 +121,15 @@ def save(
     if len(set(map(saved_keys.in_file_name, keys))) < len(keys):
         raise files.refusal(f"Two of the bucket keys {keys} would get the same file name.", "Rename one of them.")
     holder = holder_of_optimizer(module) if with_states else None
-    as_they_are = saved_keys.fit_an_array(plain_keys)
-    labels = plain_keys if as_they_are else [_Label(position, key) for position, key in enumerate(keys)]
+    if saved_keys.stock_can_store(plain_keys):  # the array and the files' names are then stock's
+        labels = [key._make(each) if hasattr(key, "_fields") else each for key, each in zip(keys, plain_keys)]
+    else:
+        labels = [_Label(position, key) for position, key in enumerate(keys)]
     symbols = {label: _graph_to_save(module, key, bound[key]) for label, key in zip(labels, keys)}
     # An outdated companion must not pass for this file's: the keys 0 and 1 look like two positions.
-    lists_keys = not as_they_are or companions.beside(prefix + saved_keys.SUFFIX, saved_keys.FORMAT)
+    lists_keys = not saved_keys.fit_an_array(plain_keys) or companions.beside(
+        prefix + saved_keys.SUFFIX, saved_keys.FORMAT
+    )
 
     def write(name: str) -> None:
         stand_in = SimpleNamespace(save_params=module.save_params)
@@ -133,22 +137,22 @@ def save(
         parts.buckets, parts.sym_gen = symbols, lambda label: (symbols[label], None, None)
         original.__func__(stand_in, name, epoch, remove_amp_cast)
         if lists_keys:
-            companions.write(name + saved_keys.SUFFIX, saved_keys.FORMAT, {"keys": plain_keys})
+            trailers.append(name + saved_keys.SUFFIX, saved_keys.FORMAT, {"keys": plain_keys})
         if with_states:
             module.save_optimizer_states(formats.states_name(name, epoch))
 
-    if runs_users_code(module, "save_params", *(["save_optimizer_states"] if with_states else [])) or (
+    if runs_users_code(module, "save_params", "get_params", *(["save_optimizer_states"] if with_states else [])) or (
         holder is not None and resume.states_go_through_users_code(holder)
     ):
         events.stood_aside("saving files together", "the program's own code writes one of them")
         return write(prefix)
     parts = [
-        *(saving.Part(saved_keys.graph_suffix(key), formats.graph_is_cut_short) for key in keys),
+        *(saving.Part(f"-{label!s}-symbol.json", formats.graph_is_cut_short) for label in labels),
         saving.Part(saved_keys.SUFFIX, formats.arrays_are_cut_short),
         saving.Part(formats.params_name("", epoch), formats.arrays_are_cut_short),
         *([saving.Part(formats.states_name("", epoch))] if with_states else []),
     ]
-    return saving.save(write, prefix, parts)
+    return saving.save(write, prefix, parts, needs_real_names=arrays_are_saved_by_users_code())
 
 
 def _graph_to_save(module: BucketingModule, key: Hashable, bound: Symbol) -> Symbol:
@@ -218,12 +222,11 @@ def _keys_with_default_first(prefix: str, default_key: Any) -> list[Any]:
     keys: list[Any] = saved_keys.listed_keys(prefix)
     if default_key is None:
         return keys
+    if default_key not in keys and default_key in saved_keys.stored_keys(prefix):  # stock loads the key "5" as 5
+        keys = saved_keys.stored_keys(prefix)
     if default_key not in keys:
-        path = prefix + saved_keys.SUFFIX
-        message = f"{path} has the keys {keys}, and not the default key {default_key!r}."
-        remedy = (
-            f"Pass the default key that it was saved with, and keep {files.companion_name(path)}, if there was one."
-        )
+        message = f"{prefix + saved_keys.SUFFIX} has the keys {keys}, and not the default key {default_key!r}."
+        remedy = "Pass the default key that it was saved with. If mxfix 0.2.0 saved it, keep its .mxfix.json file too."
         raise files.refusal(message, remedy, AttributeError)
     if hasattr(default_key, "_fields"):
         keys = [type(default_key)(*key) for key in keys]

@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import glob
 import numbers
 import os
-from typing import Hashable
+import re
+from typing import Any, Hashable
 from urllib.parse import quote
 
 from mxfix.host import mx
-from mxfix.training import companions, files, formats
+from mxfix.training import files, formats, trailers
 
 FORMAT = "mxfix bucket keys"
 SUFFIX = ".buckets"
@@ -35,18 +37,29 @@ def fit_an_array(keys: list[Hashable]) -> bool:
     return len(forms) == 1 and all(row and all(type(n) is int and abs(n) < 2**31 for n in row) for row in rows)
 
 
+def stock_can_store(keys: list[Hashable]) -> bool:
+    """Stock also stores keys such as 2.5 and "5", as the integers that NumPy makes of them."""
+    import numpy
+
+    try:
+        sizes = abs(numpy.array(keys, dtype="float64"))
+        return bool(sizes.size and (sizes < 2**31).all() and numpy.array(keys, dtype="int32").size)
+    except (TypeError, ValueError, OverflowError):
+        return False
+
+
 def in_file_name(key: Hashable) -> str:
     return quote(str(plain(key)), safe="(), '")
 
 
-def graph_suffix(key: Hashable) -> str:
-    return f"-{in_file_name(key)}-symbol.json"
-
-
 def graph_file(prefix: str, key: Hashable) -> str:
-    """Stock prints a named tuple with its fields."""
-    ours, stocks = prefix + graph_suffix(key), f"{prefix}-{key}-symbol.json"
-    return stocks if isinstance(key, tuple) and not os.path.exists(ours) and os.path.exists(stocks) else ours
+    """The newest file that can be the key's. Stock quotes nothing, and prints a named tuple with its fields."""
+    names = [f"{prefix}-{text}-symbol.json" for text in (in_file_name(key), str(plain(key))) if "/" not in text]
+    if isinstance(key, tuple):
+        fields = ", ".join(rf"\w+={re.escape(repr(plain(part)))}" for part in key)
+        named = re.compile(rf"-\w+\({fields}\)-symbol\.json")
+        names += [name for name in glob.glob(glob.escape(prefix) + "-*=*") if named.fullmatch(name[len(prefix) :])]
+    return max(filter(os.path.exists, names), key=os.path.getmtime, default=names[0])
 
 
 def graph_files(prefix: files.FileName) -> dict[Hashable, str]:
@@ -58,18 +71,21 @@ def graph_files(prefix: files.FileName) -> dict[Hashable, str]:
 
 
 def listed_keys(prefix: str) -> list[Hashable]:
+    stored = stored_keys(prefix)
+    return trailers.read(prefix + SUFFIX, FORMAT, _keys_in) or stored
+
+
+def stored_keys(prefix: str) -> list[Hashable]:
+    """The integers in MXNet's own array, which are all that stock reads."""
     path = prefix + SUFFIX
     formats.check_arrays(path)
     arrays = mx.nd.load(path)
     if not isinstance(arrays, list) or not arrays:
         raise files.refusal(f"{path} is not a list of bucket keys.", "Restore it.", LookupError)
-    companion = companions.read(path, FORMAT)
-    if companion is None:
-        return [plain(row) for row in arrays[0].asnumpy().astype("int32").tolist()]
-    keys = companion.fields.get("keys")
-    if not isinstance(keys, list) or not keys:
-        raise companion.damaged("it lists no keys")
-    try:
-        return [plain(key) for key in keys]
-    except TypeError as error:
-        raise companion.damaged(str(error)) from None
+    return [plain(row) for row in arrays[0].asnumpy().astype("int32").tolist()]
+
+
+def _keys_in(fields: dict[str, Any]) -> list[Hashable]:
+    if not isinstance(fields["keys"], list) or not fields["keys"]:
+        raise ValueError("it lists no keys")
+    return [plain(key) for key in fields["keys"]]

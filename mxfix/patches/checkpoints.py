@@ -9,7 +9,7 @@ from mxfix import events
 from mxfix.bucketing import checkpoints as bucket_checkpoints
 from mxfix.host import blocks, mx
 from mxfix.host.modules import BucketingParts, ModuleParts
-from mxfix.host.overrides import runs_users_code
+from mxfix.host.overrides import arrays_are_saved_by_users_code, runs_users_code
 from mxfix.host.types import BucketingModule, Method, Module, Symbol
 from mxfix.patching import patch
 from mxfix.training import formats, loading, resume, saving
@@ -24,6 +24,10 @@ def _graph_and_weights(epoch: int) -> list[saving.Part]:
     ]
 
 
+def _save(write: saving.Write, prefix: str, parts: list[saving.Part]) -> None:
+    saving.save(write, prefix, parts, needs_real_names=arrays_are_saved_by_users_code())
+
+
 @patch("mxnet.model mxnet.callback mxnet.rnn.rnn", "save_checkpoint", "checkpoints")
 def save_checkpoint(original: Method, prefix: Any, epoch: int, symbol: Symbol, *args: Any, **kwargs: Any) -> None:
     """Replace the files of `do_checkpoint`, `save_rnn_checkpoint` and `model.save_checkpoint` only with whole ones."""
@@ -31,7 +35,7 @@ def save_checkpoint(original: Method, prefix: Any, epoch: int, symbol: Symbol, *
         events.stood_aside("saving files together", "the program's own code writes one of them")
         return original(prefix, epoch, symbol, *args, **kwargs)
     parts = _graph_and_weights(epoch)[symbol is None :]
-    return saving.save(lambda name: original(name, epoch, symbol, *args, **kwargs), str(prefix), parts)
+    return _save(lambda name: original(name, epoch, symbol, *args, **kwargs), str(prefix), parts)
 
 
 @patch(BASE, "BaseModule.save_params", "checkpoints")
@@ -39,7 +43,7 @@ def save_params(original: Method, module: Module, fname: Any) -> None:
     """Replace the previous file only with a whole one."""
     if not isinstance(fname, (str, os.PathLike)):
         return original(fname)
-    return saving.save(original, os.fsdecode(fname), [saving.Part("", formats.arrays_are_cut_short)])
+    return _save(original, os.fsdecode(fname), [saving.Part("", formats.arrays_are_cut_short)])
 
 
 @patch(MODULE, "Module.save_checkpoint", "checkpoints")
@@ -58,14 +62,16 @@ def save_module(
         original(name, epoch, save_optimizer_states, *args, **kwargs)
 
     parts = _graph_and_weights(epoch)
-    by_user = runs_users_code(module, "save_params") or runs_users_code(ModuleParts(module).symbol, "save")
+    by_user = runs_users_code(module, "save_params", "get_params") or runs_users_code(
+        ModuleParts(module).symbol, "save"
+    )
     if save_optimizer_states:
         parts.append(saving.Part(formats.states_name("", epoch)))
         by_user |= runs_users_code(module, "save_optimizer_states") or resume.states_go_through_users_code(module)
     if by_user:  # it gets the real name, and its call of `super()` still writes that one file whole
         events.stood_aside("saving files together", "the program's own code writes one of them")
         return write(prefix)
-    return saving.save(write, str(prefix), parts)
+    return _save(write, str(prefix), parts)
 
 
 @patch(BASE, "BaseModule.load_params", "checkpoints")
@@ -103,7 +109,7 @@ def load_module(original: Method, prefix: Any, epoch: int, *args: Any, **kwargs:
 
 @patch(MODULE, "Module.save_optimizer_states", "checkpoints")
 def save_states(original: Method, module: Module, fname: Any) -> None:
-    """Write names and update counts beside MXNet's file."""
+    """Write names and update counts behind the end of MXNet's file."""
     resume.save(original, module, fname)
 
 

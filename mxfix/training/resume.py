@@ -1,4 +1,4 @@
-"""Optimizer states on disk: MXNet's own file, and beside it the names and counts that it lacks."""
+"""Optimizer states on disk: MXNet's own file, and in its trailer the names and counts that it lacks."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from mxfix.host.modules import ModuleParts
 from mxfix.host.optimizers import Optimizer, Updater, counting_optimizer, update_count_tables, updater_of
 from mxfix.host.overrides import runs_users_code
 from mxfix.host.types import Module
-from mxfix.training import companions, files, saving, schedules
+from mxfix.training import files, saving, schedules, trailers
 from mxfix.training.optimizer import Owner, owners_of_states, slots_of, warn_of_misshapen_states
 from mxfix.undo import Rollback
 
@@ -25,7 +25,7 @@ class SavedState(NamedTuple):
 
 
 class Progress(NamedTuple):
-    """What a companion holds. Older ones have no `slots`, `schedules` or `begin_num_update`."""
+    """What a trailer holds. The oldest companions have no `slots`, `schedules` or `begin_num_update`."""
 
     states: list[SavedState]
     num_update: int
@@ -64,7 +64,7 @@ def save(original: Callable[[Any], None], module: Module, path: Any) -> None:
 
     def write(name: str) -> None:
         original(name)
-        companions.write(name, FORMAT, _describe(module, updater))
+        trailers.append(name, FORMAT, _describe(module, updater))
 
     return saving.save(write, os.fsdecode(path), [saving.Part()])
 
@@ -92,37 +92,37 @@ def _name(value: object) -> str:
     return value
 
 
-def _progress_in(companion: companions.Companion) -> Progress:
-    fields = companion.fields
-    try:
-        states = {
-            row["key"]: SavedState(row["key"], Owner(_name(row["name"]), int(row["device"])), int(row["count"]))
-            for row in fields["states"]
-        }
-        return Progress(
-            list(states.values()),
-            int(fields["num_update"]),
-            float(fields["m_schedule"]) if "m_schedule" in fields else None,
-            list(map(_name, fields["slots"])) if "slots" in fields else None,
-            list(fields["schedules"]) if "schedules" in fields else None,
-            int(fields.get("begin_num_update", 0)),
-        )
-    except (KeyError, TypeError, ValueError, OverflowError) as error:
-        raise companion.damaged(repr(error)) from None
+def _progress_in(fields: dict[str, Any]) -> Progress:
+    states = {
+        row["key"]: SavedState(row["key"], Owner(_name(row["name"]), int(row["device"])), int(row["count"]))
+        for row in fields["states"]
+    }
+    return Progress(
+        list(states.values()),
+        int(fields["num_update"]),
+        float(fields["m_schedule"]) if "m_schedule" in fields else None,
+        list(map(_name, fields["slots"])) if "slots" in fields else None,
+        list(fields["schedules"]) if "schedules" in fields else None,
+        int(fields.get("begin_num_update", 0)),
+    )
 
 
 def load(original: Callable[[Any], None], module: Module, path: Any) -> None:
     updater = _known_updater(module, path)
     if updater is None:
         return original(path)
-    companion = companions.read(os.fsdecode(path), FORMAT)
+
+    def interpret(fields: dict[str, Any]) -> Progress:
+        progress = _progress_in(fields)
+        if not all(saved.key in updater.states for saved in progress.states):
+            raise ValueError("it lists states that the file lacks")
+        return progress
+
     with Rollback(vars(updater)):
         _load_or_refuse(original, path)
-        if companion is None:
+        progress = trailers.read(os.fsdecode(path), FORMAT, interpret)
+        if progress is None:
             return warn_of_misshapen_states(module, updater, os.fsdecode(path))
-        progress = _progress_in(companion)
-        if not all(saved.key in updater.states for saved in progress.states):
-            raise companion.damaged(f"it lists states that {os.fsdecode(path)} lacks")
         sources = _sources(module, progress)
         updater.states = _rearranged(updater.states, sources, progress)
         updater.states_synced = dict.fromkeys(updater.states, False)

@@ -8,15 +8,18 @@ from __future__ import annotations
 import errno
 import logging
 import os
-import shutil
-import uuid
 from typing import Callable, NamedTuple
 
 from mxfix import events
-from mxfix.training.files import can_be_read, can_be_written, companion_name, may, refusal
-from mxfix.training.replacing import Replacement
+from mxfix.errors import CheckpointError
+from mxfix.host import mx
+from mxfix.training import stages
+from mxfix.training.files import can_be_read, can_be_written, refusal
+from mxfix.training.replacing import Replacement, open_files
 
-_STAGE = ".mxfix-saving-"
+Write = Callable[[str], object]
+_NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+_UNCHANGED = "The earlier files are unchanged. Free some space, and save again."
 
 
 class Part(NamedTuple):
@@ -26,106 +29,118 @@ class Part(NamedTuple):
     is_cut_short: Callable[[str], bool] | None = None
 
 
-def save(write: Callable[[str], object], prefix: str, parts: list[Part]) -> None:
-    """Call `write` with a stand-in for `prefix`, and then put the files that it wrote in their places."""
-    if "://" in prefix or _STAGE in prefix:  # the stage of an outer call will be checked by that call
+def save(write: Write, prefix: str, parts: list[Part], *, needs_real_names: bool = False) -> None:
+    """Call `write` with a stand-in for `prefix`, and then put the files that it wrote in their places.
+
+    If it `needs_real_names`, it writes in place, and the stage holds copies with which a failure is undone.
+    """
+    if "://" in prefix or stages.MARK in prefix:  # the stage of an outer call will be checked by that call
         write(prefix)
         return
-    stage = _Stage(prefix, parts)
-    if not stage.can_stand_in():
-        events.stood_aside("saving whole files", "a file or its folder is special, or cannot be written")
-        write(prefix)
-        _check(prefix, prefix, parts, "Free some space, and save again.")
-        return
+    saving = _Saving(prefix, parts)
     # Not a `finally`: an interrupt can also arrive during the first attempt to clear up.
     try:
-        stage.save(write)
-        stage.clear()
+        if not saving.begin():
+            events.stood_aside("saving whole files", "a file or its folder is special, or cannot be written")
+            _write_whole(write, prefix, prefix, parts, "Free some space, and save again.")
+        elif needs_real_names:
+            saving.write_in_place(write)
+        else:
+            saving.write_and_replace(write)
+        saving.clear()
     except BaseException:
-        stage.clear()
+        saving.clear()
         raise
-    for record in stage.held_records:
+    saving.stage.remove_abandoned()
+    for record in saving.held_records:
         logging.root.handle(record)
 
 
-def _check(written: str, prefix: str, parts: list[Part], remedy: str) -> None:
-    """MXNet does not look at the result of closing a file, which is when the last block is written."""
-    for suffix, is_cut_short in parts:
-        path = written + suffix
-        if is_cut_short and can_be_read(path) and is_cut_short(path):
-            raise refusal(f"{prefix}{suffix} could not be written to its end; is the disk full?", remedy, OSError)
+def _write_whole(write: Write, name: str, prefix: str, parts: list[Part], remedy: str) -> None:
+    """Write under `name`, which stands for `prefix`. An error for want of room names its file."""
+    try:
+        write(name)
+    except (OSError, mx.base.MXNetError) as error:
+        if not _is_for_want_of_room(error):
+            raise
+        raise _no_room(prefix + (_cut_short(name, parts) or parts[-1]).suffix, remedy) from error
+    # MXNet does not look at the result of closing a file, which is when the last block is written.
+    part = _cut_short(name, parts)
+    if part is not None:
+        raise _no_room(prefix + part.suffix, remedy)
 
 
-class _Stage:
+def _cut_short(name: str, parts: list[Part]) -> Part | None:
+    written = [part for part in parts if can_be_read(name + part.suffix)]
+    return next((part for part in written if part.is_cut_short and part.is_cut_short(name + part.suffix)), None)
+
+
+def _is_for_want_of_room(error: Exception) -> bool:
+    if isinstance(error, OSError):
+        return error.errno in _NO_ROOM and not isinstance(error, CheckpointError)
+    return any(words in str(error) for words in ("Write incomplete", *map(os.strerror, _NO_ROOM)))
+
+
+def _no_room(path: str, remedy: str) -> Exception:
+    return refusal(f"{path} could not be written to its end; is the disk full?", remedy, OSError)
+
+
+class _Saving:
     def __init__(self, prefix: str, parts: list[Part]) -> None:
-        self.prefix, self.parts = prefix, parts
-        self.folder, name = os.path.split(prefix)
-        self.root = os.path.join(self.folder, _STAGE + uuid.uuid4().hex[:8])
-        self.stand_in = os.path.join(self.root, "new", name)
+        self.prefix, self.parts, self.stage = prefix, parts, stages.Stage(prefix)
         self.held_records: list[logging.LogRecord] = []
 
-    def can_stand_in(self) -> bool:
-        """Otherwise MXNet gets the real names, and succeeds or fails as it does on stock."""
-        return (
-            all(can_be_written(self.prefix + part.suffix) for part in self.parts)
-            and may(self.folder or os.curdir, os.W_OK | os.X_OK)
-            and not any(_is_too_long(companion_name(self.stand_in + part.suffix)) for part in self.parts)
+    def begin(self) -> bool:
+        """False if there can be no stage. MXNet then gets the real names, and succeeds or fails as on stock."""
+        if not all(can_be_written(self.prefix + part.suffix) for part in self.parts):
+            return False
+        try:
+            self.stage.make()
+        except OSError as error:
+            if error.errno in _NO_ROOM:
+                raise _no_room(self.prefix + self.parts[0].suffix, _UNCHANGED) from error
+            return False
+        return all(can_be_written(self.stage.stand_in + part.suffix) for part in self.parts)
+
+    def write_and_replace(self, write: Write) -> None:
+        logging.root.addFilter(self.hold_back)
+        _write_whole(write, self.stage.stand_in, self.prefix, self.parts, _UNCHANGED)
+        held = open_files()
+        self.change(lambda replacement: replacement.make(held), then=lambda: None)
+
+    def write_in_place(self, write: Write) -> None:
+        self.change(
+            Replacement.keep_a_copy, then=lambda: _write_whole(write, self.prefix, self.prefix, self.parts, _UNCHANGED)
         )
 
-    def save(self, write: Callable[[str], object]) -> None:
-        remedy = "The earlier files are unchanged. Free some space, and save again."
-        try:
-            os.makedirs(os.path.dirname(self.stand_in))
-        except OSError as error:
-            raise refusal(f"{self.prefix} cannot be saved: {error.strerror}.", remedy, OSError) from None
-        logging.root.addFilter(self.hold_back)
-        write(self.stand_in)
-        _check(self.stand_in, self.prefix, self.parts, remedy)
-        replacements = self.replacements()
-        try:
-            for replacement in replacements:
-                replacement.make()
-        except BaseException:
-            for replacement in replacements:
-                replacement.take_back()
-            raise
-
-    def replacements(self) -> list[Replacement]:
-        """A link is written through, and a companion goes beside the file that the link leads to."""
-        targets = {}
-        for part in self.parts:
-            new, target = self.stand_in + part.suffix, os.path.realpath(self.prefix + part.suffix)
-            targets[new] = target
-            if can_be_written(companion_name(target)):
-                targets[companion_name(new)] = companion_name(target)
-        # A program that has wrapped one of MXNet's writers may have put more files beside these.
-        ours = {*targets, *map(companion_name, targets)}
-        for entry in os.scandir(os.path.dirname(self.stand_in)):
-            if entry.path not in ours and entry.is_file():
-                targets[entry.path] = os.path.realpath(os.path.join(self.folder, entry.name))
-        return [
-            Replacement(new, target, spare=os.path.join(self.root, str(number)))
-            for number, (new, target) in enumerate(targets.items())
-            if os.path.exists(new)
+    def change(self, step: Callable[[Replacement], None], then: Callable[[], None]) -> None:
+        """Take the step for each file, and take all of them back if anything fails."""
+        replacements = [
+            Replacement(self.stage.stand_in + suffix, self.prefix + suffix, os.path.join(self.stage.root, str(number)))
+            for number, (suffix, _) in enumerate(self.parts)
         ]
+        name = self.prefix
+        try:
+            for part, replacement in zip(self.parts, replacements):
+                name = self.prefix + part.suffix
+                step(replacement)
+            then()
+        except BaseException as error:
+            for replacement in reversed(replacements):
+                replacement.take_back()
+            if isinstance(error, OSError) and _is_for_want_of_room(error):
+                raise _no_room(name, _UNCHANGED) from error
+            raise
 
     def hold_back(self, record: logging.LogRecord) -> bool:
         """MXNet logs that a file is saved. That is to be said with its real name, and only once it is true."""
-        given = record.args if isinstance(record.args, tuple) else ()
-        if not any(type(each) is str and self.stand_in in each for each in given):
+        given, stand_in = record.args if isinstance(record.args, tuple) else (), self.stage.stand_in
+        if not any(type(each) is str and stand_in in each for each in given):
             return True
-        record.args = tuple(each.replace(self.stand_in, self.prefix) if type(each) is str else each for each in given)
+        record.args = tuple(each.replace(stand_in, self.prefix) if type(each) is str else each for each in given)
         self.held_records.append(record)
         return False
 
     def clear(self) -> None:
         logging.root.removeFilter(self.hold_back)
-        shutil.rmtree(self.root, ignore_errors=True)
-
-
-def _is_too_long(path: str) -> bool:
-    try:
-        os.lstat(path)
-    except OSError as error:
-        return error.errno == errno.ENAMETOOLONG
-    return False
+        self.stage.remove()
