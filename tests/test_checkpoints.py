@@ -4,6 +4,7 @@ import json
 import os
 import pickle
 import shutil
+import warnings
 
 import mxnet as mx
 import numpy as np
@@ -250,11 +251,16 @@ def test_the_programs_own_json_beside_the_states_is_left_alone(prefix, tmp_path)
         assert own.read_text() == content
 
 
-def updates_after_loading(path, **settings):
+def updates_after_loading(path, then=lambda optimizer: None, **settings):
+    """The count from which the first update goes on."""
     module = trainer()
     module.init_optimizer(optimizer="adam", optimizer_params={**halving(), **settings}, force_init=True)
     module.load_optimizer_states(path)
-    return module._optimizer.num_update
+    then(module._optimizer)
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "states of other weights")
+        train(module, ["both"])
+    return module._optimizer.num_update - 1
 
 
 def test_states_resume_exactly_through_a_link_and_under_the_longest_name(prefix, tmp_path):
@@ -291,9 +297,63 @@ def test_counts_are_restored_only_under_the_schedule_that_was_saved(prefix):
     assert updates_after_loading(prefix, begin_num_update=40) == 40
 
 
+def test_counts_are_not_restored_if_the_program_sees_to_them_after_the_load(prefix):
+    module = trainer()
+    train(module, ["both"] * 5)
+    module.save_optimizer_states(prefix)
+    assert updates_after_loading(prefix, lambda optimizer: setattr(optimizer.lr_scheduler, "step", 1)) == 0
+    assert updates_after_loading(prefix, lambda optimizer: setattr(optimizer, "lr_scheduler", None)) == 0
+    assert updates_after_loading(prefix, lambda optimizer: setattr(optimizer, "begin_num_update", 40)) == 40
+
+
+def test_reading_the_learning_rate_does_not_count_as_changing_the_schedule(prefix):
+    def settings():
+        return {"learning_rate": 0.1, "lr_scheduler": mx.lr_scheduler.PolyScheduler(100, 0.3)}
+
+    module = trainer()
+    module.init_optimizer(optimizer="adam", optimizer_params=settings(), force_init=True)
+    train(module, ["both"] * 5)
+    module.save_optimizer_states(prefix)
+    assert updates_after_loading(prefix, lambda optimizer: optimizer.learning_rate, **settings()) == 5
+
+
+def test_an_optimizer_that_has_run_counts_on(prefix):
+    module = trainer()
+    module.save_optimizer_states(prefix)
+    for _ in range(2):
+        train(module, ["both"] * 2)
+        module.load_optimizer_states(prefix)
+    train(module, ["both"])
+    assert module._optimizer.num_update == 5
+
+
+def test_counts_that_still_wait_are_saved_again(prefix):
+    module, resumed = trainer(), trainer()
+    train(module, ["both"] * 5)
+    module.save_optimizer_states(prefix)
+    resumed.set_params(*module.get_params())
+    resumed.load_optimizer_states(prefix)
+    resumed.save_optimizer_states(prefix)
+    assert updates_after_loading(prefix) == 5
+
+
+@mends("BaseModule.fit")
+def test_a_fit_from_epoch_zero_runs_its_whole_schedule_as_on_stock(prefix):
+    def next_day(**options):
+        return fit(mx.mod.Module.load(prefix, 1, load_optimizer_states=True, label_names=["label"]), 2, **options)
+
+    fit(mx.mod.Module(*two_heads("both")), 1).save_checkpoint(prefix, 1, save_optimizer_states=True)
+    with mxfix.disabled():
+        on_stock = next_day()
+    assert_same_weights(next_day(), on_stock)
+    assert next_day(begin_epoch=1)._optimizer.num_update == 8
+
+
 def test_a_schedule_that_holds_a_function_counts_as_on_stock(prefix):
     module = trainer()
-    module.init_optimizer(optimizer_params={"lr_scheduler": Shifted(lambda n: 1 / n)}, force_init=True)
+    module.init_optimizer(
+        optimizer="adam", optimizer_params={"lr_scheduler": Shifted(lambda n: 1 / n)}, force_init=True
+    )
     train(module, ["both"] * 2)
     module.save_optimizer_states(prefix)
     assert updates_after_loading(prefix, lr_scheduler=Shifted(lambda n: 1 / (n + 2))) == 0

@@ -15,12 +15,15 @@ from mxfix.scoring.padding import warn_of_roll_over
 from mxfix.settings import settings
 
 HOME = "mxnet.module.base_module"
+_BEGIN_EPOCH = 15  # its place among the arguments of `fit` after `train_data`
 
 
-@patch(HOME, "BaseModule.fit", "names scores")
+@patch(HOME, "BaseModule.fit", "names scores checkpoints")
 def fit(original: Method, module: Module, train_data: DataIter, *args: Any, **kwargs: Any) -> None:
-    """Match the iterator's inputs by name, and see to padded rows."""
-    return ScoringLoop(module, train_data).run(lambda: original(train_data, *args, **kwargs))
+    """Match the iterator's inputs by name, see to padded rows, and let a run from epoch 0 count its updates anew."""
+    loop = ScoringLoop(module, train_data)
+    loop.is_a_new_run = kwargs.get("begin_epoch", args[_BEGIN_EPOCH] if len(args) > _BEGIN_EPOCH else 0) == 0
+    return loop.run(lambda: original(train_data, *args, **kwargs))
 
 
 @patch("mxnet.module.bucketing_module", "BucketingModule.symbol", "checkpoints")

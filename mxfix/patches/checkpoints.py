@@ -115,7 +115,7 @@ def save_states(original: Method, module: Module, fname: Any) -> None:
 
 @patch(MODULE, "Module.load_optimizer_states", "checkpoints")
 def load_states(original: Method, module: Module, fname: Any) -> None:
-    """Restore states by name, and update counts if the schedule is the one that was saved."""
+    """Restore states by name, and update counts for a run that goes on."""
     resume.load(original, module, fname)
 
 

@@ -11,6 +11,7 @@ from mxfix.bucketing.pool import pool_of
 from mxfix.host.modules import BucketingParts, ModuleParts, default_bucket, group_of
 from mxfix.host.types import BucketingModule, Method, Module
 from mxfix.patching import patch
+from mxfix.rebind.handoff import calls
 from mxfix.rebind.labels import warn_of_training_without_labels
 from mxfix.rebind.layouts import with_stocks_rows
 from mxfix.settings import settings
@@ -21,11 +22,14 @@ from mxfix.undo import Rollback, Temporarily
 MODULE, BUCKETING = "mxnet.module.module", "mxnet.module.bucketing_module"
 
 
-@patch(MODULE, "Module.update", "names rebind")
+@patch(MODULE, "Module.update", "names rebind checkpoints")
 def update(original: Any, module: Module) -> None:
-    """Update each weight from its latest value, with the optimizer state of its own name."""
+    """Update each weight from its latest value, with the optimizer state and the update count of its own name."""
     if family_of(module).found_labels:
         warn_of_training_without_labels(module)
+    if settings.is_on("checkpoints"):
+        loop = calls.handoff.loop
+        resume.before_update(module, is_a_new_run=loop is not None and loop.is_a_new_run)
     parameters.devices_changed(module)
     if not (module.binded and settings.is_on("names")):
         return original()

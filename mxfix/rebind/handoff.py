@@ -43,6 +43,8 @@ class Description(NamedTuple):
 class Loop:
     """A running `fit`, `score` or `predict`. Only its iterator may know the names of the batches' arrays."""
 
+    is_a_new_run = False  # a `fit` from epoch 0
+
     def __init__(self, module: Module, iterator: Any) -> None:
         self.module, self.iterator = module, iterator
         self.batch: Batch = None  # the caller's own, as it was last given to the module

@@ -8,14 +8,16 @@ from typing import Any, Callable, Hashable, NamedTuple
 
 from mxfix import events
 from mxfix.host.modules import ModuleParts
-from mxfix.host.optimizers import Optimizer, Updater, counting_optimizer, update_count_tables, updater_of
+from mxfix.host.optimizers import Updater, counting_optimizer, updater_of
 from mxfix.host.overrides import runs_users_code
 from mxfix.host.types import Module
 from mxfix.training import files, saving, schedules, trailers
+from mxfix.training.counts import Counts
 from mxfix.training.optimizer import Owner, owners_of_states, slots_of, warn_of_misshapen_states
 from mxfix.undo import Rollback
 
 FORMAT = "mxfix optimizer states"
+_COUNTS = "_mxfix_counts"  # where an updater holds loaded counts until its first update
 
 
 class SavedState(NamedTuple):
@@ -25,14 +27,11 @@ class SavedState(NamedTuple):
 
 
 class Progress(NamedTuple):
-    """What a trailer holds. The oldest companions have no `slots`, `schedules` or `begin_num_update`."""
+    """What a trailer holds. The oldest companions have no `slots`."""
 
     states: list[SavedState]
-    num_update: int
-    m_schedule: float | None
     slots: list[str] | None
-    schedules: list[str] | None
-    begin_num_update: int
+    counts: Counts  # by the keys of the file
 
 
 def note_new_optimizer(module: Module) -> None:
@@ -70,20 +69,19 @@ def save(original: Callable[[Any], None], module: Module, path: Any) -> None:
 
 
 def _describe(module: Module, updater: Updater) -> dict[str, Any]:
-    optimizer = counting_optimizer(updater.optimizer)
-    tables = [{}] if optimizer is None else update_count_tables(optimizer, ModuleParts(module).contexts)
+    optimizer, contexts = counting_optimizer(updater.optimizer), ModuleParts(module).contexts
+    counts = waiting_counts(updater)
+    if optimizer is None:
+        counts = Counts({}, 0, 0, None, [])
+    elif counts is None or not counts.are_continued_by(optimizer, contexts):
+        counts = Counts.of(optimizer, contexts, schedules.fingerprints(updater, optimizer))
     states = [
-        {"key": key, **owner._asdict(), "count": int(max(table.get(key, 0) for table in tables))}
+        {"key": key, **owner._asdict(), "count": counts.by_key.get(key, 0)}
         for key, owner in owners_of_states(module, updater.states).items()
         if key in updater.states
     ]
-    fields = {"num_update": 0, "states": states, "slots": list(slots_of(module)), "schedules": []}
-    if optimizer is not None:
-        fields["num_update"], fields["begin_num_update"] = int(optimizer.num_update), int(optimizer.begin_num_update)
-        fields["schedules"] = schedules.fingerprints(updater, optimizer)
-        if hasattr(optimizer, "m_schedule"):  # Nadam's running product
-            fields["m_schedule"] = float(optimizer.m_schedule)
-    return fields
+    fields = {name: value for name, value in counts._asdict().items() if name != "by_key" and value is not None}
+    return {**fields, "states": states, "slots": list(slots_of(module))}
 
 
 def _name(value: object) -> str:
@@ -97,14 +95,14 @@ def _progress_in(fields: dict[str, Any]) -> Progress:
         row["key"]: SavedState(row["key"], Owner(_name(row["name"]), int(row["device"])), int(row["count"]))
         for row in fields["states"]
     }
-    return Progress(
-        list(states.values()),
+    counts = Counts(
+        {key: saved.updates for key, saved in states.items()},
         int(fields["num_update"]),
-        float(fields["m_schedule"]) if "m_schedule" in fields else None,
-        list(map(_name, fields["slots"])) if "slots" in fields else None,
-        list(fields["schedules"]) if "schedules" in fields else None,
         int(fields.get("begin_num_update", 0)),
+        float(fields["m_schedule"]) if "m_schedule" in fields else None,
+        list(fields["schedules"]) if "schedules" in fields else None,
     )
+    return Progress(list(states.values()), list(map(_name, fields["slots"])) if "slots" in fields else None, counts)
 
 
 def load(original: Callable[[Any], None], module: Module, path: Any) -> None:
@@ -120,6 +118,7 @@ def load(original: Callable[[Any], None], module: Module, path: Any) -> None:
 
     with Rollback(vars(updater)):
         _load_or_refuse(original, path)
+        setattr(updater, _COUNTS, None)
         progress = trailers.read(os.fsdecode(path), FORMAT, interpret)
         if progress is None:
             return warn_of_misshapen_states(module, updater, os.fsdecode(path))
@@ -127,11 +126,29 @@ def load(original: Callable[[Any], None], module: Module, path: Any) -> None:
         updater.states = _rearranged(updater.states, sources, progress)
         updater.states_synced = dict.fromkeys(updater.states, False)
         warn_of_misshapen_states(module, updater, os.fsdecode(path))
+    counts = progress.counts._replace(by_key={key: saved.updates for key, saved in sources.items()})
     optimizer = counting_optimizer(updater.optimizer)
-    if optimizer is None or not _continues(optimizer, progress):
-        return events.stood_aside("restoring update counts", "the schedule is not known to be the one that was saved")
-    counts = {key: saved.updates for key, saved in sources.items() if saved.updates}
-    return _restore_counts(module, optimizer, counts, progress)
+    if optimizer is not None and counts.schedules and schedules.fingerprint(optimizer) in counts.schedules:
+        counts = counts._replace(schedules=[*counts.schedules, *schedules.once_read(optimizer)])
+    return setattr(updater, _COUNTS, counts)
+
+
+def waiting_counts(updater: Updater | None) -> Counts | None:
+    return getattr(updater, _COUNTS, None)
+
+
+def before_update(module: Module, *, is_a_new_run: bool) -> None:
+    """Restore the counts that were loaded, if this is the first update of a run that goes on from them."""
+    updater = updater_of(module)
+    counts = waiting_counts(updater)
+    if updater is None or counts is None:
+        return
+    setattr(updater, _COUNTS, None)
+    optimizer, contexts = counting_optimizer(updater.optimizer), ModuleParts(module).contexts
+    if optimizer is not None and not is_a_new_run and counts.are_continued_by(optimizer, contexts):
+        counts.restore(optimizer, contexts)
+    else:
+        events.stood_aside("restoring update counts", "the run is not known to go on from the one that was saved")
 
 
 def _load_or_refuse(original: Callable[[Any], None], path: Any) -> None:
@@ -176,23 +193,3 @@ def _rearranged(loaded: dict[Hashable, Any], sources: dict[Hashable, SavedState]
         states[key] = copy.deepcopy(loaded[saved.key]) if saved.key in handed_out else loaded[saved.key]
         handed_out.add(saved.key)
     return states
-
-
-def _continues(optimizer: Optimizer, progress: Progress) -> bool:
-    """Whether the program left the counting to us. One that moves its schedule or its first count has seen to it."""
-    if progress.schedules is None:
-        return True
-    starts_alike = optimizer.begin_num_update in (progress.begin_num_update, progress.num_update)
-    return starts_alike and schedules.fingerprint(optimizer) in progress.schedules
-
-
-def _restore_counts(module: Module, optimizer: Optimizer, counts: dict[Hashable, int], progress: Progress) -> None:
-    for table in update_count_tables(optimizer, ModuleParts(module).contexts):
-        table.clear()
-        table.update(counts)
-    optimizer.num_update = progress.num_update
-    if progress.m_schedule is not None and hasattr(optimizer, "m_schedule"):
-        optimizer.m_schedule = progress.m_schedule
-    if hasattr(optimizer, "cumgrads"):  # LBSGD warms up by a count of its own
-        start = optimizer.init_updates - optimizer.begin_num_update
-        optimizer.cumgrads = {key: {"cum_grad": 0, "num_cums": start + count} for key, count in counts.items()}

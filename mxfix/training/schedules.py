@@ -6,6 +6,7 @@ Restoring the count under such a schedule would move it twice.
 
 from __future__ import annotations
 
+import copy
 import hashlib
 import itertools
 import json
@@ -31,10 +32,24 @@ def fingerprints(updater: Updater, optimizer: Optimizer) -> list[str]:
     return [each for each in dict.fromkeys(found) if each is not None]
 
 
+def once_read(optimizer: Optimizer) -> list[str]:
+    """The fingerprint after the program has read the learning rate, which changes some of MXNet's schedulers."""
+    if type(optimizer.lr_scheduler).__module__ != "mxnet.lr_scheduler":
+        return []
+    scheduler = copy.copy(optimizer.lr_scheduler)
+    if hasattr(scheduler, "base_lr_orig"):  # these set `base_lr` anew at each call
+        scheduler(optimizer.num_update)
+    return list(filter(None, [_digest(scheduler)]))
+
+
 def fingerprint(optimizer: Optimizer) -> str | None:
     """A digest of the scheduler's class and attributes. None if it holds something opaque, such as a function."""
+    return _digest(optimizer.lr_scheduler)
+
+
+def _digest(scheduler: object) -> str | None:
     try:
-        description = json.dumps(_plain(optimizer.lr_scheduler, _DEEPEST, itertools.count()), sort_keys=True)
+        description = json.dumps(_plain(scheduler, _DEEPEST, itertools.count()), sort_keys=True)
     except (TypeError, OverflowError):
         return None
     return hashlib.sha256(description.encode()).hexdigest()
