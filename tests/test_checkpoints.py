@@ -255,11 +255,11 @@ def updates_after_loading(path, then=lambda optimizer: None, **settings):
     """The count from which the first update goes on."""
     module = trainer()
     module.init_optimizer(optimizer="adam", optimizer_params={**halving(), **settings}, force_init=True)
-    module.load_optimizer_states(path)
-    then(module._optimizer)
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "states of other weights")
-        train(module, ["both"])
+        module.load_optimizer_states(path)
+    then(module._optimizer)
+    train(module, ["both"])
     return module._optimizer.num_update - 1
 
 
@@ -536,3 +536,47 @@ def test_keys_that_stock_turns_into_integers_get_stocks_array_and_file_names(key
     assert list(mx.mod.BucketingModule.load(prefix, 1)._buckets) == keys
     if keys[0] == "5":
         close(loaded_outputs([5, 40], prefix, x), outputs)
+
+
+@pytest.mark.parametrize("devices", [1, 3])
+@pytest.mark.parametrize("kvstore", ["local", None])
+def test_states_warn_of_other_weights_than_they_were_saved_with(devices, kvstore, prefix):
+    def started(module):
+        module.bind([("data", (6, 5, 3))], [("label", (6, 1))])
+        module.init_params()
+        module.init_optimizer(kvstore, "adam")
+        return module
+
+    def resumed():
+        return started(mx.mod.Module.load(prefix, 1, load_optimizer_states=True, label_names=["label"], **options))
+
+    options = {"context": [mx.cpu(device) for device in range(devices)]}
+    module = started(mx.mod.Module(*two_heads("both"), **options))
+    for epoch in (1, 2):
+        step(module, batch(draw(6, 5, 3), draw(6, 1)))
+        module.save_checkpoint(prefix, epoch, save_optimizer_states=True)
+    step(resumed(), batch(draw(6, 5, 3), draw(6, 1)))
+    os.replace(prefix + "-0002.params", prefix + "-0001.params")
+    with warned("model-0001.states", "left_weight"):
+        assert_same_weights(resumed(), module)
+
+
+@pytest.mark.parametrize("loads_weights", [True, False])
+def test_weights_may_be_loaded_after_the_states_but_not_after_the_first_update(loads_weights, prefix):
+    def started():
+        norm = mx.sym.BatchNorm(mx.sym.mean(mx.sym.var("data"), axis=1), name="norm")
+        module = mx.mod.Module(*regression(dense(norm)))
+        module.bind([("data", (4, 5, 3))], [("label", (4, 1))])
+        module.init_params()
+        module.init_optimizer(optimizer_params={"momentum": 0.9, "wd": 0.1})
+        return module
+
+    module, resumed = started(), started()
+    train(module, [None] * 2)
+    module.save_checkpoint(prefix, 1, save_optimizer_states=True)
+    resumed.load_optimizer_states(prefix + "-0001.states")
+    if loads_weights:
+        resumed.load_params(prefix + "-0001.params")
+    with mxfix.strict() if loads_weights else warned("fc_weight"):
+        train(resumed, [None])
+    assert resumed._optimizer.num_update == 3

@@ -109,13 +109,13 @@ def load_module(original: Method, prefix: Any, epoch: int, *args: Any, **kwargs:
 
 @patch(MODULE, "Module.save_optimizer_states", "checkpoints")
 def save_states(original: Method, module: Module, fname: Any) -> None:
-    """Write names and update counts behind the end of MXNet's file."""
+    """Write names, update counts and digests of the weights behind the end of MXNet's file."""
     resume.save(original, module, fname)
 
 
 @patch(MODULE, "Module.load_optimizer_states", "checkpoints")
 def load_states(original: Method, module: Module, fname: Any) -> None:
-    """Restore states by name, and update counts for a run that goes on."""
+    """Restore states by name, and update counts for a run that goes on. Warn if the weights are others."""
     resume.load(original, module, fname)
 
 

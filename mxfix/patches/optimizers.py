@@ -31,6 +31,7 @@ def update(original: Any, module: Module) -> None:
         loop = calls.handoff.loop
         resume.before_update(module, is_a_new_run=loop is not None and loop.is_a_new_run)
     parameters.devices_changed(module)
+    family_of(module).weights_were_given = False
     if not (module.binded and settings.is_on("names")):
         return original()
     parts, group = ModuleParts(module), optimizer.group_in_slots(module)

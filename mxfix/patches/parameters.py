@@ -70,6 +70,7 @@ def init_params(
         original(request.initializer, arg_params, aux_params, allow_missing, force_init, allow_extra)
     parameters.copies_agree(module)
     family_of(module).weights_changed()
+    family_of(module).weights_were_given = arg_params is not None
     return family_of(module).unsent_names.update(unsent)
 
 
@@ -120,6 +121,7 @@ def set_params(
     unsent = _names_to_send(module, request)
     original(request.arg_params, request.aux_params, allow_missing, force_init, allow_extra)
     parameters.devices_changed(module)
+    family_of(module).weights_were_given = True
     return family_of(module).unsent_names.update(unsent)
 
 

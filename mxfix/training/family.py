@@ -12,6 +12,8 @@ class Family:
         self.weights_version = 0
         # Weights that have moved on from the host's copy.
         self.stale_names: set[str] = set()
+        # The weights are as they were loaded or set: no initializer has drawn them, and no update has moved them.
+        self.weights_were_given = True
         # Weights that were set, and that the kvstore has yet to take.
         self.unsent_names: set[str] = set()
         # Labels that the program did not list.

@@ -38,3 +38,9 @@ def can_be_written(path: str) -> bool:
         return bool(os.path.basename(path)) and _may(folder, os.W_OK | os.X_OK)
     except (OSError, ValueError):
         return False
+
+
+def identity(path: str) -> tuple[int, ...] | None:
+    """What changes when an ordinary file is replaced or rewritten. None for any other."""
+    found = os.stat(path) if can_be_read(path) else None
+    return None if found is None else (found.st_ino, found.st_size, found.st_mtime_ns)

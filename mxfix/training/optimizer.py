@@ -88,11 +88,11 @@ def owners_of_states(module: Module, other_keys: Iterable[Hashable] = ()) -> dic
     }
 
 
-def warn_of_misshapen_states(module: Module, updater: Updater, path: str) -> None:
-    """Stock loads another model's states, and fails at the next update. The program may yet replace them."""
+def warn_of_misshapen_states(module: Module, updater: Updater, path: str) -> bool:
+    """Returns whether there are any. Stock loads another model's states, and fails at the next update."""
     group = ModuleParts(module).group
     if group is None or type(updater.optimizer).__module__ not in _STATES_SHAPED_LIKE_WEIGHTS:
-        return
+        return False
     shapes = {name: arrays[0].shape for name, arrays in zip(group.param_names, group.param_arrays)}
     misshapen = {
         owner.name: None
@@ -105,6 +105,7 @@ def warn_of_misshapen_states(module: Module, updater: Updater, path: str) -> Non
         remedy = "If they are another model's, or the head is new, leave them out: init_optimizer(force_init=True)."
         notice = events.Notice(events.WARN, "states of another model", message, remedy, CheckpointError)
         events.emit(notice, family_of(module).warned)
+    return bool(misshapen)
 
 
 def _shapes_in(state: object) -> list[Shape]:

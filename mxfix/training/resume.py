@@ -11,19 +11,22 @@ from mxfix.host.modules import ModuleParts
 from mxfix.host.optimizers import Updater, counting_optimizer, updater_of
 from mxfix.host.overrides import runs_users_code
 from mxfix.host.types import Module
-from mxfix.training import files, saving, schedules, trailers
+from mxfix.training import digests, files, saving, schedules, trailers
 from mxfix.training.counts import Counts
+from mxfix.training.family import family_of
 from mxfix.training.optimizer import Owner, owners_of_states, slots_of, warn_of_misshapen_states
 from mxfix.undo import Rollback
 
 FORMAT = "mxfix optimizer states"
 _COUNTS = "_mxfix_counts"  # where an updater holds loaded counts until its first update
+_WEIGHTS = "_mxfix_weights"  # and the file and the digests of weights that it has yet to find
 
 
 class SavedState(NamedTuple):
     key: Hashable  # in MXNet's file
     owner: Owner
     updates: int
+    weight: list[str]  # the digests of its weight, if they were saved
 
 
 class Progress(NamedTuple):
@@ -75,10 +78,11 @@ def _describe(module: Module, updater: Updater) -> dict[str, Any]:
         counts = Counts({}, 0, 0, None, [])
     elif counts is None or not counts.are_continued_by(optimizer, contexts):
         counts = Counts.of(optimizer, contexts, schedules.fingerprints(updater, optimizer))
+    owners = {key: owner for key, owner in owners_of_states(module, updater.states).items() if key in updater.states}
+    weights = digests.of_weights(module, {owner.name for owner in owners.values()})
     states = [
-        {"key": key, **owner._asdict(), "count": counts.by_key.get(key, 0)}
-        for key, owner in owners_of_states(module, updater.states).items()
-        if key in updater.states
+        {"key": key, **owner._asdict(), "count": counts.by_key.get(key, 0), "weight": weights.get(owner.name, [])}
+        for key, owner in owners.items()
     ]
     fields = {name: value for name, value in counts._asdict().items() if name != "by_key" and value is not None}
     return {**fields, "states": states, "slots": list(slots_of(module))}
@@ -92,7 +96,12 @@ def _name(value: object) -> str:
 
 def _progress_in(fields: dict[str, Any]) -> Progress:
     states = {
-        row["key"]: SavedState(row["key"], Owner(_name(row["name"]), int(row["device"])), int(row["count"]))
+        row["key"]: SavedState(
+            row["key"],
+            Owner(_name(row["name"]), int(row["device"])),
+            int(row["count"]),
+            list(map(str, row.get("weight", ()))),
+        )
         for row in fields["states"]
     }
     counts = Counts(
@@ -109,23 +118,18 @@ def load(original: Callable[[Any], None], module: Module, path: Any) -> None:
     updater = _known_updater(module, path)
     if updater is None:
         return original(path)
-
-    def interpret(fields: dict[str, Any]) -> Progress:
-        progress = _progress_in(fields)
-        if not all(saved.key in updater.states for saved in progress.states):
-            raise ValueError("it lists states that the file lacks")
-        return progress
-
+    name = os.fsdecode(path)
     with Rollback(vars(updater)):
-        _load_or_refuse(original, path)
-        setattr(updater, _COUNTS, None)
-        progress = trailers.read(os.fsdecode(path), FORMAT, interpret)
+        progress = _load_with_trailer(original, updater, path)
+        vars(updater).update({_COUNTS: None, _WEIGHTS: None})
         if progress is None:
-            return warn_of_misshapen_states(module, updater, os.fsdecode(path))
+            warn_of_misshapen_states(module, updater, name)
+            return None
         sources = _sources(module, progress)
         updater.states = _rearranged(updater.states, sources, progress)
         updater.states_synced = dict.fromkeys(updater.states, False)
-        warn_of_misshapen_states(module, updater, os.fsdecode(path))
+        if not warn_of_misshapen_states(module, updater, name):
+            _check_weights(module, updater, sources, name)
     counts = progress.counts._replace(by_key={key: saved.updates for key, saved in sources.items()})
     optimizer = counting_optimizer(updater.optimizer)
     if optimizer is not None and counts.schedules and schedules.fingerprint(optimizer) in counts.schedules:
@@ -133,17 +137,48 @@ def load(original: Callable[[Any], None], module: Module, path: Any) -> None:
     return setattr(updater, _COUNTS, counts)
 
 
+def _load_with_trailer(original: Callable[[Any], None], updater: Updater, path: Any) -> Progress | None:
+    def interpret(fields: dict[str, Any]) -> Progress:
+        progress = _progress_in(fields)
+        if not all(saved.key in updater.states for saved in progress.states):
+            raise ValueError("it lists states that the file lacks")
+        return progress
+
+    name = os.fsdecode(path)
+    while True:  # another process may replace the file between MXNet's reading and ours
+        before = files.identity(name)
+        _load_or_refuse(original, path)
+        progress = trailers.read(name, FORMAT, interpret)
+        if files.identity(name) == before:
+            return progress
+
+
+def _check_weights(module: Module, updater: Updater, sources: dict[Hashable, SavedState], path: str) -> None:
+    """A module with fresh or trained weights may load the saved ones next, so it has until its first update."""
+    owners = owners_of_states(module)
+    saved = {owners[key].name: source.weight for key, source in sources.items() if key in owners and source.weight}
+    others = digests.others(module, saved)
+    if others and family_of(module).weights_were_given:
+        digests.warn_of_other_weights(others, path)
+    elif others:
+        setattr(updater, _WEIGHTS, (path, saved))
+
+
 def waiting_counts(updater: Updater | None) -> Counts | None:
     return getattr(updater, _COUNTS, None)
 
 
 def before_update(module: Module, *, is_a_new_run: bool) -> None:
-    """Restore the counts that were loaded, if this is the first update of a run that goes on from them."""
+    """At the first update after a load, check the weights, and restore the counts if the run goes on from them."""
     updater = updater_of(module)
     counts = waiting_counts(updater)
     if updater is None or counts is None:
         return
-    setattr(updater, _COUNTS, None)
+    path, saved = vars(updater)[_WEIGHTS] or ("", {})
+    others = digests.others(module, saved)
+    if others:
+        digests.warn_of_other_weights(others, path)
+    vars(updater).update({_COUNTS: None, _WEIGHTS: None})
     optimizer, contexts = counting_optimizer(updater.optimizer), ModuleParts(module).contexts
     if optimizer is not None and not is_a_new_run and counts.are_continued_by(optimizer, contexts):
         counts.restore(optimizer, contexts)
