@@ -15,7 +15,7 @@ from mxfix.rebind.handoff import calls
 from mxfix.rebind.labels import warn_of_training_without_labels
 from mxfix.rebind.layouts import with_stocks_rows
 from mxfix.settings import settings
-from mxfix.training import optimizer, parameters, resume, stores
+from mxfix.training import first_update, optimizer, parameters, resume, stores
 from mxfix.training.family import family_of, share_of
 from mxfix.undo import Rollback, Temporarily
 
@@ -29,7 +29,7 @@ def update(original: Any, module: Module) -> None:
         warn_of_training_without_labels(module)
     if settings.is_on("checkpoints"):
         loop = calls.handoff.loop
-        resume.before_update(module, is_a_new_run=loop is not None and loop.is_a_new_run)
+        first_update.settle(module, is_a_new_run=loop is not None and loop.is_a_new_run)
     parameters.devices_changed(module)
     family_of(module).weights_were_given = False
     if not (module.binded and settings.is_on("names")):

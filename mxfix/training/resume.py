@@ -11,15 +11,13 @@ from mxfix.host.modules import ModuleParts
 from mxfix.host.optimizers import Updater, counting_optimizer, updater_of
 from mxfix.host.overrides import runs_users_code
 from mxfix.host.types import Module
-from mxfix.training import digests, files, saving, schedules, trailers
+from mxfix.training import digests, files, first_update, saving, schedules, trailers
 from mxfix.training.counts import Counts
 from mxfix.training.family import family_of
 from mxfix.training.optimizer import Owner, owners_of_states, slots_of, warn_of_misshapen_states
 from mxfix.undo import Rollback
 
 FORMAT = "mxfix optimizer states"
-_COUNTS = "_mxfix_counts"  # where an updater holds loaded counts until its first update
-_WEIGHTS = "_mxfix_weights"  # and the file and the digests of weights that it has yet to find
 
 
 class SavedState(NamedTuple):
@@ -73,10 +71,12 @@ def save(original: Callable[[Any], None], module: Module, path: Any) -> None:
 
 def _describe(module: Module, updater: Updater) -> dict[str, Any]:
     optimizer, contexts = counting_optimizer(updater.optimizer), ModuleParts(module).contexts
-    counts = waiting_counts(updater)
+    loaded = first_update.waiting(updater)
     if optimizer is None:
         counts = Counts({}, 0, 0, None, [])
-    elif counts is None or not counts.are_continued_by(optimizer, contexts):
+    elif loaded is not None and loaded.counts.are_continued_by(optimizer, contexts):
+        counts = loaded.counts
+    else:
         counts = Counts.of(optimizer, contexts, schedules.fingerprints(updater, optimizer))
     owners = {key: owner for key, owner in owners_of_states(module, updater.states).items() if key in updater.states}
     weights = digests.of_weights(module, {owner.name for owner in owners.values()})
@@ -121,20 +121,19 @@ def load(original: Callable[[Any], None], module: Module, path: Any) -> None:
     name = os.fsdecode(path)
     with Rollback(vars(updater)):
         progress = _load_with_trailer(original, updater, path)
-        vars(updater).update({_COUNTS: None, _WEIGHTS: None})
+        first_update.leave(updater, None)
         if progress is None:
             warn_of_misshapen_states(module, updater, name)
             return None
         sources = _sources(module, progress)
         updater.states = _rearranged(updater.states, sources, progress)
         updater.states_synced = dict.fromkeys(updater.states, False)
-        if not warn_of_misshapen_states(module, updater, name):
-            _check_weights(module, updater, sources, name)
+        weights = {} if warn_of_misshapen_states(module, updater, name) else _weights_to_await(module, sources, name)
     counts = progress.counts._replace(by_key={key: saved.updates for key, saved in sources.items()})
     optimizer = counting_optimizer(updater.optimizer)
     if optimizer is not None and counts.schedules and schedules.fingerprint(optimizer) in counts.schedules:
         counts = counts._replace(schedules=[*counts.schedules, *schedules.once_read(optimizer)])
-    return setattr(updater, _COUNTS, counts)
+    return first_update.leave(updater, first_update.Loaded(name, counts, weights))
 
 
 def _load_with_trailer(original: Callable[[Any], None], updater: Updater, path: Any) -> Progress | None:
@@ -153,37 +152,15 @@ def _load_with_trailer(original: Callable[[Any], None], updater: Updater, path: 
             return progress
 
 
-def _check_weights(module: Module, updater: Updater, sources: dict[Hashable, SavedState], path: str) -> None:
-    """A module with fresh or trained weights may load the saved ones next, so it has until its first update."""
+def _weights_to_await(module: Module, sources: dict[Hashable, SavedState], path: str) -> digests.Digests:
+    """Warns of other weights than the saved ones; but a module with fresh or trained ones may load those next."""
     owners = owners_of_states(module)
     saved = {owners[key].name: source.weight for key, source in sources.items() if key in owners and source.weight}
     others = digests.others(module, saved)
     if others and family_of(module).weights_were_given:
         digests.warn_of_other_weights(others, path)
-    elif others:
-        setattr(updater, _WEIGHTS, (path, saved))
-
-
-def waiting_counts(updater: Updater | None) -> Counts | None:
-    return getattr(updater, _COUNTS, None)
-
-
-def before_update(module: Module, *, is_a_new_run: bool) -> None:
-    """At the first update after a load, check the weights, and restore the counts if the run goes on from them."""
-    updater = updater_of(module)
-    counts = waiting_counts(updater)
-    if updater is None or counts is None:
-        return
-    path, saved = vars(updater)[_WEIGHTS] or ("", {})
-    others = digests.others(module, saved)
-    if others:
-        digests.warn_of_other_weights(others, path)
-    vars(updater).update({_COUNTS: None, _WEIGHTS: None})
-    optimizer, contexts = counting_optimizer(updater.optimizer), ModuleParts(module).contexts
-    if optimizer is not None and not is_a_new_run and counts.are_continued_by(optimizer, contexts):
-        counts.restore(optimizer, contexts)
-    else:
-        events.stood_aside("restoring update counts", "the run is not known to go on from the one that was saved")
+        return {}
+    return saved if others else {}
 
 
 def _load_or_refuse(original: Callable[[Any], None], path: Any) -> None:
