@@ -7,7 +7,7 @@ import mxfix
 
 # isort: split
 import mxnet as mx
-from models import Batches, batch, language_model, ready, two_heads, weights, words
+from models import Batches, batch, language_model, ready, refused, two_heads, weights, words
 
 folder, keys_are_right = sys.argv[1], sys.argv[2] == "right"
 kvstore = mx.kv.create("dist_sync")
@@ -25,6 +25,8 @@ heads.init_optimizer(kvstore)
 heads.switch_bucket("left", [("data", (4, 5, 3))], [("label", (4, 1))])
 mx.callback.module_checkpoint(module, f"{folder}/model{kvstore.rank}", save_optimizer_states=True)(0)
 module.set_params({name: array + 1 for name, array in module.get_params()[0].items()}, {})
+with refused("kvstore"):
+    module.update()
 
 result = {
     "weights": {name: value.tolist() for name, value in weights(module).items()},

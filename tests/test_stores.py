@@ -18,7 +18,6 @@ from models import (
     refused,
     regression,
     step,
-    warned,
     weights,
 )
 
@@ -100,18 +99,32 @@ def custom_store(names):
 
 
 @needs(1, 7)
-def test_a_custom_store_gets_only_stocks_calls_and_new_weights_warn(tmp_path):
+def test_a_custom_store_gets_only_stocks_calls_and_no_update_loses_new_weights(tmp_path):
     names, module, prefix = [], linear(), str(tmp_path / "model")
     module.fit(Batches([batch(X, Y)]), eval_metric="mse", kvstore=custom_store(names), num_epoch=2)
     module.save_checkpoint(prefix, 1, save_optimizer_states=True)
     module.load_optimizer_states("anywhere")
     assert names == [prefix + "-0001.states", "anywhere"]
     before = weights(module)
-    with mxfix.strict(), refused("kvstore"):
-        module.set_params(arrays(FIVES), {})
-    assert_same_weights(module, before)
-    with warned("fc_weight", "init_optimizer"):
-        module.set_params(arrays(FIVES), {})
+    module.set_params(arrays(FIVES), {})
+    with refused("fc_weight", "init_optimizer", error=mxfix.CheckpointError):
+        step(module, batch(X, Y))
+    assert_same_weights(module, FIVES)
+    module.set_params(arrays(before), {})
+    step(module, batch(X, Y))
+    module.set_params(arrays(FIVES), {})
+    module.init_optimizer(custom_store(names), optimizer_params={"learning_rate": 1e-7}, force_init=True)
+    step(module, batch(X, Y))
+    assert_same_weights(module, FIVES)
+
+
+def test_weights_that_are_set_through_a_sharer_without_an_optimizer_reach_the_kvstore():
+    module, sharer = linear(context=TWO), linear(context=TWO)
+    sharer.bind(*SHAPES, for_training=False, force_rebind=True, shared_module=module)
+    module.init_optimizer(optimizer_params={"learning_rate": 1e-7})
+    sharer.set_params(arrays(FIVES), {})
+    step(module, batch(X, Y))
+    assert_same_weights(module, FIVES)
 
 
 def test_two_modules_on_one_kvstore_keep_each_others_states(tmp_path):
@@ -216,7 +229,7 @@ def test_an_edit_survives_when_only_a_smaller_sharer_has_trained():
 
 @needs(1, 3)
 @pytest.mark.parametrize("reads_first", [True, False])
-def test_sparse_weights_are_whole_after_a_forced_rebind_and_new_ones_warn(reads_first):
+def test_sparse_weights_are_whole_after_a_forced_rebind_and_no_update_loses_new_ones(reads_first):
     score = mx.sym.sparse.dot(mx.sym.var("data", stype="csr"), mx.sym.var("w", shape=(4, 1), stype="row_sparse"))
     module, ones = mx.mod.Module(*regression(score)), mx.nd.ones((4, 1)).tostype("row_sparse")
     shapes = [("data", (2, 4))], [("label", (2, 1))]
@@ -233,8 +246,13 @@ def test_sparse_weights_are_whole_after_a_forced_rebind_and_new_ones_warn(reads_
         module.set_params(*module.get_params())
     module.bind(*shapes, force_rebind=True)
     close(infer(module, halves[0]), np.full((2, 1), 0.95))
-    with warned("w", "kvstore"):
-        module.set_params({"w": ones * 2}, {})
+    trained = module.get_params()[0]["w"].copy()
+    ones.copyto(module.get_params()[0]["w"])
+    module.set_params(*module.get_params())
+    with refused("w", "kvstore"):
+        step(module, halves[0])
+    module.set_params({"w": trained}, {})
+    step(module, halves[0])
 
 
 def test_with_names_off_new_weights_stay_out_of_the_kvstore():

@@ -25,6 +25,8 @@ MODULE, BUCKETING = "mxnet.module.module", "mxnet.module.bucketing_module"
 @patch(MODULE, "Module.update", "names rebind checkpoints")
 def update(original: Any, module: Module) -> None:
     """Update each weight from its latest value, with the optimizer state and the update count of its own name."""
+    if family_of(module).unreachable and module.binded and settings.is_on("names"):
+        stores.refuse_to_lose_weights(module)
     if family_of(module).found_labels:
         warn_of_training_without_labels(module)
     if settings.is_on("checkpoints"):
@@ -56,7 +58,7 @@ def init_optimizer(original: Method, module: Module, *args: Any, **kwargs: Any) 
         original(*args, **kwargs)
     if reads_devices:
         parameters.copies_agree(module)
-    family_of(module).unsent_names.difference_update(ModuleParts(module).param_names)
+    stores.note_new_optimizer(module)
     return resume.note_new_optimizer(module) if settings.is_on("checkpoints") else None
 
 

@@ -61,7 +61,7 @@ def init_params(
     checks = settings.is_on("checkpoints")
     if checks:
         request = loading.for_init([module], request, _adoptable_labels)
-    unsent = _names_to_send(module, request)
+    for_the_store = _compare_with_store(module, request)
     if allow_missing and module.params_initialized and request.can_be_read() and settings.is_on("names"):
         parameters.fetch_omitted(module, {*request.params().arguments, *request.params().auxiliary})
     if checks:
@@ -71,7 +71,7 @@ def init_params(
     parameters.copies_agree(module)
     family_of(module).weights_changed()
     family_of(module).weights_were_given = arg_params is not None
-    return family_of(module).unsent_names.update(unsent)
+    return for_the_store.note_in(family_of(module))
 
 
 def _write_whole(original: Method, module: Module, request: Request, force_init: bool) -> None:
@@ -91,13 +91,13 @@ def _write_whole(original: Method, module: Module, request: Request, force_init:
         adopt_labels(module, initializer.labels)
 
 
-def _names_to_send(module: Module, request: Request) -> set[str]:
+def _compare_with_store(module: Module, request: Request) -> stores.NewWeights:
     if not settings.is_on("names"):
-        return set()
+        return stores.NewWeights(set(), {})
     unknown = dict.fromkeys(ModuleParts(module).param_names)
     if not request.can_be_read():
-        return stores.names_to_send(module, unknown)
-    return stores.names_to_send(
+        return stores.compare_with_store(module, unknown)
+    return stores.compare_with_store(
         module, {**(unknown if request.runs_initializer() else {}), **request.params().arguments}
     )
 
@@ -118,11 +118,11 @@ def set_params(
     request = Request(arg_params, aux_params, allow_missing, allow_extra)
     if settings.is_on("checkpoints"):
         request = loading.for_partial_set(module, request)
-    unsent = _names_to_send(module, request)
+    for_the_store = _compare_with_store(module, request)
     original(request.arg_params, request.aux_params, allow_missing, force_init, allow_extra)
     parameters.devices_changed(module)
     family_of(module).weights_were_given = True
-    return family_of(module).unsent_names.update(unsent)
+    return for_the_store.note_in(family_of(module))
 
 
 def _plain_modules(module: Any) -> list[Module] | None:

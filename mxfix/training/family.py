@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from mxfix.graph.model import Shape
+from mxfix.host.optimizers import KVStore
 from mxfix.host.types import ExecutorGroup, Module, NDArray
 from mxfix.recent import Recent
 
@@ -16,6 +17,9 @@ class Family:
         self.weights_were_given = True
         # Weights that were set, and that the kvstore has yet to take.
         self.unsent_names: set[str] = set()
+        self.kvstore: KVStore | None = None  # the latest that updates these weights
+        # Weights that were set and cannot reach the kvstore, with the values that it holds.
+        self.unreachable: dict[str, NDArray] = {}
         # Labels that the program did not list.
         self.found_labels: set[str] = set()
         # One array for each state name, device and shape.

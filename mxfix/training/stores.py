@@ -2,44 +2,89 @@
 
 A `push` of our own would be compressed, and a `pull` breaks NCCL. But MXNet's own store hands each stored weight to a
 Python function at every update, and there the new value can be copied in.
+Where it cannot, the update is refused.
 """
 
 from __future__ import annotations
 
-from typing import Callable, Mapping
+from typing import Callable, Mapping, NamedTuple
 
 from mxfix import events
 from mxfix.errors import CheckpointError
 from mxfix.host import mx
 from mxfix.host.modules import ModuleParts
-from mxfix.host.optimizers import set_updater, updater_in
+from mxfix.host.optimizers import KVStore, set_updater, updater_in
 from mxfix.host.types import Module, NDArray
-from mxfix.training.family import family_of
+from mxfix.training.family import Family, family_of
+from mxfix.training.parameters import on_devices
 
 
-def names_to_send(module: Module, given: Mapping[str, object]) -> set[str]:
-    """Of the weights that are about to be written, those that the store has to learn. Warns of any that it cannot.
+class NewWeights(NamedTuple):
+    """What the store has to learn of weights that are about to be written."""
 
-    A value that is no NDArray stands for one that is not known yet.
-    """
+    unsent: set[str]
+    # For each weight that cannot reach the store, the value there; None if that is the one being written.
+    unreachable: dict[str, NDArray | None]
+
+    def note_in(self, family: Family) -> None:
+        family.unsent_names.update(self.unsent)
+        merged = {**family.unreachable, **self.unreachable}
+        family.unreachable = {name: stored for name, stored in merged.items() if stored is not None}
+
+
+def note_new_optimizer(module: Module) -> None:
+    """Its store, if it has one, starts from the module's weights."""
+    parts, family = ModuleParts(module), family_of(module)
+    family.kvstore = parts.kvstore if parts.update_on_kvstore else None
+    family.unsent_names.difference_update(parts.param_names)
+    family.unreachable = {name: stored for name, stored in family.unreachable.items() if name not in parts.param_names}
+
+
+def compare_with_store(module: Module, given: Mapping[str, object]) -> NewWeights:
+    """A given value that is no NDArray stands for one that is not known yet."""
+    parts, family, found = ModuleParts(module), family_of(module), NewWeights(set(), {})
+    # A module without an optimizer may share its weights with one that has a store.
+    store = parts.kvstore if module.optimizer_initialized and parts.update_on_kvstore else family.kvstore
+    if store is None:
+        return found
+    held = {name: copies for name, copies in zip(parts.group.param_names, parts.group.param_arrays) if name in given}
+    # The devices hold only some rows of a sparse weight; `on_devices` fetches all, as `get_params` does.
+    sparse = [name for name, copies in held.items() if copies[0].stype != "default"]
+    whole = on_devices(module) if sparse else {}
+    for name, copies in held.items():
+        if name not in sparse and updater_in(store):
+            found.unsent.update([] if _is_as_good_as(given[name], copies) else [name])
+        elif given[name] is parts.arg_params.get(name) and _may_differ_from_host(store, name in sparse):
+            continue
+        else:
+            stored = (
+                family.unreachable[name] if name in family.unreachable else whole.get(name) if name in sparse else None
+            )
+            old = copies if stored is None else [stored] * len(copies)
+            found.unreachable[name] = None if _is_as_good_as(given[name], old) else old[0].copy()
+    return found
+
+
+def _may_differ_from_host(store: KVStore, is_sparse: bool) -> bool:
+    """Servers start from the first worker's weights, and under dist_async they move on at any time."""
+    return "dist" in store.type and (store.rank != 0 or (is_sparse and "_async" in store.type))
+
+
+def refuse_to_lose_weights(module: Module) -> None:
+    """The store's next update would bring back the values that it holds."""
     parts = ModuleParts(module)
     if not (module.optimizer_initialized and parts.update_on_kvstore):
-        return set()
-    group, changed = parts.group, {}
-    for name, copies in zip(group.param_names, group.param_arrays):
-        if name in given:
-            # The devices hold only some rows of a sparse weight.
-            old = copies if copies[0].stype == "default" else [parts.arg_params.get(name)]
-            if not _is_as_good_as(given[name], old):
-                changed[name] = copies[0].stype
-    reachable = {name for name, stype in changed.items() if stype == "default" and updater_in(parts.kvstore)}
-    lost = [name for name in changed if name not in reachable and group.grad_req[name] != "null"]
+        return
+    lost = [name for name in family_of(module).unreachable if parts.group.grad_req.get(name, "null") != "null"]
     if lost:
-        message = f"New values for {lost} cannot reach the kvstore, whose next update brings back the old ones."
-        remedy = "If training is to go on from them, set them before init_optimizer."
-        notice = events.Notice(events.WARN, "weights not in the kvstore", message, remedy, CheckpointError)
-        events.emit(notice, family_of(module).warned)
-    return reachable
+        message = f"New values for {lost} cannot reach the kvstore, whose update would bring back the old ones."
+        remedy = (
+            "The module is unchanged. Set the earlier values again; or, to go on from the new ones,"
+            " call init_optimizer(force_init=True) with a new kvstore."
+        )
+        raise events.refusal(
+            events.Notice(events.REFUSE, "weights not in the kvstore", message, remedy, CheckpointError)
+        )
 
 
 def _is_as_good_as(new: object, copies: list[NDArray]) -> bool:
@@ -47,16 +92,16 @@ def _is_as_good_as(new: object, copies: list[NDArray]) -> bool:
     first = copies[0]
     if new is first:
         return True
-    if not isinstance(new, mx.nd.NDArray) or first is None or (new.shape, new.stype) != (first.shape, first.stype):
+    if not isinstance(new, mx.nd.NDArray) or new.shape != first.shape:
         return False
-    if first.stype != "default":
-        return _equal(new.indices, first.indices) and _equal(new.data, first.data)
-    return _equal(new, first) or _equal(new, sum(each.copyto(mx.cpu()) for each in copies) / len(copies))
+    return _equal(new, first) or (
+        first.stype == "default" and _equal(new, sum(each.copyto(mx.cpu()) for each in copies) / len(copies))
+    )
 
 
 def _equal(one: NDArray, other: NDArray) -> bool:
-    left, right = one.asnumpy(), other.asnumpy()
-    return left.shape == right.shape and bool(((left == right) | ((left != left) & (right != right))).all())
+    left, right = one.asnumpy().astype(other.dtype), other.asnumpy()
+    return bool(((left == right) | ((left != left) & (right != right))).all())
 
 
 def update_from_new_weights(update: Callable[[], None], module: Module) -> None:

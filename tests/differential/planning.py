@@ -281,7 +281,7 @@ class Planner:
     def set_params(self):
         if self.careful and self.statistics_moved:
             return
-        if self.model.sparse and self.model.sums_gradients:  # they cannot reach the kvstore, and mxfix warns
+        if self.model.sparse and self.model.sums_gradients:  # they cannot reach the kvstore, and mxfix refuses
             return
         self.reach_all_weights()
         self.owes_weights |= self.model.sums_gradients and not self.careful
