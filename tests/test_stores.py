@@ -18,6 +18,8 @@ from models import (
     refused,
     regression,
     step,
+    two_heads,
+    warned,
     weights,
 )
 
@@ -266,3 +268,47 @@ def test_with_names_off_new_weights_stay_out_of_the_kvstore():
             return weights(module)
 
     assert_same_weights(program(["names"]), program([]))
+
+
+def with_buckets_in_two_orders():
+    module = ready(mx.mod.BucketingModule(two_heads, "both"), (6, 1, 3), (6, 1), "sgd")
+    for key in ("both", "swapped"):
+        step(module, batch(X[:, None], Y, key))
+    return module, batch(X[:, None], Y, "swapped")
+
+
+def with_new_weights_for_the_kvstore():
+    module = linear(context=TWO)
+    module.init_optimizer()
+    module.set_params(arrays(FIVES), {})
+    return module, batch(X, Y)
+
+
+def with_loaded_counts():
+    module = linear()
+    module.init_optimizer()
+    module.save_optimizer_states("states")
+    module.load_optimizer_states("states")
+    return module, batch(X, Y)
+
+
+@pytest.mark.parametrize(
+    ("start", "lost"),
+    [
+        (with_buckets_in_two_orders, "position"),
+        (with_new_weights_for_the_kvstore, "kvstore"),
+        (with_loaded_counts, "counts"),
+    ],
+)
+def test_switching_off_in_training_warns_of_what_cannot_be_kept(start, lost, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    module, data_batch = start()
+    with mxfix.disabled():
+        infer(module, data_batch)
+    with warned(lost), mxfix.disabled():
+        step(module, data_batch)
+    with mxfix.strict(), refused(lost):
+        mxfix.disable()
+    del module
+    mxfix.disable()
+    mxfix.enable()

@@ -11,15 +11,17 @@ from mxfix.bucketing.pool import pool_of
 from mxfix.host.modules import BucketingParts, ModuleParts, default_bucket, group_of
 from mxfix.host.types import BucketingModule, Method, Module
 from mxfix.patching import patch
+from mxfix.patching.switching import RISK_FINDERS
 from mxfix.rebind.handoff import calls
 from mxfix.rebind.labels import warn_of_training_without_labels
 from mxfix.rebind.layouts import with_stocks_rows
 from mxfix.settings import settings
-from mxfix.training import first_update, optimizer, parameters, resume, stores
+from mxfix.training import first_update, optimizer, parameters, resume, stores, switching_off
 from mxfix.training.family import family_of, share_of
 from mxfix.undo import Rollback, Temporarily
 
 MODULE, BUCKETING = "mxnet.module.module", "mxnet.module.bucketing_module"
+RISK_FINDERS.append(switching_off.risks)
 
 
 @patch(MODULE, "Module.update", "names rebind checkpoints")
@@ -59,6 +61,7 @@ def init_optimizer(original: Method, module: Module, *args: Any, **kwargs: Any) 
     if reads_devices:
         parameters.copies_agree(module)
     stores.note_new_optimizer(module)
+    switching_off.watch(module)
     return resume.note_new_optimizer(module) if settings.is_on("checkpoints") else None
 
 
@@ -67,6 +70,7 @@ def borrow_optimizer(original: Method, module: Module, shared_module: Module) ->
     """Use the lender's index for each name."""
     original(shared_module)
     optimizer.lend_slots(module, shared_module)
+    switching_off.watch(module)
 
 
 @patch(BUCKETING, "BucketingModule.init_optimizer", "names checkpoints")

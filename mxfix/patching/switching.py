@@ -2,12 +2,34 @@
 
 from __future__ import annotations
 
+import gc
 import sys
-from typing import Any
+from typing import Any, Callable, Iterable, NamedTuple
 
+from mxfix import events
 from mxfix.patching.rows import DISABLED, NOT_NEEDED, WAITING, Wrapping, warn_without_raising
 from mxfix.patching.table import whole_table
 from mxfix.settings import GROUPS, SWITCHABLE, Change, settings
+
+
+class Risk(NamedTuple):
+    """What a module would lose by training with some groups off."""
+
+    notice: events.Notice
+    has_trained: Callable[[], bool]  # since the risk was found
+
+
+# The wrappers enter here how to find the risks of switching off some groups.
+RISK_FINDERS: list[Callable[[frozenset[str]], Iterable[Risk]]] = []
+
+
+def _risks(groups: frozenset[str]) -> list[Risk]:
+    return [risk for find in RISK_FINDERS for risk in find(groups - settings.off)]
+
+
+def _warn(risks: list[Risk]) -> None:
+    for notice in dict.fromkeys(risk.notice for risk in risks):
+        events.emit(notice)
 
 
 class _Host:
@@ -58,6 +80,9 @@ def enable(*groups: str) -> None:
 
 def disable(*groups: str) -> None:
     """Switch the named groups off; with no name, all but `numpy`, without which MXNet cannot run."""
+    if _risks(_chosen(groups)):
+        gc.collect()  # a module that is only waiting to be freed will train no more
+        _warn(_risks(_chosen(groups)))
     _GroupChange(off=settings.off | _chosen(groups))
 
 
@@ -66,13 +91,17 @@ class disabled:
 
     def __init__(self, *groups: str) -> None:
         self._groups = _chosen(groups)
-        self._changes: list[Change] = []
+        self._entered: list[tuple[list[Risk], Change]] = []
 
     def __enter__(self) -> None:
-        self._changes.append(_GroupChange(off=settings.off | self._groups))
+        self._entered.append((_risks(self._groups), _GroupChange(off=settings.off | self._groups)))
 
-    def __exit__(self, *failure: object) -> None:
-        self._changes.pop().__exit__()
+    def __exit__(self, failure: type | None, *details: object) -> None:
+        """The block is often meant for another module, so only one that has trained in it is a reason to warn."""
+        risks, change = self._entered.pop()
+        change.__exit__()
+        if failure is None:
+            _warn([risk for risk in risks if risk.has_trained()])
 
 
 def mode(name: str) -> Change:
