@@ -14,7 +14,7 @@ from models import ROOT, needs, python
 
 import mxfix
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").glob("*.md"))]
 EXAMPLES = ROOT / "docs" / "examples"
 on_the_documented_version = needs(1, 9)
 
