@@ -258,8 +258,8 @@ def updates_after_loading(path, then=lambda optimizer: None, **settings):
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "states of other weights")
         module.load_optimizer_states(path)
-    then(module._optimizer)
-    train(module, ["both"])
+        then(module._optimizer)
+        train(module, ["both"])
     return module._optimizer.num_update - 1
 
 
@@ -580,3 +580,43 @@ def test_weights_may_be_loaded_after_the_states_but_not_after_the_first_update(l
     with mxfix.strict() if loads_weights else warned("fc_weight"):
         train(resumed, [None])
     assert resumed._optimizer.num_update == 3
+
+
+@pytest.mark.parametrize("shares", ["scheduler", "optimizer", "weights"])
+def test_modules_that_share_a_part_of_their_training_resume_together(shares, prefix):
+    def pair():
+        modules = [ready(mx.mod.Module(*regression(dense(mx.sym.var("data")))), (2, 3), (2, 1)) for _ in "ab"]
+        if shares == "weights":
+            modules[1].bind([("data", (2, 3))], [("label", (2, 1))], force_rebind=True, shared_module=modules[0])
+        schedule, optimizer = mx.lr_scheduler.PolyScheduler(20, 0.1), mx.optimizer.Adam(0.1, rescale_grad=0.5)
+        for module in modules:
+            settings = {"lr_scheduler": schedule} if shares == "scheduler" else {}
+            module.init_optimizer(None, optimizer if shares == "optimizer" else "adam", settings)
+        return modules
+
+    unstopped, resumed, data = pair(), pair(), batch(np.eye(2, 3), np.ones((2, 1)))
+    for module in unstopped * 3:
+        step(module, data)
+    for number, (old, new) in enumerate(zip(unstopped, resumed)):
+        old.save_optimizer_states(f"{prefix}{number}")
+        new.load_optimizer_states(f"{prefix}{number}")
+    for old, new in zip(unstopped, resumed):
+        new.set_params(*old.get_params())
+    with mxfix.strict():
+        for module in unstopped + resumed:
+            step(module, data)
+    assert_same_weights(resumed[1], unstopped[1])
+
+
+def test_an_edit_of_the_hosts_copy_is_no_mix_but_saving_a_mix_again_is(prefix):
+    module, resumed = trainer(), trainer()
+    train(module, ["both"])
+    module.get_params()[0]["left_weight"][:] *= 0.5
+    module.save_checkpoint(prefix, 1, save_optimizer_states=True)
+    with mxfix.strict():
+        resumed.load_params(prefix + "-0001.params")
+        resumed.load_optimizer_states(prefix + "-0001.states")
+    mixed = trainer()
+    mixed.load_optimizer_states(prefix + "-0001.states")
+    with warned("left_weight"):
+        mixed.save_checkpoint(prefix, 2, save_optimizer_states=True)

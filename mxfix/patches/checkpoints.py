@@ -13,6 +13,7 @@ from mxfix.host.overrides import arrays_are_saved_by_users_code, runs_users_code
 from mxfix.host.types import BucketingModule, Method, Module, Symbol
 from mxfix.patching import patch
 from mxfix.training import formats, loading, resume, saving
+from mxfix.training.family import family_of
 
 BASE, MODULE, BUCKETING = "mxnet.module.base_module", "mxnet.module.module", "mxnet.module.bucketing_module"
 
@@ -78,8 +79,11 @@ def save_module(
 def load_params(original: Method, module: Module, fname: Any) -> None:
     """Refuse a truncated or foreign file by name, and take names without "arg:" as Gluon writes them."""
     if not isinstance(fname, str) or formats.mxnet_can_sort(fname):
-        return original(fname)
-    return module.set_params(*formats.read_params(fname))
+        original(fname)
+    else:
+        module.set_params(*formats.read_params(fname))
+    if isinstance(module, mx.mod.Module):
+        family_of(module).weights_were_loaded = True
 
 
 @patch("mxnet.model mxnet.module.module mxnet.rnn.rnn", "load_checkpoint", "checkpoints")

@@ -35,7 +35,7 @@ def update(original: Any, module: Module) -> None:
         loop = calls.handoff.loop
         first_update.settle(module, is_a_new_run=loop is not None and loop.is_a_new_run)
     parameters.devices_changed(module)
-    family_of(module).weights_were_given = False
+    family_of(module).weights_were_loaded = False
     if not (module.binded and settings.is_on("names")):
         return original()
     parts, group = ModuleParts(module), optimizer.group_in_slots(module)

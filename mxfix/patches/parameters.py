@@ -70,7 +70,7 @@ def init_params(
         original(request.initializer, arg_params, aux_params, allow_missing, force_init, allow_extra)
     parameters.copies_agree(module)
     family_of(module).weights_changed()
-    family_of(module).weights_were_given = arg_params is not None
+    family_of(module).weights_were_loaded = False
     return for_the_store.note_in(family_of(module))
 
 
@@ -121,7 +121,7 @@ def set_params(
     for_the_store = _compare_with_store(module, request)
     original(request.arg_params, request.aux_params, allow_missing, force_init, allow_extra)
     parameters.devices_changed(module)
-    family_of(module).weights_were_given = True
+    family_of(module).weights_were_loaded = False
     return for_the_store.note_in(family_of(module))
 
 

@@ -41,7 +41,7 @@ class Counts(NamedTuple):
         counts = {key: count for key, count in self.by_key.items() if count}
         for table in update_count_tables(optimizer, contexts):
             table.update(counts)
-        optimizer.num_update = self.num_update
+        optimizer.num_update = max(self.num_update, *counts.values(), optimizer.num_update)
         if self.m_schedule is not None and hasattr(optimizer, "m_schedule"):
             optimizer.m_schedule = self.m_schedule
         if hasattr(optimizer, "cumgrads"):  # LBSGD warms up by a count of its own

@@ -10,9 +10,9 @@ from typing import Collection, Dict, List
 
 from mxfix import events
 from mxfix.errors import CheckpointError
-from mxfix.host.modules import group_of
+from mxfix.host.modules import ModuleParts, group_of
 from mxfix.host.types import Module, NDArray
-from mxfix.training.parameters import on_devices
+from mxfix.training.parameters import on_devices, stale_names
 
 Digests = Dict[str, List[str]]
 
@@ -26,9 +26,16 @@ def of_weights(module: Module, names: Collection[str]) -> Digests:
     # The devices hold only some rows of a sparse weight.
     is_plain = all(len(copies) == 1 and copies[0].stype == "default" for copies in held.values())
     whole = {} if is_plain else on_devices(module)
+    stale = stale_names(module) if held else set()
     found = {}
     for name, copies in held.items():
         forms = [*(copies[:1] if copies[0].stype == "default" else ()), *([whole[name]] if whole else ())]
+        # `get_params` gives the host's copy while that is current, and a program may have edited it.
+        forms += [
+            array
+            for array in [(ModuleParts(module).arg_params or {}).get(name)]
+            if name not in stale and array is not None
+        ]
         found[name] = list(dict.fromkeys(map(_digest, forms)))
     return found
 

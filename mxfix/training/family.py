@@ -13,8 +13,8 @@ class Family:
         self.weights_version = 0
         # Weights that have moved on from the host's copy.
         self.stale_names: set[str] = set()
-        # The weights are as they were loaded or set: no initializer has drawn them, and no update has moved them.
-        self.weights_were_given = True
+        # The weights are as a file had them: nothing has set or updated them since.
+        self.weights_were_loaded = True
         # Weights that were set, and that the kvstore has yet to take.
         self.unsent_names: set[str] = set()
         self.kvstore: KVStore | None = None  # the latest that updates these weights

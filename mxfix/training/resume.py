@@ -72,6 +72,8 @@ def save(original: Callable[[Any], None], module: Module, path: Any) -> None:
 def _describe(module: Module, updater: Updater) -> dict[str, Any]:
     optimizer, contexts = counting_optimizer(updater.optimizer), ModuleParts(module).contexts
     loaded = first_update.waiting(updater)
+    if loaded is not None:  # the new file would vouch for whatever weights the module has
+        first_update.check_weights(module, loaded)
     if optimizer is None:
         counts = Counts({}, 0, 0, None, [])
     elif loaded is not None and loaded.counts.are_continued_by(optimizer, contexts):
@@ -121,7 +123,7 @@ def load(original: Callable[[Any], None], module: Module, path: Any) -> None:
     name = os.fsdecode(path)
     with Rollback(vars(updater)):
         progress = _load_with_trailer(original, updater, path)
-        first_update.leave(updater, None)
+        first_update.leave(module, updater, None)
         if progress is None:
             warn_of_misshapen_states(module, updater, name)
             return None
@@ -133,7 +135,7 @@ def load(original: Callable[[Any], None], module: Module, path: Any) -> None:
     optimizer = counting_optimizer(updater.optimizer)
     if optimizer is not None and counts.schedules and schedules.fingerprint(optimizer) in counts.schedules:
         counts = counts._replace(schedules=[*counts.schedules, *schedules.once_read(optimizer)])
-    return first_update.leave(updater, first_update.Loaded(name, counts, weights))
+    return first_update.leave(module, updater, first_update.Loaded(name, counts, weights))
 
 
 def _load_with_trailer(original: Callable[[Any], None], updater: Updater, path: Any) -> Progress | None:
@@ -153,11 +155,11 @@ def _load_with_trailer(original: Callable[[Any], None], updater: Updater, path: 
 
 
 def _weights_to_await(module: Module, sources: dict[Hashable, SavedState], path: str) -> digests.Digests:
-    """Warns of other weights than the saved ones; but a module with fresh or trained ones may load those next."""
+    """Warns of other weights than the saved ones; but a module whose weights are not a file's may load those next."""
     owners = owners_of_states(module)
     saved = {owners[key].name: source.weight for key, source in sources.items() if key in owners and source.weight}
     others = digests.others(module, saved)
-    if others and family_of(module).weights_were_given:
+    if others and family_of(module).weights_were_loaded:
         digests.warn_of_other_weights(others, path)
         return {}
     return saved if others else {}
