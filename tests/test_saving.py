@@ -329,3 +329,49 @@ def test_a_disk_that_fills_in_the_middle_of_a_large_file_names_it(name, folder, 
     with refused(name, error=mxfix.CheckpointError), files_no_larger_than(len(before[name]) * 2 // 3):
         SAVES["module"](module, prefix)
     assert contents(folder) == before
+
+
+def test_what_a_kill_leaves_makes_no_later_save_write_in_place(folder, prefix):
+    path, module = prefix + "-0001.params", trained()
+    module.save_params(path)
+    dead, lockless = stages.Stage(prefix), stages.Stage(prefix)
+    dead.make()
+    os.link(path, dead.spare(0))
+    os.mkdir(lockless.root)
+    os.utime(lockless.root, (0, 0))
+    before = os.stat(path)
+    module.save_params(path)
+    assert not os.path.samestat(before, os.stat(path))
+    assert not os.path.exists(lockless.root)
+    dead.remove()
+
+
+def test_states_are_replaced_before_weights(prefix, monkeypatch):
+    module, replaced, replace = trained(), [], os.replace
+    module.save_checkpoint(prefix, 1, save_optimizer_states=True)
+    monkeypatch.setattr(os, "replace", lambda old, new: replaced.append(Path(new).suffix) or replace(old, new))
+    module.save_checkpoint(prefix, 1, save_optimizer_states=True)
+    assert replaced == [".json", ".states", ".params"]
+
+
+def test_a_save_reaches_a_file_that_the_parent_process_holds(prefix):
+    code = f"import mxfix, mxnet as mx; mx.model.save_checkpoint({prefix!r}, 1, None, {{'w': mx.nd.ones(2)}}, {{}})"
+    trained().save_params(prefix + "-0001.params")
+    with open(prefix + "-0001.params", "rb") as held:
+        assert python("-c", code).returncode == 0
+        assert b"arg:w" in held.read()
+
+
+def test_the_programs_own_writer_and_reader_may_use_another_format_and_finish_later(prefix, monkeypatch):
+    module, save, load, streams = trained(), mx.nd.save, mx.nd.load, []
+
+    def begin_to_save(name, arrays):
+        save(name + ".plain", arrays)
+        streams.append(open(name, "w"))  # noqa: SIM115
+
+    monkeypatch.setattr(mx.nd, "save", begin_to_save)
+    module.save_checkpoint(prefix, 1)
+    with streams[0] as stream:
+        stream.write(stream.name + ".plain")
+    monkeypatch.setattr(mx.nd, "load", lambda name: load(Path(name).read_text()))
+    close(mx.model.load_checkpoint(prefix, 1)[1]["fc_weight"], weights(module)["fc_weight"])

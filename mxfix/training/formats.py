@@ -12,6 +12,7 @@ from typing import BinaryIO, NamedTuple
 
 from mxfix.graph.model import Shape, size
 from mxfix.host import mx
+from mxfix.host.overrides import runs_users_code
 from mxfix.host.types import NDArray
 from mxfix.training.files import FileName, can_be_read, refusal
 
@@ -97,8 +98,8 @@ class _Layout(NamedTuple):
 
 
 def _layout(path: str) -> _Layout | None:
-    """None if only MXNet can tell: a pipe, a URL, a format from before 1.0."""
-    if not can_be_read(path):
+    """None if only loading can tell: a pipe, a URL, a format from before 1.0, or one that the program's own loader reads."""
+    if not can_be_read(path) or runs_users_code(mx.nd, "load"):
         return None
     with open(path, "rb") as stream:
         if not _FILE_MARK.startswith(stream.read(len(_FILE_MARK))):

@@ -3,20 +3,41 @@
 from __future__ import annotations
 
 import contextlib
+import glob
 import os
 import shutil
-from typing import Callable
+from typing import Callable, Iterable
 
 from mxfix.training.files import can_be_read
 
 
 def open_files() -> list[os.stat_result]:
-    """The files that this process holds open. Windows lists none, and refuses to rename over them."""
+    """The files that this process holds open, and on Linux its parent. Windows refuses to rename over them."""
+    return _found([*glob.glob("/dev/fd/*"), *glob.glob(f"/proc/{os.getppid()}/fd/*")])
+
+
+def _found(paths: Iterable[str]) -> list[os.stat_result]:
     found = []
-    for number in os.listdir("/dev/fd") if os.path.isdir("/dev/fd") else ():
+    for path in paths:
         with contextlib.suppress(OSError):
-            found.append(os.fstat(int(number)))
+            found.append(os.stat(path))
     return found
+
+
+def is_among(file: os.stat_result, others: list[os.stat_result]) -> bool:
+    return any(os.path.samestat(file, each) for each in others)
+
+
+def _has_other_names(path: str, spares: Callable[[], list[str]]) -> bool:
+    """Whether it has hard links, other than those that a save makes to keep the old content."""
+    while True:  # another save may add or remove one while they are counted
+        before = os.stat(path)
+        if before.st_nlink <= 1:
+            return False
+        ours = sum(os.path.samestat(before, each) for each in _found(spares()))
+        after = os.stat(path)
+        if os.path.samestat(before, after) and before.st_nlink == after.st_nlink:
+            return before.st_nlink > 1 + ours
 
 
 class Replacement:
@@ -29,21 +50,21 @@ class Replacement:
         self.new, self.target, self.spare = new, name if is_nameless else real, spare
         self.take_back: Callable[[], object] = lambda: None
 
-    def make(self, held_open: list[os.stat_result]) -> None:
+    def make(self, held_open: list[os.stat_result], spares: Callable[[], list[str]]) -> None:
         if not os.path.exists(self.target):
             self.take_back = self.remove
             shutil.move(self.new, self.target)
-        elif self.has_to_stay(held_open) or not self.swap():
+        elif _has_other_names(self.target, spares) or self.has_to_stay(held_open) or not self.swap():
             self.keep_a_copy()
             shutil.copyfile(self.new, self.target)
 
     def has_to_stay(self, held_open: list[os.stat_result]) -> bool:
-        """Whether it has to remain the same file: for its other names, its owner, or a handle on it."""
+        """Whether it has to remain the same file: for its owner, or for a handle on it."""
         old, new = os.stat(self.target), os.stat(self.new)
-        if old.st_nlink != 1 or (old.st_uid, old.st_gid, old.st_dev) != (new.st_uid, new.st_gid, new.st_dev):
+        if (old.st_uid, old.st_gid, old.st_dev) != (new.st_uid, new.st_gid, new.st_dev):
             return True
         # An empty file has nothing to lose, and another process may have made it to read the result from.
-        return old.st_size == 0 or any(os.path.samestat(old, each) for each in held_open)
+        return old.st_size == 0 or is_among(old, held_open)
 
     def swap(self) -> bool:
         """One atomic step, which leaves a whole file even if the process is killed. False if it is not to be had."""

@@ -13,9 +13,10 @@ from typing import Callable, NamedTuple
 from mxfix import events
 from mxfix.errors import CheckpointError
 from mxfix.host import mx
+from mxfix.host.overrides import arrays_are_saved_by_users_code
 from mxfix.training import stages
 from mxfix.training.files import can_be_read, can_be_written, refusal
-from mxfix.training.replacing import Replacement, open_files
+from mxfix.training.replacing import Replacement, is_among, open_files
 
 Write = Callable[[str], object]
 _NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
@@ -72,6 +73,9 @@ def _write_whole(write: Write, name: str, prefix: str, parts: list[Part], remedy
 
 def _cut_short(name: str, parts: list[Part]) -> Part | None:
     written = [part for part in parts if can_be_read(name + part.suffix)]
+    if arrays_are_saved_by_users_code():  # it may still be writing a file that is open
+        held = open_files()
+        written = [part for part in written if not is_among(os.stat(name + part.suffix), held)]
     return next((part for part in written if part.is_cut_short and part.is_cut_short(name + part.suffix)), None)
 
 
@@ -106,7 +110,7 @@ class _Saving:
         logging.root.addFilter(self.hold_back)
         _write_whole(write, self.stage.stand_in, self.prefix, self.parts, _UNCHANGED)
         held = open_files()
-        self.change(lambda replacement: replacement.make(held), then=lambda: None)
+        self.change(lambda replacement: replacement.make(held, self.stage.spares_nearby), then=lambda: None)
 
     def write_in_place(self, write: Write) -> None:
         self.change(
@@ -115,13 +119,15 @@ class _Saving:
 
     def change(self, step: Callable[[Replacement], None], then: Callable[[], None]) -> None:
         """Take the step for each file, and take all of them back if anything fails."""
+        # States go first: if a kill follows, the new ones notice the old weights, which stock's would not.
+        parts = sorted(self.parts, key=lambda part: part.suffix.endswith(".params"))
         replacements = [
-            Replacement(self.stage.stand_in + suffix, self.prefix + suffix, os.path.join(self.stage.root, str(number)))
-            for number, (suffix, _) in enumerate(self.parts)
+            Replacement(self.stage.stand_in + suffix, self.prefix + suffix, self.stage.spare(number))
+            for number, (suffix, _) in enumerate(parts)
         ]
         name = self.prefix
         try:
-            for part, replacement in zip(self.parts, replacements):
+            for part, replacement in zip(parts, replacements):
                 name = self.prefix + part.suffix
                 step(replacement)
             then()

@@ -6,6 +6,7 @@ Its process holds a lock on it, which ends with the process. So a later save can
 from __future__ import annotations
 
 import contextlib
+import glob
 import os
 import platform
 import re
@@ -40,7 +41,16 @@ class Stage:
         _take(self._lock)
         os.mkdir(os.path.dirname(self.stand_in))
 
+    def spare(self, number: int) -> str:
+        """A name under which the old content of a file is kept."""
+        return os.path.join(self.root, "new", f"{MARK}{number}")
+
+    def spares_nearby(self) -> list[str]:
+        """Those of all the saves in this folder, running or killed."""
+        return glob.glob(os.path.join(glob.escape(self._folder), MARK + "*", "new", MARK + "*"))
+
     def remove(self) -> None:
+        shutil.rmtree(os.path.dirname(self.stand_in), ignore_errors=True)  # first, so that a kill leaves nothing large
         if self._lock is not None:
             self._lock.close()
         shutil.rmtree(self.root, ignore_errors=True)
@@ -53,11 +63,13 @@ class Stage:
             return
         for name in names:
             root = os.path.join(self._folder, name)
-            with contextlib.suppress(OSError), open(os.path.join(root, "lock"), "r+b") as lock:
+            with contextlib.suppress(OSError):
                 # A stage that has no folder of new files yet may be just about to take its lock.
                 is_known = name.startswith(self._of_machine) and os.path.isdir(os.path.join(root, "new"))
-                if (is_known or time.time() - os.path.getmtime(root) > _LONGEST_SAVE_SECONDS) and _take(lock):
-                    shutil.rmtree(root, ignore_errors=True)
+                if is_known or time.time() - os.path.getmtime(root) > _LONGEST_SAVE_SECONDS:
+                    with open(os.path.join(root, "lock"), "ab") as lock:
+                        if _take(lock):
+                            shutil.rmtree(root, ignore_errors=True)
 
 
 def _short(text: str) -> str:
