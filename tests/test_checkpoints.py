@@ -34,6 +34,7 @@ from models import (
 from released import write as released
 
 import mxfix
+from mxfix.bucketing import saved_keys
 
 OPTIMIZERS = sorted(set(mx.optimizer.Optimizer.opt_registry) - {"ccsgd", "test", "sgld", "groupadagrad"})
 
@@ -620,3 +621,19 @@ def test_an_edit_of_the_hosts_copy_is_no_mix_but_saving_a_mix_again_is(prefix):
     mixed.load_optimizer_states(prefix + "-0001.states")
     with warned("left_weight"):
         mixed.save_checkpoint(prefix, 2, save_optimizer_states=True)
+
+
+def test_a_key_never_reads_the_graph_of_one_whose_quoted_name_it_spells(prefix):
+    for name, age in (("en%252Fde", 1), ("en%2Fde", 2)):
+        mx.sym.var("data").save(f"{prefix}-{name}-symbol.json")
+        os.utime(f"{prefix}-{name}-symbol.json", (age, age))
+    assert saved_keys.graph_file(prefix, "en%2Fde") == f"{prefix}-en%252Fde-symbol.json"
+
+
+@needs(1, 6)
+def test_switching_off_warns_of_states_that_are_still_to_be_loaded(prefix):
+    trainer(bucketing=True).save_checkpoint(prefix, 1, save_optimizer_states=True)
+    loaded = mx.mod.BucketingModule.load(prefix, 1, two_heads, "both", load_optimizer_states=True)
+    loaded.bind([("data", (4, 5, 3))], [("label", (4, 1))])
+    with warned("will not be loaded"), mxfix.disabled():
+        loaded.init_optimizer()

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import functools
 import os
+import weakref
 from types import SimpleNamespace
-from typing import Any, Callable, Hashable, NamedTuple
+from typing import Any, Callable, Hashable, Iterator, NamedTuple
 
 from mxfix import errors, events
 from mxfix.bucketing import saved_keys
@@ -15,10 +17,12 @@ from mxfix.host.modules import BucketingParts, ModuleParts, default_bucket
 from mxfix.host.optimizers import updater_of
 from mxfix.host.overrides import arrays_are_saved_by_users_code, runs_users_code
 from mxfix.host.types import BucketingModule, Module, Symbol
-from mxfix.training import companions, files, formats, loading, resume, saving, trailers
+from mxfix.patching.switching import Risk
+from mxfix.training import companions, files, formats, loading, resume, saving, switching_off, trailers
 from mxfix.undo import Temporarily
 
 _STATES_WANTED, _STATES_AWAITED = "_mxfix_states_wanted", "_mxfix_states_awaited"
+_AWAITING: weakref.WeakValueDictionary[int, BucketingModule] = weakref.WeakValueDictionary()
 
 
 class Network(NamedTuple):
@@ -38,6 +42,17 @@ def holder_of_optimizer(module: BucketingModule) -> Module:
 def await_states(module: BucketingModule, path: str) -> None:
     """The name is kept on the module itself, since a forced re-bind replaces its buckets."""
     setattr(module, _STATES_AWAITED, path)
+    _AWAITING[id(module)] = module
+
+
+def risks_of_switching_off(groups: frozenset[str]) -> Iterator[Risk]:
+    for module in list(_AWAITING.values()) if "checkpoints" in groups else ():
+        if _STATES_AWAITED in vars(module) and not module.optimizer_initialized:
+            loss = f"The optimizer states in {vars(module)[_STATES_AWAITED]} will not be loaded."
+            yield Risk(
+                switching_off.notice_of(loss, "checkpoints"),
+                functools.partial(getattr, module, "optimizer_initialized"),
+            )
 
 
 def load_awaited_states(module: BucketingModule) -> None:

@@ -54,7 +54,10 @@ def in_file_name(key: Hashable) -> str:
 
 def graph_file(prefix: str, key: Hashable) -> str:
     """The newest file that can be the key's. Stock quotes nothing, and prints a named tuple with its fields."""
-    names = [f"{prefix}-{text}-symbol.json" for text in (in_file_name(key), str(plain(key))) if "/" not in text]
+    unquoted = str(plain(key))
+    # With a percent sign it could be another key's quoted name, and stock stores no such key.
+    texts = [in_file_name(key), *([] if "/" in unquoted or "%" in unquoted else [unquoted])]
+    names = [f"{prefix}-{text}-symbol.json" for text in texts]
     if isinstance(key, tuple):
         fields = ", ".join(rf"\w+={re.escape(repr(plain(part)))}" for part in key)
         named = re.compile(rf"-\w+\({fields}\)-symbol\.json")

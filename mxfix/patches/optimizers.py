@@ -21,7 +21,7 @@ from mxfix.training.family import family_of, share_of
 from mxfix.undo import Rollback, Temporarily
 
 MODULE, BUCKETING = "mxnet.module.module", "mxnet.module.bucketing_module"
-RISK_FINDERS.append(switching_off.risks)
+RISK_FINDERS.extend([switching_off.risks, bucket_checkpoints.risks_of_switching_off])
 
 
 @patch(MODULE, "Module.update", "names rebind checkpoints")

@@ -26,10 +26,12 @@ def risks(groups: frozenset[str]) -> Iterator[Risk]:
     for module in list(_WITH_OPTIMIZERS.values()):
         for loss, group in _losses(module):
             if group in groups:
-                remedy = f'Leave the group "{group}" on while this module trains.'
-                yield _risk(
-                    module, events.Notice(events.WARN, "switched off in training", loss, remedy, CheckpointError)
-                )
+                yield _risk(module, notice_of(loss, group))
+
+
+def notice_of(loss: str, group: str) -> events.Notice:
+    remedy = f'Leave the group "{group}" on while this module trains.'
+    return events.Notice(events.WARN, "switched off in training", loss, remedy, CheckpointError)
 
 
 def _losses(module: Module) -> Iterator[tuple[str, str]]:
