@@ -231,7 +231,7 @@ def test_an_edit_survives_when_only_a_smaller_sharer_has_trained():
 
 @needs(1, 3)
 @pytest.mark.parametrize("reads_first", [True, False])
-def test_sparse_weights_are_whole_after_a_forced_rebind_and_no_update_loses_new_ones(reads_first):
+def test_sparse_weights_are_whole_after_a_forced_rebind_and_new_ones_reach_the_store(reads_first):
     score = mx.sym.sparse.dot(mx.sym.var("data", stype="csr"), mx.sym.var("w", shape=(4, 1), stype="row_sparse"))
     module, ones = mx.mod.Module(*regression(score)), mx.nd.ones((4, 1)).tostype("row_sparse")
     shapes = [("data", (2, 4))], [("label", (2, 1))]
@@ -248,13 +248,13 @@ def test_sparse_weights_are_whole_after_a_forced_rebind_and_no_update_loses_new_
         module.set_params(*module.get_params())
     module.bind(*shapes, force_rebind=True)
     close(infer(module, halves[0]), np.full((2, 1), 0.95))
-    trained = module.get_params()[0]["w"].copy()
     ones.copyto(module.get_params()[0]["w"])
     module.set_params(*module.get_params())
-    with refused("w", "kvstore"):
-        step(module, halves[0])
-    module.set_params({"w": trained}, {})
+    module.prepare(halves[0], lambda each: {"w": each.data[0].indices})
     step(module, halves[0])
+    close(module.get_params()[0]["w"], [[0.95], [0.95], [1], [1]])
+    module.set_params({"w": ones * 7}, {}, allow_missing=True)
+    close(module.get_params()[0]["w"], np.full((4, 1), 7))
 
 
 def test_with_names_off_new_weights_stay_out_of_the_kvstore():
@@ -312,3 +312,52 @@ def test_switching_off_in_training_warns_of_what_cannot_be_kept(start, lost, tmp
     del module
     mxfix.disable()
     mxfix.enable()
+
+
+@needs(1, 7)
+@pytest.mark.parametrize("keeps_a_copy", [True, False])
+def test_a_custom_store_that_does_get_the_new_weights_is_not_refused(keeps_a_copy):
+    module, store = linear(), custom_store([])
+    module.init_optimizer(store, optimizer_params={"learning_rate": 1e-7})
+    module.set_params(arrays(FIVES), {})
+    if keeps_a_copy:
+        for name, value in arrays(FIVES).items():
+            store.broadcast(name, value, [])
+    else:
+        store.pushpull = lambda key, value, out, priority: store.rule(key, value[0], out[0])
+    step(module, batch(X, Y))
+    assert_same_weights(module, FIVES)
+
+
+@needs(1, 3)
+@mends("Module.prepare")
+def test_old_rows_are_not_fetched_over_sparse_weights_that_the_store_cannot_take():
+    score = mx.sym.sparse.dot(mx.sym.var("data", stype="csr"), mx.sym.var("w", shape=(4, 1), stype="row_sparse"))
+    module = mx.mod.Module(*regression(score), compression_params={"type": "2bit"})
+    module.bind([("data", (2, 4))], [("label", (2, 1))])
+    module.init_params(arg_params={"w": mx.nd.ones((4, 1)).tostype("row_sparse")})
+    module.init_optimizer(mx.kv.create("device"))
+    module.set_params({"w": mx.nd.full((4, 1), 7).tostype("row_sparse")}, {}, allow_missing=True)
+    for call in (module.get_params, lambda: module.prepare(None, lambda _: {"w": mx.nd.arange(4)})):
+        with refused("'w'", "kvstore"):
+            call()
+
+
+@needs(1, 3)
+@pytest.mark.parametrize("kvstore", [None, "local"])
+def test_new_half_precision_weights_reach_the_optimizers_own_copy(kvstore):
+    def trained(*values):
+        bias = mx.sym.Cast(mx.sym.var("half_bias", shape=(1, 1), dtype="float16"), dtype="float32")
+        module = ready(mx.mod.Module(*regression(mx.sym.broadcast_add(mx.sym.var("data"), bias))), (6, 1), (6, 1))
+        settings = {"learning_rate": 1e-4, "momentum": 0.5, "multi_precision": True}
+        module.init_optimizer(kvstore and mx.kv.create(kvstore), optimizer_params=settings)
+        step(module, batch(Y, Y))
+        own = weights(module)["half_bias"]
+        for value in values:
+            module.set_params({"half_bias": mx.nd.array(own if value is None else [[value]], dtype="float16")}, {})
+        for _ in range(9):
+            step(module, batch(Y, Y))
+        return weights(module)["half_bias"]
+
+    assert abs(trained(7) - 7) < 0.1
+    assert trained(7, None) == trained()

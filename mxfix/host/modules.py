@@ -37,6 +37,7 @@ class ModuleParts(View):
     optimizer: Private[Any] = Private("_optimizer")
     updater: Private[Any] = Private("_updater")
     kvstore: Private[Any] = Private("_kvstore")
+    compression_params: Private[Any] = Private("_compression_params")
     update_on_kvstore: Private[bool | None] = Private("_update_on_kvstore")
 
     def follow_group(self) -> None:

@@ -16,7 +16,7 @@ from mxfix.rebind.handoff import calls
 from mxfix.rebind.labels import warn_of_training_without_labels
 from mxfix.rebind.layouts import with_stocks_rows
 from mxfix.settings import settings
-from mxfix.training import first_update, optimizer, parameters, resume, stores, switching_off
+from mxfix.training import first_update, master_copies, optimizer, parameters, resume, stores, switching_off
 from mxfix.training.family import family_of, share_of
 from mxfix.undo import Rollback, Temporarily
 
@@ -27,8 +27,14 @@ RISK_FINDERS.extend([switching_off.risks, bucket_checkpoints.risks_of_switching_
 @patch(MODULE, "Module.update", "names rebind checkpoints")
 def update(original: Any, module: Module) -> None:
     """Update each weight from its latest value, with the optimizer state and the update count of its own name."""
-    if family_of(module).unreachable and module.binded and settings.is_on("names"):
-        stores.refuse_to_lose_weights(module)
+    if family_of(module).unreachable:
+        return stores.update_unless_weights_are_lost(lambda: _update(original, module), module)
+    return _update(original, module)
+
+
+def _update(original: Any, module: Module) -> None:
+    if family_of(module).master_copies:
+        master_copies.bring_up_to_date(module)
     if family_of(module).found_labels:
         warn_of_training_without_labels(module)
     if settings.is_on("checkpoints"):
@@ -54,6 +60,8 @@ def init_optimizer(original: Method, module: Module, *args: Any, **kwargs: Any) 
     if settings.is_on("names"):
         parameters.before_reading(module)
     reads_devices, share = ModuleParts(module).params_dirty, share_of(module)
+    if reads_devices:
+        stores.refuse_to_pull_old_rows(module)
     with Rollback(vars(share)), with_stocks_rows(group_of(module)):
         if not share.is_bucket:
             share.slots = None  # before the call, which may go on to load states

@@ -9,11 +9,11 @@ from mxfix.bucketing.default import in_default_bucket, seen_from_default_bucket
 from mxfix.host import mx
 from mxfix.host.modules import ModuleParts, SequentialParts, default_bucket
 from mxfix.host.overrides import runs_users_code
-from mxfix.host.types import BucketingModule, Method, Module
+from mxfix.host.types import Batch, BucketingModule, Method, Module
 from mxfix.patching import patch
 from mxfix.rebind.labels import adopt_labels, unlisted_labels
 from mxfix.settings import settings
-from mxfix.training import loading, parameters, stores
+from mxfix.training import loading, master_copies, parameters, stores
 from mxfix.training.family import family_of
 from mxfix.training.loading import Request
 
@@ -27,10 +27,20 @@ def get_params(original: Method, module: Module) -> Any:
     if settings.is_on("names"):
         parameters.before_reading(module)
     reads_devices = ModuleParts(module).params_dirty
+    if reads_devices:
+        stores.refuse_to_pull_old_rows(module)
     params = original()
     if reads_devices:
         parameters.copies_agree(module)
     return params
+
+
+@patch(MODULE, "Module.prepare", "names", optional=True, needed=lambda: "prepare" in vars(mx.mod.Module))
+def prepare(original: Method, module: Module, data_batch: Batch, sparse_row_id_fn: Any = None) -> None:
+    """Refuse to fetch old rows over the new values of a sparse weight that cannot reach the kvstore."""
+    if sparse_row_id_fn is not None:
+        stores.refuse_to_pull_old_rows(module)
+    return original(data_batch, sparse_row_id_fn)
 
 
 def _adoptable_labels(module: Module) -> list[str]:
@@ -71,7 +81,7 @@ def init_params(
     parameters.copies_agree(module)
     family_of(module).weights_changed()
     family_of(module).weights_were_loaded = False
-    return for_the_store.note_in(family_of(module))
+    return for_the_store.note_in(module)
 
 
 def _write_whole(original: Method, module: Module, request: Request, force_init: bool) -> None:
@@ -93,7 +103,8 @@ def _write_whole(original: Method, module: Module, request: Request, force_init:
 
 def _compare_with_store(module: Module, request: Request) -> stores.NewWeights:
     if not settings.is_on("names"):
-        return stores.NewWeights(set(), {})
+        return stores.NewWeights(set(), set(), {})
+    master_copies.note(module)
     unknown = dict.fromkeys(ModuleParts(module).param_names)
     if not request.can_be_read():
         return stores.compare_with_store(module, unknown)
@@ -122,7 +133,7 @@ def set_params(
     original(request.arg_params, request.aux_params, allow_missing, force_init, allow_extra)
     parameters.devices_changed(module)
     family_of(module).weights_were_loaded = False
-    return for_the_store.note_in(family_of(module))
+    return for_the_store.note_in(module)
 
 
 def _plain_modules(module: Any) -> list[Module] | None:

@@ -20,6 +20,8 @@ class Family:
         self.kvstore: KVStore | None = None  # the latest that updates these weights
         # Weights that were set and cannot reach the kvstore, with the values that it holds.
         self.unreachable: dict[str, NDArray] = {}
+        # The optimizer's float32 copies of half-precision weights that may have been set, each with its weight.
+        self.master_copies: dict[int, tuple[NDArray, NDArray]] = {}
         # Labels that the program did not list.
         self.found_labels: set[str] = set()
         # One array for each state name, device and shape.

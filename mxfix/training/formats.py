@@ -98,7 +98,7 @@ class _Layout(NamedTuple):
 
 
 def _layout(path: str) -> _Layout | None:
-    """None if only loading can tell: a pipe, a URL, a format from before 1.0, or one that the program's own loader reads."""
+    """None if only loading can tell: a pipe, a URL, a format from before 1.0, a replaced `mx.nd.load`."""
     if not can_be_read(path) or runs_users_code(mx.nd, "load"):
         return None
     with open(path, "rb") as stream:
