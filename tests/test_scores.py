@@ -1,5 +1,7 @@
 """Metrics: each example once, and each output against its own label."""
 
+import struct
+import zlib
 from collections import OrderedDict
 
 import mxnet as mx
@@ -393,3 +395,68 @@ def test_two_outputs_may_share_a_label():
     batches = mx.io.NDArrayIter(X, {"label": TOPIC}, 4)
     module = bound_for(batches, mx.mod.Module(net, label_names=["label"]))
     assert values(module.score(batches, ["acc", mx.metric.np(hits, allow_extra_outputs=True)])) == [0.5, 1]
+
+
+def scored(symbol, x, y, size, metric, layout="NCHW"):
+    rows = mx.io.NDArrayIter(x, y, size, label_name="label")
+    module = mx.mod.Module(symbol, label_names=[each.name for each in rows.provide_label])
+    module.bind(
+        *([mx.io.DataDesc(*each, layout=layout) for each in side] for side in (rows.provide_data, rows.provide_label))
+    )
+    module.init_params()
+    return module, rows, module.score(rows, metric)[0][1]
+
+
+def as_it_is(name="label"):
+    return mx.sym.LinearRegressionOutput(mx.sym.var("data"), mx.sym.var(name))
+
+
+@pytest.mark.parametrize("metric", ["mse", "mae", "rmse"])
+def test_each_output_weighs_the_same_in_a_mean_error_with_padding_too(metric):
+    data = mx.sym.var("data")
+    heads = [mx.sym.LinearRegressionOutput(each, name=name) for name, each in (("a", data.sum(1, True)), ("b", data))]
+    x, y = np.random.rand(9, 20), OrderedDict(a_label=np.random.rand(9, 1), b_label=np.random.rand(9, 20))
+    close(scored(mx.sym.Group(heads), x, y, 4, metric)[2], scored(mx.sym.Group(heads), x, y, 9, metric)[2])
+
+
+def test_an_infinite_error_stays_infinite():
+    assert scored(as_it_is(), np.array([[np.inf], [0], [0]]), np.zeros((3, 1)), 2, "mae")[2] == np.inf
+
+
+def test_a_short_last_batch_has_only_its_share_of_a_mean_over_batches():
+    y = np.arange(101.0) % 2
+    classifier = mx.sym.SoftmaxOutput(mx.sym.var("data"), mx.sym.var("label"))
+    close(scored(classifier, np.stack([1 - y, y], 1), y, 50, "f1")[2], 100 / 101)
+
+
+def test_a_penalty_with_as_many_entries_as_the_batch_has_rows_is_not_cut():
+    penalty = mx.sym.Group([as_it_is(), mx.sym.var("w", shape=(4,), init=mx.init.One()) * mx.sym.arange(4)])
+    with warned("batch axis"):
+        score = scored(penalty, np.zeros((5, 1)), np.zeros((5, 1)), 4, mx.metric.Loss())[2]
+    assert score == 6 / 8
+
+
+def test_the_pad_of_ndarrayiter_counts_steps_of_time_major_data():
+    x = np.random.rand(9, 4, 2)
+    with warned("batch axis"):
+        module, rows, _ = scored(as_it_is(), x, x, 4, "mse", layout="TNC")
+    close(module.predict(rows), x)
+
+
+@needs(1, 5)
+def test_images_that_roll_over_all_count(tmp_path):
+    chunks = b"IHDR" + struct.pack(">IIB4B", 1, 1, 8, 2, 0, 0, 0), b"IDAT" + zlib.compress(bytes(4)), b"IEND"
+    framed = [struct.pack(">I", len(each) - 4) + each + struct.pack(">I", zlib.crc32(each)) for each in chunks]
+    (tmp_path / "dot.png").write_bytes(b"\x89PNG\r\n\x1a\n" + b"".join(framed))
+    images = mx.image.ImageIter(
+        4, (3, 1, 1), 1, None, None, str(tmp_path), imglist=[[0, "dot.png"]] * 9, last_batch_handle="roll_over"
+    )
+    module, metric = (
+        mx.mod.Module(mx.sym.SoftmaxOutput(mx.sym.var("data").flatten(), name="softmax")),
+        mx.metric.Accuracy(),
+    )
+    module.bind(images.provide_data, images.provide_label)
+    module.init_params()
+    for _ in range(2):
+        module.score(images, metric)
+        assert metric.num_inst == 8

@@ -2,12 +2,46 @@
 
 from __future__ import annotations
 
+from typing import Callable, NamedTuple
+
 from mxfix.host import mx
 from mxfix.host.overrides import runs_users_code
 from mxfix.host.types import Metric
+from mxfix.undo import Temporarily
 
-# The attributes that hold a metric's sum and its count. Later versions have a second pair, which `fit` logs.
-TALLIES = [("sum_metric", "num_inst"), ("global_sum_metric", "global_num_inst")]
+
+class TallyNames(NamedTuple):
+    """The attributes that hold a metric's sum and its count."""
+
+    total: str
+    votes: str
+
+
+# Later versions have a second pair, which `fit` logs.
+_TALLIES = [TallyNames("sum_metric", "num_inst"), TallyNames("global_sum_metric", "global_num_inst")]
+
+
+class Tally(NamedTuple):
+    """A sum and a count before an update, and what the update added to each."""
+
+    names: TallyNames
+    total: float
+    votes: float
+    added_total: float
+    added_votes: float
+
+    def write(self, metric: Metric, weight: float = 1) -> None:
+        setattr(metric, self.names.total, self.total + weight * self.added_total)
+        setattr(metric, self.names.votes, self.votes + weight * self.added_votes)
+
+
+def tallies_after(update: Callable[[], object], metric: Metric) -> list[Tally]:
+    """Run the update on tallies of zero, and put the earlier ones back. Subtracting them could give inf - inf."""
+    held = [names for names in _TALLIES if hasattr(metric, names.votes)]
+    with Temporarily(metric, **{name: zero for names in held for name, zero in zip(names, (0.0, 0))}):
+        update()
+        added = [[getattr(metric, name) for name in names] for names in held]
+    return [Tally(names, *(getattr(metric, name) for name in names), *each) for names, each in zip(held, added)]
 
 
 def is_stock(metric: Metric) -> bool:

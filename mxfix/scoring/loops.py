@@ -71,7 +71,7 @@ def counting_for(metric: Metric, group: ExecutorGroup, labels: Any) -> Counting:
 def _has_the_iterators_rows(loop: ScoringLoop, group: ExecutorGroup) -> bool:
     """Whether the rows that the module ran are the examples that `pad` counts. Warns of what stays inexact."""
     padding.tell_if_rounded(loop.iterator, group)
-    if padding.contradicts_first_axis(loop.batch, loop.iterator, group):
+    if padding.pads_steps(loop.iterator, group) or padding.contradicts_first_axis(loop.batch, loop.iterator, group):
         padding.warn_of_kept_padding(group, group.output_names[0], metrics.COUNTS_PADDING)
         return False
     return bool(settings.exact_scores) or padding.stated_batch_size(loop.iterator) in (None, group.batch_size)

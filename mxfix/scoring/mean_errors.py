@@ -2,22 +2,40 @@
 
 from __future__ import annotations
 
+import functools
+from collections import defaultdict
 from typing import Dict
 
 from mxfix.host import mx
-from mxfix.host.metrics import TALLIES
+from mxfix.host.metrics import tallies_after
 from mxfix.host.types import Metric, NDArray
 
 Named = Dict[str, NDArray]
 
 
-class _Sum:
-    """Follows one of a metric's tallies since it was last reset."""
-
-    def __init__(self, metric: Metric) -> None:
-        self.metric = metric  # held, so that its id stays its own
+class _Output:
+    def __init__(self) -> None:
         self.errors, self.values, self.votes = 0.0, 0, 0
+
+
+class _Sum:
+    """Follows one of a metric's tallies since it was last reset. As on stock, each output weighs the same."""
+
+    def __init__(self, metric: Metric, total: float, votes: float) -> None:
+        self.metric = metric  # held, so that its id stays its own
+        self.before, self.votes = total, votes
+        self.outputs: dict[int, _Output] = defaultdict(_Output)
+        self.power = 2 if isinstance(metric, mx.metric.RMSE) else 1
         self.is_exact = False
+
+    def add(self, position: int, mean: float, values: int) -> None:
+        output = self.outputs[position]
+        output.errors += float(mean) ** self.power * values
+        output.values, output.votes, self.votes = output.values + values, output.votes + 1, self.votes + 1
+
+    def exact_total(self) -> float:
+        means = [(each.errors / each.values) ** (1 / self.power) * each.votes for each in self.outputs.values()]
+        return self.before + sum(means)
 
 
 class MeanErrors:
@@ -30,22 +48,16 @@ class MeanErrors:
         given, found = _chosen(labels, metric.label_names), _chosen(outputs, metric.output_names)
         if len(given) != len(found):
             return metric.update_dict(labels, outputs)  # MXNet has its own error for this
-        tallies = [(total, count) for total, count in TALLIES if hasattr(metric, count)]
-        power = 2 if isinstance(metric, mx.metric.RMSE) else 1
-        for label, output in zip(given, found):
-            before = [(getattr(metric, total), getattr(metric, count)) for total, count in tallies]
-            metric.update([label], [output])
-            for (total, count), (earlier, votes) in zip(tallies, before):
-                held = self._sums.get((id(metric), count))
-                if held is None or held.votes != votes:  # it was reset, or other code has updated it
-                    held = self._sums[id(metric), count] = _Sum(metric)
-                    held.values = votes * label.size
-                    held.errors = (earlier / (votes or 1)) ** power * held.values
-                held.errors += (getattr(metric, total) - earlier) ** power * label.size
-                held.values, held.votes = held.values + label.size, getattr(metric, count)
+        for position, (label, output) in enumerate(zip(given, found)):
+            for tally in tallies_after(functools.partial(metric.update, [label], [output]), metric):
+                held = self._sums.get((id(metric), tally.names.votes))
+                if held is None or held.votes != tally.votes:  # it was reset, or other code has updated it
+                    held = self._sums[id(metric), tally.names.votes] = _Sum(metric, tally.total, tally.votes)
+                held.add(position, tally.added_total, label.size)
                 held.is_exact |= is_exact
+                tally.write(metric)
                 if held.is_exact:
-                    setattr(metric, total, (held.errors / held.values) ** (1 / power) * held.votes)
+                    setattr(metric, tally.names.total, held.exact_total())
         return None
 
 

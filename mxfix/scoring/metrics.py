@@ -8,7 +8,14 @@ from typing import Iterator, NamedTuple
 
 from mxfix import events
 from mxfix.host import mx
-from mxfix.host.metrics import TALLIES, averages_over_batches, is_composite, is_mean_error, is_mxnets_own, is_stock
+from mxfix.host.metrics import (
+    averages_over_batches,
+    is_composite,
+    is_mean_error,
+    is_mxnets_own,
+    is_stock,
+    tallies_after,
+)
 from mxfix.host.types import Executor, ExecutorGroup, Metric, NDArray
 from mxfix.scoring.mean_errors import MeanErrors, Named
 from mxfix.scoring.outputs import fixed_outputs, is_plainly_batch_first, known_of, output_placements, wired_labels
@@ -51,12 +58,14 @@ class Relay:
             return
         group, (errors, equally, real_rows) = self._group, self._counting
         found = _placements_for(metric, group, outputs) if real_rows and leaves_out_padding(metric) else None
+        weight = 1.0
         if real_rows and found is not None:
             events.fixed(events.PADDING_LEFT_OUT, "The padded rows of a batch were left out of a metric.")
             rows, share = real_rows[self._device], group.slices[self._device]
             if not rows:
                 return
-            if rows < share.stop - share.start:
+            weight = rows / (share.stop - share.start)
+            if weight < 1:
                 axes = [Placement(axis) if axis >= 0 else None for axis in group.label_layouts or ()]
                 labels, outputs = (
                     _cut(labels, dict(zip(group.label_names or (), axes)), rows),
@@ -67,8 +76,8 @@ class Relay:
             events.fixed(events.LABELS_PAIRED, "Each output was scored against the label that is wired to it.")
         if errors is not None and is_mean_error(metric):
             errors.update(metric, labels, outputs, is_exact=equally or found is not None)
-        elif found is not None and averages_over_batches(metric):
-            _update_unless_undefined(metric, labels, outputs)
+        elif weight < 1 and averages_over_batches(metric):
+            _update_with_weight(metric, labels, outputs, weight)
         else:
             metric.update_dict(labels, outputs)
 
@@ -89,6 +98,8 @@ def _placements_for(metric: Metric, group: ExecutorGroup, outputs: Named) -> dic
         if name not in read:
             continue
         is_plain = is_batch_first and is_plainly_batch_first(output.shape, rows) and rows > 1
+        # A penalty for each class may have as many entries as the batch has rows.
+        is_plain = is_plain and (follows_labels or number not in fixed_outputs(group))
         found[name] = Placement(0) if is_plain else output_placements(group)[number]
         if found[name] is None and is_batch_first and number not in fixed_outputs(group):
             steps, rest = divmod(output.shape[0], rows)
@@ -99,13 +110,11 @@ def _placements_for(metric: Metric, group: ExecutorGroup, outputs: Named) -> dic
     return found
 
 
-def _update_unless_undefined(metric: Metric, labels: Named, outputs: Named) -> None:
-    """The few real rows of a last batch may have no correlation, which would make the whole mean NaN."""
-    before = {name: getattr(metric, name) for tally in TALLIES for name in tally if hasattr(metric, name)}
-    metric.update_dict(labels, outputs)
-    if math.isnan(metric.sum_metric):
-        for name, value in before.items():
-            setattr(metric, name, value)
+def _update_with_weight(metric: Metric, labels: Named, outputs: Named, weight: float) -> None:
+    """In a mean over batches, a few real rows get their share of a vote; none if they have no correlation."""
+    for tally in tallies_after(lambda: metric.update_dict(labels, outputs), metric):
+        if not math.isnan(tally.added_total):
+            tally.write(metric, weight)
 
 
 def warn_if_never_exact(metric: Metric, group: ExecutorGroup) -> None:

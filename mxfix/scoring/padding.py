@@ -73,11 +73,19 @@ def stated_batch_size(iterator: DataIter) -> int | None:
 
 def rolls_over(iterator: DataIter) -> bool:
     """Whether it moves rows from the end of one pass to the start of the next. Its `pad` then counts those."""
-    states = [vars(source) for source in _sources(iterator) if isinstance(source, mx.io.NDArrayIter)]
+    kinds = mx.io.NDArrayIter, mx.image.ImageIter
+    states = [vars(source) for source in _sources(iterator) if isinstance(source, kinds)]
     return any(
-        state.get("last_batch_handle") == "roll_over" and state.get("num_data", 0) % (state.get("batch_size") or 1)
+        state.get("last_batch_handle") == "roll_over"
+        and ("num_data" not in state or state["num_data"] % (state.get("batch_size") or 1))
         for state in states
     )
+
+
+def pads_steps(iterator: DataIter, group: ExecutorGroup) -> bool:
+    """NDArrayIter cuts its arrays along the first axis, so on time-major data its `pad` counts steps."""
+    is_time_major = any(axis > 0 for axis in group.data_layouts)
+    return is_time_major and all(type(source) is mx.io.NDArrayIter for source in _sources(iterator))
 
 
 def tell_if_rounded(iterator: DataIter, group: ExecutorGroup) -> None:

@@ -91,6 +91,8 @@ class _Cutting:
         groups, pad = _groups(self._module), held.pad
         if not (groups and _ran_as_given(held.batch, groups[0]) and padding.counts_examples(pad, groups[0].batch_size)):
             return events.stood_aside(_CUTTING, "other code decides what the rows are")
+        if padding.pads_steps(self._iterator, groups[0]):
+            return None
         if all(is_plainly_batch_first(output.shape, groups[0].batch_size) for output in self._outputs):
             return None
         found, rows = self._placements(held.batch, groups), groups[0].batch_size
