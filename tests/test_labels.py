@@ -220,3 +220,31 @@ def test_a_member_of_a_chain_without_take_labels_never_uses_them(make):
     with mxfix.disabled():
         expected = trained()
     assert_same_weights(trained(), expected)
+
+
+def error_and_result(result):
+    return mx.sym.Group([mx.sym.MakeLoss(mx.sym.square(result - mx.sym.var("label"))), result])
+
+
+def test_a_gradient_belongs_to_the_dropout_mask_that_the_program_saw():
+    module = mx.mod.Module(error_and_result(mx.sym.Dropout(mx.sym.var("data"))), label_names=["label"])
+    ready(module, (4, 9), inputs_need_grad=True).forward(batch(np.ones((4, 9)), np.ones((4, 9))), is_train=True)
+    seen = module.get_outputs()[1].asnumpy()
+    module.backward([mx.nd.ones((4, 9)), mx.nd.zeros((4, 9))])
+    close(module.get_input_grads()[0], 2 * (seen - 1) * seen)
+
+
+def test_a_pass_is_run_again_from_its_own_states_and_never_from_other_weights():
+    result = mx.sym.var("data") * mx.sym.var("w_weight") + mx.sym.var("state")
+    module = mx.mod.Module(error_and_result(result), label_names=["label"], state_names=["state"])
+    ready(module, (1, 1), for_training=False).set_states(value=0)
+    metric, example = mx.metric.Loss(), batch(np.zeros((1, 1)), np.full((1, 1), 4))
+    module.forward(example)
+    module.set_states(value=3)
+    module.update_metric(metric, example.label)
+    assert (metric.get()[1], module.get_states(False)[0][0].asscalar()) == (8, 3)
+    module.bind([("data", (1, 1))], for_training=False, force_rebind=True)
+    module.forward(example)
+    module.set_params({"w_weight": mx.nd.ones((1, 1))}, {})
+    with refused("label_shapes"):
+        module.update_metric(metric, example.label)

@@ -94,9 +94,20 @@ def unread_labels(graph: Graph) -> list[str]:
 
 
 def in_gradients(graph: Graph) -> list[str]:
-    """The variables on which a gradient may depend: all but those that are read only for a blocked output."""
-    heads = [index for index, _ in graph.heads if graph.nodes[index].op != "BlockGrad"]
+    """The variables on which a gradient may depend: those behind an output whose gradient reaches more than labels."""
+    labels, reaching = _label_nodes(graph), set()
+    for index, node in enumerate(graph.nodes):
+        passes_on = node.op != "BlockGrad" and any(source in reaching for source, _ in node.inputs)
+        if passes_on or (node.is_variable and index not in labels):
+            reaching.add(index)
+    heads = [index for index, _ in graph.heads if index in reaching]
     return _names(graph, [index for index in graph.upstream(heads) if graph.nodes[index].is_variable])
+
+
+def draws_random_numbers(graph: Graph) -> bool:
+    """Whether two passes over one input may differ."""
+    bodies = (Graph(body) for node in graph.nodes for body in node.raw.get("subgraphs", ()))
+    return any(_RANDOM.search(node.op) for node in graph.nodes) or any(map(draws_random_numbers, bodies))
 
 
 def outputs(graph: Graph) -> list[Output]:
@@ -143,7 +154,7 @@ def _taken_by(graph: Graph, layers: frozenset[str]) -> list[str]:
         if node.op in layers
         for entry in (node.inputs[1:2] if node.op == "RNN" else node.inputs[1:])
     ]
-    return _names(graph, carried(graph, taken))
+    return _names(graph, carried(graph, taken, _CARRIERS | {"Dropout"}))
 
 
 def states(graph: Graph) -> list[str]:
@@ -177,13 +188,13 @@ def label_slots(node: Node) -> list[int]:
     return [1] if node.op in LOSSES and len(node.inputs) > 1 else []
 
 
-def carried(graph: Graph, entries: Iterable[Entry]) -> set[int]:
+def carried(graph: Graph, entries: Iterable[Entry], carriers: frozenset[str] = _CARRIERS) -> set[int]:
     """The variables that arrive at `entries` as they are, or merely rearranged."""
     seen = {index for index, _ in entries}
     waiting = list(seen)
     while waiting:
         node = graph.nodes[waiting.pop()]
-        if node.op in _CARRIERS:
+        if node.op in carriers:
             sources = {source for source, _ in node.inputs} - seen
             seen |= sources
             waiting.extend(sources)

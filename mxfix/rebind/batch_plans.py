@@ -95,10 +95,14 @@ def _labels_described(target: Target, reading: Reading, data: Side) -> int:
 
 
 def _trains_on(target: Target, unbound: list[DataDesc]) -> bool:
-    """Whether to bind these labels for a training pass. Without an optimizer, no gradient may follow it."""
+    """Whether to bind these labels for a training pass. Without an optimizer, no gradient may follow it.
+
+    A pass that draws random numbers could not be run again as it was.
+    """
     if not (unbound and target.takes_labels):
         return False
-    return target.learns or all(each.name in target.analysis.roles.unread_labels for each in unbound)
+    roles = target.analysis.roles
+    return target.learns or roles.draws_random_numbers or all(each.name in roles.unread_labels for each in unbound)
 
 
 def _metric_takes_them_unbound(target: Target, labels: Side) -> bool:

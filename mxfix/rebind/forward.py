@@ -134,7 +134,7 @@ def _admit(module: Module, record: Record, handoff: Handoff, reading: Reading, n
         if handoff.training:
             record.note_training_pass(module)
         lacks_labels = plan.gradient_lacks_labels or plan.metric_lacks_labels
-        record.unlabelled = UnlabelledPass(plan, reading, handoff.training, group_of(module)) if lacks_labels else None
+        record.unlabelled = UnlabelledPass(plan, reading, handoff.training, module) if lacks_labels else None
     record.moved_labels = (plan, reading.contents[0].label) if plan.moves_labels else None
     # Stock would bind what the batch describes, and that is stale if its key was.
     stale = not rebinds and handoff.repaired
@@ -143,12 +143,12 @@ def _admit(module: Module, record: Record, handoff: Handoff, reading: Reading, n
 
 def run_again_with_labels(module: Module, record: Record, earlier: UnlabelledPass) -> None:
     """Bind the labels that the last pass went without, and repeat it; or refuse if they do not fit."""
+    earlier.refuse_other_weights(module)
     handoff = Handoff(module, earlier.reading.for_mxnet)
     handoff.reading, handoff.training = earlier.reading, earlier.training
     with handoff:
         batch = _admit(module, record, handoff, earlier.reading, needs_labels=True)
-    earlier.take_back()
-    group_of(module).forward(batch, earlier.training)
+    earlier.run_again(group_of(module), batch)
 
 
 def labels_for_metric(record: Record, labels: Sequence[Any]) -> Sequence[Any]:

@@ -40,6 +40,7 @@ class Roles(NamedTuple):
     weights: frozenset[str]
     in_gradients: frozenset[str]
     sources_of_weights: frozenset[str]
+    draws_random_numbers: bool
 
 
 def native_reason(error: Exception) -> str:
@@ -161,7 +162,9 @@ class Analysis:
         if self._roles is None:
             graph = self.survey(keep=False).graph
             finders = roles.labels, roles.unread_labels, roles.weights, roles.in_gradients, roles.sources_of_weights
-            self._roles = Roles(*(frozenset(find(graph)) for find in finders))
+            self._roles = Roles._make(
+                [*(frozenset(find(graph)) for find in finders), roles.draws_random_numbers(graph)]
+            )
         return self._roles
 
     def is_dynamic(self) -> bool:
