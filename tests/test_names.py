@@ -17,6 +17,7 @@ from models import (
     ready,
     step,
     two_heads,
+    warned,
     weights,
 )
 
@@ -229,3 +230,15 @@ def test_buckets_that_were_bound_without_mxfix_follow_names_too():
     module.update()
     twin.update()
     assert_same_weights(module, twin)
+
+
+def test_arrays_in_the_binds_order_stay_there_when_an_iterator_describes_its_longest_inputs_sorted():
+    class Longest(mx.io.DataIter):
+        provide_data, provide_label = (mx.io.DataDesc("d", (1, 9)), mx.io.DataDesc("q", (1, 3))), None
+
+        def __iter__(self):
+            return (mx.io.DataBatch([mx.nd.ones((1, q)), mx.nd.ones((1, d))], pad=0) for q, d in ((3, 9), (2, 7)))
+
+    module = mx.mod.Module(mx.sym.var("q").sum(1) * 100 + mx.sym.var("d").sum(1), ["q", "d"], None)
+    with warned("by position"):
+        close(ready(module, [("q", (1, 3)), ("d", (1, 9))]).predict(Longest()), [309, 207])

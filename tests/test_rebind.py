@@ -489,3 +489,12 @@ def test_a_length_that_would_resize_the_weights_of_a_norm_is_refused(make, norm)
         with refused("norm_gamma", 5, length, error=mxfix.ShapeError):
             infer(module, examples(4, length, key))
     close(infer(module, examples(4)), before)
+
+
+def test_a_borrower_keeps_its_states_when_its_lender_is_bound_anew():
+    symbol = mx.sym.broadcast_add(mx.sym.var("data"), mx.sym.var("state", shape=(1, 1)))
+    lender, borrower = (mx.mod.Module(symbol, label_names=None, state_names=["state"]) for _ in range(2))
+    borrower.bind([("data", (2, 1))], shared_module=ready(lender, (2, 1)))
+    borrower.set_states(value=2)
+    lender.bind([("data", (2, 1))], force_rebind=True)
+    close(infer(borrower, batch(np.zeros((3, 1)))), np.full((3, 1), 2))

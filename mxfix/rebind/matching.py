@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import itertools
+from fractions import Fraction
 from typing import NamedTuple, Sequence
 
-from mxfix.graph.model import Shape
+from mxfix.graph.model import Shape, size
 from mxfix.host.types import DataDesc
 from mxfix.settings import settings
 from mxfix.shapes.batch import Names, Reading, Signature
@@ -62,7 +63,8 @@ def _positions(target: Target, signature: Signature) -> tuple[_Order, _Order]:
         if described is not None and any(found.get(name, at) != at for name, at in bound.positions.items()):
             of_names = {name: described[at] for name, at in found.items()}
             # Stale descriptions and an iterator's may have other sizes, and the names still hold.
-            tolerated = _differences(bound.positions, of_names, shapes) if rebinds or signature.named_by_iterator else 0
+            may_be_stale = rebinds or signature.named_by_iterator
+            tolerated = _differences(bound.positions, of_names, shapes) if may_be_stale else (0, 1)
             if _differences(found, of_names, shapes) > tolerated:
                 return bound._replace(is_misdescribed=True)
         wanted = [*bound.positions, *target.data_names, *target.label_names]
@@ -76,10 +78,14 @@ def _positions(target: Target, signature: Signature) -> tuple[_Order, _Order]:
     )
 
 
-def _differences(positions: dict[str, int], described: dict[str, Shape], shapes: Sequence[Shape | None]) -> int:
-    """On how many axes the arrays at these positions are not as their inputs are described."""
+def _differences(
+    positions: dict[str, int], described: dict[str, Shape], shapes: Sequence[Shape | None]
+) -> tuple[int, Fraction]:
+    """On how many axes the arrays at these positions are not as their inputs are described, and by what factor."""
     pairs = [(described[name], shapes[at]) for name, at in positions.items() if name in described]
-    return sum(one != other for told, shape in pairs for one, other in itertools.zip_longest(told, shape or told))
+    sizes = [each for told, shape in pairs for each in itertools.zip_longest(told, shape or told, fillvalue=0)]
+    factor = Fraction(size(max(*each, 1) for each in sizes), size(max(min(each), 1) for each in sizes))
+    return sum(one != other for one, other in sizes), factor
 
 
 def match_batch(target: Target, reading: Reading) -> tuple[Side, Side]:

@@ -200,8 +200,9 @@ class _Builder:
             handoff.plan = self.plan
             with handoff:
                 return base.reshape(allow_up_sizing=True, **{name: shapes[name] for name in inputs if name in shapes})
+        current = self.parts.group.execs[device].arg_dict
         held = {
-            name: states.array_for(self.record.family, name, device, shapes[name], base.arg_dict[name])
+            name: states.array_for(self.record.family, name, device, shapes[name], current[name])
             for name in self.parts.state_names
         }
         executor = bind_like(base, self.symbol, shapes, held)

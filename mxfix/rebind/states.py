@@ -14,6 +14,9 @@ from mxfix.training.family import Family, state_arrays
 
 
 def array_for(family: Family, name: str, device: int, shape: Shape, like: NDArray) -> NDArray:
+    """`like` is the array in use. It stays if it fits, though the family may have gone on to others."""
+    if like.shape == shape:
+        return like
     key = (name, device, shape, like.dtype)
     if key in family.states:
         return family.states[key]
