@@ -307,6 +307,7 @@ def test_counts_are_not_restored_if_the_program_sees_to_them_after_the_load(pref
     assert updates_after_loading(prefix, lambda optimizer: setattr(optimizer, "begin_num_update", 40)) == 40
 
 
+@needs(1, 3)
 def test_reading_the_learning_rate_does_not_count_as_changing_the_schedule(prefix):
     def settings():
         return {"learning_rate": 0.1, "lr_scheduler": mx.lr_scheduler.PolyScheduler(100, 0.3)}
@@ -589,7 +590,7 @@ def test_modules_that_share_a_part_of_their_training_resume_together(shares, pre
         modules = [ready(mx.mod.Module(*regression(dense(mx.sym.var("data")))), (2, 3), (2, 1)) for _ in "ab"]
         if shares == "weights":
             modules[1].bind([("data", (2, 3))], [("label", (2, 1))], force_rebind=True, shared_module=modules[0])
-        schedule, optimizer = mx.lr_scheduler.PolyScheduler(20, 0.1), mx.optimizer.Adam(0.1, rescale_grad=0.5)
+        schedule, optimizer = mx.lr_scheduler.FactorScheduler(1, 0.5), mx.optimizer.Adam(0.1, rescale_grad=0.5)
         for module in modules:
             settings = {"lr_scheduler": schedule} if shares == "scheduler" else {}
             module.init_optimizer(None, optimizer if shares == "optimizer" else "adam", settings)

@@ -242,7 +242,7 @@ def test_a_pass_is_run_again_from_its_own_states_and_never_from_other_weights():
     module.forward(example)
     module.set_states(value=3)
     module.update_metric(metric, example.label)
-    assert (metric.get()[1], module.get_states(False)[0][0].asscalar()) == (8, 3)
+    assert (metric.get()[1], module.get_states(False)[0][0].asnumpy().item()) == (8, 3)
     module.bind([("data", (1, 1))], for_training=False, force_rebind=True)
     module.forward(example)
     module.set_params({"w_weight": mx.nd.ones((1, 1))}, {})
