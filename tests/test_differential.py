@@ -35,7 +35,7 @@ CHANGES_WEIGHTS = {
     "fit_afresh",
     "through_partner",
 }
-EXPECTED_WARNINGS = "wrong bucket key|missing bucket key|unrolled again"
+EXPECTED_WARNINGS = "wrong bucket key|missing bucket key|unrolled again|switched off in training"
 
 
 def trace(runner, steps):
