@@ -67,7 +67,7 @@ _EMBEDDINGS = frozenset(["Embedding", "_contrib_SparseEmbedding"])
 _LAYERS = frozenset(["FullyConnected", "Convolution", "Deconvolution", "dot"])
 _TAKE_WEIGHTS = _LAYERS | _EMBEDDINGS | {"BatchNorm", "LayerNorm", "InstanceNorm", "LeakyReLU", "RNN"}
 _FUSABLE = re.compile(r"FullyConnected|Convolution|BatchNorm|_sg_mkldnn_(conv|fully_connected)")
-_RANDOM = re.compile(r"random|sample|shuffle|Dropout|Custom|_npi_(uniform|normal)")
+_RANDOM = re.compile(r"random|sample|shuffle|Dropout|_npi_(uniform|normal)")
 
 
 class Use(NamedTuple):
@@ -107,7 +107,7 @@ def in_gradients(graph: Graph) -> list[str]:
 def draws_random_numbers(graph: Graph) -> bool:
     """Whether two passes over one input may differ."""
     bodies = (Graph(body) for node in graph.nodes for body in node.raw.get("subgraphs", ()))
-    return any(_RANDOM.search(node.op) for node in graph.nodes) or any(map(draws_random_numbers, bodies))
+    return any(map(_may_vary, graph.nodes)) or any(map(draws_random_numbers, bodies))
 
 
 def outputs(graph: Graph) -> list[Output]:
@@ -144,7 +144,39 @@ def sources_of_weights(graph: Graph) -> list[str]:
     """The variables and random operators from which come the weights that a fused operator may copy."""
     fusable = [node for node in graph.nodes if _FUSABLE.match(node.op)]
     sources = graph.upstream(index for node in fusable for index, _ in node.inputs[1:])
-    return _names(graph, [at for at in sources if graph.nodes[at].is_variable or _RANDOM.search(graph.nodes[at].op)])
+    return _names(graph, [at for at in sources if graph.nodes[at].is_variable or _may_vary(graph.nodes[at])])
+
+
+def copied_by_fused_operators(graph: Graph) -> list[str]:
+    """In a partitioned graph, the variables behind the weights that a fused operator reads only at its first run."""
+    fused = [node for node in graph.nodes if node.op in ("_sg_mkldnn_conv", "_sg_mkldnn_fully_connected")]
+    weights = [
+        entry
+        for node in fused
+        if not node.flag("quantized")
+        for entry in node.inputs[1 : -1 if node.flag("with_sum") else None]
+    ]
+    return _names(graph, [index for index in graph.upstream(dict(weights)) if graph.nodes[index].is_variable])
+
+
+def is_random(node: Node) -> bool:
+    return bool(_RANDOM.search(node.op))
+
+
+def _may_vary(node: Node) -> bool:
+    return is_random(node) or node.op == "Custom"
+
+
+def data_of_layers(graph: Graph) -> list[str]:
+    """The variables from which a layer's data comes, other than as weights."""
+    seen, waiting = set(), [node.inputs[0][0] for node in graph.nodes if node.op in _LAYERS - {"dot"}]
+    while waiting:
+        index = waiting.pop()
+        if index not in seen:
+            seen.add(index)
+            node = graph.nodes[index]
+            waiting += [source for source, _ in (node.inputs[:1] if node.op in _TAKE_WEIGHTS else node.inputs)]
+    return _names(graph, [index for index in seen if graph.nodes[index].is_variable])
 
 
 def _taken_by(graph: Graph, layers: frozenset[str]) -> list[str]:

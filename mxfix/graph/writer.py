@@ -40,11 +40,13 @@ class Writer:
         self.nodes.append({"op": op, "name": name, "attrs": texts, "inputs": [[*entry, 0] for entry in inputs]})
         return len(self.nodes) - 1, 0
 
-    def copy(self, index: int, attrs: dict[str, str] | None = None) -> None:
-        """Once only. Its inputs must have their places."""
+    def copy(self, index: int, attrs: dict[str, str] | None = None, inputs: dict[int, Entry] | None = None) -> None:
+        """Once only. Its inputs must have their places; `inputs` has new ones for some of its slots."""
         if index not in self.places:
             raw = {key: value for key, value in self.graph.nodes[index].raw.items() if key != "control_deps"}
             raw["inputs"] = [[self.places[source], *rest] for source, *rest in raw["inputs"]]
+            for slot, entry in (inputs or {}).items():
+                raw["inputs"][slot] = [*entry, 0]
             self.places[index] = len(self.nodes)
             self.nodes.append(raw if attrs is None else {**raw, "attrs": attrs})
 

@@ -1,0 +1,38 @@
+"""Reads a graph from the listing of `debug_str`, which MXNet writes ten times as fast as JSON."""
+
+from __future__ import annotations
+
+import re
+from typing import Any, Collection
+
+from mxfix.graph.model import Graph
+
+_NODE = re.compile(r"\n(?:Variable:(.*)|-{20}\nOp:(.*?), Name=(.*)\nInputs:((?:\n\t.*)*)(?:\nAttrs:((?:\n\t.*)*))?)")
+_ENTRY = re.compile(r"\]=(.*)\((\d+)\)")
+_ATTRIBUTE = re.compile(r"\t(.*?)=(.*)")
+
+
+def outline(listing: str, with_attributes: Collection[str]) -> Graph | None:
+    """The graph without subgraphs, and with attributes only on the given operators.
+
+    The listing refers to nodes by name, so the result is None if two share one.
+    """
+    nodes: list[dict[str, Any]] = []
+    places: dict[str, int] = {}
+
+    def entries(text: str) -> list[tuple[int, int]]:
+        return [(places[name], int(output)) for name, output in _ENTRY.findall(text)]
+
+    try:
+        for variable, op, name, inputs, attributes in _NODE.findall(listing):
+            node = {"op": op or "null", "name": name or variable, "inputs": entries(inputs) if op else ()}
+            if op in with_attributes:
+                node["attrs"] = dict(_ATTRIBUTE.findall(attributes))
+            places[name or variable] = len(nodes)
+            nodes.append(node)
+        first = _NODE.search(listing)
+        if first is None or len(places) < len(nodes):
+            return None
+        return Graph({"nodes": nodes, "heads": entries(listing[: first.start()])})
+    except KeyError:  # a name or an attribute holds a line break
+        return None

@@ -1,0 +1,169 @@
+"""Compares a partitioned graph with its original, and keeps operators apart that a backend would join.
+
+A partition is valid if every operator and every output still reads the values that it read before.
+"""
+
+from __future__ import annotations
+
+import re
+from collections import defaultdict
+from typing import Callable, Hashable, Iterable, NamedTuple
+
+from mxfix.graph import fusion, subgraphs
+from mxfix.graph.fusion import Hazard
+from mxfix.graph.model import Entry, Graph, Node
+from mxfix.graph.quantized import DEQUANTIZE, REQUANTIZE
+from mxfix.graph.writer import Document, Writer, document_of
+
+# The end of the name of each operator that is added.
+APART = "_mxfix_apart"
+_NOT_COMPARED = re.compile(r"__|(min|max)_calib_range|enable_float_output")
+
+
+class Opaque(Exception):
+    """A partition does not show what it stands for."""
+
+
+class Inlined(NamedTuple):
+    """A graph with the operators of each partition back in its place."""
+
+    document: Document
+    graph: Graph
+    partitions: dict[int, int]  # for each of those operators, the node that held it
+
+
+def is_partition(node: Node) -> bool:
+    """A quantized operator is more than its subgraph, and stays as it is."""
+    return len(node.raw.get("subgraphs", ())) == 1 and node.op != "_foreach" and not node.flag("quantized")
+
+
+def inlined(graph: Graph, chosen: Callable[[Node], bool] = is_partition) -> Inlined:
+    """Inline the chosen partitions, and drop the barriers of `kept_apart`."""
+    nodes: list[Document] = []
+    partitions: dict[int, int] = {}
+
+    def copy(part: Graph, given: dict[int, Entry], holder: int | None) -> list[Entry]:
+        places: dict[int, int] = {}
+        replaced = {(index, 0): entry for index, entry in given.items()}
+
+        def moved(entries: list[Entry]) -> list[Entry]:
+            return [replaced[entry] if entry in replaced else (places[entry[0]], entry[1]) for entry in entries]
+
+        for index, node in enumerate(part.nodes):
+            inputs = moved(node.inputs)
+            if node.op == "BlockGrad" and node.name.endswith(APART):
+                replaced[index, 0] = inputs[0]
+            elif chosen(node):
+                (body,) = node.raw["subgraphs"]
+                variables = subgraphs.depth_first_variables(body)
+                if len(inputs) < len(variables):
+                    raise Opaque(node.name)
+                results = copy(Graph(body), dict(zip(variables, inputs)), index if holder is None else holder)
+                replaced.update({(index, output): entry for output, entry in enumerate(results)})
+            elif index not in given:
+                places[index] = len(nodes)
+                partitions.update({} if holder is None else {len(nodes): holder})
+                nodes.append({**node.raw, "inputs": [[*new, *old[2:]] for new, old in zip(inputs, node.raw["inputs"])]})
+        return moved(part.heads)
+
+    try:
+        document = document_of(nodes, copy(graph, {}, None), graph.attrs)
+    except KeyError as error:  # a partition has more outputs than its subgraph
+        raise Opaque from error
+    return Inlined(document, Graph(document), partitions)
+
+
+def changed(original: Graph, partitioned: Graph) -> list[str]:
+    """The names of the first operators whose values no longer reach the outputs; none if the outputs are the same."""
+    known: dict[Hashable, int] = {}
+    before, after = _Values(original, known), _Values(partitioned, known)
+    heads = list(map(before.of, original.heads))
+    if heads == list(map(after.of, partitioned.heads)):
+        return []
+    kept = set(after.numbers)
+    is_kept = [number in kept for number in before.numbers]
+    first = [
+        node.name
+        for node, stays in zip(original.nodes, is_kept)
+        if not stays and all(is_kept[source] for source, _ in node.inputs)
+    ]
+    pairs = zip(original.heads, heads, map(after.of, partitioned.heads))
+    return first or [original.nodes[head[0]].name for head, one, other in pairs if one != other] or ["the outputs"]
+
+
+class _Values:
+    """Numbers a graph's values, so that two get one number if they are computed alike from the same variables."""
+
+    def __init__(self, graph: Graph, known: dict[Hashable, int]) -> None:
+        self.origin = fusion.origins(graph)
+        self.numbers: list[int] = []
+        self._unscaled: list[int] = []  # each node's number before any `requantize` or `dequantize`
+        for index, node in enumerate(graph.nodes):
+            source = self.origin.get(node.inputs[0][0], node.inputs[0])[0] if node.inputs else index
+            if index in self.origin:
+                self.numbers.append(self.numbers[source])
+                self._unscaled.append(self._unscaled[source])
+                continue
+            # These two become attributes of the operator before them.
+            is_scaling = node.op in (REQUANTIZE, DEQUANTIZE)
+            self._unscaled.append(
+                self._unscaled[source] if is_scaling else known.setdefault(self._key(node), len(known))
+            )
+            is_float = node.op == DEQUANTIZE or node.flag("enable_float_output")
+            is_requantized = node.op == REQUANTIZE or "min_calib_range" in node.attrs
+            self.numbers.append(
+                known.setdefault((self._unscaled[-1], is_float, is_float or is_requantized), len(known))
+            )
+
+    def of(self, entry: Entry) -> Entry:
+        source, output = self.origin.get(entry[0], entry)
+        return self.numbers[source], output
+
+    def _key(self, node: Node) -> Hashable:
+        if node.is_variable:
+            return node.name
+        attrs = frozenset(item for item in node.attrs.items() if not _NOT_COMPARED.match(item[0]))
+        inputs = list(map(self.of, node.inputs))
+        return node.op, attrs, tuple(sorted(inputs) if node.op == "elemwise_add" else inputs)
+
+
+def kept_apart(graph: Graph, hazards: Iterable[Hazard]) -> Document:
+    """The graph with a `BlockGrad` between each operator and its source, since no backend looks through that.
+
+    An operator that must not be replaced at all is hidden in a `_CachedOp`. The inputs keep their order.
+    """
+    sources = defaultdict(set)
+    for hazard in hazards:
+        sources[hazard.operator].add(hazard.source)
+    writer, origin = Writer(graph), fusion.origins(graph)
+    for index, node in enumerate(graph.nodes):
+        barriers = {
+            slot: writer.add("BlockGrad", f"{node.name}_input{slot}{APART}", [writer.moved(entry)])
+            for slot, entry in enumerate(node.inputs if index in sources else ())
+            if {entry[0], origin.get(entry[0], entry)[0]} & sources[index]
+        }
+        writer.copy(index, inputs=barriers)
+        if None in sources.get(index, ()):
+            writer.nodes[-1] = _hidden(writer.nodes[-1], graph)
+    return writer.document(graph.heads)
+
+
+def _hidden(raw: Document, graph: Graph) -> Document:
+    count = len(raw["inputs"])
+    variables = [{"op": "null", "name": f"input{slot}", "inputs": []} for slot in range(count)]
+    operator = {**raw, "inputs": [[slot, 0, 0] for slot in range(count)]}
+    body = document_of([*variables, operator], [(count, 0)], graph.attrs)
+    placement = {key: value for key, value in raw.get("attrs", {}).items() if key == "__ctx_group__"}
+    attrs = {"subgraph": subgraphs.dumps(body), **placement}
+    return {
+        "op": "_CachedOp",
+        "name": raw["name"] + APART,
+        "attrs": attrs,
+        "inputs": raw["inputs"],
+        "subgraphs": [body],
+    }
+
+
+def without_additions(graph: Graph) -> Document:
+    """Take out what `kept_apart` added, once the backend has run."""
+    return inlined(graph, lambda node: node.op == "_CachedOp" and node.name.endswith(APART)).document
