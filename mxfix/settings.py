@@ -18,6 +18,7 @@ GROUPS = {
     "checkpoints": "Checkpoints are whole, and training resumes exactly",
     "scores": "`predict` and metrics pair each row with its own example and label",
     "order": "Inputs keep their order through partitioning",
+    "partitioning": "Partitioning never changes a value",
     "control_flow": "`foreach`, `while_loop` and `cond` keep their inputs apart",
 }
 SWITCHABLE = frozenset(GROUPS) - {"numpy"}

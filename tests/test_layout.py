@@ -17,6 +17,7 @@ LAYERS = [
     ["graph"],
     ["shapes"],
     ["ordering"],
+    ["partitioning", "control_flow"],
     ["rewrite", "data"],
     ["training"],
     ["rebind"],

@@ -18,6 +18,7 @@ from mxfix.host.optimizers import updater_of
 from mxfix.host.overrides import arrays_are_saved_by_users_code, runs_users_code
 from mxfix.host.types import BucketingModule, Module, Symbol
 from mxfix.patching.switching import Risk
+from mxfix.shapes.inference import graph_of
 from mxfix.training import companions, files, formats, loading, resume, saving, switching_off, trailers
 from mxfix.undo import Temporarily
 
@@ -188,7 +189,7 @@ class SavedNetworks:
         default_inputs: set[str] = set()
         for key, symbol in symbols.items():  # the default comes first
             weights = loading.arranged(symbol, params)
-            graph = loading.graph_of(symbol)
+            graph = graph_of(symbol)
             inputs = [name for name in symbol.list_arguments() if name not in {*weights.arguments, *state_names}]
             unused = sorted({*weights.arguments, *weights.auxiliary} - set(symbol.list_inputs()))
             unknown = [name for name in inputs if name not in default_inputs]
@@ -264,6 +265,6 @@ def _loaded_bucket(
     listed = {*params.arguments, *(data_names or ()), *(label_names or ()), *parts.state_names}
     valueless = [name for name in symbol.list_arguments() if name not in listed]
     if valueless:
-        labels = roles.labels(loading.graph_of(symbol))
+        labels = roles.labels(graph_of(symbol))
         label_names = [*(label_names or ()), *(name for name in valueless if name in labels)]
     return mx.mod.Module(symbol, data_names, label_names, **{**options, "fixed_param_names": fixed})

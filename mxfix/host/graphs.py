@@ -5,6 +5,7 @@ from __future__ import annotations
 import ctypes
 import enum
 import functools
+import json
 import os
 import re
 from typing import Any, Collection, Mapping, TypeVar
@@ -134,12 +135,33 @@ def _default_backend() -> str:
     return "MKLDNN" if host.simple_bind_restores_order() and host.fuses_by_default() else ""
 
 
-def will_partition() -> bool:
-    """Whether a bind that is made now hands the graph to a subgraph backend."""
+def backend_at_bind() -> str:
+    """The subgraph backend to which a bind that is made now hands the graph; empty if there is none."""
     # `mx.util.setenv` goes past `os.environ`.
     getenv = mx.util.getenv if host.has_entry_point("MXGetEnv") else os.environ.get
     backend = getenv("MXNET_SUBGRAPH_BACKEND") if host.partitions_at_bind() else ""
-    return (_default_backend() if backend is None else backend) not in ("", "NONE")
+    return _default_backend() if backend is None else "" if backend == "NONE" else backend
+
+
+def will_partition() -> bool:
+    return bool(backend_at_bind())
+
+
+def stock_partition(symbol: Symbol, backend: str) -> Symbol:
+    """What `get_backend_symbol` gives beneath our wrapper."""
+    partition, handle = mx.base._LIB.MXGenBackendSubgraph, ctypes.c_void_p()
+    mx.base.check_call(
+        getattr(partition, "__wrapped__", partition)(symbol.handle, backend.encode(), ctypes.byref(handle))
+    )
+    return mx.sym.Symbol(handle)
+
+
+def with_graph(model: Symbol, document: dict[str, Any]) -> Symbol:
+    """A symbol of this graph and of the model's class, which says whether its results are NumPy-style arrays."""
+    loaded = mx.sym.load_json(json.dumps(document, ensure_ascii=False))  # MXNet's reader knows no \u escapes
+    symbol = type(model)(loaded.handle)
+    loaded.handle = ctypes.c_void_p()
+    return symbol
 
 
 def compiled_names(executor: Executor) -> list[str]:

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import copy
-from typing import Any, Callable, NamedTuple
+import itertools
+from typing import Any, Callable, Iterator, NamedTuple
 
 from mxfix import events, host
 from mxfix.host.executors import ExecutorParts
@@ -28,6 +29,21 @@ class Bind(NamedTuple):
     group2ctx: dict[str, Context] | None = None
     shared_exec: Executor = None
 
+    def wants_gradients(self, symbol: Symbol) -> bool:
+        if not self.args_grad:
+            return False
+        names = symbol.list_arguments()
+        held = self.args_grad if isinstance(self.args_grad, dict) else dict(zip(names, self.args_grad))
+        return any(held.get(name) is not None for name in _asked_for(self.grad_req, names))
+
+
+def _asked_for(grad_req: PerInput, names: list[str]) -> Iterator[str]:
+    """The arguments whose `grad_req` is not "null"."""
+    if isinstance(grad_req, dict):
+        return (name for name in names if grad_req.get(name, "null") != "null")
+    requests = grad_req if isinstance(grad_req, list) else itertools.repeat(grad_req or "null")
+    return (name for name, request in zip(names, requests) if request != "null")
+
 
 class SimpleBind(NamedTuple):
     """The parameters of `Symbol.simple_bind`, but for the shapes."""
@@ -40,6 +56,9 @@ class SimpleBind(NamedTuple):
     shared_arg_names: list[str] | None = None
     shared_exec: Executor = None
     shared_buffer: PerInput = None
+
+    def wants_gradients(self, symbol: Symbol) -> bool:
+        return any(_asked_for(self.grad_req, symbol.list_arguments()))
 
 
 def split_shapes(args: list[Any], named: dict[str, Any]) -> tuple[SimpleBind, dict[str, Any]]:

@@ -49,6 +49,7 @@ class SymbolNotes:
         self.listings: dict[Inputs, Listing] = {}
         self.is_undecided: bool | None = None
         self.shares_nothing = False
+        self.inputs: frozenset[str] = frozenset()  # the variables that a module has bound as other than weights
 
 
 def notes_on(symbol: Symbol) -> SymbolNotes:

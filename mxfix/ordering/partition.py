@@ -2,12 +2,10 @@
 
 from __future__ import annotations
 
-import ctypes
 from typing import Any, Callable, Sequence
 
 from mxfix import events
 from mxfix.host import mx
-from mxfix.host.graphs import copy_of
 from mxfix.host.types import Method, NDArray, Symbol
 from mxfix.ordering import ranks
 from mxfix.ordering.calls import rebound
@@ -23,16 +21,11 @@ def _keep_order(distinct: Distinct, result: Symbol) -> None:
     distinct.restore(result)
 
 
-def native(original: Callable[..., int], handle: Any, *rest: Any) -> int:
-    """For C functions that take a symbol first and write a new one last."""
-    *options, out = rest
-    distinct, result = Distinct(copy_of(handle)).separate_variables(), mx.sym.Symbol(ctypes.c_void_p())
-    status = original(distinct.symbol.handle, *options, ctypes.byref(result.handle))
-    if status == 0:
-        _keep_order(distinct, result)
-        ctypes.cast(out, ctypes.POINTER(ctypes.c_void_p))[0] = result.handle
-    result.handle = ctypes.c_void_p()  # it is the caller's now
-    return status
+def in_order(partition: Callable[[Symbol], Symbol], symbol: Symbol) -> Symbol:
+    distinct = Distinct(symbol).separate_variables()
+    result = partition(distinct.symbol)
+    _keep_order(distinct, result)
+    return result
 
 
 def optimize_for(

@@ -4,9 +4,11 @@ from __future__ import annotations
 
 from typing import Any
 
-from mxfix.host.types import Executor, Method
+from mxfix import host
+from mxfix.host.types import Executor, Method, NDArray
 from mxfix.ordering import compiled
 from mxfix.ordering.notes import order_of
+from mxfix.partitioning import unfused
 from mxfix.patching import patch
 from mxfix.rebind import executor_reshape
 from mxfix.rebind.notes import notes_of
@@ -15,7 +17,7 @@ from mxfix.settings import settings
 HOME = "mxnet.executor"
 
 
-@patch(HOME, "Executor.reshape", "rebind order")
+@patch(HOME, "Executor.reshape", "rebind order partitioning")
 def reshape(*call: Any, **shapes: Any) -> Executor:
     """Take shapes as lists, refuse what cannot run, keep the monitor, and file each array under its own name."""
     original, executor, *switches = call  # no parameter has a name that an input could have too
@@ -27,16 +29,28 @@ def reshape(*call: Any, **shapes: Any) -> Executor:
         reshaped = original(*switches, **named, **given, **of_namesakes)
         if settings.is_on("order"):
             compiled.after_reshape(executor, reshaped)
+        unfused.follow_reshape(executor, reshaped)
         return reshaped
 
     request = executor_reshape.Request(shapes, *switches, **named)
     return executor_reshape.reshape(native, executor, request) if settings.is_on("rebind") else native(request)
 
 
-@patch(HOME, "Executor.copy_params_from", "rebind")
-def copy_params_from(original: Method, executor: Executor, *args: Any, **kwargs: Any) -> None:
-    """Make the new weights reach the module's fused executors, kept ones included."""
+@patch(HOME, "Executor.forward", "partitioning", needed=host.fuses_by_default, shortcut=unfused.quick_lane)
+def forward(*call: Any, **arrays: Any) -> list[NDArray]:
+    """Run unfused where fused operators would ignore `is_train=True` or new weights."""
+    original, executor, is_train = call
+    return unfused.forward(original, executor, is_train, arrays)
+
+
+@patch(HOME, "Executor.copy_params_from", "rebind partitioning")
+def copy_params_from(
+    original: Method, executor: Executor, arg_params: Any, aux_params: Any = None, allow_extra_params: bool = False
+) -> None:
+    """Make the new weights reach fused executors, those that a module keeps included."""
     family = notes_of(executor).family
     if family is not None:
         family.weights_changed()
-    return original(*args, **kwargs)
+    else:
+        unfused.note_writes(executor, [*arg_params.keys(), *(aux_params or ())])
+    return original(arg_params, aux_params, allow_extra_params)

@@ -7,9 +7,10 @@ from __future__ import annotations
 
 from typing import Any
 
-from mxfix.host.graphs import Inputs, infers_types_in_part
+from mxfix.host.graphs import Inputs, infers_types_in_part, keywords
 from mxfix.host.types import Executor, Method, Symbol
 from mxfix.ordering import binding, cached, calls, loading, partition, ranks, sharing
+from mxfix.partitioning import calls as partitioning
 from mxfix.patching import patch
 from mxfix.settings import settings
 
@@ -39,27 +40,42 @@ def _differentiable(original: Method, symbol: Symbol) -> tuple[Any, Symbol]:
     return (original if safe is symbol else calls.rebound(original, safe)), safe
 
 
-@patch(HOME, "Symbol.bind", "order control_flow")
+@patch(HOME, "Symbol.bind", "order partitioning control_flow")
 def bind(original: Method, symbol: Symbol, *args: Any, **kwargs: Any) -> Executor:
-    """Bind each array, gradient and `grad_req` to the input that it was listed for, namesakes included."""
+    """Bind each array, gradient and `grad_req` to its own input, and fuse only what keeps its value."""
+    call = binding.Bind(*args, **kwargs)
     if loading.is_undecided(symbol):
-        loading.settle_by_arrays(symbol, binding.Bind(*args, **kwargs).args)
+        loading.settle_by_arrays(symbol, call.args)
     original, symbol = _differentiable(original, symbol)
-    if settings.is_on("order") and binding.bind_needs_help(symbol):
-        return binding.bind(original, symbol, binding.Bind(*args, **kwargs))
-    return original(*args, **kwargs)
+
+    def in_order(graph: Symbol) -> Executor:
+        method = calls.rebound(original, graph)
+        return (
+            binding.bind(method, graph, call)
+            if settings.is_on("order") and binding.bind_needs_help(graph)
+            else method(*call)
+        )
+
+    return partitioning.at_bind(in_order, symbol, call.ctx, lambda: call.wants_gradients(symbol))
 
 
-@patch(HOME, "Symbol.simple_bind", "order control_flow")
-def simple_bind(*call: Any, **named: Any) -> Executor:
-    """File each array under its own name, in the listed order."""
-    original, symbol, *args = call
+@patch(HOME, "Symbol.simple_bind", "order partitioning control_flow")
+def simple_bind(*given: Any, **named: Any) -> Executor:
+    """File each array under its own name, in the listed order, and fuse only what keeps its value."""
+    original, symbol, *args = given
+    call, shapes = binding.split_shapes(args, named)
     if loading.is_undecided(symbol):
         loading.settle(symbol, named)
     original, symbol = _differentiable(original, symbol)
-    if settings.is_on("order") and binding.simple_bind_needs_help(symbol):
-        return binding.simple_bind(original, symbol, *binding.split_shapes(args, named))
-    return original(*args, **named)
+
+    def in_order(graph: Symbol) -> Executor:
+        method = calls.rebound(original, graph)
+        if settings.is_on("order") and binding.simple_bind_needs_help(graph):
+            return binding.simple_bind(method, graph, call, shapes)
+        return method(*call, **keywords(shapes))
+
+    inputs = None if call.shared_arg_names is None else {*symbol.list_arguments()}.difference(call.shared_arg_names)
+    return partitioning.at_bind(in_order, symbol, call.ctx, lambda: call.wants_gradients(symbol), inputs)
 
 
 @patch(HOME, "Symbol._infer_shape_impl", "order control_flow")
@@ -96,13 +112,18 @@ def compose(*call: Any, **named: Any) -> Symbol:
     return calls.compose(original, symbol, inputs, named)
 
 
-@patch(HOME, "Symbol.optimize_for", "order", optional=True)
+@patch(HOME, "Symbol.optimize_for", "order partitioning", optional=True)
 def optimize_for(*call: Any, **named: Any) -> Symbol:
-    """Keep the order of inputs, keep namesakes apart, and accept the arrays of a graph that is reordered."""
+    """Keep every value and the order of inputs, keep namesakes apart, and take a reordered graph's arrays."""
     original, symbol, *given = call
 
     def optimize(backend: str, args: Any = None, *rest: Any, **options: Any) -> Symbol:
-        return partition.optimize_for(original, symbol, backend, args, rest, options)
+        def in_order(graph: Symbol) -> Symbol:
+            if settings.is_on("order"):
+                return partition.optimize_for(original, graph, backend, args, rest, options)
+            return calls.rebound(original, graph)(backend, args, *rest, **options)
+
+        return partitioning.on_request(in_order, symbol, backend)
 
     return optimize(*given, **named)
 

@@ -6,6 +6,7 @@ from mxfix.graph.model import Shape
 from mxfix.host import mx
 from mxfix.host.executors import ExecutorParts, carry_monitor
 from mxfix.host.types import Executor, NDArray, Symbol
+from mxfix.ordering.notes import notes_on
 from mxfix.rebind.notes import NEVER_RUN, notes_of
 
 
@@ -23,6 +24,8 @@ def bind_like(
         kept = {name: _resized(array, new_shapes.get(name)) for name, array in old.items() if array is not None}
         return {name: (given or {}).get(name, array) for name, array in kept.items()}
 
+    if symbol is not None:
+        notes_on(symbol).inputs = notes_on(parts.symbol).inputs
     executor = (parts.symbol if symbol is None else symbol).bind(
         parts.context,
         chosen(model.arg_dict, arrays),

@@ -2,18 +2,16 @@
 
 from __future__ import annotations
 
-import json
 from typing import Any, Container, NamedTuple
 
-from mxfix import host
 from mxfix.graph import roles
-from mxfix.graph.model import Graph, Node, Shape
+from mxfix.graph.model import Node, Shape
 from mxfix.host import mx
 from mxfix.host.types import Symbol
 from mxfix.rewrite.documents import load, symbol_of
 from mxfix.rewrite.losses import without_losses
 from mxfix.rewrite.spelling import spelled_for_onnx
-from mxfix.shapes.inference import Rejected, Survey
+from mxfix.shapes.inference import Rejected, Survey, graph_of
 
 
 class Export(NamedTuple):
@@ -27,7 +25,7 @@ class Export(NamedTuple):
 
 def without_its_losses(export: Export, weights: Container[str], opset: int) -> Export:
     """Cut the losses off, unless the exporter can convert them and has a shape for each label that it wants."""
-    graph = Graph(json.loads(host.whole_json(export.symbol)))
+    graph = graph_of(export.symbol)
     # The exporter reads the graph without its mixed-precision casts.
     operators = {node.op for node in graph.nodes} - {"amp_cast", "amp_multicast"}
     if operators.isdisjoint([*roles.LOSSES, "MakeLoss", "make_loss"]):

@@ -25,7 +25,7 @@ from mxfix.serving import files
 from mxfix.serving.interface import Inputs, Interface, as_array, refusal
 from mxfix.serving.network import CHOOSE_ONE, Network
 from mxfix.serving.original import Original
-from mxfix.shapes.inference import native_reason
+from mxfix.shapes.inference import graph_of, native_reason
 from mxfix.training.formats import read_params
 from mxfix.training.packing import repack
 
@@ -143,7 +143,7 @@ def _symbol(document: Document) -> Symbol:
 def _readable(document: Document) -> Graph:
     """MXNet brings the JSON of its older versions up to date, if it has every operator in it."""
     try:
-        return Graph(json.loads(host.whole_json(load(document))))
+        return graph_of(load(document))
     except mx.base.MXNetError:
         return Graph(document)
 

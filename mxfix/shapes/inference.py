@@ -43,6 +43,10 @@ class Roles(NamedTuple):
     draws_random_numbers: bool
 
 
+def graph_of(symbol: Any) -> Graph:
+    return Graph(json.loads(host.whole_json(symbol), strict=False))
+
+
 def native_reason(error: Exception) -> str:
     """MXNet's message without its clock time, source position and stack trace."""
     text = str(error).split("Stack trace")[0].split("\n")

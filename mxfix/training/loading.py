@@ -2,25 +2,21 @@
 
 from __future__ import annotations
 
-import json
 from typing import Any, Callable, Collection, Mapping, NamedTuple
 
-from mxfix import errors, events, host
+from mxfix import errors, events
 from mxfix.graph import roles
 from mxfix.graph.model import Graph, Shape
 from mxfix.host.modules import ModuleParts
 from mxfix.host.types import Module, NDArray, Symbol
 from mxfix.settings import settings
+from mxfix.shapes.inference import graph_of
 from mxfix.training import matching, packing
 from mxfix.training.formats import Params
 from mxfix.training.verdicts import Verdict, how_to_declare, refusal, refusal_of_checkpoint, shapes_of
 
 Initializer = Callable[[str, NDArray], None]
 _ROWS = {"FullyConnected": "num_hidden", "Embedding": "input_dim"}
-
-
-def graph_of(symbol: Symbol) -> Graph:
-    return Graph(json.loads(host.whole_json(symbol), strict=False))
 
 
 def arranged(symbol: Symbol, given: Params, shapes: Mapping[str, Shape] | None = None) -> Params:

@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import json
 from typing import Collection, Mapping, NamedTuple
 
-from mxfix import host
-from mxfix.graph.model import Entry, Graph
+from mxfix.graph.model import Entry
 from mxfix.host.types import Executor, NDArray, Symbol
 from mxfix.rewrite.fuse.writing import New, Value, Writer, load
+from mxfix.shapes.inference import graph_of
 
 
 class Prepacked(NamedTuple):
@@ -30,7 +29,7 @@ class Prepacked(NamedTuple):
 
 def prepack(symbol: Symbol, parameters: Collection[str]) -> Prepacked:
     """Cuts off whatever computes an operator's weights from these parameters alone."""
-    graph = Graph(json.loads(host.whole_json(symbol), strict=False))
+    graph = graph_of(symbol)
     varying = graph.downstream(
         index
         for index, node in enumerate(graph.nodes)

@@ -1,0 +1,1 @@
+"""Partitioning never changes a value."""
