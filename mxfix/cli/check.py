@@ -1,4 +1,4 @@
-"""Say what a saved graph takes and gives, whether it runs at the given shapes, and its input-order hazards.
+"""Say what a saved graph takes and gives, whether it runs at the given shapes, and how stock MXNet may get it wrong.
 
 Exits with 0 if it runs, as it is or unrolled again, and with 1 if it is refused or a weight is missing.
 """
@@ -21,8 +21,10 @@ from mxfix.graph.loops.measured import Inputs
 from mxfix.graph.loops.sources import Obstacle
 from mxfix.graph.model import Graph, Shape
 from mxfix.host import mx
+from mxfix.host.graphs import stock_partition
 from mxfix.host.types import Symbol
 from mxfix.ordering import ranks
+from mxfix.partitioning.findings import wrongly_fused
 from mxfix.rewrite.losses import without_losses
 from mxfix.rewrite.unroll import unrolled_for
 from mxfix.shapes.fitting import UNDECIDED, Misfit, fit_shapes
@@ -71,9 +73,11 @@ def execute(options: argparse.Namespace) -> int:
             runs = _report(Analysis(symbol), dict(options.shape), dict(options.trained_on), saved)
             ambiguous = dict.fromkeys(f"{event.message} {event.remedy}".strip() for event in loading_events)
             hazards = [*ambiguous, *_hazards(symbol)]
+            fusions = list(wrongly_fused(symbol, [name for name, _ in options.shape]))
     finally:
         events.log.listeners.remove(seen.append)
-    print("Input-order hazards:" + ("".join(f"\n  {hazard}" for hazard in hazards) or " none"))
+    for title, findings in (("Input-order hazards", hazards), ("Wrong values on stock MXNet with MKLDNN", fusions)):
+        print(f"{title}:" + ("".join(f"\n  {finding}" for finding in findings) or " none"))
     return 0 if runs else 1
 
 
@@ -228,8 +232,8 @@ def _hazards(symbol: Symbol) -> Iterator[str]:
             yield f"{count} inputs are named {name!r}; a dict gives all of them the same array."
     with ranks.native_order():
         native = symbol.list_inputs()
-        fused = symbol.get_backend_symbol("MKLDNN").list_inputs() if host.fuses_by_default() else native
+        fused = stock_partition(symbol, "MKLDNN").list_inputs() if host.fuses_by_default() else native
     if native != names:
         yield f"The graph was partitioned under mxfix. Stock MXNet lists its inputs as {native}, not {names}."
-    if fused != native:
+    if fused != native and sorted(fused) == sorted(native):
         yield f"MKLDNN fusion reorders {native} to {fused}. Stock MXNet then swaps arrays; mxfix does not."

@@ -7,7 +7,9 @@ from typing import Any
 
 from mxfix.graph.model import Shape, size
 from mxfix.host import mx
+from mxfix.host.graphs import will_partition
 from mxfix.host.inference import dtype_of_code
+from mxfix.host.running import run_cached
 from mxfix.shapes.inference import Analysis, Rejected
 from mxfix.tables import table
 
@@ -23,7 +25,10 @@ def assert_input_order(original: Any, transformed: Any) -> None:
 
 
 def assert_same_outputs(original: Any, transformed: Any, **input_shapes: Any) -> None:
-    """Fail unless both symbols give the same outputs, to 1e-4, on seeded random arrays that are bound by name."""
+    """Fail unless both symbols give the same outputs, to 1e-4, on seeded random arrays that are bound by name.
+
+    The original runs as it is written, since a bind could fuse both in the same wrong way.
+    """
     __tracebackhide__ = True
     import numpy
 
@@ -35,14 +40,14 @@ def assert_same_outputs(original: Any, transformed: Any, **input_shapes: Any) ->
     # A logarithm or a root needs positive values, and outputs that are all NaN would agree with anything.
     for lowest in (-1.0, 0.1):
         values = _random_values(analysis, shapes, set(input_shapes), lowest)
-        expected = _outputs(original, values)
+        expected = _unpartitioned_outputs(original, values)
         if all(numpy.isfinite(output).all() for output in expected):
             break
     else:
         raise AssertionError("The original's outputs are not finite on random inputs, so they cannot be compared.")
     try:
         actual = _outputs(transformed, values)
-    except mx.base.MXNetError as error:
+    except (mx.base.MXNetError, RuntimeError) as error:
         raise AssertionError(f"The transformed symbol cannot run the original's arrays: {error}") from None
     if [each.shape for each in actual] != [each.shape for each in expected]:
         raise AssertionError(f"Output shapes differ: {[a.shape for a in expected]} and {[a.shape for a in actual]}.")
@@ -82,10 +87,19 @@ def _random_values(analysis: Analysis, shapes: dict[str, Shape], inputs: set[str
     return values
 
 
-def _outputs(symbol: Any, values: dict[str, Any]) -> list[Any]:
-    names = symbol.list_arguments() + symbol.list_auxiliary_states()
+def _arrays(symbol: Any, values: dict[str, Any]) -> dict[str, Any]:
     types = symbol.attr_dict()
-    dtypes = {name: dtype_of_code(int(types.get(name, {}).get("__dtype__", 0))) for name in names}
-    arrays = {name: mx.nd.array(values[name], mx.cpu(), dtypes[name]) for name in names}
+    dtypes = {name: dtype_of_code(int(types.get(name, {}).get("__dtype__", 0))) for name in symbol.list_inputs()}
+    return {name: mx.nd.array(values[name], mx.cpu(), dtype) for name, dtype in dtypes.items()}
+
+
+def _outputs(symbol: Any, values: dict[str, Any]) -> list[Any]:
+    arrays = _arrays(symbol, values)
     executor = symbol.bind(mx.cpu(), arrays, grad_req="null", aux_states=arrays)
     return [output.asnumpy() for output in executor.forward(is_train=False)]
+
+
+def _unpartitioned_outputs(symbol: Any, values: dict[str, Any]) -> list[Any]:
+    if not will_partition():
+        return _outputs(symbol, values)
+    return [output.asnumpy() for output in run_cached(mx.nd.CachedOp(symbol), symbol, _arrays(symbol, values), False)]
