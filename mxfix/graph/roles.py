@@ -107,7 +107,7 @@ def in_gradients(graph: Graph) -> list[str]:
 def draws_random_numbers(graph: Graph) -> bool:
     """Whether two passes over one input may differ."""
     bodies = (Graph(body) for node in graph.nodes for body in node.raw.get("subgraphs", ()))
-    return any(map(_may_vary, graph.nodes)) or any(map(draws_random_numbers, bodies))
+    return any(may_vary(node.op) for node in graph.nodes) or any(map(draws_random_numbers, bodies))
 
 
 def outputs(graph: Graph) -> list[Output]:
@@ -144,7 +144,7 @@ def sources_of_weights(graph: Graph) -> list[str]:
     """The variables and random operators from which come the weights that a fused operator may copy."""
     fusable = [node for node in graph.nodes if _FUSABLE.match(node.op)]
     sources = graph.upstream(index for node in fusable for index, _ in node.inputs[1:])
-    return _names(graph, [at for at in sources if graph.nodes[at].is_variable or _may_vary(graph.nodes[at])])
+    return _names(graph, [at for at in sources if graph.nodes[at].is_variable or may_vary(graph.nodes[at].op)])
 
 
 def copied_by_fused_operators(graph: Graph) -> list[str]:
@@ -163,8 +163,9 @@ def is_random(node: Node) -> bool:
     return bool(_RANDOM.search(node.op))
 
 
-def _may_vary(node: Node) -> bool:
-    return is_random(node) or node.op == "Custom"
+def may_vary(op: str) -> bool:
+    """Whether the operator may give two results for one input."""
+    return bool(_RANDOM.search(op)) or op == "Custom"
 
 
 def data_of_layers(graph: Graph) -> list[str]:

@@ -22,8 +22,8 @@ Document = Dict[str, Any]
 Locs = Dict[str, List[int]]
 Links = List[Tuple[int, str]]  # an input of the operator, and the variable that it feeds
 
-_FOREACH = ("in_data_locs", "in_state_locs", "remain_locs")
-_INPUT_LOCS = {
+FOREACH_LOCS = ("in_data_locs", "in_state_locs", "remain_locs")
+INPUT_LOCS = {
     "_while_loop": ("cond_input_locs", "func_input_locs"),
     "_cond": ("cond_input_locs", "then_input_locs", "else_input_locs"),
 }
@@ -69,7 +69,7 @@ def choose_readings(document: Document, choice: str | None) -> list[str]:
     return [
         node["name"]
         for node, graph, _ in operators_with_subgraphs(document)
-        if (node["op"] == "_foreach" or node["op"] in _INPUT_LOCS) and _choose_reading(node, graph, choice)
+        if (node["op"] == "_foreach" or node["op"] in INPUT_LOCS) and _choose_reading(node, graph, choice)
     ]
 
 
@@ -115,7 +115,7 @@ def _choose_reading(node: Document, graph: Document, choice: str | None) -> bool
     if earlier and choice == ARG_NODES:
         attrs.update(pair.split("=") for pair in earlier.split(";"))
     orders = [depth_first_variables(subgraph) for subgraph in node["subgraphs"]]
-    names = _FOREACH if node["op"] == "_foreach" else _INPUT_LOCS[node["op"]]
+    names = FOREACH_LOCS if node["op"] == "_foreach" else INPUT_LOCS[node["op"]]
     names += ("func_var_locs",) if node["op"] == "_while_loop" else ()
     locs = {name: [-1 if loc is None else loc for loc in numbers(attrs[name])] for name in names}
     _check(node, orders, locs)
@@ -138,10 +138,10 @@ def _check(node: Document, orders: list[list[int]], locs: Locs) -> None:
     """MXNet indexes with these unchecked."""
     count = len(node["inputs"])
     if node["op"] == "_foreach":
-        positions = sorted(loc for name in _FOREACH for loc in locs[name])
+        positions = sorted(loc for name in FOREACH_LOCS for loc in locs[name])
         valid = len(orders) == 1 and positions == list(range(count)) and count == len(orders[0])
     else:
-        lists = [locs[name] for name in _INPUT_LOCS[node["op"]]]
+        lists = [locs[name] for name in INPUT_LOCS[node["op"]]]
         valid = [len(each) for each in lists] == [len(order) for order in orders]
         valid = valid and all(0 <= loc < count for each in lists for loc in each)
         valid = valid and all(0 <= loc < len(orders[1]) for loc in locs.get("func_var_locs", ()))
@@ -159,8 +159,8 @@ def _counted_depth_first(op: str, locs: Locs, orders: list[list[int]], declared:
         position = {index: at for at, index in enumerate(order)}
         moves.append([position[index] for index in listed])
     if op == "_foreach":
-        return {name: [moves[0][loc] for loc in locs[name]] for name in _FOREACH}
-    other = {name: [loc for _, loc in sorted(zip(move, locs[name]))] for name, move in zip(_INPUT_LOCS[op], moves)}
+        return {name: [moves[0][loc] for loc in locs[name]] for name in FOREACH_LOCS}
+    other = {name: [loc for _, loc in sorted(zip(move, locs[name]))] for name, move in zip(INPUT_LOCS[op], moves)}
     if op == "_while_loop":
         other["func_var_locs"] = [moves[1][loc] for loc in locs["func_var_locs"]]
     return other
@@ -171,9 +171,9 @@ def _links(node: Document, orders: list[list[int]], locs: Locs) -> Links:
         [subgraph["nodes"][index]["name"] for index in order] for subgraph, order in zip(node["subgraphs"], orders)
     ]
     if node["op"] == "_foreach":
-        positions = [loc for name in _FOREACH for loc in locs[name]]
+        positions = [loc for name in FOREACH_LOCS for loc in locs[name]]
         return [(outer, inner[0][loc]) for outer, loc in enumerate(positions)]
-    return [link for name, names in zip(_INPUT_LOCS[node["op"]], inner) for link in zip(locs[name], names)]
+    return [link for name, names in zip(INPUT_LOCS[node["op"]], inner) for link in zip(locs[name], names)]
 
 
 def _by_names(node: Document, graph: Document, depth_first: Links, declared: Links) -> str | None:

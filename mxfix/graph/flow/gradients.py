@@ -1,0 +1,171 @@
+"""Makes loops and branches give every gradient.
+
+MXNet differentiates only the body that ran. It writes nothing for an input that this body does not read, and it fails
+unless the body uses the gradient of each of its results. So here every body reads every input, and every result
+depends on one; neither changes a value. A `while_loop` may run no body at all, and gets a branch in front of it.
+"""
+
+from __future__ import annotations
+
+import re
+from collections import Counter
+
+from mxfix.graph import roles
+from mxfix.graph.flow.terms import COND, FOREACH, WHILE, Body, Flow, Term, Value, called, rewrite, walk, walk_all
+
+# No gradient passes through these.
+_STOPS = re.compile(
+    r"BlockGrad|MakeLoss|make_loss|(zeros|ones|_contrib_arange)_like|(shape|size)_array|one_hot|arg(max|min|sort).*"
+    r"|round|rint|ceil|floor|trunc|fix|_(un)?ravel.*|_?(random|sample)_.*|_contrib_index_array"
+    r"|(_|broadcast_)?((not_)?equal|(greater|lesser)(_equal)?|logical_.*)(_scalar)?"
+)
+# Through these it passes only to the inputs in the slice.
+_PASSES_TO = {
+    "where": slice(1, None),
+    "Embedding": slice(1, None),
+    **dict.fromkeys(["reshape_like", "broadcast_like", "slice_like", "_identity_with_attr_like_rhs"], slice(1)),
+    **dict.fromkeys(["take", "pick", "gather_nd", "scatter_nd", "batch_take"], slice(1)),
+}
+_SUMS = ("elemwise_add", "add_n", "_contrib_round_ste", "_contrib_sign_ste")
+# These can add a gradient to what its array holds. Others may fail when asked to, or overwrite it.
+_ADD = ("FullyConnected", "Convolution", "Deconvolution", "dot", "batch_dot", "Embedding", "take", "BlockGrad", "_copy")
+# These fail if they are asked for the gradient of their indices.
+_INDICES = {"Embedding": 0, "_contrib_SparseEmbedding": 0, "take": 1}
+
+
+def give_constants_an_input(graph: Body) -> None:
+    """MXNet cannot even run a body that reads nothing."""
+    for flow in [term for term in walk_all(graph.heads) if isinstance(term, Flow)]:
+        for body in flow.bodies:
+            if not body.slots_read():
+                _anchor(flow, body, 0)
+
+
+def give_every_gradient(graph: Body, *, gates_scans: bool) -> None:
+    """Up to MXNet 1.4, a `foreach` needs the gate too."""
+    for flow in [term for term in walk(graph.heads) if isinstance(term, Flow)]:
+        _join_equal_inputs(flow)
+        for body in flow.computing:
+            give_every_gradient(body, gates_scans=gates_scans)
+            _own_gradients(flow, body)
+            live = _with_gradients(body)
+            for position in [at for at, head in enumerate(body.heads) if head.term not in live]:
+                _anchor(flow, body, position)
+        if flow.op == WHILE or (flow.op == FOREACH and gates_scans):
+            _gate(flow)
+        _read_every_input(flow)
+
+
+def _anchor(flow: Flow, body: Body, position: int) -> None:
+    """Make a result depend on a new input, whose gradient goes nowhere.
+
+    The result is masked as a sequence of one step, with that input as its length. This suits values of any type.
+    """
+    length = body.variable(flow.add_input(Value(Term("_ones", f"{flow.name}_length", shape=(1,)))))
+    head = body.heads[position]
+    masked = head.then("Reshape", shape=(1, 1, -1)).then("SequenceMask", length, use_sequence_length=True)
+    body.heads[position] = masked.then("reshape_like", head)
+
+
+def _gate(loop: Flow) -> None:
+    """Hand the inputs to the loop through a branch, which drops their gradients if the loop runs no step.
+
+    It also asks for all of those. A loop carries no gradient from step to step for a state whose start needs none.
+    """
+    if loop.op == WHILE:
+        (runs,) = called(loop.bodies[0], [each.then("BlockGrad") for each in loop.inputs])
+        runs = runs.then("BlockGrad")
+    else:
+        runs = Value(Term("_ones", f"{loop.name}_runs", shape=(1,)))
+    slots = range(len(loop.inputs))
+    gate = Flow(COND, f"{loop.name}_gate", [*loop.inputs, runs], [Body(), Body(), Body()])
+    condition, passing, dropping = gate.bodies
+    condition.heads = [condition.variable(len(slots)).then("_copy")]
+    passing.heads = [passing.variable(slot).then("_copy") for slot in slots]
+    dropping.heads = [
+        dropping.variable(slot).then("_copy") if slot in loop.states else _without_gradient(dropping.variable(slot))
+        for slot in slots
+    ]
+    _read_every_input(gate)
+    loop.inputs = gate.outputs
+    if loop.op == WHILE and any(roles.may_vary(term.op) for term in walk_all(loop.bodies[0].heads)):
+        _start_with(loop, runs)
+    for term in walk_all(loop.bodies[-1].heads):
+        if term.op in _INDICES:
+            term.inputs[_INDICES[term.op]] = term.inputs[_INDICES[term.op]].then("BlockGrad")
+
+
+def _without_gradient(value: Value) -> Value:
+    """Unlike `BlockGrad`, this reads the gradient that it drops."""
+    return value.then("ones_like").then("where", value.then("BlockGrad"), value)
+
+
+def _start_with(loop: Flow, runs: Value) -> None:
+    """A random condition is not drawn again for the first step: a new state says whether that is the one."""
+    (condition, step), count = loop.bodies, len(loop.inputs)
+    first = loop.add_state(Value(Term("_ones", f"{loop.name}_first", shape=(1,))))
+    drawn = loop.add_input(runs)
+    step.heads.append(step.variable(first).then("_mul_scalar", scalar=0))
+    outer, is_first, as_drawn = Body(), Body(), Body()
+    is_first.heads, as_drawn.heads = [is_first.variable(first).then("_copy")], [as_drawn.variable(drawn).then("_copy")]
+    inputs = [outer.variable(slot) for slot in range(count + 2)]
+    choice = Flow(COND, f"{loop.name}_condition", inputs, [is_first, as_drawn, condition])
+    outer.heads, loop.bodies[0] = choice.outputs, outer
+
+
+def _join_equal_inputs(flow: Flow) -> None:
+    """A value that is given twice becomes one input, and one variable of each body."""
+    kept: list[Value] = []
+    slots, first = [], {}
+    for slot, value in enumerate(flow.inputs):
+        key = slot if slot < flow.scanned or slot in flow.states else value
+        if key not in first:
+            first[key] = len(kept)
+            kept.append(value)
+        slots.append(first[key])
+    flow.inputs, flow.states = kept, [slots[slot] for slot in flow.states]
+    for body in flow.bodies:
+        body.slots = {term: slots[slot] for term, slot in body.slots.items()}
+        _one_variable_for_each_slot(body)
+
+
+def _one_variable_for_each_slot(body: Body) -> None:
+    rewrite(body, lambda term: [body.variable(body.slots[term])] if term.is_variable else None)
+
+
+def _own_gradients(flow: Flow, body: Body) -> None:
+    """A loop adds up its steps in the array that holds a variable's gradient. Copy the variables for which that fails.
+
+    A sum hands one array to all its inputs as their gradient. And up to 1.6, adding more than four gradients to an
+    array multiplies what it held.
+    """
+    readings = [(term, value.term) for term in walk(body.heads) for value in term.inputs if value.term.is_variable]
+    copied = {variable for variable, count in Counter(variable for _, variable in readings).items() if count > 4}
+    for reader, variable in readings:
+        is_summed_up = body.slots[variable] >= flow.scanned and body.slots[variable] not in flow.states
+        if reader.op in _SUMS or (is_summed_up and reader.op not in _ADD and not isinstance(reader, Flow)):
+            copied.add(variable)
+    # A layer that changes its input has to read the variable itself.
+    copied -= {value.term for term in walk(body.heads) if "BatchNorm" in term.op for value in term.inputs[3:]}
+    rewrite(body, lambda term: [Value(term).then("_copy")] if term in copied else None)
+
+
+def _with_gradients(body: Body) -> set[Term]:
+    """The terms whose gradient reaches a variable."""
+    found = set()
+    for term in walk(body.heads):
+        stops = (
+            _STOPS.fullmatch(term.op) or term.op in roles.PREDICTING_LOSSES or term.attrs.get("ret_typ") == "indices"
+        )
+        passed = [] if stops and not term.flag("out_grad") else term.inputs[_PASSES_TO.get(term.op, slice(None))]
+        if term.is_variable or any(value.term in found for value in passed):
+            found.add(term)
+    return found
+
+
+def _read_every_input(flow: Flow) -> None:
+    """A `BlockGrad` whose result nothing reads costs no copy, and has a gradient of zero."""
+    for body in flow.computing:
+        unread = sorted(set(range(len(flow.inputs))) - body.slots_read())
+        if unread:
+            body.heads[-1] = body.heads[-1].after(body.variable(slot).then("BlockGrad").term for slot in unread)
