@@ -17,7 +17,6 @@ from models import (
     needs,
     on_one_and_two_devices,
     ready,
-    refused,
     step,
     weights,
 )
@@ -269,19 +268,3 @@ def test_float64_is_left_to_the_cells():
     network = cell.unroll(4, S.var("data"), [S.zeros((2, WIDTH), dtype="float64")])[0][-1]
     module = ready(mx.mod.Module(network, ["data"], None), [mx.io.DataDesc("data", (2, 4, 3), "float64")])
     assert infer(module, batch(draw(2, 4, 3))).dtype == "float64" and not is_fused(module)
-
-
-@needs(1, 5)
-@pytest.mark.parametrize("asks", [True, False])
-def test_sequence_lengths_that_the_cpu_would_ignore_are_refused(asks):
-    zeros, lengths = S.zeros((1, 2, WIDTH)), [S.var("lengths")] if asks else []
-    options = {"state_size": WIDTH, "num_layers": 1, "mode": "lstm", "use_sequence_length": asks}
-    network = S.RNN(S.var("data"), S.var("weight"), zeros, zeros, *lengths, name="reader", **options)
-    module = mx.mod.Module(network, ["data", "lengths"][: 1 + asks], None)
-    shapes = [mx.io.DataDesc("data", (6, 2, 3), layout="TNC"), mx.io.DataDesc("lengths", (2,), layout="N")]
-    if asks:
-        with refused("reader", "use_sequence_length", error=mxfix.GraphError):
-            module.bind(shapes)
-    else:
-        module.bind(shapes[:1])
-    assert module.binded != asks

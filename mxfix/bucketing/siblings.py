@@ -94,7 +94,7 @@ def _signature_as_described(handoff: Handoff, key: Hashable, given: Inputs, inpu
 def _plan(graph: BucketGraph, default: Module, record: Record, inputs: Inputs) -> Plan | None:
     """None unless the graph has the default bucket's variables, and every shape in it follows from the inputs."""
     analysis, model, parts = graph.analysis, record.analysis_of(default), ModuleParts(default)
-    if (analysis.arguments, analysis.auxiliary) != (model.arguments, model.auxiliary) or analysis.asks_for_lengths:
+    if (analysis.arguments, analysis.auxiliary) != (model.arguments, model.auxiliary):
         return None
     if (graph.data_names, graph.label_names) != (parts.data_names, parts.label_names):
         return None

@@ -61,6 +61,17 @@ def bind_permutes_only_arguments() -> bool:
     return has_entry_point("MXPartitionGraphByOpNames")
 
 
+@functools.lru_cache(maxsize=None)
+def infers_through_branches() -> bool:
+    """Up to 1.4, `cond` and `while_loop` infer their shapes."""
+    return not has_entry_point("MXIsNumpyShape")
+
+
+def rnn_rejects_lengths() -> bool:
+    """Before 1.7 it fails on the CPU; and one layer on top of another gets wrong gradients there."""
+    return mx.__version__.split(".")[:2] in (["1", "5"], ["1", "6"])
+
+
 def failed_reshape_aborts() -> bool:
     """On 1.3, an error inside the native reshape ends the process."""
     return has_entry_point("MXExecutorReshape") and not partitions_at_bind()

@@ -16,6 +16,9 @@ from mxfix.host.private import Private, View
 from mxfix.host.types import Executor, NDArray, Symbol
 
 Value = TypeVar("Value")
+_IS_SPECIAL = "mxfix_is_special"
+_CONTROL_FLOW = "\nOp:_foreach,", "\nOp:_while_loop,", "\nOp:_cond,"
+_LENGTHS = re.compile(r"\nOp:RNN, .*\n(?:[^-].*\n)*?\tuse_sequence_length=(?:1|[Tt]rue)\n")
 
 
 class Inputs(enum.IntEnum):
@@ -156,12 +159,31 @@ def stock_partition(symbol: Symbol, backend: str) -> Symbol:
     return mx.sym.Symbol(handle)
 
 
-def with_graph(model: Symbol, document: dict[str, Any]) -> Symbol:
-    """A symbol of this graph and of the model's class, which says whether its results are NumPy-style arrays."""
+def with_graph(kind: type, document: dict[str, Any]) -> Symbol:
+    """A symbol of this graph. Its class says whether its results are NumPy-style arrays."""
     loaded = mx.sym.load_json(json.dumps(document, ensure_ascii=False))  # MXNet's reader knows no \u escapes
-    symbol = type(model)(loaded.handle)
+    symbol = kind(loaded.handle)
     loaded.handle = ctypes.c_void_p()
     return symbol
+
+
+def has_built_control_flow() -> bool:
+    """MXNet numbers the bodies that it builds."""
+    return bool(getattr(mx.AttrScope, "_subgraph_names", None))
+
+
+def listing_of(symbol: Symbol) -> str:
+    """The text of `debug_str`."""
+    listing: str = symbol.debug_str()
+    vars(symbol.handle)[_IS_SPECIAL] = any(map(listing.__contains__, _CONTROL_FLOW)) or bool(_LENGTHS.search(listing))
+    return listing
+
+
+def has_special_operators(symbol: Symbol) -> bool:
+    """Whether the graph has control flow, or an `RNN` that is given lengths. It is looked through once."""
+    if _IS_SPECIAL not in vars(symbol.handle):
+        listing_of(symbol)
+    return vars(symbol.handle)[_IS_SPECIAL]
 
 
 def compiled_names(executor: Executor) -> list[str]:

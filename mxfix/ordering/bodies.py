@@ -18,15 +18,15 @@ from mxfix import events
 from mxfix.host import mx
 from mxfix.host.graphs import native_names, placeholder_name, rename, set_attributes, variables, variables_as_read
 from mxfix.host.types import Symbol
-from mxfix.ordering import sharing
 from mxfix.ordering.namesakes import unused_name
-from mxfix.ordering.sharing import SCOPE
 from mxfix.undo import Temporarily
 
 # MXNet's cut. It puts new variables into the body, without attributes, and returns the outer symbol of
 # each edge that it cut.
 Cut = Callable[[Symbol], List[Symbol]]
 
+# Every node that is made in a body bears the body's name under this key.
+SCOPE = "__subgraph_name__"
 # The subgraph that holds the condition. MXNet computes no gradient through it.
 _CONDITION = re.compile(r"_(cond|pred)\d+$")
 
@@ -142,7 +142,6 @@ def _lifted(own: list[Symbol], original: Cut, body: Symbol, outer: list[Symbol])
     recut, first_cut = original(body), iter(outer)
     for node in own:
         set_attributes(node, {SCOPE: scope})
-    sharing.watch(node.name for node in own)
     likenesses = [(node, symbol.list_attr()) for node, symbol in zip(_cut_edges(body), recut) if symbol.attr(SCOPE)]
     yield [symbol if symbol.attr(SCOPE) else next(first_cut) for symbol in recut]
     for node, attributes in likenesses:

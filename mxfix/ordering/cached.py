@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import threading
 import weakref
-from typing import Any, Callable, Sequence, Tuple
+from typing import Any, Callable, Optional, Sequence, Tuple
 
 from mxfix.graph.model import numbers
 from mxfix.host import mx
@@ -16,13 +16,15 @@ from mxfix.ordering.notes import Order, as_native
 
 CachedOp = Any
 Flags = Sequence[Tuple[str, Any]]
+# From the arrays of a call to the operator that runs it instead, if there is one.
+Choice = Callable[[Sequence[NDArray]], Optional[CachedOp]]
 
 
 class _Mapping:
     """What has to happen at each call of one operator. The class has no room for it, so its handle keeps it."""
 
-    def __init__(self, order: Order, undecided: Symbol | None, flags: Flags) -> None:
-        self.order, self.undecided, self.flags = order, undecided, flags
+    def __init__(self, order: Order, undecided: Symbol | None, flags: Flags, choose: Choice | None) -> None:
+        self.order, self.undecided, self.flags, self.choose = order, undecided, flags, choose
 
     def prepare(self, operator: CachedOp, arrays: Sequence[NDArray]) -> Sequence[NDArray]:
         if self.undecided is not None:
@@ -65,7 +67,10 @@ def _mapped(original: Method) -> Callable[..., Any]:
     @functools.wraps(original)
     def call(operator: CachedOp, *arrays: NDArray, **options: Any) -> Any:
         mapping = vars(operator.handle).get("mxfix")
-        return original(operator, *(arrays if mapping is None else mapping.prepare(operator, arrays)), **options)
+        if mapping is None:
+            return original(operator, *arrays, **options)
+        native = mapping.prepare(operator, arrays)
+        return original((mapping.choose and mapping.choose(native)) or operator, *native, **options)
 
     return call
 
@@ -73,14 +78,16 @@ def _mapped(original: Method) -> Callable[..., Any]:
 _calls = _MappedCalls()
 
 
-def create(original: Method, operator: CachedOp, symbol: Symbol, flags: Flags) -> None:
+def create(
+    original: Method, operator: CachedOp, symbol: Symbol, flags: Flags, choice: Callable[[Flags], Choice] | None
+) -> None:
     order = ranks.order(symbol, Inputs.ALL)
     if order is not None:
         flags = [(name, _native_flag(name, value, order)) for name, value in flags]
     original(symbol, flags)
     undecided = symbol if loading.is_undecided(symbol) else None
-    if order is not None or undecided is not None:
-        operator.handle.mxfix = _Mapping(order, undecided, flags)
+    if order is not None or undecided is not None or choice is not None:
+        operator.handle.mxfix = _Mapping(order, undecided, flags, choice and choice(flags))
         _calls.keep_for(operator.handle.mxfix)
 
 

@@ -13,7 +13,7 @@ from mxfix.graph import subgraphs
 from mxfix.graph.model import Shape
 from mxfix.host import mx
 from mxfix.host.types import NDArray, Symbol
-from mxfix.ordering import ranks, sharing
+from mxfix.ordering import ranks
 from mxfix.ordering.notes import notes_on
 from mxfix.settings import settings
 from mxfix.shapes.inference import Rejected, infer
@@ -31,7 +31,12 @@ _choice = _Choice()
 class _Seen:
     """Until a graph with such a loop is loaded, nothing has to look for one."""
 
+    subgraphs = False
     undecided_loops = False
+
+
+def has_loaded_subgraphs() -> bool:
+    return _Seen.subgraphs
 
 
 def subgraph_order(order: str) -> Temporarily:
@@ -77,7 +82,7 @@ def _prepare(document: subgraphs.Document, source: str) -> list[str]:
             _Seen.undecided_loops |= bool(subgraphs.undecided(document))
         if settings.is_on("order"):
             changed += subgraphs.restore_partitions(document)
-        sharing.watch(subgraphs.bearers_of(sharing.SCOPE, document))
+        _Seen.subgraphs |= any(subgraphs.operators_with_subgraphs(document))
         ranks.watch(subgraphs.bearers_of(ranks.RANK, document))
     except subgraphs.Malformed as error:
         raise _refusal(source, f"cannot be loaded: {error}") from None

@@ -48,7 +48,6 @@ class SymbolNotes:
     def __init__(self) -> None:
         self.listings: dict[Inputs, Listing] = {}
         self.is_undecided: bool | None = None
-        self.shares_nothing = False
         self.inputs: frozenset[str] = frozenset()  # the variables that a module has bound as other than weights
 
 
@@ -62,9 +61,10 @@ class OrderNotes:
     """An executor shares these with all that are reshaped from it."""
 
     def __init__(self) -> None:
-        # Where namesakes were told apart for the bind: the symbol that C++ was given, and its new names with the old.
+        # Where C++ was given another symbol than the executor shows: that one, and its new names with the old.
         self.bound_symbol: Symbol | None = None
         self.renamed: dict[str, str] = {}
+        self.is_for_its_shapes = False  # that symbol cannot be reshaped
         self.reshaped: Reshaped | None = None
 
 

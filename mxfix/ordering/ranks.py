@@ -112,3 +112,11 @@ def impose(symbol: Symbol, names: list[str]) -> bool:
             set_attributes(node, {RANK: f"{group:08x}:{rank[node.name]}"})
     notes_on(symbol).listings.clear()
     return True
+
+
+def is_native() -> bool:
+    return _view.native
+
+
+def ranked_names(symbol: Symbol, kind: Inputs) -> list[str]:
+    return listed_names(symbol, kind, lambda: native_names(symbol, kind))

@@ -63,7 +63,7 @@ def after_quantizing(result: Symbol) -> Symbol:
     if mended is None:
         return result
     events.fixed("quantized operator repeated", "Quantization repeated an operator, and wrongly; it was taken out.")
-    return with_graph(result, mended)
+    return with_graph(type(result), mended)
 
 
 def on_request(partition: Callable[[Symbol], Symbol], symbol: Symbol, backend: str) -> Symbol:
@@ -71,4 +71,4 @@ def on_request(partition: Callable[[Symbol], Symbol], symbol: Symbol, backend: s
         return partition(symbol)
     checked = Checked(Partitioning(backend), partition, graph_of)
     result = checked.run(symbol)
-    return with_graph(result, partitions.without_additions(graph_of(result))) if checked.kept_apart else result
+    return with_graph(type(result), partitions.without_additions(graph_of(result))) if checked.kept_apart else result

@@ -112,7 +112,7 @@ class Checked(Generic[Result]):
 
 
 def _stand_in(symbol: Symbol, graph: Graph, hazards: list[Hazard]) -> Symbol:
-    return with_graph(symbol, partitions.kept_apart(graph, hazards))
+    return with_graph(type(symbol), partitions.kept_apart(graph, hazards))
 
 
 def faults(original: Graph, partitioned: Graph, how: Partitioning) -> list[str]:

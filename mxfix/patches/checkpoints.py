@@ -2,11 +2,15 @@
 
 from __future__ import annotations
 
+import functools
 import os
+from types import SimpleNamespace
 from typing import Any
 
 from mxfix import events
 from mxfix.bucketing import checkpoints as bucket_checkpoints
+from mxfix.control_flow import checkpoints as statistics
+from mxfix.control_flow.calls import statistics_of
 from mxfix.host import blocks, mx
 from mxfix.host.modules import BucketingParts, ModuleParts
 from mxfix.host.overrides import arrays_are_saved_by_users_code, runs_users_code
@@ -30,8 +34,18 @@ def _save(write: saving.Write, prefix: str, parts: list[saving.Part]) -> None:
 
 
 @patch("mxnet.model mxnet.callback mxnet.rnn.rnn", "save_checkpoint", "checkpoints")
-def save_checkpoint(original: Method, prefix: Any, epoch: int, symbol: Symbol, *args: Any, **kwargs: Any) -> None:
+def save_checkpoint(
+    original: Method,
+    prefix: Any,
+    epoch: int,
+    symbol: Symbol,
+    arg_params: Any,
+    aux_params: Any,
+    *rest: Any,
+    **kwargs: Any,
+) -> None:
     """Replace the files of `do_checkpoint`, `save_rnn_checkpoint` and `model.save_checkpoint` only with whole ones."""
+    args = (*statistics.as_on_stock(symbol, arg_params, aux_params), *rest)
     if symbol is not None and runs_users_code(symbol, "save"):
         events.stood_aside("saving files together", "the program's own code writes one of them")
         return original(prefix, epoch, symbol, *args, **kwargs)
@@ -40,8 +54,12 @@ def save_checkpoint(original: Method, prefix: Any, epoch: int, symbol: Symbol, *
 
 
 @patch(BASE, "BaseModule.save_params", "checkpoints")
-def save_params(original: Method, module: Module, fname: Any) -> None:
+def save_params(original: Any, module: Module, fname: Any) -> None:
     """Replace the previous file only with a whole one."""
+    symbol = statistics.symbol_of(module)
+    if symbol is not None and statistics_of(symbol):
+        filed = SimpleNamespace(get_params=lambda: statistics.as_on_stock(symbol, *module.get_params()))
+        original = functools.partial(original.__func__, filed)
     if not isinstance(fname, (str, os.PathLike)):
         return original(fname)
     return _save(original, os.fsdecode(fname), [saving.Part("", formats.arrays_are_cut_short)])
@@ -91,7 +109,8 @@ def load_checkpoint(original: Method, prefix: Any, epoch: int) -> Any:
     """Refuse a truncated or foreign file by name, in `Module.load` too."""
     path = formats.params_name(str(prefix), epoch)
     if formats.mxnet_can_sort(path):
-        return original(prefix, epoch)
+        symbol, *params = original(prefix, epoch)
+        return (symbol, *statistics.as_listed(symbol, *params))
     symbol = mx.sym.load(f"{prefix}-symbol.json")
     return (symbol, *loading.arranged(symbol, formats.read_params(path)))
 

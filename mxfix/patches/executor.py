@@ -5,6 +5,8 @@ from __future__ import annotations
 from typing import Any
 
 from mxfix import host
+from mxfix.control_flow import checkpoints as statistics
+from mxfix.host.executors import ExecutorParts
 from mxfix.host.types import Executor, Method, NDArray
 from mxfix.ordering import compiled
 from mxfix.ordering.notes import order_of
@@ -17,7 +19,7 @@ from mxfix.settings import settings
 HOME = "mxnet.executor"
 
 
-@patch(HOME, "Executor.reshape", "rebind order partitioning")
+@patch(HOME, "Executor.reshape", "rebind order partitioning control_flow")
 def reshape(*call: Any, **shapes: Any) -> Executor:
     """Take shapes as lists, refuse what cannot run, keep the monitor, and file each array under its own name."""
     original, executor, *switches = call  # no parameter has a name that an input could have too
@@ -25,6 +27,8 @@ def reshape(*call: Any, **shapes: Any) -> Executor:
 
     def native(request: executor_reshape.Request) -> Executor:
         given = request.shapes
+        if order_of(executor).is_for_its_shapes:
+            return executor_reshape.bound_anew(executor, request)
         of_namesakes = {new: given[old] for new, old in order_of(executor).renamed.items() if old in given}
         reshaped = original(*switches, **named, **given, **of_namesakes)
         if settings.is_on("order"):
@@ -43,11 +47,12 @@ def forward(*call: Any, **arrays: Any) -> list[NDArray]:
     return unfused.forward(original, executor, is_train, arrays)
 
 
-@patch(HOME, "Executor.copy_params_from", "rebind partitioning")
+@patch(HOME, "Executor.copy_params_from", "rebind partitioning control_flow")
 def copy_params_from(
     original: Method, executor: Executor, arg_params: Any, aux_params: Any = None, allow_extra_params: bool = False
 ) -> None:
     """Make the new weights reach fused executors, those that a module keeps included."""
+    arg_params, aux_params = statistics.as_listed(ExecutorParts(executor).symbol, arg_params, aux_params)
     family = notes_of(executor).family
     if family is not None:
         family.weights_changed()

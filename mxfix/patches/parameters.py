@@ -6,6 +6,7 @@ import contextlib
 from typing import Any
 
 from mxfix.bucketing.default import in_default_bucket, seen_from_default_bucket
+from mxfix.control_flow import checkpoints as statistics
 from mxfix.host import mx
 from mxfix.host.modules import ModuleParts, SequentialParts, default_bucket
 from mxfix.host.overrides import runs_users_code
@@ -53,7 +54,7 @@ def _request(initializer: Any, arg_params: Any, aux_params: Any, allow_missing: 
     return Request(arg_params, aux_params, allow_missing, allow_extra, initializer)
 
 
-@patch(MODULE, "Module.init_params", "names rebind checkpoints")
+@patch(MODULE, "Module.init_params", "names rebind checkpoints control_flow")
 def init_params(
     original: Method,
     module: Module,
@@ -65,6 +66,7 @@ def init_params(
     allow_extra: bool = False,
 ) -> None:
     """Write all the weights, in either packing, or refuse and change nothing. Keep those that are left out."""
+    arg_params, aux_params = statistics.as_listed(statistics.symbol_of(module), arg_params, aux_params)
     request = _request(initializer, arg_params, aux_params, allow_missing, allow_extra)
     if not module.binded or (module.params_initialized and not force_init):
         return original(request.initializer, arg_params, aux_params, allow_missing, force_init, allow_extra)
@@ -113,7 +115,7 @@ def _compare_with_store(module: Module, request: Request) -> stores.NewWeights:
     )
 
 
-@patch(MODULE, "Module.set_params", "names rebind checkpoints")
+@patch(MODULE, "Module.set_params", "names rebind checkpoints control_flow")
 def set_params(
     original: Method,
     module: Module,
@@ -124,6 +126,7 @@ def set_params(
     allow_extra: bool = False,
 ) -> None:
     """Write a partial set of weights whole or not at all, and make it reach the kvstore and those who share them."""
+    arg_params, aux_params = statistics.as_listed(statistics.symbol_of(module), arg_params, aux_params)
     if not (allow_missing and module.binded) or (module.params_initialized and not force_init):
         return original(arg_params, aux_params, allow_missing, force_init, allow_extra)  # on to `init_params`
     request = Request(arg_params, aux_params, allow_missing, allow_extra)

@@ -5,11 +5,13 @@ Where MXNet takes the user's variables as keywords, a wrapper has no named param
 
 from __future__ import annotations
 
+import functools
 from typing import Any
 
+from mxfix.control_flow import calls as control_flow
 from mxfix.host.graphs import Inputs, infers_types_in_part, keywords
 from mxfix.host.types import Executor, Method, Symbol
-from mxfix.ordering import binding, cached, calls, loading, partition, ranks, sharing
+from mxfix.ordering import binding, cached, calls, loading, partition, ranks
 from mxfix.partitioning import calls as partitioning
 from mxfix.patching import patch
 from mxfix.settings import settings
@@ -23,21 +25,16 @@ def list_inputs(original: Method, symbol: Symbol) -> list[str]:
     return ranks.listed_names(symbol, Inputs.ALL, original)
 
 
-@patch(HOME, "Symbol.list_arguments", "order")
+@patch(HOME, "Symbol.list_arguments", "order control_flow")
 def list_arguments(original: Method, symbol: Symbol) -> list[str]:
-    """List a partitioned symbol's arguments in the original's order."""
-    return ranks.listed_names(symbol, Inputs.ARGUMENTS, original)
+    """List a partitioned symbol's arguments in the original's order, and no moving statistics of a loop."""
+    return control_flow.listed(symbol, Inputs.ARGUMENTS, ranks.listed_names(symbol, Inputs.ARGUMENTS, original))
 
 
-@patch(HOME, "Symbol.list_auxiliary_states", "order")
+@patch(HOME, "Symbol.list_auxiliary_states", "order control_flow")
 def list_auxiliary_states(original: Method, symbol: Symbol) -> list[str]:
-    """List a partitioned symbol's auxiliary states in the original's order."""
-    return ranks.listed_names(symbol, Inputs.AUXILIARY, original)
-
-
-def _differentiable(original: Method, symbol: Symbol) -> tuple[Any, Symbol]:
-    safe = sharing.safe_to_differentiate(symbol)
-    return (original if safe is symbol else calls.rebound(original, safe)), safe
+    """List a partitioned symbol's auxiliary states in the original's order, and a loop's among them."""
+    return control_flow.listed(symbol, Inputs.AUXILIARY, ranks.listed_names(symbol, Inputs.AUXILIARY, original))
 
 
 @patch(HOME, "Symbol.bind", "order partitioning control_flow")
@@ -46,15 +43,14 @@ def bind(original: Method, symbol: Symbol, *args: Any, **kwargs: Any) -> Executo
     call = binding.Bind(*args, **kwargs)
     if loading.is_undecided(symbol):
         loading.settle_by_arrays(symbol, call.args)
-    original, symbol = _differentiable(original, symbol)
+    return control_flow.bind(functools.partial(_bind, original), symbol, call)
 
+
+def _bind(original: Method, symbol: Symbol, call: binding.Bind) -> Executor:
     def in_order(graph: Symbol) -> Executor:
         method = calls.rebound(original, graph)
-        return (
-            binding.bind(method, graph, call)
-            if settings.is_on("order") and binding.bind_needs_help(graph)
-            else method(*call)
-        )
+        needs_help = settings.is_on("order") and binding.bind_needs_help(graph)
+        return binding.bind(method, graph, call) if needs_help else method(*call)
 
     return partitioning.at_bind(in_order, symbol, call.ctx, lambda: call.wants_gradients(symbol))
 
@@ -66,8 +62,10 @@ def simple_bind(*given: Any, **named: Any) -> Executor:
     call, shapes = binding.split_shapes(args, named)
     if loading.is_undecided(symbol):
         loading.settle(symbol, named)
-    original, symbol = _differentiable(original, symbol)
+    return control_flow.simple_bind(functools.partial(_simple_bind, original), symbol, call, shapes)
 
+
+def _simple_bind(original: Method, symbol: Symbol, call: binding.SimpleBind, shapes: dict[str, Any]) -> Executor:
     def in_order(graph: Symbol) -> Executor:
         method = calls.rebound(original, graph)
         if settings.is_on("order") and binding.simple_bind_needs_help(graph):
@@ -80,29 +78,30 @@ def simple_bind(*given: Any, **named: Any) -> Executor:
 
 @patch(HOME, "Symbol._infer_shape_impl", "order control_flow")
 def infer_shape(*call: Any, **named: Any) -> Any:
-    """Make `infer_shape` take and return shapes in the listed order, and decide an undecided loop."""
+    """Make `infer_shape` take and return shapes in the listed order, and see through every loop and branch."""
     original, symbol, *args = call
     partial, shapes = args[:1], args[1:]
     if loading.is_undecided(symbol):
         loading.settle(symbol, {**dict(zip(symbol.list_arguments(), shapes)), **named})
-    return (
-        calls.infer(original, symbol, partial, shapes, named) if settings.is_on("order") else original(*args, **named)
-    )
+    by_name = settings.is_on("order") or (shapes and control_flow.statistics_of(symbol))
+    found = calls.infer(original, symbol, partial, shapes, named) if by_name else original(*args, **named)
+    known = {**dict(zip(symbol.list_arguments() if shapes else (), shapes)), **named}
+    return control_flow.with_open_shapes(symbol, control_flow.refiled(symbol, found), known, *partial)
 
 
-@patch(HOME, "Symbol._infer_type_impl", "order", optional=True)
+@patch(HOME, "Symbol._infer_type_impl", "order control_flow", optional=True)
 def infer_type_in_part(*call: Any, **named: Any) -> Any:
     """Make `infer_type` and `infer_type_partial` take and return types in the listed order."""
     original, symbol, *args = call
     partial, types = args[:1], args[1:]
-    return calls.infer_types(original, symbol, partial, types, named)
+    return control_flow.refiled(symbol, calls.infer_types(original, symbol, partial, types, named))
 
 
-@patch(HOME, "Symbol.infer_type", "order", needed=lambda: not infers_types_in_part())
+@patch(HOME, "Symbol.infer_type", "order control_flow", needed=lambda: not infers_types_in_part())
 def infer_type(*call: Any, **named: Any) -> Any:
     """Take and return types in the listed order, before MXNet 1.5."""
     original, symbol, *types = call
-    return calls.infer_types(original, symbol, (), types, named)
+    return control_flow.refiled(symbol, calls.infer_types(original, symbol, (), types, named))
 
 
 @patch(HOME, "Symbol.__call__", "order")
@@ -130,5 +129,5 @@ def optimize_for(*call: Any, **named: Any) -> Symbol:
 
 @patch("mxnet._ctypes.ndarray", "CachedOp.__init__", "order control_flow")
 def make_cached_op(original: Method, operator: cached.CachedOp, sym: Symbol, flags: cached.Flags = ()) -> None:
-    """Take arrays in the listed order, as hybridized blocks pass them."""
-    cached.create(original, operator, sharing.safe_to_differentiate(sym), flags)
+    """Take arrays in the listed order, as hybridized blocks pass them, and give every gradient of a loop."""
+    cached.create(original, operator, sym, flags, control_flow.operators_for(sym))

@@ -21,7 +21,6 @@ from mxfix.rebind.record import Record, record_of
 from mxfix.rebind.reshape import SUBJECT
 from mxfix.rebind.transaction import transaction
 from mxfix.rebind.variants import Variants
-from mxfix.rewrite.fuse import sequence_lengths
 from mxfix.settings import settings
 from mxfix.shapes.descriptions import Inputs, as_on_stock, is_bare, parsed
 from mxfix.shapes.fitting import BATCH, UNDECIDED, WEIGHTS, Misfit, Target, fits
@@ -83,8 +82,6 @@ def _bind(
     parts, lender, family = ModuleParts(module), options.shared_module, record.family
     predecessor = opening.predecessor if opening else module if module.binded else None
     old = None if predecessor is None else group_of(predecessor)
-    if record.analysis_of(module).asks_for_lengths:
-        sequence_lengths.refuse_if_ignored(parts.symbol, parts.contexts[0])
     for notice in plan.notices:
         events.emit(notice, family.warned)
     if isinstance(lender, mx.mod.Module) and lender.binded:

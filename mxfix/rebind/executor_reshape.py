@@ -11,6 +11,7 @@ from mxfix.graph.model import Shape, size
 from mxfix.host import mx
 from mxfix.host.executors import ExecutorParts, carry_monitor
 from mxfix.host.types import Executor, NDArray
+from mxfix.rebind.executors import bind_like
 from mxfix.rebind.handoff import calls
 from mxfix.rebind.notes import notes_of
 from mxfix.shapes.fitting import UNDECIDED, WEIGHTS, Misfit, fit_shapes
@@ -128,3 +129,9 @@ def _zero_enlarged(old: Executor, new: Executor, request: Request) -> None:
             after[:] = 0
             if gradient is not None:
                 gradient[:] = 0
+
+
+def bound_anew(executor: Executor, request: Request) -> Executor:
+    """For a graph that was rewritten for its shapes. An array that changes its shape is a new one."""
+    _refuse_if_it_misfits(executor, request)
+    return bind_like(executor, shapes=fit_shapes(_analysis_of(executor), request.shapes, {}).named)

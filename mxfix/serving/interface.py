@@ -86,6 +86,10 @@ def lengths_of(graph: Graph, shapes: Shapes) -> Iterator[Lengths]:
             steps = math.inf if node.op == "SequenceMask" else shapes[node.inputs[0]][node.number("axis", 0)]
             if source.is_variable:
                 yield Lengths(source.name, int(node.op == "SequenceLast"), steps)
+        elif node.op == "RNN" and node.flag("use_sequence_length") and node.inputs[0] in shapes:
+            source = graph.nodes[node.inputs[-1][0]]
+            if source.is_variable:
+                yield Lengths(source.name, 1, shapes[node.inputs[0]][0])
 
 
 def vocabulary_size(graph: Graph, entry: Entry) -> int | None:
@@ -154,7 +158,7 @@ class Interface:
         self.states = {name: state for name, state in found.items() if state and len(found) < len(variables)}
         self.inputs = [name for name in variables if name not in self.states]
         self.vocabularies = {name: vocabulary_size(graph, (graph.variables([name])[0], 0)) for name in self.inputs}
-        self.takes_lengths = any(node.op in _TAKE_LENGTHS and node.inputs[1:] for node in graph.nodes)
+        self.takes_lengths = any(node.flag("use_sequence_length") for node in graph.nodes)
         floats = {np.dtype(weight.dtype) for weight in weights.values() if np.dtype(weight.dtype).kind == "f"}
         self.dtypes = {name: _dtype(graph, node, floats) for name, node in variables.items()}
 

@@ -10,7 +10,6 @@ from mxfix.host import mx
 from mxfix.host.arrays import copy_of
 from mxfix.host.types import Context, NDArray
 from mxfix.rewrite.fuse.prepacking import prepack
-from mxfix.rewrite.fuse.sequence_lengths import refuse_if_ignored
 from mxfix.serving.interface import Arrays, Inputs
 from mxfix.serving.original import objection
 from mxfix.shapes.inference import Analysis
@@ -21,7 +20,6 @@ class Program:
 
     def __init__(self, analysis: Analysis, weights: Mapping[str, NDArray], context: Context, *, packs: bool) -> None:
         self.analysis, symbol = analysis, analysis.symbol
-        refuse_if_ignored(symbol, context)
         self._packed: Inputs = {}
         self._as_run = analysis
         if packs:

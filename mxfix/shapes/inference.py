@@ -10,7 +10,7 @@ from mxfix import host
 from mxfix.graph import roles
 from mxfix.graph.model import Graph, Shape, Shapes, size
 from mxfix.host import mx
-from mxfix.host.graphs import outputs_named
+from mxfix.host.graphs import listing_of, outputs_named
 from mxfix.host.inference import infer_shapes
 
 # Operators whose output shapes may be known only when they run.
@@ -72,7 +72,7 @@ def _inferred(symbol: Any, known: dict[str, Shape]) -> tuple[list[Shape | None],
         assert parts is not None
         operator, reason = parts.groups("")
         raise Rejected(operator, re.sub(r"^Check failed: .*?\(-?\d+ vs\. -?\d+\)[ :]+(?=\S)", "", reason)) from None
-    return tuple([shape if _is_known(shape) else None for shape in shapes] for shapes in found)
+    return tuple([shape if is_known(shape) else None for shape in shapes] for shapes in found)
 
 
 def _by_name(names: list[str], found: tuple[list[Shape | None], ...]) -> dict[str, Shape]:
@@ -82,11 +82,11 @@ def _by_name(names: list[str], found: tuple[list[Shape | None], ...]) -> dict[st
 def _check_kept(given: dict[str, Shape], found: dict[str, Shape]) -> None:
     """BatchNorm and InstanceNorm overwrite the shapes of their weights instead of objecting."""
     for name, shape in given.items():
-        if found.get(name, shape) != shape and _is_known(shape) and found[name] != tuple(shape):
+        if found.get(name, shape) != shape and is_known(shape) and found[name] != tuple(shape):
             raise Rejected("", f"{name!r} is {shape} and would have to be {found[name]}")
 
 
-def _is_known(shape: Shape | None) -> bool:
+def is_known(shape: Shape | None) -> bool:
     if host.zero_is_a_size():
         return shape is not None and -1 not in shape
     return shape is not None and min(shape, default=0) > 0
@@ -104,10 +104,9 @@ class Analysis:
         self._survey: Survey | None = None
         self._roles: Roles | None = None
         # Far cheaper than parsing the JSON, and this is paid for every new bucket.
-        listing = symbol.debug_str()
+        listing = listing_of(symbol)
         self.slices = "\nOp:slice" in listing
         self.regroups = "\nOp:Reshape," in listing or "\nOp:SliceChannel," in listing
-        self.asks_for_lengths = "use_sequence_length=" in listing
         self.has_custom_operators = "\nOp:Custom," in listing
         self.embeds = "\nOp:Embedding," in listing or "SparseEmbedding," in listing
         self._slopes: list[str] = _PRELU_SLOPE.findall(listing)

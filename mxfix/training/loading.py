@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any, Callable, Collection, Mapping, NamedTuple
 
 from mxfix import errors, events
+from mxfix.control_flow.stand_ins import flat_symbol
 from mxfix.graph import roles
 from mxfix.graph.model import Graph, Shape
 from mxfix.host.modules import ModuleParts
@@ -171,7 +172,9 @@ def warn_of_missing_weights(module: Module, path: str) -> None:
     if names <= {*given.arguments, *given.auxiliary}:
         return
     found = {name for held in arranged(parts.symbol, given) for name in held}
-    missing = [name for name in roles.weights(graph_of(parts.symbol)) if name in names and name not in found]
+    missing = [
+        name for name in roles.weights(graph_of(flat_symbol(parts.symbol))) if name in names and name not in found
+    ]
     if missing:
         message = f"{path} has no values for {missing}, which stay at zero, as on stock."
         remedy = "Load the weights that were saved with this graph, or set these after bind."

@@ -15,5 +15,4 @@ support           where the operator must not be used
 selfcheck         the numerical comparison of a fused cell with its original
 argument_order    keeps the order of arguments without any patch
 prepacking        packs weights once, for inference
-sequence_lengths  finds an option that the operator ignores
 """

@@ -38,7 +38,7 @@ def rnn(writer: Writer, call: Call) -> list[Value]:
         if node.attrs.get(name, "None") != "None":
             raise Unsupported(f"ONNX's LSTM has no {name}")
     if node.flag("use_sequence_length"):
-        raise Unsupported("MXNet ignores use_sequence_length on the CPU, so the file could not be checked")
+        raise Unsupported("use_sequence_length is not exported")
     if parameters.known is None:
         raise Unsupported("its weights depend on an input")
     mode, width = _MODES[node.attrs["mode"]], node.number("state_size", 0)

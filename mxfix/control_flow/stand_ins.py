@@ -1,0 +1,162 @@
+"""The graph that runs in place of one with control flow or sequence lengths. The user's own is never changed."""
+
+from __future__ import annotations
+
+import json
+from typing import Any, Mapping, NamedTuple
+
+from mxfix import events, host
+from mxfix.control_flow.lengths import OverLengths, listed_last
+from mxfix.graph.flow import gradients, scans, statistics, terms, wrapping
+from mxfix.graph.flow.flattening import flattened
+from mxfix.graph.flow.terms import Body, Flow, Term, Value
+from mxfix.graph.model import Shape
+from mxfix.host import mx
+from mxfix.host.graphs import Inputs, has_built_control_flow, has_special_operators, native_names, with_graph
+from mxfix.host.inference import infer_shapes
+from mxfix.host.types import Symbol
+from mxfix.ordering import loading
+from mxfix.recent import Recent
+from mxfix.settings import settings
+from mxfix.shapes.inference import is_known
+
+_NOTES = "mxfix_control_flow"
+
+
+class Use(NamedTuple):
+    """What a graph is to run as."""
+
+    in_executor: bool  # otherwise in a CachedOp
+    wants_gradients: bool
+    on_cpu: bool
+
+
+class StandIn(NamedTuple):
+    symbol: Symbol | None  # None if the user's will do
+    is_for_these_shapes: bool = False  # MXNet cannot reshape it
+
+
+class Special:
+    """What is known of one such graph."""
+
+    def __init__(self, symbol: Symbol) -> None:
+        self.inputs, self._text, self._model = native_names(symbol), host.whole_json(symbol), type(symbol)
+        self._attrs = json.loads(self._text, strict=False).get("attrs", {})
+        graph = self.graph()
+        # A graph that was loaded without mxfix has been listed as on stock.
+        self._pairs = statistics.in_bodies if may_have_bodies() else lambda _: []
+        in_bodies = frozenset(value.term.name for pair in self._pairs(graph) for value in pair)
+        self.statistics = in_bodies.difference(native_names(symbol, Inputs.AUXILIARY))
+        self.has_open_shapes = not host.infers_through_branches() and any(
+            map(wrapping.has_open_shapes, terms.walk_all(graph.heads))
+        )
+        self._is_open_in_a_scan = self.has_open_shapes and bool(scans.with_open_shapes(graph))
+        self._stand_ins: Recent[StandIn] = Recent(16)
+
+    def graph(self) -> Body:
+        return terms.read(json.loads(self._text, strict=False))
+
+    def _symbol(self, heads: list[Value]) -> Symbol:
+        symbol = with_graph(self._model, terms.write(heads, self._attrs))
+        vars(symbol.handle)[_NOTES] = None
+        return symbol
+
+    def flat_symbol(self) -> Symbol:
+        flat = flattened(self.graph())
+        return self._symbol([*flat.heads, *flat.results.values(), *flat.others])
+
+    def shapes(self, known: Mapping[str, Any]) -> tuple[dict[str, Any], list[Any]] | None:
+        """Of the variables and the outputs, as far as they can be inferred; None if the shapes vary or do not fit."""
+        graph = self.graph()
+        found = self._inferred(graph, known)
+        if found is None:
+            return None
+        return {term.name: found[Value(term)] for term in graph.slots}, [found[head] for head in graph.heads]
+
+    def _inferred(self, graph: Body, known: Mapping[str, Any]) -> dict[Value, Any] | None:
+        flat = flattened(graph)
+        asked = {**dict(zip(graph.heads, flat.heads)), **flat.results, **{each: each for each in flat.others}}
+        try:
+            return dict(zip(asked, infer_shapes(self._symbol(list(asked.values())), dict(known), partial=True)[1]))
+        except mx.base.MXNetError:
+            return None
+
+    def _known_shapes(self, graph: Body, known: Mapping[str, Shape]) -> dict[Value, Shape]:
+        return {value: tuple(shape) for value, shape in (self._inferred(graph, known) or {}).items() if is_known(shape)}
+
+    def depends_on_shapes(self, use: Use) -> bool:
+        """A CachedOp finds shapes as it runs, and needs them beforehand only inside a `foreach`."""
+        return self.has_open_shapes if use.in_executor else self._is_open_in_a_scan
+
+    def stand_in(self, use: Use, shapes: Mapping[str, Shape]) -> StandIn:
+        key = use, frozenset(shapes.items() if self.depends_on_shapes(use) else ())
+        return self._stand_ins[key] if key in self._stand_ins else self._stand_ins.add(key, self._build(use, shapes))
+
+    def _build(self, use: Use, shapes: Mapping[str, Shape]) -> StandIn:
+        graph = self.graph()
+        before = terms.write(graph.heads, {})
+        has_lengths = use.on_cpu and _heed_lengths(graph)
+        if self._is_open_in_a_scan:
+            found = self._known_shapes(graph, shapes)
+            for scan in scans.with_open_shapes(graph):
+                if scan.inputs[0] in found:
+                    scans.count_steps(scan, found[scan.inputs[0]][0])
+        pairs = self._pairs(graph)
+        if use.wants_gradients and pairs:
+            statistics.keep_moving(graph, pairs)
+        if use.in_executor or use.wants_gradients:
+            statistics.declare(graph, pairs)
+        gradients.give_constants_an_input(graph)
+        if use.wants_gradients:
+            gradients.give_every_gradient(graph, gates_scans=host.infers_through_branches())
+        known = self._known_shapes(graph, shapes) if use.in_executor and self.has_open_shapes else {}
+        if use.in_executor:
+            wrapping.wrap(graph, known, self._attrs)
+        if terms.write(graph.heads, {}) == before:
+            return StandIn(None)
+        # Arrays go by position, so this may never fail in silence.
+        assert [term for term in terms.walk(graph.heads) if term.is_variable] == list(graph.slots)
+        events.fixed("control flow", "A graph with a loop, a branch or sequence lengths was rewritten to run rightly.")
+        return StandIn(self._symbol(graph.heads), has_lengths or bool(known))
+
+
+def _heed_lengths(body: Body) -> bool:
+    """Replace each `RNN` that is given lengths. Returns whether there is one."""
+    found: list[Body] = []
+
+    def replaced(term: Term) -> list[Value] | None:
+        found.extend(filter(_heed_lengths, term.bodies if isinstance(term, Flow) else ()))
+        if term.op != "RNN" or not term.flag("use_sequence_length"):
+            return None
+        found.append(body)
+        with mx.name.NameManager(), mx.name.Prefix(f"{term.name}_"):
+            inputs = [mx.sym.var(str(slot)) for slot in range(len(term.inputs))]
+            inputs[-1] = listed_last(inputs[-1], inputs[1:-1])
+            outputs = mx.sym.Group(OverLengths(mx.sym, term.attrs, f"Operator {term.name}").outputs(*inputs))
+        written = terms.read(json.loads(host.whole_json(outputs)))
+        written.slots = {variable: int(variable.name) for variable in written.slots}
+        return terms.called(written, term.inputs)
+
+    terms.rewrite(body, replaced)
+    return bool(found)
+
+
+def may_have_bodies() -> bool:
+    """Until a loop or branch is built or loaded, listing a symbol's inputs need not look for one."""
+    return has_built_control_flow() or loading.has_loaded_subgraphs()
+
+
+def special(symbol: Symbol) -> Special | None:
+    """None for a graph that needs nothing."""
+    if not (settings.is_on("control_flow") and has_special_operators(symbol)):
+        return None
+    notes = vars(symbol.handle)
+    if _NOTES not in notes or (notes[_NOTES] and notes[_NOTES].inputs != native_names(symbol)):  # composed in place
+        notes[_NOTES] = Special(symbol)
+    return notes[_NOTES]
+
+
+def flat_symbol(symbol: Symbol) -> Symbol:
+    """A graph without control flow in which the same variables have the same roles."""
+    known = special(symbol) if not host.infers_through_branches() else None
+    return symbol if known is None else known.flat_symbol()

@@ -1,0 +1,196 @@
+"""Loops and branches give the values and gradients of the same computation in plain Python."""
+
+import os
+
+import mxnet as mx
+import numpy as np
+import pytest
+from models import VERSION, arrays, batch, close, draw, infer, needs, ready, regression, step, warned, weights
+from nests import WAYS, Trial, error
+
+import mxfix
+
+pytestmark = needs(1, 3)
+TRIALS = 5_000 if os.environ.get("MXFIX_PROFILE") == "long" else 120
+S, FLOW = mx.sym, mx.sym.contrib
+DATA = S.var("data")
+
+
+@pytest.mark.parametrize("first", range(0, TRIALS, 40))
+def test_random_nests_match_plain_python(first):
+    for seed in range(first, first + 40):
+        trial, way = Trial(seed), WAYS[seed % len(WAYS)]
+        assert error(getattr(trial, way)(), trial.in_python()) < 1e-3, (seed, way)
+
+
+def gradients(symbol, values, wanted, dtype="float32"):
+    given = {name: mx.nd.array(value, dtype=dtype) for name, value in values.items()}
+    held = {name: given[name].ones_like() * 7 for name in wanted}
+    executor = symbol.bind(mx.cpu(), given, held, dict.fromkeys(held, "write"))
+    output = executor.forward(is_train=True)[0]
+    executor.backward(output.ones_like())
+    return [output.asnumpy(), *(each.asnumpy() for each in held.values())]
+
+
+def test_without_the_group_a_skipped_branch_leaves_an_old_gradient():
+    choice = FLOW.cond(S.var("flag"), lambda: S.var("a") * 2, lambda: S.var("b") * 3)
+    values = {"flag": [1], "a": [1], "b": [1]}
+    assert gradients(choice, values, "ab")[1:] == [2, 0]
+    with mxfix.disabled("control_flow"):
+        assert gradients(choice, values, "ab")[1:] == [2, 7]
+
+
+def test_a_loop_that_stock_differentiates_rightly_gives_the_same_bits():
+    def advance(row, state):
+        mixed = S.tanh(S.FullyConnected(row + state, num_hidden=3, name="fc"))
+        return mixed * state, mixed
+
+    graph = FLOW.foreach(advance, DATA, S.var("start"))[0]
+    values = {"data": draw(4, 2, 3), "start": draw(2, 3), "fc_weight": draw(3, 3), "fc_bias": draw(3)}
+    with mxfix.disabled():
+        expected = gradients(graph, values, values)
+    assert [each.tobytes() for each in gradients(graph, values, values)] == [each.tobytes() for each in expected]
+
+
+@needs(1, 5)
+def test_a_constant_branch_may_have_any_type():
+    choice = FLOW.cond(S.cast(DATA > 0, "float32"), lambda: DATA * DATA, lambda: S.ones((1,), dtype="float64"))
+    assert [gradients(choice, {"data": [x]}, ["data"], "float64") for x in (3, -3)] == [[9, 6], [1, 0]]
+
+
+def test_a_loop_whose_state_is_looked_up_in_an_embedding_is_differentiated():
+    def advance(ids, total):
+        return [], [ids + 1, total + S.Embedding(ids, S.var("table"), input_dim=3, output_dim=1).reshape((1,))]
+
+    total = FLOW.while_loop(lambda ids, _: ids < 2, advance, [DATA, S.zeros((1,))], 5)[1][1]
+    close(gradients(total, {"data": [0], "table": [[1], [2], [4]]}, ["table"])[1], [[1], [1], [0]])
+
+
+def test_a_random_condition_is_drawn_once_for_each_step():
+    start, weight = S.var("start"), S.var("weight")
+    loop = FLOW.while_loop(
+        lambda x: S.random.uniform(shape=(1,)) < x * 0 + 0.5, lambda x: ([], [x + weight]), [start], 9
+    )
+    for seed in range(8):
+        mx.random.seed(seed)
+        with mxfix.disabled():
+            steps = mx.nd.CachedOp(loop[1][0])(mx.nd.zeros(1), mx.nd.ones(1)).asscalar()
+        mx.random.seed(seed)
+        assert gradients(loop[1][0], {"start": [0], "weight": [1]}, ["weight"]) == [steps, steps]
+
+
+def test_dropout_in_a_loop_drops_in_an_executors_training_pass():
+    executor = FLOW.foreach(lambda row, _: (S.Dropout(row), []), DATA, [])[0].bind(mx.cpu(), [mx.nd.ones((3, 40))])
+    assert [set(executor.forward(is_train=mode)[0].asnumpy().flat) for mode in (True, False)] == [{0, 2}, {1}]
+
+
+def test_a_module_with_layers_in_and_behind_a_branch_takes_other_batch_sizes():
+    def layer(x, name):
+        return S.FullyConnected(x, num_hidden=2, no_bias=True, name=name)
+
+    graph = layer(FLOW.cond(S.sum(DATA) > 0, lambda: layer(DATA, "up"), lambda: layer(DATA, "down")), "top")
+    assert graph.infer_shape(data=(4, 3))[:2] == ([(4, 3), (2, 3), (2, 3), (2, 2)], [(4, 2)])
+    module = ready(mx.mod.Module(graph, label_names=None), (4, 3))
+    known = weights(module)
+    for rows, sign, name in ((4, 1, "up"), (6, -1, "down"), (1, 1, "up"), (6, 1, "up")):
+        x = sign * np.abs(draw(rows, 3))
+        close(infer(module, batch(x)), x.dot(known[name + "_weight"].T).dot(known["top_weight"].T))
+
+
+@needs(1, 5)
+def test_branches_of_different_shapes_run_as_on_stock():
+    choice = FLOW.cond(S.sum(DATA) > 0, lambda: DATA * 1, lambda: S.concat(DATA, DATA, dim=0))
+    assert [mx.nd.CachedOp(choice)(mx.nd.array([x])).shape for x in (1, -1)] == [(1,), (2,)]
+
+
+def norm(x):
+    return S.BatchNorm(x, momentum=0.5, fix_gamma=False, name="norm")
+
+
+def in_a_scan():
+    return FLOW.foreach(lambda row, _: (norm(row), []), S.transpose(DATA, (1, 0, 2)), [])[0].mean(0)
+
+
+def in_a_branch():
+    rows = S.split(DATA, 2, axis=1, squeeze_axis=True)
+    return FLOW.cond(S.sum(S.abs(DATA)) > 0, lambda: norm(rows[0]), lambda: rows[1] * 1)
+
+
+def in_a_while_loop():
+    def advance(count, _):
+        return [], [count + 1, norm(S.take(S.transpose(DATA, (1, 0, 2)), S.BlockGrad(count)).sum(0)) + 0 * _]
+
+    return FLOW.while_loop(lambda count, _: count < 2, advance, [S.zeros((1,)), DATA.sum(1)], 5)[1][1]
+
+
+def normalising(place):
+    return mx.mod.Module(*regression(S.FullyConnected(place(), num_hidden=1, name="fc")))
+
+
+@pytest.mark.parametrize(("place", "steps"), [(in_a_scan, 2), (in_a_branch, 1), (in_a_while_loop, 2)])
+def test_moving_statistics_follow_the_batches_and_no_optimizer(place, steps):
+    module, x = ready(normalising(place), (6, 2, 3), (6, 1)), draw(6, 2, 3) * 3
+    module.set_params({}, arrays({"norm_moving_var": np.ones(3)}), allow_missing=True)
+    module.init_optimizer(optimizer_params={"learning_rate": 0.5, "wd": 1})
+    step(module, batch(x, draw(6, 1)))
+    infer(module, batch(x + 5, draw(6, 1)))
+    mean, variance = np.zeros(3), np.ones(3)
+    for rows in x.transpose(1, 0, 2)[:steps]:
+        mean, variance = (mean + rows.mean(0)) / 2, (variance + rows.var(0)) / 2
+    states = module.get_params()[1]
+    assert list(states) == ["norm_moving_mean", "norm_moving_var"]
+    close(states["norm_moving_mean"], mean)
+    np.testing.assert_allclose(states["norm_moving_var"].asnumpy(), variance, rtol=1e-3)
+
+
+def test_a_hybridized_block_trains_a_batch_norm_in_a_loop():
+    class Steps(mx.gluon.HybridBlock):
+        def __init__(self):
+            super().__init__()
+            self.norm = mx.gluon.nn.BatchNorm(momentum=0)
+
+        def hybrid_forward(self, F, x):
+            return F.contrib.foreach(lambda row, _: (self.norm(row), []), x, [])[0]
+
+    block, x = Steps(), draw(3, 5, 2)
+    block.initialize()
+    block.hybridize()
+    with mx.autograd.record():
+        normalised = block(mx.nd.array(x))
+    normalised.backward()
+    close(normalised, (x - x.mean(1, keepdims=True)) / np.sqrt(x.var(1, keepdims=True) + 1e-5))
+    close(block.norm.beta.grad(), [15, 15])
+    close(block.norm.running_mean.data(), x[-1].mean(0))
+
+
+def test_stock_and_mxfix_read_each_others_checkpoints_with_statistics_in_a_loop(tmp_path):
+    def loaded():
+        module = mx.mod.Module.load(prefix, 1, label_names=["label"])
+        module.bind([("data", x.shape)], [("label", (6, 1))], for_training=False)
+        return infer(module, example)
+
+    prefix, x = str(tmp_path / "model"), draw(6, 2, 3)
+    module, example = ready(normalising(in_a_scan), x.shape, (6, 1), "sgd"), batch(x, draw(6, 1))
+    step(module, example)
+    expected = infer(module, example)
+    for save in (
+        module.save_checkpoint,
+        lambda *name: mx.model.save_checkpoint(*name, module.symbol, *module.get_params()),
+    ):
+        save(prefix, 1)
+        with mxfix.disabled():
+            close(loaded(), expected)
+            _, as_on_stock, _ = mx.model.load_checkpoint(prefix, 1)
+        close(loaded(), expected)
+    fresh = ready(normalising(in_a_scan), x.shape, (6, 1))
+    fresh.init_params(arg_params=as_on_stock, aux_params={}, allow_missing=True, force_init=True)
+    close(infer(fresh, example), expected)
+    close(module.symbol.eval(data=example.data[0], label=example.label[0], **as_on_stock)[0], expected)
+
+
+@pytest.mark.skipif(VERSION < (1, 5), reason="roles are not followed into bodies there")
+def test_loading_warns_of_a_missing_weight_in_a_loop(tmp_path):
+    graph = FLOW.foreach(lambda row, _: (S.FullyConnected(row, num_hidden=1, name="fc"), []), DATA, [])[0]
+    mx.model.save_checkpoint(str(tmp_path / "model"), 1, graph, arrays({"fc_bias": [0]}), {})
+    with warned("fc_weight"):
+        mx.mod.Module.load(str(tmp_path / "model"), 1, label_names=None)
