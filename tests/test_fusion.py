@@ -54,6 +54,7 @@ FLAWED = {
     "a convolution is an output too": lambda: also_an_output(conv(DATA)),
     "a dense layer is an output too": lambda: also_an_output(dense(DATA)),
     "a value is added to itself": lambda: doubled(conv(DATA)),
+    "a name holds a line break": lambda: also_an_output(conv(DATA, "two\nlines", weight=S.var("w"), no_bias=True)),
     "BatchNorm over another axis": lambda: S.BatchNorm(conv(DATA), axis=3),
     "BatchNorm gives its statistics": lambda: S.BatchNorm(conv(DATA), output_mean_var=True),
     "weights come from the data": lambda: S.FullyConnected(
@@ -110,7 +111,7 @@ def test_a_valid_partition_is_stocks_own_and_a_graph_without_hazards_has_no_othe
         trial, how = Trial(network(seed)), Partitioning("MKLDNN")
         graph = graph_of(trial.symbol)
         hazards = fusion.hazards(graph)
-        assert hazards == fusion.hazards(outline(trial.symbol.debug_str(), fusion.READS_ATTRIBUTES_OF))
+        assert set(hazards) <= set(fusion.hazards(outline(trial.symbol.debug_str(), fusion.READS_ATTRIBUTES_OF)))
         if faults(graph, graph_of(stock_partition(trial.symbol, "MKLDNN")), how):
             assert hazards
         elif max(map(len, graph.readers)) <= 2:  # with more readers, stock is not the same each time
@@ -120,6 +121,32 @@ def test_a_valid_partition_is_stocks_own_and_a_graph_without_hazards_has_no_othe
             assert error(trial.bound(), expected[1]) == 0
             valid += 1
     assert valid > 15
+
+
+@pytest.mark.parametrize(
+    "build",
+    [
+        lambda: S.BatchNorm(conv(DATA), axis=-3),
+        lambda: relu(conv(DATA, bias=S.zeros_like(DATA.sum((0, 2, 3))))),
+    ],
+)
+def test_what_only_looks_like_a_hazard_is_fused(build):
+    trial = Trial(build())
+    with mxfix.disabled():
+        expected = operators(trial.executor(trial.symbol))
+    assert operators(trial.executor(trial.symbol)) == expected
+    assert error(trial.bound(), trial.unfused()) < 1e-5
+
+
+def test_a_graph_that_is_spread_over_devices_is_checked_too():
+    with mx.AttrScope(ctx_group="first"):
+        trunk = conv(DATA)
+    with mx.AttrScope(ctx_group="second"):
+        trial = Trial(trunk + conv(relu(trunk), "far"))
+    arrays, devices = {**trial.weights, "data": trial.inputs[0].copy()}, {"first": mx.cpu(0), "second": mx.cpu(1)}
+    arrays = {name: array.as_in_context(mx.cpu(int(name.startswith("far")))) for name, array in arrays.items()}
+    executor = trial.symbol.bind(mx.cpu(), arrays, group2ctx=devices)
+    assert error(trial.answers(lambda x: executor.forward(data=x)), trial.unfused()) < 1e-5
 
 
 def test_only_the_operators_at_fault_stay_apart_and_the_symbol_stays_the_users():

@@ -16,6 +16,7 @@ from mxfix.graph.quantized import DEQUANTIZE, REQUANTIZE
 
 _ACTIVATIONS = frozenset(["Activation", "LeakyReLU", "clip"])
 _LAYERS = ("Convolution", "FullyConnected")
+_READ_ONLY_SHAPES = ("zeros_like", "ones_like", "shape_array", "size_array")
 _QUANTIZED = (
     *("_sg_mkldnn_conv", "_sg_mkldnn_fully_connected", "_sg_mkldnn_selfatt_qk", "_sg_mkldnn_selfatt_valatt"),
     *("_contrib_quantized_elemwise_add", "_contrib_quantized_elemwise_mul"),
@@ -123,7 +124,8 @@ def _objection(graph: Graph, node: Node, source: int, changing: set[int]) -> str
         return STATISTICS
     if _has_weights_among(node, changing):
         return CHANGING_WEIGHTS
-    return None if node.attrs.get("axis", "1") == "1" else OTHER_AXIS
+    axis, kernel = node.attrs.get("axis", "1"), graph.nodes[source].numbers("kernel")  # an outline has no kernel
+    return None if axis == "1" or (kernel and axis == str(-1 - len(kernel))) else OTHER_AXIS
 
 
 def _has_weights_among(node: Node, values: set[int]) -> bool:
@@ -136,5 +138,9 @@ def _changing(graph: Graph, inputs: Collection[str]) -> set[int]:
     weights = {source for node in layers for source, _ in node.inputs[1:]}
     if all(graph.nodes[index].is_variable and graph.nodes[index].name not in inputs for index in weights):
         return set()
-    random = [index for index, node in enumerate(graph.nodes) if roles.is_random(node) and not is_identity(node)]
-    return weights & graph.downstream([*random, *graph.variables(inputs or roles.data_of_layers(graph))])
+    starts, changing = set(graph.variables(inputs or roles.data_of_layers(graph))), set()
+    for index, node in enumerate(graph.nodes):
+        follows = node.op not in _READ_ONLY_SHAPES and any(source in changing for source, _ in node.inputs)
+        if follows or index in starts or (roles.is_random(node) and not is_identity(node)):
+            changing.add(index)
+    return weights & changing

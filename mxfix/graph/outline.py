@@ -7,7 +7,7 @@ from typing import Any, Collection
 
 from mxfix.graph.model import Graph
 
-_NODE = re.compile(r"\n(?:Variable:(.*)|-{20}\nOp:(.*?), Name=(.*)\nInputs:((?:\n\t.*)*)(?:\nAttrs:((?:\n\t.*)*))?)")
+_NODE = re.compile(r"(\n(?:Variable:(.*)|-{20}\nOp:(.*?), Name=(.*)\nInputs:((?:\n\t.*)*)(?:\nAttrs:((?:\n\t.*)*))?))")
 _ENTRY = re.compile(r"\]=(.*)\((\d+)\)")
 _ATTRIBUTE = re.compile(r"\t(.*?)=(.*)")
 
@@ -15,7 +15,8 @@ _ATTRIBUTE = re.compile(r"\t(.*?)=(.*)")
 def outline(listing: str, with_attributes: Collection[str]) -> Graph | None:
     """The graph without subgraphs, and with attributes only on the given operators.
 
-    The listing refers to nodes by name, so the result is None if two share one.
+    The listing refers to nodes by name, so the result is None if two share one. It is None too if a line cannot be
+    read, as when a name holds a line break.
     """
     nodes: list[dict[str, Any]] = []
     places: dict[str, int] = {}
@@ -23,16 +24,17 @@ def outline(listing: str, with_attributes: Collection[str]) -> Graph | None:
     def entries(text: str) -> list[tuple[int, int]]:
         return [(places[name], int(output)) for name, output in _ENTRY.findall(text)]
 
+    first, found = _NODE.search(listing), _NODE.findall(listing)
+    if first is None or first.start() + sum(len(match[0]) for match in found) != len(listing) - 1:
+        return None
     try:
-        for variable, op, name, inputs, attributes in _NODE.findall(listing):
+        for _, variable, op, name, inputs, attributes in found:
             node = {"op": op or "null", "name": name or variable, "inputs": entries(inputs) if op else ()}
             if op in with_attributes:
                 node["attrs"] = dict(_ATTRIBUTE.findall(attributes))
             places[name or variable] = len(nodes)
             nodes.append(node)
-        first = _NODE.search(listing)
-        if first is None or len(places) < len(nodes):
-            return None
-        return Graph({"nodes": nodes, "heads": entries(listing[: first.start()])})
-    except KeyError:  # a name or an attribute holds a line break
+        heads = entries(listing[: first.start()])
+    except KeyError:
         return None
+    return Graph({"nodes": nodes, "heads": heads}) if len(places) == len(nodes) else None

@@ -38,7 +38,7 @@ def is_partition(node: Node) -> bool:
 
 
 def inlined(graph: Graph, chosen: Callable[[Node], bool] = is_partition) -> Inlined:
-    """Inline the chosen partitions, and drop the barriers of `kept_apart`."""
+    """Inline the chosen partitions, and drop the barriers of `kept_apart` and the copies between devices."""
     nodes: list[Document] = []
     partitions: dict[int, int] = {}
 
@@ -51,7 +51,7 @@ def inlined(graph: Graph, chosen: Callable[[Node], bool] = is_partition) -> Inli
 
         for index, node in enumerate(part.nodes):
             inputs = moved(node.inputs)
-            if node.op == "BlockGrad" and node.name.endswith(APART):
+            if node.op == "_CrossDeviceCopy" or (node.op == "BlockGrad" and node.name.endswith(APART)):
                 replaced[index, 0] = inputs[0]
             elif chosen(node):
                 (body,) = node.raw["subgraphs"]
