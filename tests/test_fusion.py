@@ -158,8 +158,10 @@ def test_only_the_operators_at_fault_stay_apart_and_the_symbol_stays_the_users()
     assert "BlockGrad" not in trial.symbol.get_backend_symbol("MKLDNN").tojson()
 
 
-def test_a_weight_that_is_an_input_of_the_module_is_read_at_every_call():
+@pytest.mark.parametrize("is_prefused", [False, True])
+def test_a_weight_that_is_an_input_of_the_module_is_read_at_every_call(is_prefused):
     scores = S.FullyConnected(S.var("query"), S.var("keys"), num_hidden=2, no_bias=True)
+    scores = scores.get_backend_symbol("MKLDNN") if is_prefused else scores
     module = ready(
         mx.mod.Module(scores, ["query", "keys"], None), [("query", (2, 3)), ("keys", (2, 3))], for_training=False
     )
@@ -194,6 +196,91 @@ def test_a_bare_executor_that_has_run_takes_new_weights(how):
     executor.forward()[0].wait_to_read()
     first.copy_params_from(new) if how == "copy_params_from" else first.forward(**new)
     close(executor.forward()[0], np.full((1, 6), 3))
+
+
+def normalised():
+    return dense(S.BatchNorm(conv(DATA, "conv"), fix_gamma=False, name="norm"), "fc")
+
+
+def doubled_weights(trial, *names):
+    trial.weights = {name: array * 2 if name in names else array.copy() for name, array in trial.weights.items()}
+    return {name: trial.weights[name] for name in names}
+
+
+@pytest.mark.parametrize("changed", [(), ("conv_weight", "norm_beta")])
+def test_weights_that_stock_gets_right_keep_their_bits(changed, mxfix_events):
+    def outputs():
+        trial = Trial(normalised())
+        executor = trial.executor(trial.symbol)
+        executor.forward(data=trial.inputs[0])
+        doubled_weights(trial, *changed)
+        executor.copy_params_from(trial.weights, trial.states)
+        return trial.answers(lambda x: executor.forward(data=x))
+
+    with mxfix.disabled():
+        expected = outputs()
+    assert error(outputs(), expected) == 0
+    assert not list(mxfix_events)
+
+
+@pytest.mark.parametrize("device", [0, 1])
+@pytest.mark.parametrize("name", ["norm_beta", "fc_weight"])
+def test_weights_that_another_executor_is_given_reach_the_fused_one(name, device):
+    trial, context = Trial(normalised()), mx.cpu(device)
+    writer = trial.symbol.simple_bind(context, "null", data=SHAPE)
+    writer.copy_params_from(trial.weights, trial.states)
+    fused = trial.symbol.get_backend_symbol("MKLDNN").bind(context, writer.arg_dict, aux_states=writer.aux_dict)
+    fused.forward()
+    writer.copy_params_from(doubled_weights(trial, name))
+    assert error(trial.answers(lambda x: fused.forward(data=x)), trial.unfused()) < 1e-5
+
+
+def test_an_executor_that_shares_weights_with_one_in_training_follows_its_updates():
+    trial = Trial(normalised())
+    trainer = trial.symbol.simple_bind(mx.cpu(), data=SHAPE)
+    trainer.copy_params_from(trial.weights, trial.states)
+    trial.weights, trial.states = {name: trainer.arg_dict[name] for name in trial.weights}, trainer.aux_dict
+    scorer = trial.executor(trial.symbol)
+    for _ in range(3):
+        trainer.backward(trainer.forward(is_train=True, data=trial.inputs[0]))
+        for name, weight in trial.weights.items():
+            weight -= 0.001 * trainer.grad_dict[name]
+        assert error(trial.answers(lambda x: scorer.forward(data=x)), trial.unfused()) < 1e-5
+
+
+def test_a_monitor_sees_a_pass_that_runs_unfused_once():
+    trial, monitor = Trial(normalised()), mx.mon.Monitor(1, pattern=".*output")
+    executor = trial.executor(trial.symbol)
+    monitor.install(executor)
+    monitor.tic()
+    executor.forward(is_train=True, data=trial.inputs[0])
+    assert [name for _, name, _ in monitor.toc()] == ["conv_output", "norm_output", "fc_output"]
+
+
+class Scoring(mx.gluon.HybridBlock):
+    def __init__(self):
+        super().__init__()
+        self.layer = mx.gluon.nn.Dense(3, activation="relu", use_bias=False, weight_initializer="ones")
+
+    def hybrid_forward(self, F, query, keys):
+        return F.FullyConnected(self.layer(query), keys, num_hidden=2, no_bias=True)
+
+
+@mends("Parameter.set_data")
+def test_a_fused_block_with_static_memory_takes_new_weights_and_weights_that_are_inputs():
+    block, query = Scoring(), mx.nd.ones((1, 4))
+    block.initialize()
+    block.optimize_for(query, mx.nd.ones((2, 3)), backend="MKLDNN", static_alloc=True, static_shape=True)
+    for weight, key in ((1, 1), (1, 2), (3, 2), (5, 1)):
+        block.layer.weight.set_data(mx.nd.full((3, 4), weight))
+        close(block(query, mx.nd.full((2, 3), key)), np.full((1, 2), 12 * weight * key))
+
+
+@pytest.mark.parametrize("flaw", ["BatchNorm over another axis", "weights come from the data"])
+def test_a_fusion_that_stock_saved_is_undone_where_its_subgraph_shows_what_was_meant(flaw):
+    trial = Trial(FLAWED[flaw]())
+    saved = mx.sym.load_json(stock_partition(trial.symbol, "MKLDNN").tojson())
+    assert error(trial.bound(saved), trial.unfused()) < 1e-5
 
 
 QUANTIZED = {

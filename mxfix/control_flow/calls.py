@@ -15,7 +15,7 @@ from mxfix.host.types import Context, Executor, NDArray, Symbol
 from mxfix.ordering import ranks
 from mxfix.ordering.binding import Bind, SimpleBind
 from mxfix.ordering.cached import CachedOp, Choice, Flags
-from mxfix.ordering.notes import notes_on, order_of
+from mxfix.ordering.notes import bound_symbol, notes_on, order_of
 from mxfix.recent import Recent
 from mxfix.settings import settings
 from mxfix.shapes.inference import is_known
@@ -145,7 +145,7 @@ def _bound(
         return bind_graph(symbol)
     executor = bind_graph(stand_in.symbol)
     parts, notes = ExecutorParts(executor), order_of(executor)
-    notes.bound_symbol, notes.is_for_its_shapes = notes.bound_symbol or parts.symbol, stand_in.is_for_these_shapes
+    notes.bound_symbol, notes.is_for_its_shapes = bound_symbol(executor), stand_in.is_for_these_shapes
     if graph.statistics and len(set(graph.inputs)) == len(graph.inputs):
         # MXNet makes these on first use, by the symbol's lists. Made now, they stay right if mxfix is disabled.
         dicts = ExecutorDicts(executor)

@@ -12,7 +12,7 @@ from mxfix.graph.flow.flattening import flattened
 from mxfix.graph.flow.terms import Body, Flow, Term, Value
 from mxfix.graph.model import Shape
 from mxfix.host import mx
-from mxfix.host.graphs import Inputs, has_built_control_flow, has_special_operators, native_names, with_graph
+from mxfix.host.graphs import Inputs, contents_of, has_built_control_flow, native_names, with_graph
 from mxfix.host.inference import infer_shapes
 from mxfix.host.types import Symbol
 from mxfix.ordering import loading
@@ -148,7 +148,7 @@ def may_have_bodies() -> bool:
 
 def special(symbol: Symbol) -> Special | None:
     """None for a graph that needs nothing."""
-    if not (settings.is_on("control_flow") and has_special_operators(symbol)):
+    if not (settings.is_on("control_flow") and contents_of(symbol).is_special):
         return None
     notes = vars(symbol.handle)
     if _NOTES not in notes or (notes[_NOTES] and notes[_NOTES].inputs != native_names(symbol)):  # composed in place

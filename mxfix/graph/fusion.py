@@ -8,7 +8,7 @@ on addresses in memory, so a hazard says only that the partition has to be check
 from __future__ import annotations
 
 from collections import defaultdict
-from typing import Collection, Iterator, NamedTuple
+from typing import Collection, Iterable, Iterator, NamedTuple
 
 from mxfix.graph import quantized, roles
 from mxfix.graph.model import Entry, Graph, Node
@@ -17,8 +17,9 @@ from mxfix.graph.quantized import DEQUANTIZE, REQUANTIZE
 _ACTIVATIONS = frozenset(["Activation", "LeakyReLU", "clip"])
 _LAYERS = ("Convolution", "FullyConnected")
 _READ_ONLY_SHAPES = ("zeros_like", "ones_like", "shape_array", "size_array")
+_FUSED_LAYERS = ("_sg_mkldnn_conv", "_sg_mkldnn_fully_connected")
 _QUANTIZED = (
-    *("_sg_mkldnn_conv", "_sg_mkldnn_fully_connected", "_sg_mkldnn_selfatt_qk", "_sg_mkldnn_selfatt_valatt"),
+    *(*_FUSED_LAYERS, "_sg_mkldnn_selfatt_qk", "_sg_mkldnn_selfatt_valatt"),
     *("_contrib_quantized_elemwise_add", "_contrib_quantized_elemwise_mul"),
 )
 # What may come next in a chain. A chain starts at a layer, or at a quantized operator.
@@ -51,6 +52,27 @@ class Hazard(NamedTuple):
 
     def is_quantized(self, graph: Graph) -> bool:
         return self.source is not None and graph.nodes[self.operator].op in (REQUANTIZE, DEQUANTIZE)
+
+
+class Copying(NamedTuple):
+    """A fused layer, which copies its weights at its first run."""
+
+    sources: frozenset[str]  # the variables behind those weights
+    triggers: frozenset[str]  # a write to one of these makes it copy them all again
+
+
+def copying_layers(graph: Graph) -> list[Copying]:
+    """Those of a partitioned graph. Only a convolution that holds a `BatchNorm` notices writes, to its own weights."""
+
+    def names(nodes: Iterable[int]) -> frozenset[str]:
+        return frozenset(graph.nodes[index].name for index in nodes if graph.nodes[index].is_variable)
+
+    found = []
+    for node in graph.nodes:
+        if node.op in _FUSED_LAYERS and not node.flag("quantized"):
+            weights = [source for source, _ in node.inputs[1 : -1 if node.flag("with_sum") else None]]
+            found.append(Copying(names(graph.upstream(weights)), names(weights[:-4] if node.flag("with_bn") else ())))
+    return found
 
 
 def is_identity(node: Node) -> bool:

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import re
 from collections import defaultdict
-from typing import Callable, Hashable, Iterable, NamedTuple
+from typing import Callable, Collection, Hashable, Iterable, NamedTuple
 
 from mxfix.graph import fusion, subgraphs
 from mxfix.graph.fusion import Hazard
@@ -71,6 +71,18 @@ def inlined(graph: Graph, chosen: Callable[[Node], bool] = is_partition) -> Inli
     except KeyError as error:  # a partition has more outputs than its subgraph
         raise Opaque from error
     return Inlined(document, Graph(document), partitions)
+
+
+def joined_hazards(whole: Inlined, holder: Graph, inputs: Collection[str]) -> list[Hazard]:
+    """Those that MKLDNN has run into. A fused operator does not run its subgraph, so a faithful one is not enough."""
+
+    def is_joined(hazard: Hazard) -> bool:
+        partition = whole.partitions.get(hazard.operator)
+        if partition is None or not holder.nodes[partition].op.startswith("_sg_mkldnn"):
+            return False
+        return hazard.source is None or whole.partitions.get(hazard.source) == partition
+
+    return list(filter(is_joined, fusion.hazards(whole.graph, inputs)))
 
 
 def changed(original: Graph, partitioned: Graph) -> list[str]:
@@ -148,11 +160,24 @@ def kept_apart(graph: Graph, hazards: Iterable[Hazard]) -> Document:
     return writer.document(graph.heads)
 
 
+def unfused(graph: Graph, fused: Collection[int]) -> Document:
+    """The graph in which each of those operators runs its subgraph. The inputs keep their order."""
+    writer = Writer(graph)
+    for index, node in enumerate(graph.nodes):
+        writer.copy(index)
+        if index in fused:
+            writer.nodes[-1] = _cached(writer.nodes[-1], node.raw["subgraphs"][0])
+    return writer.document(graph.heads)
+
+
 def _hidden(raw: Document, graph: Graph) -> Document:
     count = len(raw["inputs"])
     variables = [{"op": "null", "name": f"input{slot}", "inputs": []} for slot in range(count)]
     operator = {**raw, "inputs": [[slot, 0, 0] for slot in range(count)]}
-    body = document_of([*variables, operator], [(count, 0)], graph.attrs)
+    return _cached(raw, document_of([*variables, operator], [(count, 0)], graph.attrs))
+
+
+def _cached(raw: Document, body: Document) -> Document:
     placement = {key: value for key, value in raw.get("attrs", {}).items() if key == "__ctx_group__"}
     attrs = {"subgraph": subgraphs.dumps(body), **placement}
     return {

@@ -147,18 +147,6 @@ def sources_of_weights(graph: Graph) -> list[str]:
     return _names(graph, [at for at in sources if graph.nodes[at].is_variable or may_vary(graph.nodes[at].op)])
 
 
-def copied_by_fused_operators(graph: Graph) -> list[str]:
-    """In a partitioned graph, the variables behind the weights that a fused operator reads only at its first run."""
-    fused = [node for node in graph.nodes if node.op in ("_sg_mkldnn_conv", "_sg_mkldnn_fully_connected")]
-    weights = [
-        entry
-        for node in fused
-        if not node.flag("quantized")
-        for entry in node.inputs[1 : -1 if node.flag("with_sum") else None]
-    ]
-    return _names(graph, [index for index in graph.upstream(dict(weights)) if graph.nodes[index].is_variable])
-
-
 def is_random(node: Node) -> bool:
     return bool(_RANDOM.search(node.op))
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import ctypes
 from typing import TYPE_CHECKING, Iterator
 
 from mxfix.host import mx, zero_is_a_size
@@ -27,3 +28,10 @@ def shape_semantics(*, of_numpy: bool) -> Iterator[None]:
     else:
         with mx.util.np_array(False), mx.util.np_shape(of_numpy):
             yield
+
+
+def address_of(array: NDArray) -> int | None:
+    """Where a dense array's values lie. An executor has its own objects for the arrays that it shares."""
+    address = ctypes.c_void_p()
+    mx.base.check_call(mx.base._LIB.MXNDArrayGetData(array.handle, ctypes.byref(address)))
+    return address.value

@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from mxfix.host import mx
+from mxfix.host.types import NDArray
 from mxfix.undo import Temporarily
 
 Block = Any
@@ -23,3 +24,8 @@ def with_weights_listed(block: Block) -> Temporarily:
     inputs = set(block._cached_graph[1].list_inputs())
     held = [each for each in block.collect_params().values() if each.name in inputs and each._data is not None]
     return Temporarily(block, _cached_op_args=[(False, parameter) for parameter in held])
+
+
+def arrays_of(parameter: Any) -> list[NDArray]:
+    """One for each device; none before it is initialised."""
+    return parameter._data or []

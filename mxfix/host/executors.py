@@ -77,3 +77,10 @@ def carry_monitor(old: Executor, new: Executor) -> None:
     else:
         status = library.MXExecutorSetMonitorCallback(new.handle, new._monitor_callback, None)
     mx.base.check_call(status)
+
+
+def lend_monitor(executor: Executor, operator: Any) -> None:
+    """Have a `CachedOp` report to the executor's monitor."""
+    report = executor._monitor_callback
+    if report is not None:
+        operator._register_op_hook(lambda name, _, array: report(name, array, None), executor._monitor_all)

@@ -8,7 +8,7 @@ import functools
 import json
 import os
 import re
-from typing import Any, Collection, Mapping, TypeVar
+from typing import Any, Collection, Mapping, NamedTuple, TypeVar
 
 from mxfix import host
 from mxfix.host import mx
@@ -16,7 +16,7 @@ from mxfix.host.private import Private, View
 from mxfix.host.types import Executor, NDArray, Symbol
 
 Value = TypeVar("Value")
-_IS_SPECIAL = "mxfix_is_special"
+_CONTENTS = "mxfix_contents"
 _CONTROL_FLOW = "\nOp:_foreach,", "\nOp:_while_loop,", "\nOp:_cond,"
 _LENGTHS = re.compile(r"\nOp:RNN, .*\n(?:[^-].*\n)*?\tuse_sequence_length=(?:1|[Tt]rue)\n")
 
@@ -172,18 +172,24 @@ def has_built_control_flow() -> bool:
     return bool(getattr(mx.AttrScope, "_subgraph_names", None))
 
 
+class Contents(NamedTuple):
+    is_special: bool  # it has control flow, or an `RNN` that is given lengths
+    is_fused: bool  # it has MKLDNN's fused operators
+
+
 def listing_of(symbol: Symbol) -> str:
     """The text of `debug_str`."""
     listing: str = symbol.debug_str()
-    vars(symbol.handle)[_IS_SPECIAL] = any(map(listing.__contains__, _CONTROL_FLOW)) or bool(_LENGTHS.search(listing))
+    is_special = any(map(listing.__contains__, _CONTROL_FLOW)) or bool(_LENGTHS.search(listing))
+    vars(symbol.handle)[_CONTENTS] = Contents(is_special, "\nOp:_sg_mkldnn" in listing)
     return listing
 
 
-def has_special_operators(symbol: Symbol) -> bool:
-    """Whether the graph has control flow, or an `RNN` that is given lengths. It is looked through once."""
-    if _IS_SPECIAL not in vars(symbol.handle):
+def contents_of(symbol: Symbol) -> Contents:
+    """Each symbol is looked through once."""
+    if _CONTENTS not in vars(symbol.handle):
         listing_of(symbol)
-    return vars(symbol.handle)[_IS_SPECIAL]
+    return vars(symbol.handle)[_CONTENTS]
 
 
 def compiled_names(executor: Executor) -> list[str]:

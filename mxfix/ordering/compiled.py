@@ -7,7 +7,7 @@ from mxfix.host.executors import ExecutorParts
 from mxfix.host.graphs import ExecutorDicts, Inputs, compiled_names, native_names
 from mxfix.host.types import Executor, Symbol
 from mxfix.ordering import ranks
-from mxfix.ordering.notes import Order, Orders, Reshaped, as_listed, as_order, order_of, share_notes
+from mxfix.ordering.notes import Order, Orders, Reshaped, as_listed, as_order, bound_symbol, order_of, share_notes
 
 
 def compiled_orders(executor: Executor, symbol: Symbol) -> Orders:
@@ -61,7 +61,7 @@ def after_reshape(old: Executor, new: Executor) -> None:
         return
     notes = order_of(old)
     if notes.reshaped is None:
-        symbol = ExecutorParts(old).symbol if notes.bound_symbol is None else notes.bound_symbol
+        symbol = bound_symbol(old)
         notes.reshaped = Reshaped(compiled_orders(old, symbol), ranks.orders(symbol))
     share_notes(old, new)
     file_compiled_arrays(new, notes.reshaped.compiled)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import List, NamedTuple, Optional, Sequence, TypeVar
 
+from mxfix.host.executors import ExecutorParts
 from mxfix.host.graphs import Inputs
 from mxfix.host.types import Executor, Symbol
 
@@ -70,6 +71,12 @@ class OrderNotes:
 
 def order_of(executor: Executor) -> OrderNotes:
     return executor.__dict__.get(_NOTES) or executor.__dict__.setdefault(_NOTES, OrderNotes())
+
+
+def bound_symbol(executor: Executor) -> Symbol:
+    """The one that C++ was given."""
+    symbol = order_of(executor).bound_symbol
+    return ExecutorParts(executor).symbol if symbol is None else symbol
 
 
 def share_notes(source: Executor, target: Executor) -> None:

@@ -13,7 +13,7 @@ from mxfix.host.executors import ExecutorParts
 from mxfix.host.graphs import backend_at_bind, stock_partition, with_graph
 from mxfix.host.types import Context, Executor, Symbol
 from mxfix.ordering.notes import notes_on, order_of
-from mxfix.partitioning import unfused
+from mxfix.partitioning import prefused, unfused
 from mxfix.partitioning.checking import Checked, Partitioning
 from mxfix.settings import settings
 from mxfix.shapes.inference import graph_of
@@ -30,12 +30,12 @@ def at_bind(
     backend = backend_at_bind() if settings.is_on("partitioning") else ""
     notes = notes_on(symbol)
     notes.inputs = notes.inputs if inputs is None else frozenset(inputs)
+    runnable = prefused.runnable(symbol, notes.inputs, keeps_weights=True)
     how = Partitioning(backend, notes.inputs, bool(backend) and wants_gradients())
-    if not backend or (how.is_mkldnn and (how.wants_gradients or context != mx.cpu())):
-        return bind(symbol)
     shows_its_graph = hasattr(mx.executor.Executor, "get_optimized_symbol")
-    if not (shows_its_graph or how.is_mkldnn):
-        return bind(symbol)
+    is_checked = (
+        (not how.wants_gradients and context == mx.cpu()) if how.is_mkldnn else bool(backend) and shows_its_graph
+    )
 
     def graph_in(executor: Executor) -> Graph:
         if not shows_its_graph:  # before 1.6, the same passes on request have to do
@@ -47,13 +47,13 @@ def at_bind(
         return graph
 
     checked = Checked(how, bind, graph_in)
-    executor = checked.run(symbol)
+    executor = checked.run(runnable) if is_checked else bind(runnable)
     parts = ExecutorParts(executor)
-    if checked.kept_apart:
+    if checked.kept_apart or runnable is not symbol:
         parts.symbol = copy.copy(symbol)
     # The executor has a copy of the symbol, which is bound again for other shapes.
     notes_on(parts.symbol).inputs = notes.inputs
-    if how.is_mkldnn and shows_its_graph:
+    if shows_its_graph and ((is_checked and how.is_mkldnn) or (prefused.is_prefused(symbol) and not wants_gradients())):
         unfused.watch(executor)
     return executor
 

@@ -126,19 +126,9 @@ def faults(original: Graph, partitioned: Graph, how: Partitioning) -> list[str]:
         # A pass that makes no partition is meant to rewrite the graph.
         is_partitioned = len(after.partitions) > len(before.partitions)
         return partitions.changed(before.graph, after.graph) if is_partitioned else []
-    earlier = _joined_hazards(before, original, how)
-    joined = [name for name in _joined_hazards(after, partitioned, how) if name not in earlier]
+    earlier, now = (
+        [each.graph.nodes[hazard.operator].name for hazard in partitions.joined_hazards(each, holder, how.inputs)]
+        for each, holder in ((before, original), (after, partitioned))
+    )
+    joined = [name for name in now if name not in earlier]
     return list(dict.fromkeys([*partitions.changed(before.graph, after.graph), *joined]))
-
-
-def _joined_hazards(inlined: partitions.Inlined, holder: Graph, how: Partitioning) -> list[str]:
-    """A fused operator does not run its subgraph, so a faithful subgraph is not enough."""
-
-    def is_joined(hazard: Hazard) -> bool:
-        partition = inlined.partitions.get(hazard.operator)
-        if partition is None or not holder.nodes[partition].op.startswith("_sg_mkldnn"):
-            return False
-        return hazard.source is None or inlined.partitions.get(hazard.source) == partition
-
-    hazards = filter(is_joined, fusion.hazards(inlined.graph, how.inputs))
-    return [inlined.graph.nodes[hazard.operator].name for hazard in hazards]

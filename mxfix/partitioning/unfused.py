@@ -6,30 +6,32 @@ MKLDNN fuses whenever no gradient is asked for. It then has no `Dropout` and no 
 
 from __future__ import annotations
 
+import functools
 import re
-from typing import Any, Collection
+import weakref
+from typing import Any, Mapping
 
 from mxfix import events
-from mxfix.graph import roles
+from mxfix.graph import fusion
 from mxfix.graph.model import Node
 from mxfix.host import mx
-from mxfix.host.executors import ExecutorParts
+from mxfix.host.executors import ExecutorParts, lend_monitor
 from mxfix.host.running import run_cached
 from mxfix.host.types import Executor, Method, NDArray
+from mxfix.ordering.notes import bound_symbol
+from mxfix.partitioning.copies import Copies, Layers, ledger, note_writes
 from mxfix.shapes.inference import graph_of
 
-_FUSED = "_mxfix_fused"
+_FUSED, _TRAINED = "_mxfix_fused", "_mxfix_trained"
 
 
 class _Graph:
-    """Shared by an executor and all that are reshaped from it, as their weights are."""
+    """What is found out about a fused graph, for an executor and all that are reshaped from it."""
 
     def __init__(self) -> None:
-        self.has_run = False
-        self.writes = 0  # to weights that are copied
         self.operator: Any = None
         self._lost_training: bool | None = None
-        self._copied: frozenset[str] | None = None
+        self._layers: Layers | None = None
 
     def has_lost_training(self, executor: Executor) -> bool:
         if self._lost_training is None:
@@ -39,16 +41,19 @@ class _Graph:
             self._lost_training = sum(map(set(wanted).__contains__, left)) < len(wanted)
         return self._lost_training
 
-    def note_writes(self, executor: Executor, names: Collection[str]) -> None:
-        if self._copied is None:
-            self._copied = frozenset(roles.copied_by_fused_operators(graph_of(executor.get_optimized_symbol())))
-        self.writes += not self._copied.isdisjoint(names)
+    def layers(self, executor: Executor) -> Layers:
+        if self._layers is None:
+            symbol = bound_symbol(executor)
+            copying = fusion.copying_layers(graph_of(executor.get_optimized_symbol()))
+            self._layers = Layers(copying, symbol.list_arguments() + symbol.list_auxiliary_states())
+        return self._layers
 
 
 class _Fused:
     def __init__(self, graph: _Graph) -> None:
         self.graph = graph
-        self.writes_at_first_run: int | None = None
+        self.has_run = False
+        self.copies: Copies | None = None  # a module's executors have none: it replaces them when its weights change
 
 
 def _differs_in_training(node: Node) -> bool:
@@ -66,28 +71,60 @@ def follow_reshape(old: Executor, new: Executor) -> None:
         setattr(new, _FUSED, _Fused(vars(old)[_FUSED].graph))
 
 
-def note_writes(executor: Executor, names: Collection[str]) -> None:
-    fused: _Fused | None = vars(executor).get(_FUSED)
-    if fused is not None and fused.graph.has_run:
-        fused.graph.note_writes(executor, names)
+def before_writing(arrays: Mapping[str, NDArray], values: Mapping[str, Any]) -> None:
+    """Each value is about to be written into the array of its name."""
+    for name, value in values.items():
+        if name in arrays:
+            ledger.before_writing(arrays[name], value)
 
 
-def forward(original: Method, executor: Executor, is_train: bool, arrays: dict[str, Any]) -> list[NDArray]:
+def _before_training(executor: Executor) -> None:
+    """A program updates weights in place, which cannot be seen. So those with gradients count as written."""
+    first_runs, readers = vars(executor).get(_TRAINED, (0, ()))
+    if first_runs != ledger.first_runs:
+        pairs = zip(executor.arg_arrays, executor.grad_arrays or ())
+        trained = [array for array, gradient in pairs if gradient is not None]
+        readers = [reader for array in trained + executor.aux_arrays for reader in ledger.readers(array)]
+        setattr(executor, _TRAINED, (ledger.first_runs, readers))
+    note_writes(readers, is_change=True)
+
+
+def forward(
+    original: Method, executor: Executor, is_train: bool, arrays: dict[str, Any], *, in_module: bool
+) -> list[NDArray]:
     fused: _Fused | None = vars(executor).get(_FUSED)
+    if ledger.first_runs and arrays:
+        before_writing(executor.arg_dict, arrays)
     if fused is None:
+        if is_train:
+            _before_training(executor)
         return original(is_train, **arrays)
-    graph = fused.graph
-    if arrays:
-        note_writes(executor, arrays)
-    if fused.writes_at_first_run is None:
-        fused.writes_at_first_run, graph.has_run = graph.writes, True
-    if fused.writes_at_first_run == graph.writes and not (is_train and graph.has_lost_training(executor)):
-        return original(is_train, **arrays)
-    if arrays:
-        original(False, **arrays)  # it checks and copies them
+    is_stale = fused.copies is not None and fused.copies.are_stale()
+    needs_unfused = is_stale or (is_train and fused.graph.has_lost_training(executor))
+    if needs_unfused and all(_fits(value, executor.arg_dict.get(name)) for name, value in arrays.items()):
+        for name, value in arrays.items():
+            executor.arg_dict[name][:] = value
+        return _run_unfused(executor, fused.graph, is_train)
+    outputs = original(is_train, **arrays)
+    if not (fused.has_run or in_module):
+        layers = functools.partial(fused.graph.layers, weakref.proxy(executor))
+        fused.copies = Copies(layers, executor.arg_arrays + executor.aux_arrays)
+    fused.has_run = True
+    return outputs
+
+
+def _fits(value: Any, array: NDArray | None) -> bool:
+    """What does not is left for MXNet to reject."""
+    import numpy
+
+    return array is not None and isinstance(value, (mx.nd.NDArray, numpy.ndarray)) and value.shape == array.shape
+
+
+def _run_unfused(executor: Executor, graph: _Graph, is_train: bool) -> list[NDArray]:
     events.fixed("run unfused", "A fused executor was run in training mode or with new weights; it ran unfused.")
     symbol = ExecutorParts(executor).symbol
     graph.operator = graph.operator or mx.nd.CachedOp(symbol)
+    lend_monitor(executor, graph.operator)
     results = run_cached(graph.operator, symbol, {**executor.arg_dict, **executor.aux_dict}, is_train)
     with mx.autograd.pause():
         for position, result in enumerate(results):
@@ -103,8 +140,10 @@ def quick_lane(original: Method, checked: Method) -> Method:
 
     def forward(self: Executor, is_train: bool = False, **arrays: Any) -> list[NDArray]:
         fused = self.__dict__.get(_FUSED)
-        if fused is None or not (is_train or arrays or fused.writes_at_first_run != fused.graph.writes):
-            return original(self, is_train, **arrays)
-        return checked(self, is_train, **arrays)
+        if fused is None:
+            needs_a_look = ledger.first_runs and (is_train or arrays)
+        else:
+            needs_a_look = is_train or arrays or not fused.has_run or (fused.copies and fused.copies.is_touched)
+        return (checked if needs_a_look else original)(self, is_train, **arrays)
 
     return forward

@@ -11,6 +11,7 @@ from mxfix.host.types import Executor, Method, NDArray
 from mxfix.ordering import compiled
 from mxfix.ordering.notes import order_of
 from mxfix.partitioning import unfused
+from mxfix.partitioning.copies import ledger
 from mxfix.patching import patch
 from mxfix.rebind import executor_reshape
 from mxfix.rebind.notes import notes_of
@@ -44,7 +45,7 @@ def reshape(*call: Any, **shapes: Any) -> Executor:
 def forward(*call: Any, **arrays: Any) -> list[NDArray]:
     """Run unfused where fused operators would ignore `is_train=True` or new weights."""
     original, executor, is_train = call
-    return unfused.forward(original, executor, is_train, arrays)
+    return unfused.forward(original, executor, is_train, arrays, in_module=notes_of(executor).family is not None)
 
 
 @patch(HOME, "Executor.copy_params_from", "rebind partitioning control_flow")
@@ -56,6 +57,7 @@ def copy_params_from(
     family = notes_of(executor).family
     if family is not None:
         family.weights_changed()
-    else:
-        unfused.note_writes(executor, [*arg_params.keys(), *(aux_params or ())])
+    if ledger.first_runs:
+        unfused.before_writing(executor.arg_dict, arg_params)
+        unfused.before_writing(executor.aux_dict if aux_params else {}, aux_params or {})
     return original(arg_params, aux_params, allow_extra_params)

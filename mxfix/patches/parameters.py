@@ -5,12 +5,14 @@ from __future__ import annotations
 import contextlib
 from typing import Any
 
+from mxfix import host
 from mxfix.bucketing.default import in_default_bucket, seen_from_default_bucket
 from mxfix.control_flow import checkpoints as statistics
-from mxfix.host import mx
+from mxfix.host import blocks, mx
 from mxfix.host.modules import ModuleParts, SequentialParts, default_bucket
 from mxfix.host.overrides import runs_users_code
 from mxfix.host.types import Batch, BucketingModule, Method, Module
+from mxfix.partitioning.copies import ledger
 from mxfix.patching import patch
 from mxfix.rebind.labels import adopt_labels, unlisted_labels
 from mxfix.settings import settings
@@ -202,3 +204,11 @@ def init_params_of_buckets(original: Method, module: BucketingModule, *args: Any
     """Initialise every bucket's weights, whichever is current."""
     with in_default_bucket(module):
         return original(*args, **kwargs)
+
+
+@patch("mxnet.gluon.parameter", "Parameter.set_data", "partitioning", needed=host.fuses_by_default)
+def set_data(original: Method, parameter: Any, data: Any) -> None:
+    """Make the new value reach a fused block that has run with `static_alloc`."""
+    for array in blocks.arrays_of(parameter) if ledger.first_runs else ():
+        ledger.before_writing(array, data)
+    return original(data)

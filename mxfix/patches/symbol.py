@@ -13,6 +13,7 @@ from mxfix.host.graphs import Inputs, infers_types_in_part, keywords
 from mxfix.host.types import Executor, Method, Symbol
 from mxfix.ordering import binding, cached, calls, loading, partition, ranks
 from mxfix.partitioning import calls as partitioning
+from mxfix.partitioning import prefused
 from mxfix.patching import patch
 from mxfix.settings import settings
 
@@ -127,7 +128,8 @@ def optimize_for(*call: Any, **named: Any) -> Symbol:
     return optimize(*given, **named)
 
 
-@patch("mxnet._ctypes.ndarray", "CachedOp.__init__", "order control_flow")
+@patch("mxnet._ctypes.ndarray", "CachedOp.__init__", "order partitioning control_flow")
 def make_cached_op(original: Method, operator: cached.CachedOp, sym: Symbol, flags: cached.Flags = ()) -> None:
-    """Take arrays in the listed order, as hybridized blocks pass them, and give every gradient of a loop."""
-    cached.create(original, operator, sym, flags, control_flow.operators_for(sym))
+    """Take arrays in the listed order, give every gradient of a loop, and keep fused operators from old weights."""
+    sym = prefused.for_cached_op(sym, flags)
+    cached.create(original, operator, sym, flags, prefused.choice_for(sym, flags, control_flow.operators_for(sym)))
