@@ -29,7 +29,7 @@ def bind_like(
     executor = (parts.symbol if symbol is None else symbol).bind(
         parts.context,
         chosen(model.arg_dict, arrays),
-        args_grad=chosen(model.grad_dict, None),
+        args_grad=None if model.grad_arrays is None else chosen(model.grad_dict, None),
         grad_req=parts.grad_req,
         aux_states=chosen(model.aux_dict, arrays),
         group2ctx=parts.group2ctx,
