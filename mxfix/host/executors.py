@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import operator
-from typing import Any, Callable
+from typing import Any, Callable, Mapping
 
 from mxfix.host import mx
 from mxfix.host.modules import ModuleParts
@@ -84,3 +84,18 @@ def lend_monitor(executor: Executor, operator: Any) -> None:
     report = executor._monitor_callback
     if report is not None:
         operator._register_op_hook(lambda name, _, array: report(name, array, None), executor._monitor_all)
+
+
+def write_inputs(executor: Executor, values: Mapping[str, Any]) -> bool:
+    """Write what `forward` was given. If MXNet would reject any of it, write nothing and return False."""
+    import numpy
+
+    arrays = executor.arg_dict if values else {}
+    for name, value in values.items():
+        if not (
+            name in arrays and isinstance(value, (mx.nd.NDArray, numpy.ndarray)) and value.shape == arrays[name].shape
+        ):
+            return False
+    for name, value in values.items():
+        arrays[name][:] = value
+    return True

@@ -174,14 +174,19 @@ def has_built_control_flow() -> bool:
 
 class Contents(NamedTuple):
     is_special: bool  # it has control flow, or an `RNN` that is given lengths
+    runs_subgraphs: bool  # it has control flow, or a `_CachedOp`
     is_fused: bool  # it has MKLDNN's fused operators
 
 
 def listing_of(symbol: Symbol) -> str:
     """The text of `debug_str`."""
     listing: str = symbol.debug_str()
-    is_special = any(map(listing.__contains__, _CONTROL_FLOW)) or bool(_LENGTHS.search(listing))
-    vars(symbol.handle)[_CONTENTS] = Contents(is_special, "\nOp:_sg_mkldnn" in listing)
+    has_flow = any(map(listing.__contains__, _CONTROL_FLOW))
+    vars(symbol.handle)[_CONTENTS] = Contents(
+        is_special=has_flow or bool(_LENGTHS.search(listing)),
+        runs_subgraphs=has_flow or "\nOp:_CachedOp," in listing,
+        is_fused="\nOp:_sg_mkldnn" in listing,
+    )
     return listing
 
 

@@ -8,7 +8,7 @@ import weakref
 from typing import Any, Callable, Optional, Sequence, Tuple
 
 from mxfix.graph.model import numbers
-from mxfix.host import mx
+from mxfix.host import lockstep, mx
 from mxfix.host.graphs import Inputs
 from mxfix.host.types import Method, NDArray, Symbol
 from mxfix.ordering import loading, ranks
@@ -25,8 +25,11 @@ class _Mapping:
 
     def __init__(self, order: Order, undecided: Symbol | None, flags: Flags, choose: Choice | None) -> None:
         self.order, self.undecided, self.flags, self.choose = order, undecided, flags, choose
+        self.in_lockstep = False
 
     def prepare(self, operator: CachedOp, arrays: Sequence[NDArray]) -> Sequence[NDArray]:
+        if self.in_lockstep:
+            lockstep.wait_for([array.handle for array in arrays])
         if self.undecided is not None:
             symbol = self.undecided
             loading.settle_by_arrays(symbol, dict(zip(symbol.list_inputs(), arrays)))
@@ -79,16 +82,25 @@ _calls = _MappedCalls()
 
 
 def create(
-    original: Method, operator: CachedOp, symbol: Symbol, flags: Flags, choice: Callable[[Flags], Choice] | None
+    original: Method,
+    operator: CachedOp,
+    symbol: Symbol,
+    flags: Flags,
+    choice: Callable[[Flags], Choice] | None,
+    *,
+    in_lockstep: bool,
 ) -> None:
     order = ranks.order(symbol, Inputs.ALL)
     if order is not None:
         flags = [(name, _native_flag(name, value, order)) for name, value in flags]
     original(symbol, flags)
     undecided = symbol if loading.is_undecided(symbol) else None
-    if order is not None or undecided is not None or choice is not None:
+    if order is not None or undecided is not None or choice is not None or in_lockstep:
         operator.handle.mxfix = _Mapping(order, undecided, flags, choice and choice(flags))
         _calls.keep_for(operator.handle.mxfix)
+    if in_lockstep:
+        operator.handle.mxfix.in_lockstep = True
+        lockstep.start_cached_op(operator)
 
 
 def _native_flag(name: str, value: Any, order: list[int]) -> Any:

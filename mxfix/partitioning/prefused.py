@@ -44,7 +44,7 @@ def runnable(symbol: Symbol, inputs: Collection[str], *, keeps_weights: bool) ->
 
 def keeps_weights(flags: Flags) -> bool:
     """Without this flag, a `CachedOp` makes its fused operators anew at each call."""
-    return str(dict(flags).get("static_alloc")).lower() in ("1", "true")
+    return str(dict(flags).get("static_shape")).lower() in ("1", "true")
 
 
 def for_cached_op(symbol: Symbol, flags: Flags) -> Symbol:

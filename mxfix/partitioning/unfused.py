@@ -14,8 +14,9 @@ from typing import Any, Mapping
 from mxfix import events
 from mxfix.graph import fusion
 from mxfix.graph.model import Node
-from mxfix.host import mx
-from mxfix.host.executors import ExecutorParts, lend_monitor
+from mxfix.host import lockstep, mx
+from mxfix.host.executors import ExecutorParts, lend_monitor, write_inputs
+from mxfix.host.lockstep import IN_LOCKSTEP
 from mxfix.host.running import run_cached
 from mxfix.host.types import Executor, Method, NDArray
 from mxfix.ordering.notes import bound_symbol
@@ -92,32 +93,28 @@ def _before_training(executor: Executor) -> None:
 def forward(
     original: Method, executor: Executor, is_train: bool, arrays: dict[str, Any], *, in_module: bool
 ) -> list[NDArray]:
+    def run() -> list[NDArray]:
+        if IN_LOCKSTEP in vars(executor):
+            return lockstep.forward(original, executor, is_train, arrays)
+        return original(is_train, **arrays)
+
     fused: _Fused | None = vars(executor).get(_FUSED)
     if ledger.first_runs and arrays:
         before_writing(executor.arg_dict, arrays)
     if fused is None:
         if is_train:
             _before_training(executor)
-        return original(is_train, **arrays)
+        return run()
     is_stale = fused.copies is not None and fused.copies.are_stale()
     needs_unfused = is_stale or (is_train and fused.graph.has_lost_training(executor))
-    if needs_unfused and all(_fits(value, executor.arg_dict.get(name)) for name, value in arrays.items()):
-        for name, value in arrays.items():
-            executor.arg_dict[name][:] = value
+    if needs_unfused and write_inputs(executor, arrays):
         return _run_unfused(executor, fused.graph, is_train)
-    outputs = original(is_train, **arrays)
+    outputs = run()
     if not (fused.has_run or in_module):
         layers = functools.partial(fused.graph.layers, weakref.proxy(executor))
         fused.copies = Copies(layers, executor.arg_arrays + executor.aux_arrays)
     fused.has_run = True
     return outputs
-
-
-def _fits(value: Any, array: NDArray | None) -> bool:
-    """What does not is left for MXNet to reject."""
-    import numpy
-
-    return array is not None and isinstance(value, (mx.nd.NDArray, numpy.ndarray)) and value.shape == array.shape
 
 
 def _run_unfused(executor: Executor, graph: _Graph, is_train: bool) -> list[NDArray]:
@@ -144,6 +141,6 @@ def quick_lane(original: Method, checked: Method) -> Method:
             needs_a_look = ledger.first_runs and (is_train or arrays)
         else:
             needs_a_look = is_train or arrays or not fused.has_run or (fused.copies and fused.copies.is_touched)
-        return (checked if needs_a_look else original)(self, is_train, **arrays)
+        return (checked if needs_a_look or IN_LOCKSTEP in self.__dict__ else original)(self, is_train, **arrays)
 
     return forward

@@ -6,6 +6,7 @@ from typing import Any
 
 from mxfix import host
 from mxfix.control_flow import checkpoints as statistics
+from mxfix.host import lockstep
 from mxfix.host.executors import ExecutorParts
 from mxfix.host.types import Executor, Method, NDArray
 from mxfix.ordering import compiled
@@ -35,13 +36,14 @@ def reshape(*call: Any, **shapes: Any) -> Executor:
         if settings.is_on("order"):
             compiled.after_reshape(executor, reshaped)
         unfused.follow_reshape(executor, reshaped)
+        lockstep.follow_reshape(executor, reshaped)
         return reshaped
 
     request = executor_reshape.Request(shapes, *switches, **named)
     return executor_reshape.reshape(native, executor, request) if settings.is_on("rebind") else native(request)
 
 
-@patch(HOME, "Executor.forward", "partitioning", needed=host.fuses_by_default, shortcut=unfused.quick_lane)
+@patch(HOME, "Executor.forward", "partitioning control_flow", needed=host.fuses_by_default, shortcut=unfused.quick_lane)
 def forward(*call: Any, **arrays: Any) -> list[NDArray]:
     """Run unfused where fused operators would ignore `is_train=True` or new weights."""
     original, executor, is_train = call
@@ -61,3 +63,9 @@ def copy_params_from(
         unfused.before_writing(executor.arg_dict, arg_params)
         unfused.before_writing(executor.aux_dict if aux_params else {}, aux_params or {})
     return original(arg_params, aux_params, allow_extra_params)
+
+
+@patch(HOME, "Executor.set_monitor_callback", "partitioning control_flow", needed=lockstep.is_possible)
+def set_monitor_callback(original: Method, executor: Executor, callback: Any, *args: Any, **kwargs: Any) -> None:
+    """Keep a loop from running ahead of the convolutions around it while a monitor watches."""
+    return original(lockstep.before_monitor(executor, callback), *args, **kwargs)

@@ -208,7 +208,7 @@ def init_params_of_buckets(original: Method, module: BucketingModule, *args: Any
 
 @patch("mxnet.gluon.parameter", "Parameter.set_data", "partitioning", needed=host.fuses_by_default)
 def set_data(original: Method, parameter: Any, data: Any) -> None:
-    """Make the new value reach a fused block that has run with `static_alloc`."""
+    """Make the new value reach a fused block that has run with `static_shape`."""
     for array in blocks.arrays_of(parameter) if ledger.first_runs else ():
         ledger.before_writing(array, data)
     return original(data)

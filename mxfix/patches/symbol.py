@@ -9,6 +9,8 @@ import functools
 from typing import Any
 
 from mxfix.control_flow import calls as control_flow
+from mxfix.host import lockstep
+from mxfix.host.executors import ExecutorParts
 from mxfix.host.graphs import Inputs, infers_types_in_part, keywords
 from mxfix.host.types import Executor, Method, Symbol
 from mxfix.ordering import binding, cached, calls, loading, partition, ranks
@@ -38,6 +40,16 @@ def list_auxiliary_states(original: Method, symbol: Symbol) -> list[str]:
     return control_flow.listed(symbol, Inputs.AUXILIARY, ranks.listed_names(symbol, Inputs.AUXILIARY, original))
 
 
+def _needs_lockstep(graph: Symbol) -> bool:
+    return (settings.is_on("control_flow") or settings.is_on("partitioning")) and lockstep.is_needed(graph)
+
+
+def _in_lockstep(executor: Executor, graph: Symbol) -> Executor:
+    if ExecutorParts(executor).context.device_type != "gpu" and _needs_lockstep(graph):
+        lockstep.start(executor)
+    return executor
+
+
 @patch(HOME, "Symbol.bind", "order partitioning control_flow")
 def bind(original: Method, symbol: Symbol, *args: Any, **kwargs: Any) -> Executor:
     """Bind each array, gradient and `grad_req` to its own input, and fuse only what keeps its value."""
@@ -51,7 +63,7 @@ def _bind(original: Method, symbol: Symbol, call: binding.Bind) -> Executor:
     def in_order(graph: Symbol) -> Executor:
         method = calls.rebound(original, graph)
         needs_help = settings.is_on("order") and binding.bind_needs_help(graph)
-        return binding.bind(method, graph, call) if needs_help else method(*call)
+        return _in_lockstep(binding.bind(method, graph, call) if needs_help else method(*call), graph)
 
     return partitioning.at_bind(in_order, symbol, call.ctx, lambda: call.wants_gradients(symbol))
 
@@ -70,8 +82,8 @@ def _simple_bind(original: Method, symbol: Symbol, call: binding.SimpleBind, sha
     def in_order(graph: Symbol) -> Executor:
         method = calls.rebound(original, graph)
         if settings.is_on("order") and binding.simple_bind_needs_help(graph):
-            return binding.simple_bind(method, graph, call, shapes)
-        return method(*call, **keywords(shapes))
+            return _in_lockstep(binding.simple_bind(method, graph, call, shapes), graph)
+        return _in_lockstep(method(*call, **keywords(shapes)), graph)
 
     inputs = None if call.shared_arg_names is None else {*symbol.list_arguments()}.difference(call.shared_arg_names)
     return partitioning.at_bind(in_order, symbol, call.ctx, lambda: call.wants_gradients(symbol), inputs)
@@ -132,4 +144,8 @@ def optimize_for(*call: Any, **named: Any) -> Symbol:
 def make_cached_op(original: Method, operator: cached.CachedOp, sym: Symbol, flags: cached.Flags = ()) -> None:
     """Take arrays in the listed order, give every gradient of a loop, and keep fused operators from old weights."""
     sym = prefused.for_cached_op(sym, flags)
-    cached.create(original, operator, sym, flags, prefused.choice_for(sym, flags, control_flow.operators_for(sym)))
+    in_lockstep = _needs_lockstep(sym)
+    if in_lockstep:  # with this flag, operators are pushed in bulk and past the hook
+        flags = [(name, value) for name, value in flags if name != "static_shape"]
+    choice = prefused.choice_for(sym, flags, control_flow.operators_for(sym))
+    cached.create(original, operator, sym, flags, choice, in_lockstep=in_lockstep)
