@@ -87,3 +87,23 @@ def test_numpy_style_arrays_too():
         layer, plain = layers("gru", 1, False)
         _, (end,) = layer(data, [mx.np.zeros((1, 3, 4))], sequence_length=lengths)
         close(end.asnumpy()[0, 1], plain(data[:2, 1:2]).asnumpy()[-1, 0])
+
+
+@pytest.mark.parametrize("hybridized", [False, True])
+def test_an_empty_sequence_keeps_its_state_and_a_length_ends_with_the_data(hybridized):
+    (layer, plain), data = layers("lstm", 2, True), mx.nd.array(draw(5, 2, 2))
+    layer.hybridize(hybridized)
+    starts = layer.begin_state(2, mx.nd.random.uniform)
+    outputs, ends = layer(data, starts, sequence_length=mx.nd.array([0, 9]))
+    whole, last = plain(data, starts)
+    for result, *rows in zip([outputs, *ends], [whole * 0, *starts], [whole, *last]):
+        close(result, np.stack([each.asnumpy()[:, row] for row, each in enumerate(rows)], 1))
+
+
+@pytest.mark.parametrize("hybridized", [False, True])
+def test_float64_is_refused(hybridized):
+    layer = layers("gru", 1, False)[0]
+    layer.cast("float64")
+    layer.hybridize(hybridized)
+    with pytest.raises(mx.MXNetError, match="float32"):
+        layer(mx.nd.ones((5, 3, 2), dtype="float64"), layer.begin_state(3, dtype="float64"), mx.nd.array(LENGTHS))

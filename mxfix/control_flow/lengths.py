@@ -21,6 +21,12 @@ def is_true(value: object) -> bool:
     return str(value).lower() in ("1", "true")
 
 
+def refusal(name: str, obstacle: str) -> Exception:
+    message = f"{name} asks for use_sequence_length, which on the CPU cannot be heeded {obstacle}."
+    remedy = "Use Gluon's cell.unroll(valid_length=...), or run sequences of one length together."
+    return events.refusal(events.Notice(events.REFUSE, "sequence lengths ignored", message, remedy, GraphError))
+
+
 class _Weights(NamedTuple):
     matrices: Tensor  # for the input, and then for the state
     biases: Tensor
@@ -36,15 +42,17 @@ class OverLengths:
         self.rows = _GATES[self.mode] * self.width
         options = [each for each in _NOT_WRITTEN_OUT if str(attrs.get(each)) != "None"]
         if options or host.rnn_rejects_lengths():
-            obstacle = f"together with {options[0]}" if options else "before MXNet 1.7"
-            message = f"{name} asks for use_sequence_length, which on the CPU cannot be heeded {obstacle}."
-            remedy = "Use Gluon's cell.unroll(valid_length=...), or run sequences of one length together."
-            raise events.refusal(events.Notice(events.REFUSE, "sequence lengths ignored", message, remedy, GraphError))
+            raise refusal(name, f"together with {options[0]}" if options else "before MXNet 1.7")
 
     def outputs(self, data: Tensor, parameters: Tensor, *rest: Tensor) -> list[Tensor]:
         """What the operator gives for these inputs on a GPU: zeros for the padding, and each sequence's last state."""
         F, (*starts, lengths) = self.F, rest
-        self.lengths = {"sequence_length": lengths, "use_sequence_length": True}
+        # The sequence operators read out of bounds at a length above the data's, and two of them at 0.
+        steps = F.cast(F.ones_like(F.slice_axis(data, axis=2, begin=0, end=1)), dtype="float32")
+        counted = F.SequenceMask(steps, F.relu(F.cast(lengths, dtype="float32")), use_sequence_length=True)
+        self.counts = F.BlockGrad(F.sum(counted, axis=(0, 2)))
+        self.lengths = {"sequence_length": self.counts, "use_sequence_length": True}
+        self.from_one = {**self.lengths, "sequence_length": F.BlockGrad(F.relu(self.counts - 1) + 1)}
         data, ends = F.SequenceMask(data, **self.lengths), []
         for layer in range(self.layers):
             data = F.Dropout(data, p=self.dropout) if layer and self.dropout else data
@@ -62,7 +70,7 @@ class OverLengths:
     def _reversed(self, steps: Tensor) -> Tensor:
         """`SequenceReverse` may leave the padding of its result, and of its gradient, unwritten."""
         F = self.F
-        return F.SequenceMask(F.SequenceReverse(F.SequenceMask(steps, **self.lengths), **self.lengths), **self.lengths)
+        return F.SequenceMask(F.SequenceReverse(F.SequenceMask(steps, **self.lengths), **self.from_one), **self.lengths)
 
     def _weights(self, parameters: Tensor, layer: int, direction: int) -> _Weights:
         """All matrices come before all biases. Only the first layer's size is unknown, so places count from the end."""
@@ -84,7 +92,7 @@ class OverLengths:
         outputs = F.RNN(steps, F.concat(*weights, dim=0), *starts, state_size=self.width, num_layers=1, mode=self.mode)
         if not self.gives_states:
             return outputs, []
-        last = F.SequenceLast(outputs, **self.lengths)
+        last = F.where(self.counts, F.SequenceLast(outputs, **self.from_one), F.reshape(starts[0], shape=(-3, 0)))
         return outputs, [last, *([self._last_cell(steps, outputs, weights, *starts)] if self.mode == "lstm" else [])]
 
     def _last_cell(self, steps: Tensor, outputs: Tensor, weights: _Weights, state: Tensor, cell: Tensor) -> Tensor:
@@ -114,3 +122,8 @@ def listed_last(lengths: Symbol, others: list[Symbol]) -> Symbol:
     firsts = [mx.sym.slice_axis(mx.sym.reshape(each, shape=(-1,)), axis=0, begin=0, end=1) for each in others]
     joined = mx.sym.concat(*(mx.sym.cast(each, dtype="float32") for each in (*firsts, lengths)), dim=0)
     return mx.sym.BlockGrad(mx.sym.slice_axis(joined, axis=0, begin=len(firsts), end=None))
+
+
+def only_in_float32(state: Symbol) -> Symbol:
+    """The same state, in a graph that binds in no other type. In float64, MXNet's `RNN` gives wrong gradients."""
+    return mx.sym.broadcast_add(state, mx.sym.zeros((1,), dtype="float32"), name="with_lengths_needs_float32")

@@ -6,7 +6,7 @@ import inspect
 from typing import Any, Sequence
 
 from mxfix import events
-from mxfix.control_flow.lengths import OverLengths, is_true
+from mxfix.control_flow.lengths import OverLengths, is_true, refusal
 from mxfix.host import mx
 from mxfix.host.types import Method
 
@@ -34,6 +34,8 @@ def on_arrays(original: Method, args: Sequence[Any], kwargs: dict[str, Any]) -> 
     is_whole = len(inputs) == 4 + (named.get("mode") == "lstm") and {"mode", "state_size", "num_layers"} <= set(named)
     if not is_whole or inputs[0].context.device_type == "gpu":
         return original(*args, **kwargs)
+    if inputs[0].dtype != mx.base.mx_real_t:
+        raise refusal("An RNN", "in another type than float32")
     is_numpy = type(inputs[0]) is not mx.nd.NDArray
     plain = [each.as_nd_ndarray() if is_numpy else each for each in inputs]
     outputs = OverLengths(mx.nd, named, "An RNN").outputs(*plain)

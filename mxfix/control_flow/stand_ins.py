@@ -6,7 +6,7 @@ import json
 from typing import Any, Mapping, NamedTuple
 
 from mxfix import events, host
-from mxfix.control_flow.lengths import OverLengths, listed_last
+from mxfix.control_flow.lengths import OverLengths, listed_last, only_in_float32
 from mxfix.graph.flow import gradients, scans, statistics, terms, wrapping
 from mxfix.graph.flow.flattening import flattened
 from mxfix.graph.flow.terms import Body, Flow, Term, Value
@@ -132,6 +132,7 @@ def _heed_lengths(body: Body) -> bool:
         with mx.name.NameManager(), mx.name.Prefix(f"{term.name}_"):
             inputs = [mx.sym.var(str(slot)) for slot in range(len(term.inputs))]
             inputs[-1] = listed_last(inputs[-1], inputs[1:-1])
+            inputs[2] = only_in_float32(inputs[2])
             outputs = mx.sym.Group(OverLengths(mx.sym, term.attrs, f"Operator {term.name}").outputs(*inputs))
         written = terms.read(json.loads(host.whole_json(outputs)))
         written.slots = {variable: int(variable.name) for variable in written.slots}
