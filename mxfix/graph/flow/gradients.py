@@ -29,8 +29,8 @@ _PASSES_TO = {
 _SUMS = ("elemwise_add", "add_n", "_contrib_round_ste", "_contrib_sign_ste")
 # These can add a gradient to what its array holds. Others may fail when asked to, or overwrite it.
 _ADD = ("FullyConnected", "Convolution", "Deconvolution", "dot", "batch_dot", "Embedding", "take", "BlockGrad", "_copy")
-# These fail if they are asked for the gradient of their indices.
-_INDICES = {"Embedding": 0, "_contrib_SparseEmbedding": 0, "take": 1}
+# These fail if they are asked for the gradient of their indices or labels.
+_INDICES = {"Embedding": 0, "_contrib_SparseEmbedding": 0, "take": 1, "softmax_cross_entropy": 1}
 
 
 def give_constants_an_input(graph: Body) -> None:
@@ -47,9 +47,12 @@ def give_every_gradient(graph: Body, *, gates_scans: bool) -> None:
         _join_equal_inputs(flow)
         for body in flow.computing:
             give_every_gradient(body, gates_scans=gates_scans)
+            _block_indices(body)
             _own_gradients(flow, body)
+            # MKLDNN's RNN goes back to the address of its output, and a loop may free that of a result.
+            body.heads = [head.then("_copy") if head.term.op == "RNN" else head for head in body.heads]
             live = _with_gradients(body)
-            for position in [at for at, head in enumerate(body.heads) if head.term not in live]:
+            for position in [at for at, head in enumerate(body.heads) if head.term not in live or _is_index(head)]:
                 _anchor(flow, body, position)
         if flow.op == WHILE or (flow.op == FOREACH and gates_scans):
             _gate(flow)
@@ -74,7 +77,7 @@ def _gate(loop: Flow) -> None:
     """
     if loop.op == WHILE:
         (runs,) = called(loop.bodies[0], [each.then("BlockGrad") for each in loop.inputs])
-        runs = runs.then("BlockGrad")
+        runs = _as_flag(runs).then("BlockGrad")
     else:
         runs = Value(Term("_ones", f"{loop.name}_runs", shape=(1,)))
     slots = range(len(loop.inputs))
@@ -90,9 +93,17 @@ def _gate(loop: Flow) -> None:
     loop.inputs = gate.outputs
     if loop.op == WHILE and any(roles.may_vary(term.op) for term in walk_all(loop.bodies[0].heads)):
         _start_with(loop, runs)
-    for term in walk_all(loop.bodies[-1].heads):
+
+
+def _block_indices(body: Body) -> None:
+    for term in walk(body.heads):
         if term.op in _INDICES:
             term.inputs[_INDICES[term.op]] = term.inputs[_INDICES[term.op]].then("BlockGrad")
+
+
+def _as_flag(condition: Value) -> Value:
+    """A branch can be differentiated only if its condition is a float32."""
+    return condition.then("_not_equal_scalar", scalar=0).then("Cast", dtype="float32")
 
 
 def _without_gradient(value: Value) -> Value:
@@ -106,6 +117,7 @@ def _start_with(loop: Flow, runs: Value) -> None:
     first = loop.add_state(Value(Term("_ones", f"{loop.name}_first", shape=(1,))))
     drawn = loop.add_input(runs)
     step.heads.append(step.variable(first).then("_mul_scalar", scalar=0))
+    condition.heads = [_as_flag(condition.heads[0])]
     outer, is_first, as_drawn = Body(), Body(), Body()
     is_first.heads, as_drawn.heads = [is_first.variable(first).then("_copy")], [as_drawn.variable(drawn).then("_copy")]
     inputs = [outer.variable(slot) for slot in range(count + 2)]
@@ -154,13 +166,16 @@ def _with_gradients(body: Body) -> set[Term]:
     """The terms whose gradient reaches a variable."""
     found = set()
     for term in walk(body.heads):
-        stops = (
-            _STOPS.fullmatch(term.op) or term.op in roles.PREDICTING_LOSSES or term.attrs.get("ret_typ") == "indices"
-        )
+        stops = _STOPS.fullmatch(term.op) or term.op in roles.PREDICTING_LOSSES
         passed = [] if stops and not term.flag("out_grad") else term.inputs[_PASSES_TO.get(term.op, slice(None))]
-        if term.is_variable or any(value.term in found for value in passed):
+        if term.is_variable or any(value.term in found and not _is_index(value) for value in passed):
             found.add(term)
     return found
+
+
+def _is_index(value: Value) -> bool:
+    gives_values = value.term.attrs.get("ret_typ") in ("value", "both")
+    return value.term.op == "topk" and not (gives_values and value.output == 0)
 
 
 def _read_every_input(flow: Flow) -> None:
