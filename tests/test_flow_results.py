@@ -5,7 +5,22 @@ import os
 import mxnet as mx
 import numpy as np
 import pytest
-from models import VERSION, arrays, batch, close, draw, infer, needs, ready, regression, step, warned, weights
+from models import (
+    VERSION,
+    arrays,
+    batch,
+    close,
+    draw,
+    infer,
+    mends,
+    needs,
+    ready,
+    refused,
+    regression,
+    step,
+    warned,
+    weights,
+)
 from nests import WAYS, Trial, error
 
 import mxfix
@@ -194,3 +209,119 @@ def test_loading_warns_of_a_missing_weight_in_a_loop(tmp_path):
     mx.model.save_checkpoint(str(tmp_path / "model"), 1, graph, arrays({"fc_bias": [0]}), {})
     with warned("fc_weight"):
         mx.mod.Module.load(str(tmp_path / "model"), 1, label_names=None)
+
+
+def repeated(change, times=2, counter="float32"):
+    """`change`, applied to the data several times by a `while_loop`."""
+    starts = [S.zeros((1,), dtype=counter), DATA]
+    return FLOW.while_loop(lambda count, _: count < times, lambda count, x: ([], [count + 1, change(x)]), starts, 5)[1][
+        1
+    ]
+
+
+def assert_same_gradients(graph, plain, values, wanted):
+    for result, expected in zip(gradients(graph, values, wanted), gradients(plain, values, wanted)):
+        close(result, expected)
+
+
+@needs(1, 6)
+@pytest.mark.parametrize("counter", ["int32", "int64", "float16", "float64"])
+def test_a_loop_may_count_in_any_type(counter):
+    assert gradients(repeated(lambda x: x * 3, counter=counter), {"data": [1]}, ["data"]) == [9, 9]
+
+
+@needs(1, 5)
+def test_a_fused_rnn_in_a_while_loop_is_differentiated():
+    def layer(x):
+        return S.RNN(x, weight, state, state_size=2, num_layers=1, mode="gru")
+
+    weight, state = S.var("weight"), S.var("state")
+    values = {"data": draw(3, 2, 2), "weight": draw(36), "state": draw(1, 2, 2)}
+    assert_same_gradients(repeated(layer), layer(layer(DATA)), values, values)
+
+
+IDS = S.var("ids")
+WITH_INDICES = {
+    "take": lambda x: S.take(x, IDS) * x,
+    "embedding": lambda x: S.Embedding(IDS, x, input_dim=2, output_dim=2) * x,
+    "labels": lambda x: S.broadcast_mul(x, S.softmax_cross_entropy(x, IDS)),
+}
+
+
+@pytest.mark.parametrize("reader", ["take", "embedding", pytest.param("labels", marks=needs(1, 4))])
+def test_a_body_may_read_indices_and_labels_from_outside(reader):
+    change, values = WITH_INDICES[reader], {"data": draw(2, 2), "ids": [1, 0]}
+    scan = FLOW.foreach(lambda zero, x: ([], S.broadcast_add(change(x), zero)), S.zeros((2, 1)), DATA)[1]
+    for graph in (repeated(change), scan):
+        assert_same_gradients(graph, change(change(DATA)), values, ["data"])
+
+
+@pytest.mark.parametrize("options", [{}, {"ret_typ": "both"}, {"ret_typ": "mask"}], ids=str)
+def test_a_body_may_give_the_places_of_its_largest_values(options):
+    def largest(x):
+        return list(S.topk(x, **options))[-1]
+
+    doubled, places = FLOW.foreach(lambda row, _: ([row * 2, largest(row)], []), DATA, [])[0]
+    graph, plain = S.broadcast_mul(doubled, places), S.broadcast_mul(DATA * 2, S.BlockGrad(largest(DATA)))
+    assert_same_gradients(graph, plain, {"data": draw(3, 4)}, ["data"])
+
+
+def test_a_gradient_after_inference_through_dropout_in_a_loop_drops_nothing():
+    gradient, graph = mx.nd.zeros((3, 40)), FLOW.foreach(lambda row, _: (S.Dropout(row * 2), []), DATA, [])[0]
+    executor = graph.bind(mx.cpu(), [mx.nd.ones((3, 40))], [gradient])
+    executor.backward(executor.forward(is_train=False)[0].ones_like())
+    assert set(gradient.asnumpy().flat) == {2}
+
+
+def test_a_second_backward_pass_is_refused_and_the_executor_goes_on():
+    executor, ones = repeated(lambda x: x * 3).simple_bind(mx.cpu(), data=(2,)).reshape(data=(1,)), mx.nd.ones(1)
+    for _ in range(2):
+        executor.forward(is_train=True)
+        executor.backward(ones)
+        with refused("one backward pass"):
+            executor.backward(ones)
+        close(executor.grad_dict["data"], [9])
+
+
+@pytest.mark.parametrize("place", [in_a_scan, in_a_branch, lambda: repeated(lambda x: x * 3)])
+def test_a_reshaped_executor_shares_its_arrays(place):
+    large = place().simple_bind(mx.cpu(), data=(6, 2, 3))
+    small = large.reshape(data=(4, 2, 3))
+    small.arg_dict["data"][:], small.grad_dict["data"][:] = 1, 2
+    assert [each["data"].sum().asscalar() for each in (large.arg_dict, large.grad_dict)] == [24, 48]
+    assert small.forward(is_train=True)[0].shape[0] == 4
+
+
+def test_an_executor_takes_the_statistics_wherever_stock_does_and_never_runs_without_them():
+    graph, x = in_a_scan(), draw(4, 2, 3)
+    stored = {"data": x, "norm_gamma": 3, "norm_beta": 0, "norm_moving_mean": 1, "norm_moving_var": 4}
+    executor = graph.simple_bind(mx.cpu(), grad_req="null", data=x.shape)
+    for name, array in zip(graph.list_arguments(), executor.arg_arrays):
+        array[:] = stored[name]
+    with refused("not the moving statistics"):
+        executor.forward()
+    with refused("No arrays were given for the moving statistics"):
+        graph.bind(mx.cpu(), executor.arg_arrays)
+    for name, array in executor.arg_dict.items():
+        array[:] = stored[name]
+    close(executor.forward()[0], (x.mean(1) - 1) * 3 / np.sqrt(4.001))
+    close(executor.forward(norm_moving_mean=mx.nd.zeros(3))[0], x.mean(1) * 3 / np.sqrt(4.001))
+
+
+@mends("_check_input_names", raises=ValueError)
+def test_the_statistics_may_be_listed_as_fixed_weights():
+    module = mx.mod.Module(in_a_scan(), label_names=None, fixed_param_names=["norm_moving_var"])
+    assert infer(ready(module, (4, 2, 3)), batch(draw(4, 2, 3))).shape == (4, 3)
+
+
+@mends("HybridBlock.export")
+def test_an_exported_block_has_the_statistics_where_stock_looks_for_them(tmp_path):
+    block = mx.gluon.nn.HybridSequential()
+    layer = mx.gluon.nn.BatchNorm(in_channels=3)
+    block.add(mx.gluon.nn.HybridLambda(lambda F, x: F.contrib.foreach(lambda row, _: (layer(row), []), x, [])[0]))
+    block.collect_params = layer.collect_params
+    block.initialize()
+    block.hybridize()
+    block(mx.nd.ones((2, 4, 3)))
+    block.export(str(tmp_path / "model"))
+    assert [name[:4] for name in mx.nd.load(str(tmp_path / "model-0000.params"))] == ["arg:"] * 4

@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 import copy
-from typing import Any, Callable, Mapping, Sequence
+from typing import Any, Callable, Collection, Mapping, Sequence
 
+from mxfix import events
+from mxfix.control_flow import executors
 from mxfix.control_flow.stand_ins import Special, Use, may_have_bodies, special
+from mxfix.errors import GraphError
 from mxfix.graph.model import Shape
 from mxfix.host import mx
 from mxfix.host.executors import ExecutorParts
-from mxfix.host.graphs import ExecutorDicts, Inputs
+from mxfix.host.graphs import Inputs
 from mxfix.host.inference import dtype_of_code, infer_shapes, infer_types
 from mxfix.host.types import Context, Executor, NDArray, Symbol
 from mxfix.ordering import ranks
@@ -68,6 +71,11 @@ def bind(bind_graph: Callable[[Symbol, Bind], Executor], symbol: Symbol, call: B
         return bind_graph(symbol, call)
     call = _with_statistics_as_states(symbol, graph, call)
     arrays = {**_named(call.args, symbol.list_arguments()), **_named(call.aux_states, symbol.list_auxiliary_states())}
+    if not graph.statistics <= set(arrays):
+        message = f"No arrays were given for the moving statistics {sorted(graph.statistics.difference(arrays))}."
+        remedy = "They are auxiliary states. Give them in aux_states, or by name among the arguments."
+        notice = events.Notice(events.REFUSE, "statistics not set", message, remedy, GraphError, (ValueError,))
+        raise events.refusal(notice)
     shapes = {name: arrays[name].shape for name in graph.inputs if isinstance(arrays.get(name), mx.nd.NDArray)}
     return _bound(
         lambda each: bind_graph(each, call), symbol, graph, _use(call.ctx, call.wants_gradients(symbol)), shapes
@@ -110,7 +118,8 @@ def simple_bind(
     use = _use(call.ctx, call.wants_gradients(symbol))
     if graph.statistics:
         call = call._replace(type_dict=_with_types_of_statistics(symbol, graph, call.type_dict))
-    return _bound(lambda each: bind_graph(each, call, {**shapes, **known}), symbol, graph, use, known)
+    weights = [name for name in symbol.list_arguments() if name not in shapes]
+    return _bound(lambda each: bind_graph(each, call, {**shapes, **known}), symbol, graph, use, known, weights)
 
 
 def _with_types_of_statistics(symbol: Symbol, graph: Special, types: dict[str, Any] | None) -> dict[str, Any]:
@@ -138,21 +147,23 @@ def _use(context: Context, wants_gradients: bool) -> Use:
 
 
 def _bound(
-    bind_graph: Callable[[Symbol], Executor], symbol: Symbol, graph: Special, use: Use, shapes: Mapping[str, Shape]
+    bind_graph: Callable[[Symbol], Executor],
+    symbol: Symbol,
+    graph: Special,
+    use: Use,
+    shapes: Mapping[str, Shape],
+    new_weights: Collection[str] = (),
 ) -> Executor:
     stand_in = graph.stand_in(use, shapes)
-    if stand_in.symbol is None:
-        return bind_graph(symbol)
-    executor = bind_graph(stand_in.symbol)
-    parts, notes = ExecutorParts(executor), order_of(executor)
-    notes.bound_symbol, notes.is_for_its_shapes = bound_symbol(executor), stand_in.is_for_these_shapes
-    if graph.statistics and len(set(graph.inputs)) == len(graph.inputs):
-        # MXNet makes these on first use, by the symbol's lists. Made now, they stay right if mxfix is disabled.
-        dicts = ExecutorDicts(executor)
-        dicts.arg_dict, dicts.aux_dict = executor.arg_dict, executor.aux_dict
-        dicts.grad_dict = None if executor.grad_arrays is None else executor.grad_dict
-    inputs, parts.symbol = notes_on(parts.symbol).inputs, copy.copy(symbol)
-    notes_on(parts.symbol).inputs = inputs
+    executor = bind_graph(symbol if stand_in.symbol is None else stand_in.symbol)
+    if stand_in.symbol is not None:
+        parts, notes = ExecutorParts(executor), order_of(executor)
+        notes.bound_symbol, notes.is_for_its_shapes = bound_symbol(executor), stand_in.is_for_these_shapes
+        inputs, parts.symbol = notes_on(parts.symbol).inputs, copy.copy(symbol)
+        notes_on(parts.symbol).inputs = inputs
+    if graph.has_bodies:
+        has_namesakes = len(set(graph.inputs)) < len(graph.inputs)  # MXNet then has no dicts
+        executors.adopt(executor, () if has_namesakes else graph.statistics, new_weights)
     return executor
 
 

@@ -51,6 +51,7 @@ class Special:
             map(wrapping.has_open_shapes, terms.walk_all(graph.heads))
         )
         self._is_open_in_a_scan = self.has_open_shapes and bool(scans.with_open_shapes(graph))
+        self.has_bodies = any(isinstance(term, Flow) for term in terms.walk(graph.heads))
         self._stand_ins: Recent[StandIn] = Recent(16)
 
     def graph(self) -> Body:
@@ -110,14 +111,14 @@ class Special:
         if use.wants_gradients:
             gradients.give_every_gradient(graph, gates_scans=host.infers_through_branches())
         known = self._known_shapes(graph, shapes) if use.in_executor and self.has_open_shapes else {}
-        if use.in_executor:
+        if known:
             wrapping.wrap(graph, known, self._attrs)
         if terms.write(graph.heads, {}) == before:
             return StandIn(None)
         # Arrays go by position, so this may never fail in silence.
         assert [term for term in terms.walk(graph.heads) if term.is_variable] == list(graph.slots)
         events.fixed("control flow", "A graph with a loop, a branch or sequence lengths was rewritten to run rightly.")
-        return StandIn(self._symbol(graph.heads), has_lengths or bool(known))
+        return StandIn(self._symbol(graph.heads), has_lengths or bool(known) or bool(pairs))
 
 
 def _heed_lengths(body: Body) -> bool:

@@ -46,6 +46,11 @@ def has_entry_point(name: str) -> bool:
     return hasattr(mx.base._LIB, name)
 
 
+def has_control_flow() -> bool:
+    """From 1.3."""
+    return hasattr(load().sym.contrib, "foreach")
+
+
 def partitions_at_bind() -> bool:
     """From 1.4."""
     return has_entry_point("MXGenBackendSubgraph")

@@ -7,7 +7,7 @@ import os
 from types import SimpleNamespace
 from typing import Any
 
-from mxfix import events
+from mxfix import events, host
 from mxfix.bucketing import checkpoints as bucket_checkpoints
 from mxfix.control_flow import checkpoints as statistics
 from mxfix.control_flow.calls import statistics_of
@@ -15,6 +15,7 @@ from mxfix.host import blocks, mx
 from mxfix.host.modules import BucketingParts, ModuleParts
 from mxfix.host.overrides import arrays_are_saved_by_users_code, runs_users_code
 from mxfix.host.types import BucketingModule, Method, Module, Symbol
+from mxfix.ordering import ranks
 from mxfix.patching import patch
 from mxfix.training import formats, loading, resume, saving
 from mxfix.training.family import family_of
@@ -203,8 +204,8 @@ def load_buckets(
     return module
 
 
-@patch("mxnet.gluon.block", "HybridBlock.export", "checkpoints", needed=blocks.exports_only_what_has_run)
+@patch("mxnet.gluon.block", "HybridBlock.export", "checkpoints control_flow", needed=host.has_control_flow)
 def export(original: Method, block: blocks.Block, *args: Any, **kwargs: Any) -> None:
-    """Write the weights of a SymbolBlock that was loaded and has not run."""
-    with blocks.with_weights_listed(block):
+    """Write the weights of a SymbolBlock that has not run, and a loop's statistics where stock looks for them."""
+    with blocks.with_weights_listed(block), ranks.native_order():
         return original(*args, **kwargs)

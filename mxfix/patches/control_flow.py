@@ -1,9 +1,11 @@
-"""`mx.sym.contrib`'s loops and branches."""
+"""`mx.sym.contrib`'s loops and branches, and the modules that hold them."""
 
 from __future__ import annotations
 
 from typing import Any
 
+from mxfix import host
+from mxfix.control_flow.calls import statistics_of
 from mxfix.host.types import Method, Symbol
 from mxfix.ordering import bodies
 from mxfix.patching import patch
@@ -40,3 +42,17 @@ def cond(original: Method, *args: Any, **kwargs: Any) -> Any:
 def cut_subgraph(original: bodies.Cut, subg: Symbol) -> list[Symbol]:
     """Keep namesakes apart that a body reads, and make a layer used inside and after it one argument."""
     return bodies.cut(original, subg)
+
+
+@patch(
+    "mxnet.module.module mxnet.module.bucketing_module",
+    "_check_input_names",
+    "control_flow",
+    needed=host.has_control_flow,
+)
+def check_input_names(original: Method, symbol: Symbol, names: list[str], typename: str, throw: bool) -> None:
+    """Let `fixed_param_names` list a loop's statistics, which stock takes for weights."""
+    statistics = statistics_of(symbol) if typename == "fixed_param" and names else ()
+    return original(
+        symbol, [name for name in names if name not in statistics] if statistics else names, typename, throw
+    )

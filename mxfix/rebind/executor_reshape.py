@@ -132,6 +132,6 @@ def _zero_enlarged(old: Executor, new: Executor, request: Request) -> None:
 
 
 def bound_anew(executor: Executor, request: Request) -> Executor:
-    """For a graph that was rewritten for its shapes. An array that changes its shape is a new one."""
+    """For a graph that was rewritten for its shapes. As on stock, an array that does not grow keeps its memory."""
     _refuse_if_it_misfits(executor, request)
-    return bind_like(executor, shapes=fit_shapes(_analysis_of(executor), request.shapes, {}).named)
+    return bind_like(executor, shapes=fit_shapes(_analysis_of(executor), request.shapes, {}).named, as_views=True)

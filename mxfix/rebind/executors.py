@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from mxfix.graph.model import Shape
+from mxfix.graph.model import Shape, size
 from mxfix.host import mx
 from mxfix.host.executors import ExecutorParts, carry_monitor
 from mxfix.host.types import Executor, NDArray, Symbol
@@ -16,12 +16,15 @@ def bind_like(
     shapes: dict[str, Shape] | None = None,
     arrays: dict[str, NDArray] | None = None,
     share_memory: bool = True,
+    as_views: bool = False,
 ) -> Executor:
     """An executor on the model's arrays, except for those given and those whose shape is to change."""
     parts, new_shapes = ExecutorParts(model), shapes or {}
 
     def chosen(old: dict[str, NDArray], given: dict[str, NDArray] | None) -> dict[str, NDArray]:
-        kept = {name: _resized(array, new_shapes.get(name)) for name, array in old.items() if array is not None}
+        kept = {
+            name: _resized(array, new_shapes.get(name), as_views) for name, array in old.items() if array is not None
+        }
         return {name: (given or {}).get(name, array) for name, array in kept.items()}
 
     if symbol is not None:
@@ -41,7 +44,9 @@ def bind_like(
     return executor
 
 
-def _resized(array: NDArray, shape: Shape | None) -> NDArray:
+def _resized(array: NDArray, shape: Shape | None, as_view: bool) -> NDArray:
     if shape is None or shape == array.shape:
         return array
+    if as_view and array.stype == "default" and size(shape) <= array.size:
+        return array.reshape((-1,))[: size(shape)].reshape(shape)
     return mx.nd.zeros(shape, array.context, dtype=array.dtype, stype=array.stype)
