@@ -105,6 +105,13 @@ class Trial:
         self.weights = {n: mx.nd.array(draw.randn(*s) / np.sqrt(np.prod(s[1:]))) for n, s in named if n != "data"}
         self.states = {n: mx.nd.array(draw.rand(*s) + 0.5) for n, s in zip(symbol.list_auxiliary_states(), of_states)}
 
+    def without_pairs(self):
+        """Without VNNI, a CPU adds the 8-bit products of two neighbouring channels in 16 bits, which can overflow."""
+        for name, weight in self.weights.items():
+            if name.endswith("weight") and weight.shape[1] > 1:
+                weight[:, 1::2] = 0
+        return self
+
     def answers(self, call):
         return [output.asnumpy() for x in self.inputs for output in call(x)]
 

@@ -101,7 +101,7 @@ def test_two_identities_in_a_row_do_not_become_a_new_input():
 def test_random_networks_give_the_same_fused_and_unfused(first):
     for seed in range(first, first + 40):
         way = WAYS[seed % len(WAYS)]
-        trial = Trial(network(seed, quantized=way == "quantized"))
+        trial = Trial(network(seed, quantized=True)).without_pairs() if way == "quantized" else Trial(network(seed))
         assert error(getattr(trial, way)(), trial.unfused()) < (0.2 if way == "quantized" else 1e-3), (seed, way)
 
 
