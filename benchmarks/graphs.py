@@ -1,12 +1,15 @@
-"""Building and listing graphs. The entries have the form of those in run.py, which times them."""
+"""Building, listing and binding graphs. The entries have the form of those in run.py, which times them."""
 
 import contextlib
+import copy
 import time
 from unittest import mock
 
 from workloads import mobilenet, mx, mxfix
 
 from mxfix.ordering import ranks
+from mxfix.partitioning import checking
+from mxfix.recent import Recent
 
 PATCHED, STOCK = contextlib.nullcontext, mxfix.disabled
 
@@ -45,7 +48,19 @@ def listing_beside_a_partition():
     return (PATCHED, timed), (lambda: mock.patch.object(ranks, "_ranked_names", set()), timed)
 
 
+def binding_a_new_graph():
+    """For inference, so that MKLDNN partitions it. Each bind finds no verdict and no notes from the one before."""
+    network = mx.gluon.model_zoo.vision.resnet50_v1()(mx.sym.var("data"))
+
+    def bind():
+        with mock.patch.object(checking, "_VERDICTS", Recent(1)):
+            copy.copy(network).simple_bind(mx.cpu(), "null", data=(1, 3, 224, 224))
+
+    return (PATCHED, seconds(bind, 5)), (STOCK, seconds(bind, 5))
+
+
 TIMED = {
+    "first bind of ResNet-50 / stock": (binding_a_new_graph, 1.10),
     "building 100 conds / stock": (hundred_conds, 2.0),
     "list_arguments beside a partition / alone": (listing_beside_a_partition, 1.05),
 }
