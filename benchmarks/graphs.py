@@ -48,19 +48,22 @@ def listing_beside_a_partition():
     return (PATCHED, timed), (lambda: mock.patch.object(ranks, "_ranked_names", set()), timed)
 
 
-def binding_a_new_graph():
-    """For inference, so that MKLDNN partitions it. Each bind finds no verdict and no notes from the one before."""
+def binding_resnet(is_first):
+    """For inference, so that MKLDNN partitions it. A first bind finds no verdict and no notes from the one before."""
     network = mx.gluon.model_zoo.vision.resnet50_v1()(mx.sym.var("data"))
 
-    def bind():
-        with mock.patch.object(checking, "_VERDICTS", Recent(1)):
-            copy.copy(network).simple_bind(mx.cpu(), "null", data=(1, 3, 224, 224))
+    def timed():
+        symbol = copy.copy(network) if is_first else network
+        mx.nd.waitall()  # the engine is still zeroing the last executor's arrays, and would fall ever further behind
+        with mock.patch.object(checking, "_VERDICTS", Recent(1) if is_first else checking._VERDICTS):
+            return seconds(lambda: symbol.simple_bind(mx.cpu(), "null", data=(1, 3, 224, 224)), 1)()
 
-    return (PATCHED, seconds(bind, 5)), (STOCK, seconds(bind, 5))
+    return (PATCHED, timed), (STOCK, timed)
 
 
 TIMED = {
-    "first bind of ResNet-50 / stock": (binding_a_new_graph, 1.10),
+    "first bind of ResNet-50 / stock": (lambda: binding_resnet(is_first=True), 1.10),
+    "later bind of ResNet-50 / stock": (lambda: binding_resnet(is_first=False), 1.10),
     "building 100 conds / stock": (hundred_conds, 2.0),
     "list_arguments beside a partition / alone": (listing_beside_a_partition, 1.05),
 }
