@@ -325,3 +325,54 @@ def test_an_exported_block_has_the_statistics_where_stock_looks_for_them(tmp_pat
     block(mx.nd.ones((2, 4, 3)))
     block.export(str(tmp_path / "model"))
     assert [name[:4] for name in mx.nd.load(str(tmp_path / "model-0000.params"))] == ["arg:"] * 4
+
+
+def twice(x):
+    return S.tanh(S.tanh(x * S.var("weight", shape=(2,))) * x)
+
+
+PASSED_THROUGH = {
+    "foreach": lambda: FLOW.foreach(lambda row, x: (row * 1, twice(x)), S.zeros((1, 1)), DATA)[1],
+    "cond": lambda: FLOW.cond(S.sum(DATA) > 0, lambda: twice(DATA), lambda: DATA * 1),
+    "while_loop": lambda: FLOW.while_loop(lambda x: S.sum(x) > 2, lambda x: ([], [twice(x)]), [DATA], 1)[1][0],
+}
+VALUES = {"data": [1, 2], "weight": [0.3, 0.4]}
+
+
+def after_another_pass(symbol, is_train):
+    given, gradient = {name: mx.nd.array(value) for name, value in VALUES.items()}, mx.nd.zeros(2)
+    executor = symbol.bind(mx.cpu(), given, {"weight": gradient}, {"weight": "write"})
+    executor.forward(is_train, data=mx.nd.array([3, 0.1]))[0].wait_to_read()
+    executor.forward(True, data=mx.nd.array(VALUES["data"]))
+    executor.backward(mx.nd.ones(2))
+    return gradient
+
+
+@pytest.mark.parametrize("is_train", [False, True])
+@pytest.mark.parametrize("kind", PASSED_THROUGH)
+def test_a_pass_without_a_gradient_leaves_nothing_for_the_next(kind, is_train):
+    if VERSION >= (1, 4):
+        close(after_another_pass(PASSED_THROUGH[kind](), is_train), gradients(twice(DATA), VALUES, ["weight"])[1])
+    else:
+        with pytest.raises(mxfix.GraphError, match="first of 2 forward passes"):
+            after_another_pass(PASSED_THROUGH[kind](), is_train)
+
+
+@needs(1, 6)
+def test_that_is_refused_for_a_branch_whose_shape_varies():
+    with pytest.raises(mxfix.GraphError, match="first of 2 forward passes"):
+        after_another_pass(FLOW.cond(S.sum(DATA) > 0, lambda: twice(DATA), lambda: S.sum(twice(DATA))), True)
+
+
+def test_nor_does_a_recorded_call_with_static_memory():
+    symbol = PASSED_THROUGH["foreach"]()
+    operator = mx.nd.CachedOp(symbol, [("static_alloc", True), ("static_shape", True), ("data_indices", [0, 1])])
+    weight = mx.nd.array(VALUES["weight"])
+    weight.attach_grad()
+    for data in ([3, 0.1], VALUES["data"]):
+        output = None  # its record is freed, and the next call takes over that memory
+        with mx.autograd.record():
+            output = operator(*map({"data": mx.nd.array(data), "weight": weight}.get, symbol.list_inputs()))
+        output.wait_to_read()
+    output.backward()
+    close(weight.grad, gradients(twice(DATA), VALUES, ["weight"])[1])

@@ -17,7 +17,7 @@ from mxfix.host.inference import dtype_of_code, infer_shapes, infer_types
 from mxfix.host.types import Context, Executor, NDArray, Symbol
 from mxfix.ordering import ranks
 from mxfix.ordering.binding import Bind, SimpleBind
-from mxfix.ordering.cached import CachedOp, Choice, Flags
+from mxfix.ordering.cached import CachedOp, Choice, Flags, has_static_shape, without_static_shape
 from mxfix.ordering.notes import bound_symbol, notes_on, order_of
 from mxfix.recent import Recent
 from mxfix.settings import settings
@@ -184,9 +184,12 @@ class Operators:
         shapes = [array.shape for array in arrays] if graph.depends_on_shapes(use) else []
         key = use, tuple(shapes)
         if key not in self._made:
-            symbol = graph.stand_in(use, dict(zip(graph.inputs, shapes))).symbol
+            symbol, flags = graph.stand_in(use, dict(zip(graph.inputs, shapes))).symbol, self._flags
+            # A loop that lives from call to call differentiates the oldest call that it has recorded.
+            if use.wants_gradients and graph.has_bodies and has_static_shape(flags):
+                symbol, flags = self._symbol if symbol is None else symbol, without_static_shape(flags)
             with ranks.native_order():
-                self._made.add(key, None if symbol is None else mx.nd.CachedOp(symbol, self._flags))
+                self._made.add(key, None if symbol is None else mx.nd.CachedOp(symbol, flags))
         return self._made[key]
 
 

@@ -7,21 +7,23 @@ import functools
 import re
 from typing import Any, Collection
 
-from mxfix import events
+from mxfix import events, host
 from mxfix.errors import GraphError
 from mxfix.host import mx
 from mxfix.host.graphs import ExecutorDicts
 from mxfix.host.types import Executor, NDArray
 
 _GOES_BACK_THROUGH_A_BODY = re.compile(r"\nOp:_backward_(foreach|cond|while_loop|CachedOp),")
+# One that could not be put in a `_CachedOp`.
+_KEEPS_OLD_RECORDS = re.compile(r"\nOp:_backward_(foreach|cond|while_loop),")
 
 
 class _WithBodies:
     """Stands in front of MXNet's class. Unlike a patch it stays when mxfix is disabled, as the bound graph does."""
 
     mxfix_statistics: Collection[str] = ()
-    # Of the pass whose steps the bodies have recorded; None if there is none.
-    mxfix_is_train: bool | None = None
+    # How many forward passes there have been since the last backward pass, and the mode of the last.
+    mxfix_passes, mxfix_is_train = 0, False
     # The weights that `simple_bind` has made, until the first pass.
     mxfix_new_weights: Collection[str] = ()
 
@@ -31,17 +33,23 @@ class _WithBodies:
             _refuse_unset_statistics(self, kwargs)
         with _mode(is_train):
             outputs: list[NDArray] = super().forward(is_train, **kwargs)  # type: ignore[misc]
+        self.mxfix_passes += 1
         self.mxfix_is_train, self.mxfix_new_weights = bool(is_train), ()
         return outputs
 
     def backward(self: Executor, out_grads: Any = None, is_train: bool = True) -> None:
         """A body frees its record of the steps as it goes back, and the next attempt may end the process."""
-        if self.mxfix_is_train is None and _GOES_BACK_THROUGH_A_BODY.search(self.debug_str()):
+        if self.mxfix_passes == 0 and _GOES_BACK_THROUGH_A_BODY.search(self.debug_str()):
             message, remedy = "A loop or branch allows one backward pass for each forward pass.", "Call forward first."
             raise events.refusal(events.Notice(events.REFUSE, "backward without forward", message, remedy, GraphError))
-        with _mode(is_train and self.mxfix_is_train):
-            super().backward(out_grads, is_train)  # type: ignore[misc]
-        self.mxfix_is_train = None
+        if self.mxfix_passes > 1 and _KEEPS_OLD_RECORDS.search(self.debug_str()):
+            message = f"This loop or branch would give the gradient of the first of {self.mxfix_passes} forward passes."
+            remedy = "Bind again, and run the passes that need no gradient in another module or executor."
+            raise events.refusal(events.Notice(events.REFUSE, "forward without backward", message, remedy, GraphError))
+        bodies_train = is_train and self.mxfix_is_train
+        with _mode(bodies_train):
+            super().backward(out_grads, bodies_train if host.dropout_forgets_its_mode() else is_train)  # type: ignore[misc]
+        self.mxfix_passes = 0
 
     def reshape(*call: Any, **shapes: Any) -> Executor:
         executor, *switches = call

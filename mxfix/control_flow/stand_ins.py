@@ -111,14 +111,21 @@ class Special:
         if use.wants_gradients:
             gradients.give_every_gradient(graph, gates_scans=host.infers_through_branches())
         known = self._known_shapes(graph, shapes) if use.in_executor and self.has_open_shapes else {}
-        if known:
-            wrapping.wrap(graph, known, self._attrs)
+        if use.in_executor:
+            wrapping.wrap(graph, known, self._attrs, _with_own_shapes() if use.wants_gradients else ())
         if terms.write(graph.heads, {}) == before:
             return StandIn(None)
         # Arrays go by position, so this may never fail in silence.
         assert [term for term in terms.walk(graph.heads) if term.is_variable] == list(graph.slots)
         events.fixed("control flow", "A graph with a loop, a branch or sequence lengths was rewritten to run rightly.")
         return StandIn(self._symbol(graph.heads), has_lengths or bool(known) or bool(pairs))
+
+
+def _with_own_shapes() -> tuple[str, ...]:
+    """The operators that an executor can run inside a `_CachedOp` without being told their shapes."""
+    if not host.binds_cached_ops():
+        return ()
+    return (terms.FOREACH, terms.WHILE, terms.COND) if host.infers_through_branches() else (terms.FOREACH,)
 
 
 def _heed_lengths(body: Body) -> bool:

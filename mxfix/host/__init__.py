@@ -56,6 +56,11 @@ def partitions_at_bind() -> bool:
     return has_entry_point("MXGenBackendSubgraph")
 
 
+def binds_cached_ops() -> bool:
+    """An executor can run the operator `_CachedOp` from 1.4, where partitions are made of it."""
+    return partitions_at_bind()
+
+
 def simple_bind_restores_order() -> bool:
     """From 1.6."""
     return hasattr(mx.executor.Executor, "get_optimized_symbol")
@@ -69,6 +74,11 @@ def bind_permutes_only_arguments() -> bool:
 @functools.lru_cache(maxsize=None)
 def infers_through_branches() -> bool:
     """Up to 1.4, `cond` and `while_loop` infer their shapes."""
+    return not has_entry_point("MXIsNumpyShape")
+
+
+def dropout_forgets_its_mode() -> bool:
+    """Up to 1.4, its backward pass reads a mask in training mode, even if the forward pass drew none."""
     return not has_entry_point("MXIsNumpyShape")
 
 

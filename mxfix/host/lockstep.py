@@ -19,7 +19,8 @@ from mxfix.host.graphs import contents_of
 from mxfix.host.types import Executor, Method, NDArray, Symbol
 
 IN_LOCKSTEP = "_mxfix_in_lockstep"
-_MAKES_LAYOUTS = re.compile(r'"op": "\w*([cC]onvolution|_conv)"')
+# The graph inside a `_CachedOp` is a string, in which the quotes are escaped.
+_MAKES_LAYOUTS = re.compile(r'"op\\*": \\*"\w*([cC]onvolution|_conv)\\*"')
 _interrupted: list[threading.Lock] = []
 
 

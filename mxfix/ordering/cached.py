@@ -20,6 +20,15 @@ Flags = Sequence[Tuple[str, Any]]
 Choice = Callable[[Sequence[NDArray]], Optional[CachedOp]]
 
 
+def has_static_shape(flags: Flags) -> bool:
+    """With this flag an operator lives from call to call. Without it, each is made anew, fused ones and loops too."""
+    return str(dict(flags).get("static_shape")).lower() in ("1", "true")
+
+
+def without_static_shape(flags: Flags) -> Flags:
+    return [(name, value) for name, value in flags if name != "static_shape"]
+
+
 class _Mapping:
     """What has to happen at each call of one operator. The class has no room for it, so its handle keeps it."""
 

@@ -12,7 +12,7 @@ from mxfix.host import mx
 from mxfix.host.graphs import contents_of, native_names, with_graph
 from mxfix.host.types import NDArray, Symbol
 from mxfix.ordering import ranks
-from mxfix.ordering.cached import CachedOp, Choice, Flags
+from mxfix.ordering.cached import CachedOp, Choice, Flags, has_static_shape
 from mxfix.partitioning.copies import Copies, Layers
 from mxfix.settings import settings
 from mxfix.shapes.inference import graph_of
@@ -42,17 +42,12 @@ def runnable(symbol: Symbol, inputs: Collection[str], *, keeps_weights: bool) ->
     return with_graph(type(symbol), partitions.unfused(graph, wrong))
 
 
-def keeps_weights(flags: Flags) -> bool:
-    """Without this flag, a `CachedOp` makes its fused operators anew at each call."""
-    return str(dict(flags).get("static_shape")).lower() in ("1", "true")
-
-
 def for_cached_op(symbol: Symbol, flags: Flags) -> Symbol:
     if not is_prefused(symbol):
         return symbol
     places = numbers(str(dict(flags).get("data_indices", "")))
     inputs = [name for place, name in enumerate(symbol.list_inputs()) if place in places]
-    return runnable(symbol, inputs, keeps_weights=keeps_weights(flags))
+    return runnable(symbol, inputs, keeps_weights=has_static_shape(flags))
 
 
 class Renewing:
@@ -85,4 +80,4 @@ def _layers(symbol: Symbol) -> Layers:
 def choice_for(
     symbol: Symbol, flags: Flags, others: Callable[[Flags], Choice] | None
 ) -> Callable[[Flags], Choice] | None:
-    return functools.partial(Renewing, symbol, others) if keeps_weights(flags) and is_prefused(symbol) else others
+    return functools.partial(Renewing, symbol, others) if has_static_shape(flags) and is_prefused(symbol) else others

@@ -146,6 +146,6 @@ def make_cached_op(original: Method, operator: cached.CachedOp, sym: Symbol, fla
     sym = prefused.for_cached_op(sym, flags)
     in_lockstep = _needs_lockstep(sym)
     if in_lockstep:  # with this flag, operators are pushed in bulk and past the hook
-        flags = [(name, value) for name, value in flags if name != "static_shape"]
+        flags = cached.without_static_shape(flags)
     choice = prefused.choice_for(sym, flags, control_flow.operators_for(sym))
     cached.create(original, operator, sym, flags, choice, in_lockstep=in_lockstep)
