@@ -49,10 +49,12 @@ def with_gradients(symbol, arrays):
     return lambda x: [executor.forward(True, data=x)[0], executor.backward(x) or gradient]
 
 
-def by_cached_op(symbol, arrays, *flags):
+def by_cached_op(symbol, arrays, *flags, watch=False):
     names = symbol.list_inputs()
     indices = [("data_indices", [0]), ("param_indices", list(range(1, len(names))))]
     operator = mx.nd.CachedOp(symbol, [*indices, *((flag, True) for flag in flags)])
+    if watch:
+        operator._register_op_hook(lambda *_: None)
     return lambda x: [operator(*({**arrays, "data": x}[name] for name in names))]
 
 
@@ -75,6 +77,7 @@ WAYS = {
     "gradients": with_gradients,
     "cached": by_cached_op,
     "static": lambda *graph: by_cached_op(*graph, "static_alloc", "static_shape"),
+    "hooked": lambda *graph: by_cached_op(*graph, "static_alloc", watch=True),
     "recorded": recorded,
     "recorded static": lambda *graph: recorded(*graph, "static_alloc"),
 }

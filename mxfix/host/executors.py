@@ -83,7 +83,11 @@ def lend_monitor(executor: Executor, operator: Any) -> None:
     """Have a `CachedOp` report to the executor's monitor."""
     report = executor._monitor_callback
     if report is not None:
-        operator._register_op_hook(lambda name, _, array: report(name, array, None), executor._monitor_all)
+        lend_hook(operator, lambda name, _, array: report(name, array, None), executor._monitor_all)
+
+
+def lend_hook(operator: Any, hook: Any, monitor_all: bool) -> None:
+    operator._register_op_hook(hook, monitor_all)
 
 
 def write_inputs(executor: Executor, values: Mapping[str, Any]) -> bool:

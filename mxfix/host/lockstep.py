@@ -80,14 +80,18 @@ def follow_reshape(old: Executor, new: Executor) -> None:
         start(new)
 
 
+def waiting_before(monitor: Callable[..., None]) -> Callable[..., None]:
+    """MXNet has room for one hook, so a program's own has to do the waiting too. Its last argument is the array."""
+
+    def wait_and_report(*reported: Any) -> None:
+        wait_for([reported[-1]])
+        monitor(*reported)
+
+    return wait_and_report
+
+
 def before_monitor(executor: Executor, monitor: Callable[[Any, int], None]) -> Callable[[Any, int], None]:
-    """An executor has one hook, so a monitor has to do the waiting too."""
-
-    def wait_and_report(name: Any, handle: int) -> None:
-        wait_for([handle])
-        monitor(name, handle)
-
-    return wait_and_report if IN_LOCKSTEP in vars(executor) else monitor
+    return waiting_before(monitor) if IN_LOCKSTEP in vars(executor) else monitor
 
 
 def start_cached_op(operator: Any) -> None:

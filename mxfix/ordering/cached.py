@@ -9,6 +9,7 @@ from typing import Any, Callable, Optional, Sequence, Tuple
 
 from mxfix.graph.model import numbers
 from mxfix.host import lockstep, mx
+from mxfix.host.executors import lend_hook
 from mxfix.host.graphs import Inputs
 from mxfix.host.types import Method, NDArray, Symbol
 from mxfix.ordering import loading, ranks
@@ -18,6 +19,7 @@ CachedOp = Any
 Flags = Sequence[Tuple[str, Any]]
 # From the arrays of a call to the operator that runs it instead, if there is one.
 Choice = Callable[[Sequence[NDArray]], Optional[CachedOp]]
+Hook = Callable[[Any, Any, int], None]
 
 
 def has_static_shape(flags: Flags) -> bool:
@@ -35,6 +37,7 @@ class _Mapping:
     def __init__(self, order: Order, undecided: Symbol | None, flags: Flags, choose: Choice | None) -> None:
         self.order, self.undecided, self.flags, self.choose = order, undecided, flags, choose
         self.in_lockstep = False
+        self.hook: tuple[Hook, bool] | None = None  # the program's, and whether it is shown inputs too
 
     def prepare(self, operator: CachedOp, arrays: Sequence[NDArray]) -> Sequence[NDArray]:
         if self.in_lockstep:
@@ -82,7 +85,10 @@ def _mapped(original: Method) -> Callable[..., Any]:
         if mapping is None:
             return original(operator, *arrays, **options)
         native = mapping.prepare(operator, arrays)
-        return original((mapping.choose and mapping.choose(native)) or operator, *native, **options)
+        chosen = mapping.choose and mapping.choose(native)
+        if chosen and mapping.hook:
+            lend_hook(chosen, *mapping.hook)
+        return original(chosen or operator, *native, **options)
 
     return call
 
@@ -110,6 +116,14 @@ def create(
     if in_lockstep:
         operator.handle.mxfix.in_lockstep = True
         lockstep.start_cached_op(operator)
+
+
+def register_hook(original: Method, operator: CachedOp, hook: Hook | None, monitor_all: bool) -> None:
+    mapping = vars(operator.handle).get("mxfix")
+    if mapping is not None and hook:
+        mapping.hook = hook, monitor_all
+        hook = lockstep.waiting_before(hook) if mapping.in_lockstep else hook
+    original(hook, monitor_all)
 
 
 def _native_flag(name: str, value: Any, order: list[int]) -> Any:

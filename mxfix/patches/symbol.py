@@ -149,3 +149,11 @@ def make_cached_op(original: Method, operator: cached.CachedOp, sym: Symbol, fla
         flags = cached.without_static_shape(flags)
     choice = prefused.choice_for(sym, flags, control_flow.operators_for(sym))
     cached.create(original, operator, sym, flags, choice, in_lockstep=in_lockstep)
+
+
+@patch("mxnet._ctypes.ndarray", "CachedOp._register_op_hook", "partitioning control_flow", optional=True)
+def register_op_hook(
+    original: Method, operator: cached.CachedOp, callback: cached.Hook | None, monitor_all: bool = False
+) -> None:
+    """Show a block's hook the graph that really runs, and go on waiting for convolutions."""
+    cached.register_hook(original, operator, callback, monitor_all)
