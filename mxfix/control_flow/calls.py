@@ -56,12 +56,25 @@ def _by_kind(symbol: Symbol, named: Mapping[str, Any], outputs: list[Any]) -> In
     return [named[name] for name in arguments], outputs, [named[name] for name in auxiliary]
 
 
-def with_open_shapes(symbol: Symbol, found: Inferred, known: Mapping[str, Any], partial: bool) -> Inferred:
-    """Infer through `cond` and `while_loop`, if MXNet has stopped there."""
-    graph = special(symbol) if partial or found[0] is None else None
+def with_open_shapes(
+    symbol: Symbol, natively: Callable[[], Inferred], known: Mapping[str, Any], partial: bool
+) -> Inferred:
+    """Infer through `cond` and `while_loop`, if MXNet stops there. A `foreach` that meets their results may fail."""
+    try:
+        found = natively()
+    except mx.base.MXNetError:
+        through = _through_branches(symbol, known, partial)
+        if through is None:
+            raise
+        return through
+    return (_through_branches(symbol, known, partial) if partial or found[0] is None else None) or found
+
+
+def _through_branches(symbol: Symbol, known: Mapping[str, Any], partial: bool) -> Inferred | None:
+    graph = special(symbol)
     through = graph.shapes(known) if graph is not None and graph.has_open_shapes else None
     if through is None or not (partial or all(map(is_known, [*through[0].values(), *through[1]]))):
-        return found
+        return None
     return _by_kind(symbol, *through)
 
 

@@ -97,9 +97,13 @@ def infer_shape(*call: Any, **named: Any) -> Any:
     if loading.is_undecided(symbol):
         loading.settle(symbol, {**dict(zip(symbol.list_arguments(), shapes)), **named})
     by_name = settings.is_on("order") or (shapes and control_flow.statistics_of(symbol))
-    found = calls.infer(original, symbol, partial, shapes, named) if by_name else original(*args, **named)
+
+    def natively() -> Any:
+        found = calls.infer(original, symbol, partial, shapes, named) if by_name else original(*args, **named)
+        return control_flow.refiled(symbol, found)
+
     known = {**dict(zip(symbol.list_arguments() if shapes else (), shapes)), **named}
-    return control_flow.with_open_shapes(symbol, control_flow.refiled(symbol, found), known, *partial)
+    return control_flow.with_open_shapes(symbol, natively, known, *partial)
 
 
 @patch(HOME, "Symbol._infer_type_impl", "order control_flow", optional=True)
