@@ -101,6 +101,7 @@ class Program:
         first = self.layer(self.variable("x"), 0)
         result = self.operator(random.Random(seed), [self.variable("x"), first], depth=0)
         uses_all = self.F.sum(self.variable("rows")) * 0.1 + self.F.sum(self.variable("flags")) * 0
+        uses_all = uses_all + self.F.sum(self.variable("x")) * 0
         return self.F.broadcast_add(self.block(seed + 0.5, [first, result], 1) + result, uses_all)
 
     def layer(self, x, number):
@@ -165,7 +166,7 @@ class Trial:
             for flags in draw.permutation([[0, 0], [2, 1], [0, 2], [1, 0]])[:3]
         ]
         self.head = mx.nd.array(draw.uniform(-1, 1, SHAPE))
-        self.wanted = [*self.weights, *(["x", "rows"] if draw.rand() < 0.5 else [])]
+        self.wanted = [*self.weights, *(["x", "rows"] if draw.rand() < 0.5 or not self.weights else [])]
 
     def arrays(self, call):
         return {name: mx.nd.array(value) for name, value in {**self.weights, **call}.items()}
@@ -201,6 +202,8 @@ class Trial:
         for call in self.calls:
             for gradient in gradients.values():
                 gradient[:] = 7
+            if VERSION >= (1, 4) and call is self.calls[1]:  # as a validation between two steps
+                executor.forward(**self.calls[2])[0].wait_to_read()
             output = executor.forward(is_train=True, **call)[0].asnumpy()
             executor.backward(self.head)
             found.append([output, *(each.asnumpy() - 7 * (request == "add") for each in gradients.values())])

@@ -376,3 +376,53 @@ def test_nor_does_a_recorded_call_with_static_memory():
         output.wait_to_read()
     output.backward()
     close(weight.grad, gradients(twice(DATA), VALUES, ["weight"])[1])
+
+
+def test_shapes_are_inferred_for_a_scan_over_the_results_of_a_branch():
+    rows = FLOW.cond(S.sum(DATA) > 0, lambda: DATA * 2, lambda: DATA * 3)
+    scan = FLOW.foreach(lambda row, _: (S.FullyConnected(row, num_hidden=5, no_bias=True), []), rows, [])[0]
+    assert scan.infer_shape(data=(4, 2, 3)) == ([(4, 2, 3), (5, 3)], [(4, 2, 5)], [])
+
+
+@needs(1, 6)
+@mends("CachedOp._register_op_hook")
+def test_a_blocks_hook_sees_a_recorded_call():
+    operator, seen, data = (
+        mx.nd.CachedOp(FLOW.cond(DATA > 0, lambda: DATA * 2, lambda: DATA * 3) + 1),
+        [],
+        mx.nd.ones(1),
+    )
+    operator._register_op_hook(lambda name, op, array: seen.append(op))
+    data.attach_grad()
+    with mx.autograd.record():
+        operator(data).wait_to_read()
+    assert b"_plus_scalar" in seen
+
+
+def by_foreach(cell, steps, starts):
+    return FLOW.foreach(cell, steps, starts)[1][0]
+
+
+def by_while_loop(cell, steps, starts):
+    def advance(count, *states):
+        return [], [count + 1, *cell(S.take(steps, count).sum(0), list(states))[1]]
+
+    return FLOW.while_loop(lambda count, *_: count < 5, advance, [S.zeros((1,)), *starts], 5)[1][1]
+
+
+def unrolled(cell, steps, starts):
+    return cell.unroll(5, steps, starts, layout="TNC")[1][0]
+
+
+@pytest.mark.parametrize("loop", [by_foreach, by_while_loop])
+def test_a_cell_in_a_loop_learns_what_it_does_unrolled_with_validation_between_epochs(loop):
+    def trained(loop, validation):
+        last = loop(mx.rnn.LSTMCell(3), S.transpose(DATA, (1, 0, 2)), [S.zeros((0, 3)), S.zeros((0, 3))])
+        module = mx.mod.Module(S.LinearRegressionOutput(last, S.var("softmax_label")))
+        module.fit(mx.io.NDArrayIter(x, y, 2), validation, "mse", num_epoch=3, initializer=mx.init.Constant(0.3))
+        return weights(module)
+
+    x, y = draw(4, 5, 2), draw(4, 3)
+    expected = trained(unrolled, None)
+    for name, weight in trained(loop, mx.io.NDArrayIter(x * -3, y, 2) if VERSION >= (1, 4) else None).items():
+        close(weight, expected[name])

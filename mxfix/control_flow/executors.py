@@ -47,8 +47,9 @@ class _WithBodies:
             remedy = "Bind again, and run the passes that need no gradient in another module or executor."
             raise events.refusal(events.Notice(events.REFUSE, "forward without backward", message, remedy, GraphError))
         bodies_train = is_train and self.mxfix_is_train
+        is_train = bodies_train if host.dropout_forgets_its_mode() else is_train
         with _mode(bodies_train):
-            super().backward(out_grads, bodies_train if host.dropout_forgets_its_mode() else is_train)  # type: ignore[misc]
+            super().backward(out_grads, is_train)  # type: ignore[misc]
         self.mxfix_passes = 0
 
     def reshape(*call: Any, **shapes: Any) -> Executor:

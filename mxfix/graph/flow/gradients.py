@@ -55,7 +55,7 @@ def give_every_gradient(graph: Body, *, gates_scans: bool) -> None:
             for position in [at for at, head in enumerate(body.heads) if head.term not in live or _is_index(head)]:
                 _anchor(flow, body, position)
         if flow.op == WHILE or (flow.op == FOREACH and gates_scans):
-            _gate(flow)
+            _gate(flow, ties_shapes=gates_scans)
         _read_every_input(flow)
 
 
@@ -70,7 +70,7 @@ def _anchor(flow: Flow, body: Body, position: int) -> None:
     body.heads[position] = masked.then("reshape_like", head)
 
 
-def _gate(loop: Flow) -> None:
+def _gate(loop: Flow, ties_shapes: bool) -> None:
     """Hand the inputs to the loop through a branch, which drops their gradients if the loop runs no step.
 
     It also asks for all of those. A loop carries no gradient from step to step for a state whose start needs none.
@@ -90,7 +90,9 @@ def _gate(loop: Flow) -> None:
         for slot in slots
     ]
     _read_every_input(gate)
-    loop.inputs = gate.outputs
+    # Up to 1.4, a branch does not hand back the shapes that the loop finds for its weights and states.
+    pairs = zip(gate.outputs, loop.inputs)
+    loop.inputs = [new.shaped_like(old.then("BlockGrad")) for new, old in pairs] if ties_shapes else gate.outputs
     if loop.op == WHILE and any(roles.may_vary(term.op) for term in walk_all(loop.bodies[0].heads)):
         _start_with(loop, runs)
 
