@@ -13,7 +13,9 @@ INPUTS = {"x": SHAPE, "rows": (3, *SHAPE), "flags": (2,)}
 
 class Symbols:
     F = mx.sym
-    cond, foreach = staticmethod(mx.sym.contrib.cond), staticmethod(mx.sym.contrib.foreach)
+    # Looked up at the call, since MXNet has neither before 1.3.
+    cond = staticmethod(lambda *args: mx.sym.contrib.cond(*args))
+    foreach = staticmethod(lambda *args: mx.sym.contrib.foreach(*args))
 
     @staticmethod
     def while_loop(goes_on, step, states):
