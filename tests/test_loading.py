@@ -8,6 +8,7 @@ import mxnet as mx
 import numpy as np
 import pytest
 from models import (
+    VERSION,
     arrays,
     assert_same_weights,
     batch,
@@ -394,7 +395,7 @@ def test_buckets_that_were_set_with_allow_missing_predict_at_any_batch_size():
 
 
 @needs(1, 3)
-@mends("HybridBlock.export")
+@mends("HybridBlock.export", when=VERSION >= (1, 8))
 def test_a_block_that_was_loaded_exports_its_weights(prefix):
     saved = classifier()
     saved.save_checkpoint(prefix, 0)
