@@ -19,6 +19,7 @@ source = Batches([batch(x, x, key) for x, key in zip(examples, keys)], batch_siz
 module = ready(mx.mod.BucketingModule(language_model, 6), (4, 6), (4, 6))
 evened = mx.io.ResizeIter(source, 4)
 module.fit(evened, kvstore=kvstore, optimizer="adam", num_epoch=2, eval_metric=mx.metric.Perplexity(None))
+mx.nd.waitall()  # the servers have one optimizer, and the next module must not replace it before the last step
 
 heads = ready(mx.mod.BucketingModule(two_heads, "both"), (4, 5, 3), (4, 1))
 heads.init_optimizer(kvstore)
