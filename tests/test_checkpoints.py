@@ -557,7 +557,9 @@ def test_states_warn_of_other_weights_than_they_were_saved_with(devices, kvstore
     for epoch in (1, 2):
         step(module, batch(draw(6, 5, 3), draw(6, 1)))
         module.save_checkpoint(prefix, epoch, save_optimizer_states=True)
-    step(resumed(), batch(draw(6, 5, 3), draw(6, 1)))
+    going_on = resumed()
+    step(going_on, batch(draw(6, 5, 3), draw(6, 1)))
+    mx.nd.waitall()  # MXNet can crash if a kvstore is freed while it still has gradients to sum
     os.replace(prefix + "-0002.params", prefix + "-0001.params")
     with warned("model-0001.states", "left_weight"):
         assert_same_weights(resumed(), module)
