@@ -384,6 +384,14 @@ def test_shapes_are_inferred_for_a_scan_over_the_results_of_a_branch():
     assert scan.infer_shape(data=(4, 2, 3)) == ([(4, 2, 3), (5, 3)], [(4, 2, 5)], [])
 
 
+def test_shapes_are_inferred_for_a_scan_behind_one_that_holds_a_branch():
+    def choose(row, _):
+        return FLOW.cond(S.sum(row) > 0, lambda: row * 2, lambda: row * 3), []
+
+    scan = FLOW.foreach(lambda row, _: (row * 2, []), FLOW.foreach(choose, DATA, [])[0], [])[0]
+    assert scan.infer_shape(data=(4, 2, 3)) == ([(4, 2, 3)], [(4, 2, 3)], [])
+
+
 @needs(1, 6)
 @mends("CachedOp._register_op_hook")
 def test_a_blocks_hook_sees_a_recorded_call():
