@@ -67,7 +67,9 @@ def with_open_shapes(
         if through is None:
             raise
         return through
-    return (_through_branches(symbol, known, partial) if partial or found[0] is None else None) or found
+    if partial or found[0] is None:
+        return _through_branches(symbol, known, partial) or found
+    return found
 
 
 def _through_branches(symbol: Symbol, known: Mapping[str, Any], partial: bool) -> Inferred | None:

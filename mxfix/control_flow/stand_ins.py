@@ -111,8 +111,9 @@ class Special:
         if use.wants_gradients:
             gradients.give_every_gradient(graph, gates_scans=host.infers_through_branches())
         known = self._known_shapes(graph, shapes) if use.in_executor and self.has_open_shapes else {}
-        if use.in_executor:
-            wrapping.wrap(graph, known, self._attrs, _with_own_shapes() if use.wants_gradients else ())
+        anyway = _with_own_shapes() if use.in_executor and use.wants_gradients else ()
+        if known or anyway:
+            wrapping.wrap(graph, known, self._attrs, anyway)
         if terms.write(graph.heads, {}) == before:
             return StandIn(None)
         # Arrays go by position, so this may never fail in silence.

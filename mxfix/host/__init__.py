@@ -79,7 +79,7 @@ def infers_through_branches() -> bool:
 
 def dropout_forgets_its_mode() -> bool:
     """Up to 1.4, its backward pass reads a mask in training mode, even if the forward pass drew none."""
-    return not has_entry_point("MXIsNumpyShape")
+    return infers_through_branches()
 
 
 def rnn_rejects_lengths() -> bool:

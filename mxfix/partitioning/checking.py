@@ -63,7 +63,10 @@ class Checked(Generic[Result]):
         return result
 
     def _at_first_sight(self, symbol: Symbol, listing: str) -> tuple[bool, bool]:
-        """Whether the graph is free of hazards, and whether its listing says enough to tell."""
+        """Whether the graph is free of hazards, and whether its listing says enough to tell.
+
+        The outline is freed on return, so the garbage collector does not search it when the pause ends.
+        """
         quickly_read = None if REQUANTIZE in listing else outline(listing, fusion.READS_ATTRIBUTES_OF)
         is_safe = self.how.is_mkldnn and not fusion.hazards(quickly_read or graph_of(symbol), self.how.inputs)
         return is_safe, quickly_read is not None
