@@ -172,8 +172,8 @@ def unrolling(length):
 
 TIMED = {
     "training step / stock": (training_step, 1.02),
-    "small inference / stock": (small_inference, 1.05),
-    "new bucket / stock": (new_bucket, 1.10),
+    "small inference / stock": (small_inference, 1.06),
+    "new bucket / stock": (new_bucket, 1.15),
     "LSTM, sizes 1-4 / steady": (lambda: cycling(small_lstm(5)[0], (5,), 25, PATCHED), 1.15),
     "LSTM, sizes 1-4 / steady, on stock": (lambda: cycling(small_lstm(5)[0], (5,), 2, STOCK), None),
     "MobileNet, sizes 1-4 / steady": (lambda: cycling(mobilenet(), (3, 64, 64), 4, PATCHED), 2.0),

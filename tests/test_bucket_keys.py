@@ -17,6 +17,7 @@ from models import (
     pooled,
     ready,
     refused,
+    regression,
     sum_of_slices,
     sum_of_steps,
     warned,
@@ -312,3 +313,33 @@ def test_a_missing_key_is_the_default_where_sym_gen_ignores_every_key():
     module, x = ready(mx.mod.BucketingModule(pooled, 5), (2, 5, 3), (2, 1)), draw(2, 8, 3)
     with warned("missing bucket key", 5):
         close(infer(module, batch(x, provide_data=None)), x.mean(axis=1).dot(weights(module)["fc_weight"].T))
+
+
+def regression_of_steps(length):
+    return regression(dense(mx.sym.add_n(*mx.sym.split(mx.sym.var("data"), num_outputs=length, squeeze_axis=True))))
+
+
+def test_a_reshape_that_loses_values_is_refused_under_the_expected_key():
+    def pairs_of_steps(_length):
+        return dense(mx.sym.reshape(mx.sym.var("data"), (-1, 6), name="pairs")), ["data"], []
+
+    module = ready(mx.mod.BucketingModule(pairs_of_steps, 6), (1, 6, 3), for_training=False)
+    infer(module, batch(draw(1, 4, 3), key=4))
+    with refused("pairs"):
+        infer(module, batch(draw(1, 5, 3), key=5))
+    assert sorted(module._buckets) == [4, 6]
+
+
+def test_a_key_whose_graph_once_failed_to_build_can_still_repair_another():
+    failures = [OSError("busy")]
+
+    def sym_gen(key):
+        if key == "short" and failures:
+            raise failures.pop()
+        return regression_of_steps({"long": 8, "short": 5}[key])
+
+    module, x = ready(mx.mod.BucketingModule(sym_gen, "long"), (2, 8, 3), (2, 1)), draw(2, 5, 3)
+    with pytest.raises(OSError, match="busy"):
+        infer(module, batch(x, draw(2, 1), "short"))
+    with warned("short"):
+        close(infer(module, batch(x, draw(2, 1), "long")), x.sum(axis=1).dot(weights(module)["fc_weight"].T))

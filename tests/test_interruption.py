@@ -52,8 +52,8 @@ ACTIONS = {
     "larger batch": (plain, lambda module: module.forward(examples(6, 3))),
     "unroll": (plain, lambda module: module.reshape(*shapes(4, 2))),
     "forced bind": (plain, lambda module: module.bind(*shapes(6, 3), force_rebind=True)),
-    "new bucket": (bucketing_on_two_devices, lambda module: module.forward(examples(4, 2))),
-    "new sibling": (bucketing, lambda module: module.forward(examples(4, 2))),
+    "new bucket on two devices": (bucketing_on_two_devices, lambda module: module.forward(examples(4, 2))),
+    "new bucket": (bucketing, lambda module: module.forward(examples(4, 2))),
     "forced bind of buckets": (bucketing, lambda module: module.bind(*shapes(6, 3), force_rebind=True)),
     "forced bind of a chain": (sequential, lambda module: module.bind(*shapes(6, 3), force_rebind=True)),
 }

@@ -69,9 +69,7 @@ def _call(module: BucketingModule, graph: BucketGraph, opening: Opening, call: C
         call()
 
 
-def open_bucket(
-    original: Method, module: BucketingModule, pool: Pool, choice: Choice, is_sibling: bool = False
-) -> None:
+def open_bucket(original: Method, module: BucketingModule, pool: Pool, choice: Choice) -> None:
     key, plan = choice.key, choice.plan
     default, graph = default_bucket(module), pool.graph(module, key)
     graph = graph._replace(label_names=_labels_of(default, graph))
@@ -79,7 +77,7 @@ def open_bucket(
     if isinstance(grad_req, (list, tuple)) and graph.analysis.arguments != group_of(default).arg_names:
         grad_req = _by_name(grad_req, graph, default)
     optimizer.warn_if_workers_may_differ(default, key, graph.analysis.names, pool.family)
-    opening = Opening(graph.analysis, plan, pool.family, grad_req, is_sibling=is_sibling)
+    opening = Opening(graph.analysis, plan, pool.family, grad_req)
     with transaction(module):
         _call(module, graph, opening, lambda: original(key, plan.data, plan.labels))
         pool.enlist(module, key)

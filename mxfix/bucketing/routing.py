@@ -12,7 +12,6 @@ from mxfix import events
 from mxfix.bucketing.ladder import Ladder
 from mxfix.bucketing.opening import open_bucket, target_for
 from mxfix.bucketing.pool import Choice, Pool, Route, is_bound, pool_of
-from mxfix.bucketing.siblings import open_if_sibling
 from mxfix.bucketing.trials import Trials
 from mxfix.errors import BucketError
 from mxfix.host.modules import BucketingParts, ModuleParts, buckets_of, default_bucket, group_of
@@ -67,10 +66,6 @@ def switch(original: Method, module: BucketingModule, key: Hashable, data_shapes
     """A bucket that is bound is never reshaped here: after `prepare`, its outputs are still to be read."""
     pool, handoff = pool_of(module), calls.handoff
     has_batch = handoff.addressee is module and handoff.batch is not None
-    if key not in buckets_of(module) and open_if_sibling(
-        original, module, pool, key, Inputs(data_shapes, label_shapes), handoff if has_batch else None
-    ):
-        return
     for_the_batch = has_batch and handoff.key is NO_KEY and _is_for_the_batch(module, handoff, key, data_shapes)
     if for_the_batch:
         choice = _choose_for_batch(module, pool, handoff, key, Inputs(data_shapes, label_shapes))

@@ -45,8 +45,6 @@ def bind(original: Method, module: Module, data_shapes: Any, label_shapes: Any, 
     lender = options.shared_module if isinstance(options.shared_module, mx.mod.Module) else None
     if lender is not None and lender.binded:  # the bind may add to its executor's pool of memory
         notes_of(group_of(lender).execs[0]).may_be_kept = False
-    if opening is not None and opening.is_sibling and not options.inputs_need_grad:
-        return _bind_sibling(original, module, record, opening, Inputs(data_shapes, label_shapes), options)
     with transaction(module):
         if opening is not None:
             record.analysis, record.share.family, record.share.is_bucket = opening.analysis, opening.family, True
@@ -63,17 +61,6 @@ def bind(original: Method, module: Module, data_shapes: Any, label_shapes: Any, 
             original(data_shapes, label_shapes, *options)
             return record.adopt_stock_bind(module)
         return _bind(original, module, record, plan, options, opening)
-
-
-def _bind_sibling(
-    original: Method, module: Module, record: Record, opening: Opening, inputs: Inputs, options: Options
-) -> None:
-    """The module is new, and is dropped if this fails."""
-    record.analysis, record.share.family, record.share.is_bucket = opening.analysis, opening.family, True
-    original(*inputs, *options._replace(grad_req=opening.grad_req))
-    record.note_bind(module)
-    record.borrows = True
-    notes_of(group_of(module).execs[0]).weights_version = NEVER_RUN
 
 
 def _bind(

@@ -30,7 +30,6 @@ class Opening(NamedTuple):
     family: Family
     grad_req: Any
     predecessor: Module | None = None  # the default bucket that a forced re-bind replaces
-    is_sibling: bool = False  # it differs from the default bucket only in its sizes, so stock's bind is right
 
 
 class Description(NamedTuple):
