@@ -9,7 +9,6 @@ from mxfix.bucketing.pool import BucketGraph, Choice, Pool, is_bound, pool_of
 from mxfix.errors import BucketError, MxfixError
 from mxfix.host.modules import BucketingParts, ModuleParts, buckets_of, default_bucket, group_of, handing_over
 from mxfix.host.types import BucketingModule, Method, Module
-from mxfix.ordering import ranks
 from mxfix.rebind.bind import Options, as_stated, existing_weights, plan_bind, taken_inputs
 from mxfix.rebind.handoff import Handoff, Opening, calls
 from mxfix.rebind.monitors import move_monitors
@@ -65,7 +64,7 @@ def _call(module: BucketingModule, graph: BucketGraph, opening: Opening, call: C
     handoff = Handoff(module, calls.handoff.batch)
     handoff.opening, handoff.key = opening, calls.handoff.key
     built = graph.analysis.symbol, graph.data_names, graph.label_names
-    with handing_over(module, built, fixed), ranks.listed_once(graph.analysis.symbol), handoff:
+    with handing_over(module, built, fixed), handoff:
         call()
 
 

@@ -26,8 +26,6 @@ _ranked_names: set[str] = set()
 class _View(threading.local):
     def __init__(self) -> None:
         self.native = False
-        self.unchanging: Symbol | None = None
-        self.listed: dict[Inputs, list[str]] = {}
 
 
 _view = _View()
@@ -36,11 +34,6 @@ _view = _View()
 def native_order() -> Temporarily:
     """MXNet's own methods list the inputs and hand arrays to C++ in that order."""
     return Temporarily(_view, native=True)
-
-
-def listed_once(symbol: Symbol) -> Temporarily:
-    """MXNet walks a graph six times to list its variables for one bind. In the block, the first answers are reused."""
-    return Temporarily(_view, unchanging=symbol, listed={})
 
 
 def watch(names: Iterable[str]) -> None:
@@ -87,10 +80,7 @@ def _read_ranks(nodes: list[Symbol]) -> Order:
 
 
 def listed_names(symbol: Symbol, kind: Inputs, list_natively: Callable[[], list[str]]) -> list[str]:
-    known = _view.listed if symbol is _view.unchanging else {}
-    if kind not in known:
-        known[kind] = list_natively()
-    native = list(known[kind])
+    native = list_natively()
     return as_listed(order(symbol, kind, native), native)
 
 

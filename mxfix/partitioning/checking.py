@@ -7,7 +7,6 @@ from typing import Callable, Generic, NamedTuple, TypeVar
 from mxfix import events
 from mxfix.errors import GraphError
 from mxfix.graph import fusion, partitions
-from mxfix.graph.collector import collector_paused
 from mxfix.graph.fusion import Hazard
 from mxfix.graph.model import Graph
 from mxfix.graph.outline import outline
@@ -54,22 +53,13 @@ class Checked(Generic[Result]):
                 if apart
                 else self.partition(symbol)
             )
-        with collector_paused():
-            is_safe, is_told_by_listing = self._at_first_sight(symbol, listing)
+        outlined = None if REQUANTIZE in listing else outline(listing, fusion.READS_ATTRIBUTES_OF)
+        is_safe = self.how.is_mkldnn and not fusion.hazards(outlined or graph_of(symbol), self.how.inputs)
         result, apart = (self.partition(symbol), []) if is_safe else self._checked(symbol)
         # A listing with namesakes may be that of another graph too. MKLDNN may choose otherwise at a hazard next time.
-        if is_told_by_listing and (is_safe or apart or not self.how.is_mkldnn):
+        if outlined and (is_safe or apart or not self.how.is_mkldnn):
             _VERDICTS.add(key, apart)
         return result
-
-    def _at_first_sight(self, symbol: Symbol, listing: str) -> tuple[bool, bool]:
-        """Whether the graph is free of hazards, and whether its listing says enough to tell.
-
-        The outline is freed on return, so the garbage collector does not search it when the pause ends.
-        """
-        quickly_read = None if REQUANTIZE in listing else outline(listing, fusion.READS_ATTRIBUTES_OF)
-        is_safe = self.how.is_mkldnn and not fusion.hazards(quickly_read or graph_of(symbol), self.how.inputs)
-        return is_safe, quickly_read is not None
 
     def _checked(self, symbol: Symbol) -> tuple[Result, list[Hazard]]:
         graph = graph_of(symbol)

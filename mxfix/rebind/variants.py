@@ -10,7 +10,6 @@ from typing import NamedTuple
 
 from mxfix import events
 from mxfix.errors import UnrollError
-from mxfix.graph.collector import collector_paused
 from mxfix.graph.loops.sources import BUILD_EACH_LENGTH, Obstacle
 from mxfix.graph.model import Shape
 from mxfix.host.modules import ModuleParts
@@ -131,11 +130,6 @@ def _fused(graph: Analysis, use: Use, unrolled: Analysis | None) -> Variant | No
     if use.monitored:
         events.stood_aside("the loops of a module", "not fused, since a monitor watches their operators")
         return None
-    with collector_paused():
-        return _fused_for(feed, graph, use, unrolled)
-
-
-def _fused_for(feed: Feed, graph: Analysis, use: Use, unrolled: Analysis | None) -> Variant | None:
     analysis = copy.copy(graph)  # so that a bucket does not keep its parsed graph
     dtypes = dict(feed.dtypes)
     try:

@@ -7,7 +7,6 @@ from typing import Any, Collection, Iterable, Mapping, Sequence
 
 from mxfix import events
 from mxfix.errors import UnrollError
-from mxfix.graph.collector import collector_paused
 from mxfix.graph.loops.description import Description
 from mxfix.graph.loops.former import TELL_OLD_SHAPES, old_shapes
 from mxfix.graph.loops.measured import Inputs, Loaded, Objection, Problem
@@ -94,7 +93,6 @@ def loops_of(analysis: Analysis) -> Description:
     return analysis.loops
 
 
-@collector_paused()
 def unrolled_for(
     analysis: Analysis,
     inputs: Inputs,
