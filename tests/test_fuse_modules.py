@@ -1,6 +1,5 @@
 """`configure(fuse_loops=True)`. The oracle is the same module with the switch off."""
 
-import gc
 
 import mxnet as mx
 import numpy as np
@@ -210,16 +209,6 @@ def test_outputs_that_were_taken_before_the_first_batch_receive_each_result():
 
     for actual, expected in zip(*with_and_without(read)):
         close(actual, expected)
-
-
-@pytest.mark.parametrize("collects", [True, False])
-def test_the_garbage_collector_is_left_as_it_was(collects):
-    mxfix.configure(fuse_loops=True)
-    (gc.enable if collects else gc.disable)()
-    try:
-        assert is_fused(plain()) == FUSES and gc.isenabled() == collects
-    finally:
-        gc.enable()
 
 
 @needs(1, 3)

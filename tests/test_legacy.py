@@ -1,15 +1,11 @@
 """`legacy()` cannot be undone, so it is only called in other interpreters."""
 
-import importlib
-import itertools
-import operator
 
 import numpy as np
 import pytest
 from models import python, run_code
 
 from mxfix.compat.legacy import missed_by
-from mxfix.compat.lent.distutils import util, version
 
 aliases_are_gone = pytest.mark.skipif(np.lib.NumpyVersion(np.__version__) < "1.24.0", reason="NumPy still has them")
 
@@ -72,29 +68,3 @@ def test_the_flag_is_named_only_for_what_it_puts_back(code, missed):
     with pytest.raises((AttributeError, ImportError)) as failure:
         exec(code, {"np": np})
     assert missed_by(failure.value) == missed
-
-
-def outcome(action, *arguments):
-    try:
-        return action(*arguments)
-    except (TypeError, ValueError) as error:
-        return type(error)
-
-
-@pytest.mark.parametrize("kind", ["LooseVersion", "StrictVersion"])
-def test_versions_compare_as_in_distutils(kind):
-    theirs, ours = getattr(pytest.importorskip("distutils.version"), kind), getattr(version, kind)
-    texts = ["1.9", "1.9.0", "1.10.2", "1.9.1b2", "1.9.1a10", "1.9.1", "2.0.0rc1", "1.7.0.post2", "1.6.0+MKL-1", "2"]
-    for first, second, compare in itertools.product(texts, texts, [operator.lt, operator.eq, operator.ge]):
-
-        def describe(parse, first=first, second=second, compare=compare):
-            return repr(parse(first)), parse(first).version, compare(parse(first), second)
-
-        assert outcome(describe, ours) == outcome(describe, theirs)
-
-
-def test_truth_values_are_read_as_in_distutils():
-    pytest.importorskip("distutils")
-    theirs = importlib.import_module("distutils.util").strtobool
-    words = ["y", "Yes", "TRUE", "on", "1", "n", "f", "Off", "0", "", "maybe"]
-    assert [outcome(util.strtobool, word) for word in words] == [outcome(theirs, word) for word in words]

@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 import re
-import sys
-from importlib.machinery import ModuleSpec, PathFinder
-from pathlib import Path
+from importlib import import_module
+from importlib.util import find_spec
 from types import ModuleType
 
 from mxfix.compat.removed import UNEXPORTED, removed_names
@@ -16,16 +15,6 @@ _MISSING_NAME = re.compile(
 )
 
 
-class _LentDistutils:
-    """Stands last among the finders, so that Python's distutils or that of setuptools comes first."""
-
-    def find_spec(self, name: str, path: object = None, target: object = None) -> ModuleSpec | None:
-        return PathFinder.find_spec(name, [str(Path(__file__).with_name("lent"))]) if name == "distutils" else None
-
-
-_FINDER = _LentDistutils()
-
-
 def legacy() -> None:
     """Put NumPy's removed aliases, such as `np.float`, and `distutils` back, for every module of this process.
 
@@ -33,8 +22,9 @@ def legacy() -> None:
     """
     import wrapt
 
-    if _FINDER not in sys.meta_path:
-        sys.meta_path.append(_FINDER)
+    if find_spec("distutils") is None:
+        # setuptools supplies it from the start, unless its folder was only put on the path.
+        import_module("setuptools")
     # NumPy reads variables such as OMP_NUM_THREADS as it loads, and the program may yet set them.
     wrapt.register_post_import_hook(_restore_names, "numpy")
 
