@@ -15,7 +15,7 @@ setup(
     py_modules=["pytest_mxfix"],
     package_data={"mxfix": ["py.typed"]},
     python_requires=">=3.7",
-    install_requires=["numpy>=1.14", "wrapt>=1.16", 'setuptools>=66.1; python_version >= "3.12"'],
+    install_requires=["numpy>=1.14", "wrapt>=1.16", "tqdm>=4.40", 'setuptools>=66.1; python_version >= "3.12"'],
     extras_require={
         # An extra, so that installing mxfix never replaces a GPU build.
         "cpu": ["mxnet>=1.1,<2"],

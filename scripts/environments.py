@@ -59,7 +59,6 @@ ENVIRONMENTS = {
             "pandas<2.2",
             "pydantic<2",
             "toolz",
-            "tqdm",
             "typing-extensions",
             "scipy<1.14",
             "opencv-python-headless<4.11",

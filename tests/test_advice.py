@@ -128,9 +128,9 @@ def test_a_bad_corpus_is_explained(propose, content, named):
 
 
 def test_progress_is_shown_on_a_terminal_only(propose, monkeypatch):
-    assert "Read" not in propose(b"a b\n" * 100_000)[1]
+    assert " lines" not in propose(b"a b\n" * 100_000)[1]
     monkeypatch.setattr(sys.stderr, "isatty", lambda: True)
-    assert "\rRead 50000 lines, 5" in propose(b"a b\n" * 100_000)[1]
+    assert "\r0 lines" in propose(b"a b\n" * 100_000)[1]
 
 
 def test_the_plot_is_drawn_or_its_failure_explained(propose, tmp_path, monkeypatch):

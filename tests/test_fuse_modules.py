@@ -1,6 +1,5 @@
 """`configure(fuse_loops=True)`. The oracle is the same module with the switch off."""
 
-
 import mxnet as mx
 import numpy as np
 import pytest

@@ -8,7 +8,7 @@ from models import ROOT
 PACKAGE = ROOT / "mxfix"
 # A part may import from its own layer and from those before it.
 LAYERS = [
-    ["environment", "errors", "settings", "tables", "undo", "recent"],
+    ["environment", "errors", "settings", "tables", "progress", "undo", "recent"],
     ["events", "usage"],
     ["reporting"],
     ["host", "compat"],

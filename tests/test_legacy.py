@@ -1,6 +1,5 @@
 """`legacy()` cannot be undone, so it is only called in other interpreters."""
 
-
 import numpy as np
 import pytest
 from models import python, run_code

@@ -1,6 +1,7 @@
 """The predictor gives the answers of the network written for the request, or a refusal."""
 
 import json
+import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import mxnet as mx
@@ -158,7 +159,8 @@ def test_each_takes_several_inputs_and_shows_progress_on_a_terminal(capsys, monk
     assert capsys.readouterr().err == ""
     monkeypatch.setattr("sys.stderr.isatty", lambda: True)
     predictor.each([{"x": [1], "y": [1]}] * 3)
-    assert "3 of 3 sequences" in capsys.readouterr().err
+    assert "0/3" in capsys.readouterr().err
+    assert "Monitor" not in str(threading.enumerate())
     with pytest.raises(mxfix.MxfixError, match=r"Sequence 1: .*\['x', 'y'\]"):
         predictor.each([{"x": [1], "y": [1]}, {"x": [1]}])
 

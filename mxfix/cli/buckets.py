@@ -6,18 +6,16 @@ The corpus is UTF-8 text with one sentence on each line and white space between 
 from __future__ import annotations
 
 import argparse
-import os
-import sys
 from collections import Counter
 from typing import Any, Iterator, TextIO
 
 from mxfix.cli.usage import UsageError, positive
 from mxfix.data.bucket_lengths import best_buckets
 from mxfix.data.sentences import left_out, occupancy
+from mxfix.progress import with_progress
 from mxfix.tables import table
 
 LONGEST_LINE = 1_000_000
-_LINES_BETWEEN_UPDATES = 50_000
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -87,19 +85,13 @@ def _read_lengths(path: str) -> Counter[int]:
 
 def _count_lengths(stream: TextIO) -> Counter[int]:
     lengths: Counter[int] = Counter()
-    total = os.fstat(stream.fileno()).st_size
-    shows_progress = sys.stderr.isatty()
-    for number, line in enumerate(iter(lambda: stream.readline(LONGEST_LINE + 1), ""), 1):
+    lines = iter(lambda: stream.readline(LONGEST_LINE + 1), "")
+    for number, line in enumerate(with_progress(lines, "lines"), 1):
         if len(line) > LONGEST_LINE:
             raise UsageError(f"line {number} has over {LONGEST_LINE} characters; put one sentence on each line")
         if "\0" in line:
             raise UsageError(f"line {number} holds a NUL character; the corpus must be UTF-8 text")
         lengths[len(line.split())] += 1
-        if shows_progress and number % _LINES_BETWEEN_UPDATES == 0:
-            share = f", {stream.buffer.tell() / total:.0%}" if total else ""
-            print(f"\rRead {number} lines{share}", end="", file=sys.stderr, flush=True)
-    if shows_progress:
-        print("\r\033[K", end="", file=sys.stderr, flush=True)
     del lengths[0]
     return lengths
 

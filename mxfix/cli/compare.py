@@ -11,7 +11,6 @@ import argparse
 import contextlib
 import itertools
 import os
-import sys
 import time
 from collections import Counter
 
@@ -20,6 +19,7 @@ from mxfix.comparing import wording
 from mxfix.comparing.observations import END
 from mxfix.comparing.verdict import Comparison, Different, NotRepeatable
 from mxfix.launching import Switches
+from mxfix.progress import bar_class, is_on_a_terminal
 
 _MOST_FILES_SEARCHED = 20_000
 
@@ -34,9 +34,18 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def execute(options: argparse.Namespace) -> int:
     program, start = program_of(options), time.time()
-    with contextlib.closing(_Progress()) as progress:
+    # A log gets two updates a minute.
+    with bar_class()(
+        bar_format="{desc}", miniters=1, mininterval=0.1 if is_on_a_terminal() else 30, leave=False
+    ) as bar:
+
+        def show(title: str, counts: Counter[str]) -> None:
+            text = f"Running {title}" + (f": {wording.counted(counts)}" if counts else "")
+            bar.set_description_str(text, refresh=not counts)
+            bar.update()
+
         switches = Switches(legacy=options.legacy, fuse_loops=options.fuse)
-        verdict = Comparison(program, switches, options.steps, progress.show).verdict()
+        verdict = Comparison(program, switches, options.steps, show).verdict()
     if isinstance(verdict, Different):
         print(wording.different(verdict))
         return 1
@@ -48,29 +57,6 @@ def execute(options: argparse.Namespace) -> int:
         return 2
     print(wording.identical(verdict))
     return 0
-
-
-class _Progress:
-    """On a terminal, one line that is rewritten. In a log, a line for each run and then two a minute."""
-
-    def __init__(self) -> None:
-        self._on_terminal = sys.stderr.isatty()
-        self._interval = 0.1 if self._on_terminal else 30
-        self._title, self._shown_at = "", 0.0
-
-    def show(self, title: str, counts: Counter[str]) -> None:
-        if title == self._title and time.monotonic() < self._shown_at + self._interval:
-            return
-        self._title, self._shown_at = title, time.monotonic()
-        self._write(f"Running {title}" + (f": {wording.counted(counts)}" if counts else ""))
-
-    def close(self) -> None:
-        if self._on_terminal:
-            self._write("")
-
-    def _write(self, line: str) -> None:
-        sys.stderr.write(f"\r\033[K{line}" if self._on_terminal else f"{line}\n")
-        sys.stderr.flush()
 
 
 def _written_since(start: float) -> list[str]:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import sys
 from collections import defaultdict
 from typing import Any, Callable, ContextManager, Iterable, Iterator, Mapping
 
@@ -10,6 +9,7 @@ import numpy as np
 
 from mxfix.errors import MxfixError
 from mxfix.graph.model import size
+from mxfix.progress import with_progress
 from mxfix.scoring.placement import Placement, placements
 from mxfix.serving.interface import Arrays, Inputs
 from mxfix.serving.mixing import mixes_rows
@@ -29,21 +29,18 @@ def run_each(
     groups: dict[tuple[Any, ...], list[int]] = defaultdict(list)
     for position, request in enumerate(requests):
         groups[tuple(sorted((name, array.shape) for name, array in request.items()))].append(position)
-    results: dict[int, list[np.ndarray]] = {}
-    shows_progress = bool(requests) and sys.stderr is not None and sys.stderr.isatty()
-    try:
+
+    def finished() -> Iterator[tuple[int, list[np.ndarray]]]:
         for positions in groups.values():
             with turn():
                 group = _Group(runner, requests[positions[0]])
             for start in range(0, len(positions), group.rows):
                 batch = positions[start : start + group.rows]
                 with turn():
-                    results.update(zip(batch, group.run([requests[position] for position in batch])))
-                if shows_progress:
-                    print(f"\r{len(results)} of {len(requests)} sequences", end="", file=sys.stderr, flush=True)
-    finally:
-        if shows_progress:
-            print(file=sys.stderr)
+                    outputs = list(group.run([requests[position] for position in batch]))
+                yield from zip(batch, outputs)
+
+    results = dict(with_progress(finished(), "sequences", len(requests)))
     return [results[position] for position in range(len(requests))]
 
 
