@@ -14,7 +14,7 @@ from models import batch, close, draw, infer, needs, ready, refused, warned
 from recurrent import split, structure
 
 import mxfix
-from mxfix.graph.loops.sources import Obstacle
+from mxfix.graph.errors import OperatorError
 from mxfix.rewrite.unroll import unrolled_for
 from mxfix.shapes.inference import Analysis
 
@@ -385,5 +385,5 @@ def test_two_graphs_of_a_network_settle_its_constants(build, new):
     ],
 )
 def test_two_graphs_that_show_no_one_rule_are_refused(build, lengths):
-    with pytest.raises(Obstacle):
+    with pytest.raises(OperatorError):
         from_graphs(build, lengths, 11)

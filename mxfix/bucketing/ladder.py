@@ -17,7 +17,7 @@ from mxfix.errors import BucketError, MxfixError
 from mxfix.host.modules import buckets_of
 from mxfix.rebind.plan import Plan
 from mxfix.shapes.descriptions import rows_of
-from mxfix.shapes.fitting import BATCH, WEIGHTS, Misfit, headline
+from mxfix.shapes.fitting import BATCH, WEIGHTS, ShapeMismatch, headline
 
 _RULE = "mxfix.set_key_rule(module, rule)"
 
@@ -32,7 +32,7 @@ class Ladder:
             key = self.pool.rule(dict(trials.shapes))
             try:
                 return Choice(key, trials.attempt(key))
-            except Misfit as misfit:
+            except ShapeMismatch as misfit:
                 raise self._refusal(f"Bucket {key!r}, which the key rule chose,", misfit) from None
         if announced is None:
             # Stock hands None to sym_gen like any other key, and some accept it.
@@ -41,7 +41,7 @@ class Ladder:
         self.pool.announced.add(announced, None)
         try:
             plan = trials.attempt(announced)
-        except Misfit as misfit:
+        except ShapeMismatch as misfit:
             if misfit.kind in (WEIGHTS, BATCH) or misfit.has_own_remedy:
                 raise self._refusal(f"Bucket {announced!r}", misfit) from None
             return self._search(announced, misfit)
@@ -78,7 +78,7 @@ class Ladder:
         if not trials.weight_misfits:
             yield [*buckets_of(trials.module), *self.pool.announced, *keys.indices(known, lengths or rows)]
 
-    def _search(self, announced: Hashable, misfit: Misfit | None) -> Choice:
+    def _search(self, announced: Hashable, misfit: ShapeMismatch | None) -> Choice:
         trials, known = self.trials, self.pool.known
         used = dict.fromkeys([trials.default_key, *known, *buckets_of(trials.module), *self.pool.evicted])
         origins = [announced] if announced is not None else [key for key in used if key is not None]
@@ -108,7 +108,7 @@ class Ladder:
         message = f"{problem}; bucket {key!r} is the one that fits."
         return events.Notice(events.REPAIR, cause, message, remedy, BucketError)
 
-    def _no_one_key(self, announced: Hashable, misfit: Misfit, fitting: list[Hashable]) -> MxfixError:
+    def _no_one_key(self, announced: Hashable, misfit: ShapeMismatch, fitting: list[Hashable]) -> MxfixError:
         by_weight = self.trials.weight_misfits
         misfit.remedy = f"Correct the batch or its key, or declare keys with {_RULE}."
         if len(fitting) > 1:
@@ -123,14 +123,14 @@ class Ladder:
             misfit.reason += "\nNo other key is known to fit."
         return self._refusal("A bucket with no key" if announced is None else f"Bucket {announced!r}", misfit)
 
-    def _misfit_of_default(self) -> Misfit:
+    def _misfit_of_default(self) -> ShapeMismatch:
         try:
             self.trials.attempt(self.trials.default_key)
-        except Misfit as misfit:
+        except ShapeMismatch as misfit:
             misfit.reason = f"Nor can the default bucket, {self.trials.default_key!r}. {misfit.reason}"
             return misfit.to_keep()
-        return Misfit("missing bucket key", f"The batch of {rows_of(self.trials.data)} rows announces none.", "")
+        return ShapeMismatch("missing bucket key", f"The batch of {rows_of(self.trials.data)} rows announces none.", "")
 
-    def _refusal(self, subject: str, misfit: Misfit) -> MxfixError:
+    def _refusal(self, subject: str, misfit: ShapeMismatch) -> MxfixError:
         misfit.inputs = misfit.inputs or [*self.trials.data, *self.trials.labels]
         return misfit.refusal(subject, self.trials.bound, BucketError)

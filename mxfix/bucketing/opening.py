@@ -17,14 +17,14 @@ from mxfix.rebind.record import record_of
 from mxfix.rebind.transaction import transaction
 from mxfix.settings import settings
 from mxfix.shapes.descriptions import parsed
-from mxfix.shapes.fitting import INPUTS, WEIGHTS, Misfit, Target
+from mxfix.shapes.fitting import INPUTS, WEIGHTS, ShapeMismatch, Target
 from mxfix.training import optimizer
 from mxfix.training.loading import before_first_bind
 from mxfix.undo import Temporarily
 
 
 def target_for(module: BucketingModule, pool: Pool, key: Hashable) -> Target:
-    """What the key's bucket has to agree with. Raises Misfit if it needs a weight of its own."""
+    """What the key's bucket has to agree with. Raises ShapeMismatch if it needs a weight of its own."""
     if is_bound(module, key):
         bucket = buckets_of(module)[key]
         return target_of(bucket, record_of(bucket))
@@ -35,7 +35,9 @@ def target_for(module: BucketingModule, pool: Pool, key: Hashable) -> Target:
     for name in analysis.arguments + analysis.auxiliary:
         if name not in weights and name not in inputs:
             reason = f"Bucket {key!r} has a weight {name!r} that the default bucket {parts.default_key!r} lacks."
-            raise Misfit(WEIGHTS, reason, "Buckets borrow every weight from the default one, so add it to that graph.")
+            raise ShapeMismatch(
+                WEIGHTS, reason, "Buckets borrow every weight from the default one, so add it to that graph."
+            )
 
     def in_bound_order(names: list[str]) -> list[str]:
         return [name for name in dict.fromkeys([*descriptions, *names]) if name in names and name in analysis.names]
@@ -111,7 +113,7 @@ def bind(original: Method, module: BucketingModule, data_shapes: Any, label_shap
         target = _default_target(module, graph, old)
         try:
             plan = plan_bind(target, taken_inputs(target, as_stated(given.inputs)), None)
-        except Misfit as misfit:
+        except ShapeMismatch as misfit:
             raise _refusal(misfit, key, target) from None
     shapes = (given.data_shapes, given.label_shapes) if plan is None else (plan.data, plan.labels)
     earlier = list(parts.buckets.values())
@@ -141,7 +143,7 @@ def _default_target(module: BucketingModule, graph: BucketGraph, old: Module | N
     )
 
 
-def _refusal(misfit: Misfit, key: Hashable, target: Target) -> MxfixError:
+def _refusal(misfit: ShapeMismatch, key: Hashable, target: Target) -> MxfixError:
     if misfit.kind == INPUTS and not misfit.has_own_remedy:
         misfit.remedy = (
             f"Make default_bucket_key, now {key!r}, the key of these shapes, or bind the shapes of that key."

@@ -29,7 +29,7 @@ from mxfix.rebind.record import record_of
 from mxfix.shapes import batch as batches
 from mxfix.shapes.batch import Reading, quick_signature
 from mxfix.shapes.descriptions import Inputs, parsed
-from mxfix.shapes.fitting import Misfit
+from mxfix.shapes.fitting import ShapeMismatch
 
 _NEEDED_BY_STOCK = ("bucket_key", "provide_data", "provide_label")
 
@@ -165,7 +165,7 @@ def _choose_for_batch(
 
 
 def plan_in(module: BucketingModule, pool: Pool, key: Hashable, reading: Reading, training: bool) -> Plan:
-    """Raises Misfit."""
+    """Raises ShapeMismatch."""
     if is_bound(module, key):
         bucket = buckets_of(module)[key]
         return plan_for(bucket, record_of(bucket), reading, training)
@@ -204,7 +204,9 @@ def _guard_states(module: BucketingModule, pool: Pool, key: Hashable, reading: R
 def _as_it_was_bound(module: BucketingModule, pool: Pool, key: Hashable) -> Choice:
     graph = pool.evicted.get(key)
     if graph is None or graph.data is None:
-        misfit = Misfit("missing shapes", "It has not been bound, and no shapes were given.", "Pass data_shapes.")
+        misfit = ShapeMismatch(
+            "missing shapes", "It has not been bound, and no shapes were given.", "Pass data_shapes."
+        )
         misfit.also = (TypeError,)
         raise misfit.refusal(f"Bucket {key!r}", {}, BucketError)
     return Choice(key, Plan(graph.data, graph.labels))

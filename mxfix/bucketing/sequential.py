@@ -23,7 +23,7 @@ from mxfix.rebind.record import record_of
 from mxfix.settings import settings
 from mxfix.shapes.batch import Content, Reading, quick_signature
 from mxfix.shapes.descriptions import batch_axis
-from mxfix.shapes.fitting import Misfit
+from mxfix.shapes.fitting import ShapeMismatch
 from mxfix.training.family import share_of
 
 
@@ -81,7 +81,7 @@ def _plan(module: Module, position: int, reading: Reading, training: bool) -> Pl
     record = record_of(module)
     try:
         plan = plan_for(module, record, reading, training)
-    except Misfit as misfit:
+    except ShapeMismatch as misfit:
         raise misfit.refusal(f"Module {position} of this SequentialModule", record.descriptions) from None
     for notice in plan.notices:
         if settings.strict and notice.outcome != events.FIX:

@@ -8,6 +8,7 @@ from mxfix import host
 from mxfix.bucketing import keys
 from mxfix.bucketing.pool import Pool
 from mxfix.graph import coverage
+from mxfix.graph.errors import InferenceError
 from mxfix.graph.likeness import Outline
 from mxfix.host.modules import BucketingParts, default_bucket
 from mxfix.host.types import BucketingModule, DataDesc
@@ -15,12 +16,12 @@ from mxfix.rebind.plan import Plan
 from mxfix.rebind.planning import run_of
 from mxfix.rebind.record import record_of
 from mxfix.shapes.descriptions import Inputs, batch_axis, with_rows, with_size
-from mxfix.shapes.fitting import WEIGHTS, Misfit
-from mxfix.shapes.inference import Analysis, Rejected
+from mxfix.shapes.fitting import WEIGHTS, ShapeMismatch
+from mxfix.shapes.inference import Analysis
 
 
 class Trials:
-    """`attempt` plans the inputs for a key, or raises Misfit."""
+    """`attempt` plans the inputs for a key, or raises ShapeMismatch."""
 
     def __init__(
         self, module: BucketingModule, pool: Pool, attempt: Callable[[Hashable], Plan], inputs: Inputs
@@ -29,7 +30,7 @@ class Trials:
         self.shapes: keys.Shapes = dict([*self.data, *self.labels])
         self.default_key = BucketingParts(module).default_key
         self.bound = record_of(default_bucket(module)).descriptions
-        self.weight_misfits: dict[Hashable, Misfit] = {}
+        self.weight_misfits: dict[Hashable, ShapeMismatch] = {}
         self._plans: dict[Hashable, Plan | None] = {}
         self._outlines: dict[Hashable, Outline] = {}
 
@@ -60,7 +61,7 @@ class Trials:
             self._plans[key] = None
             try:
                 self._plans[key] = self.attempt(key)
-            except Misfit as misfit:
+            except ShapeMismatch as misfit:
                 if misfit.kind == WEIGHTS:
                     self.weight_misfits[key] = misfit.to_keep()
             except Exception:
@@ -89,7 +90,7 @@ class Trials:
             data = [with_size(each, axis.number, size) if each.name == axis.name else each for each in data]
         try:
             self._analysis(key).shapes(dict(data))
-        except Rejected:
+        except InferenceError:
             return False
         except Exception:
             return None

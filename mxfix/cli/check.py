@@ -17,8 +17,9 @@ from mxfix import events, host, patching
 from mxfix.cli.usage import UsageError, positive
 from mxfix.errors import CheckpointError, MxfixWarning
 from mxfix.graph import coverage, roles, subgraphs
+from mxfix.graph.errors import InferenceError, OperatorError
 from mxfix.graph.loops.measured import Inputs
-from mxfix.graph.loops.sources import Obstacle
+from mxfix.graph.loops.sources import BUILD_EACH_LENGTH
 from mxfix.graph.model import Graph, Shape
 from mxfix.host import mx
 from mxfix.host.graphs import stock_partition
@@ -27,8 +28,8 @@ from mxfix.ordering import ranks
 from mxfix.partitioning.findings import wrongly_fused
 from mxfix.rewrite.losses import without_losses
 from mxfix.rewrite.unroll import unrolled_for
-from mxfix.shapes.fitting import UNDECIDED, Misfit, fit_shapes
-from mxfix.shapes.inference import Analysis, Inferred, Rejected, native_reason
+from mxfix.shapes.fitting import UNDECIDED, ShapeMismatch, fit_shapes
+from mxfix.shapes.inference import Analysis, Inferred, native_reason
 from mxfix.training import loading, matching
 from mxfix.training.formats import Params, read_params
 
@@ -165,7 +166,7 @@ def _read_by(analysis: Analysis, shapes: Inputs) -> Inputs:
 def _shapes_if_it_runs(analysis: Analysis, inputs: Inputs) -> Inputs:
     try:
         return analysis.shapes(inputs).named
-    except Rejected:
+    except InferenceError:
         return {}
 
 
@@ -178,7 +179,7 @@ def _in_packing_of(symbol: Symbol, saved: Params, shapes: Inputs) -> Inputs:
 def _verdict(analysis: Analysis, inputs: Inputs, trained_on: Inputs, weights: Inputs) -> Verdict:
     try:
         shapes = _fit(analysis, inputs, weights)
-    except Misfit as misfit:
+    except ShapeMismatch as misfit:
         return _unrolled_verdict(analysis, inputs, trained_on, weights, misfit)
     doubt = coverage.doubt(_run(analysis, inputs), _run(analysis, {**inputs, **trained_on}) if trained_on else None)
     details = [f"But the graph {doubt}.", "For a graph that reads all of it, call mxfix.unroll."] if doubt else []
@@ -188,13 +189,13 @@ def _verdict(analysis: Analysis, inputs: Inputs, trained_on: Inputs, weights: In
 def _run(analysis: Analysis, inputs: Inputs) -> coverage.Run:
     try:
         shapes = analysis.survey().shapes(inputs)
-    except Rejected as rejection:
+    except InferenceError as rejection:
         raise UsageError(f"the graph does not run {inputs}: {rejection}") from None
     return coverage.Run(analysis.survey().graph, shapes, inputs, next(iter(inputs.values()))[0])
 
 
 def _unrolled_verdict(
-    analysis: Analysis, inputs: Inputs, trained_on: Inputs, weights: Inputs, misfit: Misfit
+    analysis: Analysis, inputs: Inputs, trained_on: Inputs, weights: Inputs, misfit: ShapeMismatch
 ) -> Verdict:
     reasons = misfit.reason.splitlines()
     try:
@@ -203,8 +204,10 @@ def _unrolled_verdict(
             return Verdict("Refused.", [*reasons, misfit.remedy])
         symbol, rerolled = unrolled
         shapes = _fit(Analysis(symbol), inputs, weights)
-    except (Obstacle, Misfit) as obstacle:
-        return Verdict("Refused.", [*reasons, f"Nor can it be unrolled again. {obstacle}", obstacle.remedy])
+    except (OperatorError, ShapeMismatch) as obstacle:
+        return Verdict(
+            "Refused.", [*reasons, f"Nor can it be unrolled again. {obstacle}", obstacle.remedy or BUILD_EACH_LENGTH]
+        )
     details = [f"It would have {rerolled.changes()}."]
     if rerolled.assumed:
         details += [rerolled.assumed, "Give --params, or the shapes that it was trained_on with --trained-on."]
@@ -215,7 +218,7 @@ def _fit(analysis: Analysis, inputs: Inputs, weights: Inputs) -> Inferred:
     """The shapes of labels may stay unknown."""
     try:
         return fit_shapes(analysis, inputs, weights)
-    except Misfit as misfit:
+    except ShapeMismatch as misfit:
         if misfit.kind != UNDECIDED:
             raise
         found = analysis.shapes({**weights, **inputs})

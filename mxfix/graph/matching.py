@@ -6,13 +6,11 @@ import math
 import re
 from typing import NamedTuple
 
+from mxfix.graph.errors import OperatorError
 from mxfix.graph.model import Graph, Node
 
+_WIRED_OTHERWISE = "is wired otherwise in the graph for another length"
 _NUMBER = re.compile(r"-?\d+\.?\d*(?:e[-+]?\d+)?")
-
-
-class Mismatch(Exception):
-    """The graphs are wired differently at this operator of the first."""
 
 
 class Difference(NamedTuple):
@@ -22,9 +20,9 @@ class Difference(NamedTuple):
 
 
 def differences(one: Graph, other: Graph) -> list[Difference]:
-    """The attributes in which two graphs of one structure differ. Raises Mismatch if they are not of one structure."""
+    """The attributes in which two graphs of one structure differ. Raises OperatorError if their structures differ."""
     if [output for _, output in one.heads] != [output for _, output in other.heads]:
-        raise Mismatch(one.nodes[one.heads[-1][0]].name)
+        raise OperatorError(one.nodes[one.heads[-1][0]].name, _WIRED_OTHERWISE)
     found = []
     waiting = [(left, right) for (left, _), (right, _) in zip(one.heads, other.heads)]
     seen = set(waiting)
@@ -32,7 +30,7 @@ def differences(one: Graph, other: Graph) -> list[Difference]:
         pair = waiting.pop()
         left, right = one.nodes[pair[0]], other.nodes[pair[1]]
         if _wiring(left) != _wiring(right):
-            raise Mismatch(left.name)
+            raise OperatorError(left.name, _WIRED_OTHERWISE)
         if left.attrs != right.attrs and not left.is_variable:
             names = [name for name in {**left.attrs, **right.attrs} if not name.startswith("__")]
             found += [
@@ -48,8 +46,8 @@ def first_difference(one: Graph, other: Graph) -> str | None:
     """The name of an operator at which the graphs differ, if they do."""
     try:
         return next((one.nodes[difference.one].name for difference in differences(one, other)), None)
-    except Mismatch as mismatch:
-        return str(mismatch)
+    except OperatorError as error:
+        return error.operator
 
 
 def _wiring(node: Node) -> tuple[object, ...]:

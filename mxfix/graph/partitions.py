@@ -10,6 +10,7 @@ from collections import defaultdict
 from typing import Callable, Collection, Hashable, Iterable, NamedTuple
 
 from mxfix.graph import fusion, subgraphs
+from mxfix.graph.errors import OperatorError
 from mxfix.graph.fusion import Hazard
 from mxfix.graph.model import Entry, Graph, Node
 from mxfix.graph.quantized import DEQUANTIZE, REQUANTIZE
@@ -18,10 +19,6 @@ from mxfix.graph.writer import Document, Writer, document_of
 # The end of the name of each operator that is added.
 APART = "_mxfix_apart"
 _NOT_COMPARED = re.compile(r"__|(min|max)_calib_range|enable_float_output")
-
-
-class Opaque(Exception):
-    """A partition does not show what it stands for."""
 
 
 class Inlined(NamedTuple):
@@ -57,7 +54,7 @@ def inlined(graph: Graph, chosen: Callable[[Node], bool] = is_partition) -> Inli
                 (body,) = node.raw["subgraphs"]
                 variables = subgraphs.depth_first_variables(body)
                 if len(inputs) < len(variables):
-                    raise Opaque(node.name)
+                    raise OperatorError(node.name, "has fewer inputs than its subgraph")
                 results = copy(Graph(body), dict(zip(variables, inputs)), index if holder is None else holder)
                 replaced.update({(index, output): entry for output, entry in enumerate(results)})
             elif index not in given:
@@ -68,8 +65,8 @@ def inlined(graph: Graph, chosen: Callable[[Node], bool] = is_partition) -> Inli
 
     try:
         document = document_of(nodes, copy(graph, {}, None), graph.attrs)
-    except KeyError as error:  # a partition has more outputs than its subgraph
-        raise Opaque from error
+    except KeyError as error:
+        raise OperatorError(reason="A partition has more outputs than its subgraph.") from error
     return Inlined(document, Graph(document), partitions)
 
 

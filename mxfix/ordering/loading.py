@@ -10,13 +10,14 @@ from typing import Callable, Mapping
 from mxfix import events, host
 from mxfix.errors import GraphError
 from mxfix.graph import subgraphs
+from mxfix.graph.errors import InferenceError
 from mxfix.graph.model import Shape
 from mxfix.host import mx
 from mxfix.host.types import NDArray, Symbol
 from mxfix.ordering import ranks
 from mxfix.ordering.notes import notes_on
 from mxfix.settings import settings
-from mxfix.shapes.inference import Rejected, infer
+from mxfix.shapes.inference import infer
 from mxfix.undo import Temporarily
 
 
@@ -148,5 +149,5 @@ _REJECTED, _INCOMPLETE, _COMPLETE = range(3)
 def _how_well_it_fits(symbol: Symbol, known: dict[str, Shape]) -> int:
     try:
         return _INCOMPLETE if None in infer(symbol, known)[0] else _COMPLETE
-    except Rejected:
+    except InferenceError:
         return _REJECTED

@@ -5,12 +5,13 @@ from __future__ import annotations
 from typing import Any, Callable, Sequence
 
 from mxfix import events
+from mxfix.graph.errors import InferenceError
 from mxfix.host import mx
 from mxfix.host.types import Method, NDArray, Symbol
 from mxfix.ordering import ranks
 from mxfix.ordering.calls import rebound
 from mxfix.ordering.namesakes import Distinct
-from mxfix.shapes.inference import Rejected, infer
+from mxfix.shapes.inference import infer
 
 
 def _keep_order(distinct: Distinct, result: Symbol) -> None:
@@ -56,6 +57,6 @@ def optimize_for(
 def _fits(symbol: Symbol, arrays: dict[str, NDArray]) -> bool:
     try:
         infer(symbol, {name: arrays[name].shape for name in symbol.list_arguments() if name in arrays})
-    except Rejected:
+    except InferenceError:
         return False
     return True

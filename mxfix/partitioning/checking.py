@@ -7,6 +7,7 @@ from typing import Callable, Generic, NamedTuple, TypeVar
 from mxfix import events
 from mxfix.errors import GraphError
 from mxfix.graph import fusion, partitions
+from mxfix.graph.errors import OperatorError
 from mxfix.graph.fusion import Hazard
 from mxfix.graph.model import Graph
 from mxfix.graph.outline import outline
@@ -117,7 +118,7 @@ def faults(original: Graph, partitioned: Graph, how: Partitioning) -> list[str]:
     """The names of the operators whose values the partition changes."""
     try:
         before, after = partitions.inlined(original), partitions.inlined(partitioned)
-    except partitions.Opaque:
+    except OperatorError:
         events.stood_aside("checking a partition", "it does not show which operators it stands for")
         return []
     if not how.is_mkldnn:

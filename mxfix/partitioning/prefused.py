@@ -7,6 +7,7 @@ from typing import Callable, Collection, Sequence
 
 from mxfix import events
 from mxfix.graph import fusion, partitions
+from mxfix.graph.errors import OperatorError
 from mxfix.graph.model import numbers
 from mxfix.host import mx
 from mxfix.host.graphs import contents_of, native_names, with_graph
@@ -29,7 +30,7 @@ def runnable(symbol: Symbol, inputs: Collection[str], *, keeps_weights: bool) ->
     graph = graph_of(symbol)
     try:
         whole = partitions.inlined(graph)
-    except partitions.Opaque:
+    except OperatorError:
         events.stood_aside("checking a partition", "it does not show which operators it stands for")
         return symbol
     hazards = partitions.joined_hazards(whole, graph, inputs)

@@ -13,11 +13,11 @@ from mxfix.rebind.record import Record
 from mxfix.rebind.variants import Variants
 from mxfix.shapes.batch import Reading
 from mxfix.shapes.descriptions import batch_axis, described, is_unasked, rows_of, unasked, with_rows
-from mxfix.shapes.fitting import BATCH, Misfit, Target, device_rows
+from mxfix.shapes.fitting import BATCH, ShapeMismatch, Target, device_rows
 
 
 def plan_for(module: Module, record: Record, reading: Reading, training: bool, needs_labels: bool = False) -> Plan:
-    """The module's plan for such batches, made once. Raises Misfit."""
+    """The module's plan for such batches, made once. Raises ShapeMismatch."""
     key = reading.signature, training
     plan = record.plans.get(key)
     if needs_labels or plan is None or (plan.fitted is None and not plan.is_bound_in(module)):
@@ -43,7 +43,7 @@ def plan_batch(
     cropped: list[DataDesc] = []
     try:
         plan = _plan_inputs(target, reading, data.inputs, labels.inputs, variants)
-    except Misfit:
+    except ShapeMismatch:
         has_spare_rows = data.inputs == target.data and _have_spare_rows(given.inputs[:bound], target.labels or [])
         if needs_labels or not (has_spare_rows or len(labels.inputs) > asked_for):
             raise
@@ -116,7 +116,7 @@ def _plan_inputs(
 ) -> Plan:
     try:
         _check_arrays(target, reading.signature.parts, [*data, *labels])
-    except Misfit as misfit:
+    except ShapeMismatch as misfit:
         misfit.inputs = [*data, *labels]
         raise
     if data == target.data and labels == (target.labels or [])[: len(labels)]:
@@ -125,7 +125,7 @@ def _plan_inputs(
     if announced:
         try:
             return plan_shapes(target, data, announced, variants)
-        except Misfit:
+        except ShapeMismatch:
             pass  # they are stale
     plan = plan_shapes(target, data, labels, variants)
     plan.add_placeholders()
@@ -145,9 +145,9 @@ def _check_arrays(target: Target, parts: int, inputs: list[DataDesc]) -> None:
     for each in inputs:
         if 0 in each.shape and not host.zero_is_a_size():
             reason = f"The batch is empty: axis {each.shape.index(0)} of {each.name!r} is 0."
-            raise Misfit(BATCH, reason, "Skip empty batches.")
+            raise ShapeMismatch(BATCH, reason, "Skip empty batches.")
     if parts:
         shares = device_rows(inputs, target.workload)
         if len(shares) != parts or len(set(shares)) > 1:
             reason = f"The list holds {parts} equal batches, but the devices take {shares} rows."
-            raise Misfit(BATCH, reason, "Pass one whole batch, and the module will divide it.")
+            raise ShapeMismatch(BATCH, reason, "Pass one whole batch, and the module will divide it.")

@@ -23,7 +23,7 @@ from mxfix.rebind.transaction import transaction
 from mxfix.rebind.variants import Variants
 from mxfix.settings import settings
 from mxfix.shapes.descriptions import Inputs, as_on_stock, is_bare, parsed
-from mxfix.shapes.fitting import BATCH, UNDECIDED, WEIGHTS, Misfit, Target, fits
+from mxfix.shapes.fitting import BATCH, UNDECIDED, WEIGHTS, ShapeMismatch, Target, fits
 from mxfix.shapes.inference import Analysis
 from mxfix.training.parameters import level_devices
 
@@ -130,7 +130,7 @@ def plan_bind(target: Target, inputs: Inputs, variants: Variants | None) -> Plan
     try:
         _check_label_names(target, inputs)
         plan = plan_shapes(target, inputs.data, inputs.labels, variants)
-    except Misfit as misfit:
+    except ShapeMismatch as misfit:
         misfit.inputs = [*inputs.data, *inputs.labels]
         if misfit.kind != UNDECIDED:
             raise
@@ -147,7 +147,7 @@ def _check_label_names(target: Target, inputs: Inputs) -> None:
     for each in inputs.labels:
         if each.name not in target.analysis.names:
             reason = f"The graph has no input {each.name!r}. Its labels are {target.label_names}."
-            misfit = Misfit(BATCH, reason, "Give the label the graph's name, as with label_name of NDArrayIter.")
+            misfit = ShapeMismatch(BATCH, reason, "Give the label the graph's name, as with label_name of NDArrayIter.")
             misfit.also = (KeyError,)
             raise misfit
 
@@ -173,7 +173,7 @@ def _plan(module: Module, record: Record, inputs: Inputs, options: Options) -> P
         plan = plan_bind(target, taken, variants_of(record))
         if lender is not None:
             plan.adopted_labels += _check_lender(module, lender, plan, options)
-    except Misfit as misfit:
+    except ShapeMismatch as misfit:
         misfit.inputs = [*taken.data, *taken.labels]
         raise misfit.refusal(
             SUBJECT, record.descriptions or (record_of(lender).descriptions if lender else {})
@@ -198,7 +198,9 @@ def _check_lender(module: Module, lender: Module, plan: Plan, options: Options) 
     weights = [name for name in parts.param_names if name not in (*adopted, *plan.adopted_labels)]
     for name in weights + parts.aux_names:
         if name not in executor.arg_dict and name not in executor.aux_dict:
-            raise Misfit(WEIGHTS, f"The shared module has no {name!r}.", "Share with a module that has every weight.")
+            raise ShapeMismatch(
+                WEIGHTS, f"The shared module has no {name!r}.", "Share with a module that has every weight."
+            )
     requests = options.grad_req
     if isinstance(requests, (list, tuple)):
         requests = dict(zip(parts.symbol.list_arguments(), requests))
@@ -207,5 +209,5 @@ def _check_lender(module: Module, lender: Module, plan: Plan, options: Options) 
         request = requests.get(name, usual) if isinstance(requests, dict) else usual
         if request != "null" and executor.grad_dict[name] is None and executor.arg_dict[name].stype == "default":
             reason = f"The shared module has no gradient for {name!r}."
-            raise Misfit(WEIGHTS, reason, "Bind the module that trains first, and let the others share with it.")
+            raise ShapeMismatch(WEIGHTS, reason, "Bind the module that trains first, and let the others share with it.")
     return adopted

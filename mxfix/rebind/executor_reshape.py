@@ -14,7 +14,7 @@ from mxfix.host.types import Executor, NDArray
 from mxfix.rebind.executors import bind_like
 from mxfix.rebind.handoff import calls
 from mxfix.rebind.notes import notes_of
-from mxfix.shapes.fitting import UNDECIDED, WEIGHTS, Misfit, fit_shapes
+from mxfix.shapes.fitting import UNDECIDED, WEIGHTS, ShapeMismatch, fit_shapes
 from mxfix.shapes.inference import Analysis
 
 
@@ -84,7 +84,7 @@ def _refuse_if_it_misfits(executor: Executor, request: Request) -> None:
         raise misfit.refusal("This executor", bound) from None
 
 
-def _misfit(executor: Executor, request: Request) -> Misfit | None:
+def _misfit(executor: Executor, request: Request) -> ShapeMismatch | None:
     """Why the native reshape would fail, if it would. Warns if it would resize a weight."""
     notes, key = notes_of(executor), (tuple(request.shapes.items()), request.allow_up_sizing)
     if key in notes.reshapes_allowed and not request.partial_shaping:
@@ -97,12 +97,14 @@ def _misfit(executor: Executor, request: Request) -> Misfit | None:
         new = fit_shapes(analysis, request.shapes, {}).named
         if not request.partial_shaping and any(new[name] != shape for name, shape in others.items()):
             fit_shapes(analysis, request.shapes, others)
-    except Misfit as misfit:
+    except ShapeMismatch as misfit:
         return _with_remedy(misfit)
     for name, shape in old.items():
         if size(new[name]) > size(shape) and not request.allow_up_sizing:
             reason = f"{name!r} would grow from {shape} to {new[name]}."
-            return Misfit("array would grow", reason, "Pass allow_up_sizing=True, or bind the largest shape first.")
+            return ShapeMismatch(
+                "array would grow", reason, "Pass allow_up_sizing=True, or bind the largest shape first."
+            )
     for name, shape in others.items():
         if new[name] != shape and name in analysis.roles.weights:
             message = f"With partial_shaping=True, {name!r} changes from {shape} to {new[name]} and loses its values."
@@ -113,7 +115,7 @@ def _misfit(executor: Executor, request: Request) -> Misfit | None:
     return None
 
 
-def _with_remedy(misfit: Misfit) -> Misfit:
+def _with_remedy(misfit: ShapeMismatch) -> ShapeMismatch:
     if misfit.kind == WEIGHTS:
         misfit.remedy += f" If {misfit.weight!r} is an input, give its shape too, or pass partial_shaping=True."
     elif misfit.kind == UNDECIDED:

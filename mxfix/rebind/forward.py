@@ -20,7 +20,7 @@ from mxfix.rebind.reshape import SUBJECT, has_seen_every_write, refresh_executor
 from mxfix.rebind.unlabelled import UnlabelledPass
 from mxfix.settings import settings
 from mxfix.shapes.batch import Reading, Unreadable, Wanted, quick_signature, read
-from mxfix.shapes.fitting import Misfit
+from mxfix.shapes.fitting import ShapeMismatch
 
 
 def quick_lane(original: Method, checked: Method) -> Method:
@@ -116,7 +116,7 @@ def _admit(module: Module, record: Record, handoff: Handoff, reading: Reading, n
     rebinds = settings.is_on("rebind")
     try:
         plan = plan_for(module, record, reading, handoff.training, needs_labels)
-    except Misfit as misfit:
+    except ShapeMismatch as misfit:
         if not rebinds:
             return reading.for_mxnet
         raise misfit.refusal(SUBJECT, record.descriptions) from None

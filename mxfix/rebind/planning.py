@@ -7,6 +7,7 @@ from typing import Collection
 from mxfix import events
 from mxfix.errors import ShapeError
 from mxfix.graph import coverage
+from mxfix.graph.errors import InferenceError
 from mxfix.graph.model import Shape
 from mxfix.host.modules import ModuleParts
 from mxfix.host.types import DataDesc, Module
@@ -15,8 +16,8 @@ from mxfix.rebind.record import Record
 from mxfix.rebind.variants import Variants
 from mxfix.settings import settings
 from mxfix.shapes.descriptions import rows_of, with_rows
-from mxfix.shapes.fitting import BATCH, Misfit, Target, fit_inputs, headline, likely_layouts
-from mxfix.shapes.inference import Analysis, Rejected
+from mxfix.shapes.fitting import BATCH, ShapeMismatch, Target, fit_inputs, headline, likely_layouts
+from mxfix.shapes.inference import Analysis
 
 
 def weight_shapes(module: Module, record: Record) -> dict[str, Shape]:
@@ -54,16 +55,18 @@ def variants_of(record: Record) -> Variants | None:
 
 
 def plan_shapes(target: Target, data: list[DataDesc], labels: list[DataDesc], variants: Variants | None) -> Plan:
-    """Raises Misfit if there is no way. With `variants`, the graph may be unrolled again, and is doubted."""
+    """Raises ShapeMismatch if there is no way. With `variants`, the graph may be unrolled again, and is doubted."""
     if sorted(each.name for each in data) != sorted(target.data_names):
-        misfit = Misfit(BATCH, f"Its data inputs are {target.data_names}.", "Give exactly those, by name or in order.")
+        misfit = ShapeMismatch(
+            BATCH, f"Its data inputs are {target.data_names}.", "Give exactly those, by name or in order."
+        )
         misfit.inputs = data
         raise misfit
     misfits = []
     for inputs in likely_layouts(target.analysis, data, labels):
         try:
             plan = _fitting_plan(target, *inputs)
-        except Misfit as misfit:
+        except ShapeMismatch as misfit:
             misfits.append((misfit.to_keep(), inputs))
             continue
         if variants is not None:
@@ -82,7 +85,7 @@ def plan_shapes(target: Target, data: list[DataDesc], labels: list[DataDesc], va
 def _fitting_plan(target: Target, data: list[DataDesc], labels: list[DataDesc]) -> Plan:
     try:
         return Plan(data, labels, fit_inputs(target, data, labels))
-    except Misfit as misfit:
+    except ShapeMismatch as misfit:
         adopted = [] if misfit.kind == BATCH else _unlisted_labels(target)
         if not adopted:
             raise
@@ -107,7 +110,7 @@ def run_of(analysis: Analysis, data: list[DataDesc], keep: bool) -> coverage.Run
     survey = analysis.survey(keep=keep)
     try:
         return coverage.Run(survey.graph, survey.shapes(dict(data)), dict(data), rows_of(data))
-    except Rejected:
+    except InferenceError:
         return None
 
 

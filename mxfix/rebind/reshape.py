@@ -28,7 +28,7 @@ from mxfix.rebind.variants import Variant
 from mxfix.settings import settings
 from mxfix.shapes.batch import stored
 from mxfix.shapes.descriptions import Inputs, parsed
-from mxfix.shapes.fitting import Misfit, fit_inputs
+from mxfix.shapes.fitting import ShapeMismatch, fit_inputs
 
 SUBJECT = "This Module"
 _LARGEST_REMEMBERED = 64
@@ -46,7 +46,7 @@ def reshape(original: Method, module: Module, data_shapes: Any, label_shapes: An
                 return original(given.data_shapes, given.label_shapes)
         try:
             plan = _plan_of_forward(module, record, data_shapes) or _plan_of_shapes(module, record, given.inputs)
-        except Misfit as misfit:
+        except ShapeMismatch as misfit:
             raise misfit.refusal(SUBJECT, record.descriptions) from None
         for notice in plan.notices:
             events.emit(notice, record.family.warned)

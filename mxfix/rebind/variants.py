@@ -10,7 +10,8 @@ from typing import NamedTuple
 
 from mxfix import events
 from mxfix.errors import UnrollError
-from mxfix.graph.loops.sources import BUILD_EACH_LENGTH, Obstacle
+from mxfix.graph.errors import InferenceError, OperatorError
+from mxfix.graph.loops.sources import BUILD_EACH_LENGTH
 from mxfix.graph.model import Shape
 from mxfix.host.modules import ModuleParts
 from mxfix.host.types import Context, DataDesc, Executor, Symbol
@@ -22,8 +23,8 @@ from mxfix.rewrite.fuse.prepacking import Prepacked, prepack
 from mxfix.rewrite.gradients import without_gradients_of_ids
 from mxfix.rewrite.unroll import unrolled_for
 from mxfix.shapes.descriptions import rows_of
-from mxfix.shapes.fitting import FittedShapes, Misfit, Target, device_rows, fit_inputs, share
-from mxfix.shapes.inference import Analysis, Rejected, infer
+from mxfix.shapes.fitting import FittedShapes, ShapeMismatch, Target, device_rows, fit_inputs, share
+from mxfix.shapes.inference import Analysis, infer
 
 
 class Variant(NamedTuple):
@@ -49,7 +50,7 @@ def feed_of(parts: ModuleParts, plan: Plan, model: Executor | None) -> Feed | No
     inputs = [each for each in [*plan.data, *(plan.labels or ())] if model is None or each.name in model.arg_dict]
     try:
         shapes = share(inputs, device_rows(inputs, parts.workload)[0])
-    except Misfit:
+    except ShapeMismatch:
         return None
     dtypes = [(each.name, numpy.dtype((model.arg_dict[each.name] if model else each).dtype).name) for each in inputs]
     return Feed(tuple(shapes.items()), tuple(dtypes), parts.contexts[0], tuple(parts.param_names))
@@ -86,7 +87,7 @@ class Variants:
             self._chosen.add(key, None if variant.symbol is own.symbol else variant)
         return self._chosen[key]
 
-    def unroll(self, target: Target, data: list[DataDesc], labels: list[DataDesc], misfit: Misfit) -> Unrolled:
+    def unroll(self, target: Target, data: list[DataDesc], labels: list[DataDesc], misfit: ShapeMismatch) -> Unrolled:
         """The graph unrolled for these inputs. If there is none, raises `misfit` with what stands in the way."""
         rows = device_rows([*data, *labels], target.workload)[0]
         inputs = share([*data, *labels], rows)
@@ -101,14 +102,14 @@ class Variants:
             analysis = self._unrolled.get(key) or self._unrolled.add(key, Analysis(symbol))
             if (analysis.arguments, analysis.auxiliary) != (target.analysis.arguments, target.analysis.auxiliary):
                 cut = next(iter(rerolled.lengths)).node.name
-                raise Obstacle(cut, "gives too few steps to use the weights as the module does")
+                raise OperatorError(cut, "gives too few steps to use the weights as the module does")
             fitted = fit_inputs(target._replace(analysis=analysis), data, labels)
-        except (Obstacle, Misfit) as obstacle:
+        except (OperatorError, ShapeMismatch) as obstacle:
             if obstacle is misfit:
                 raise
             misfit.reason += f"\nNor can it be unrolled again. {obstacle}"
             misfit.kind, misfit.error = "cannot unroll", UnrollError
-            misfit.remedy = obstacle.remedy if isinstance(obstacle, Obstacle) else BUILD_EACH_LENGTH
+            misfit.remedy = (isinstance(obstacle, OperatorError) and obstacle.remedy) or BUILD_EACH_LENGTH
             raise misfit from None
         names = ", ".join(repr(each.name) for each in data)
         message = f"The graph was unrolled again, for {rerolled.changes()}, to run {names}. {rerolled.assumed}".strip()
@@ -134,7 +135,7 @@ def _fused(graph: Analysis, use: Use, unrolled: Analysis | None) -> Variant | No
     dtypes = dict(feed.dtypes)
     try:
         fusion = fusing.fused_for(analysis, dict(feed.shapes), support.Use(feed.context, use.trains, dtypes))
-    except Rejected:
+    except InferenceError:
         return None
     ordered = in_order(fusion.symbol, analysis.arguments, dtypes) if fusion.layers else graph.symbol
     if not fusing.is_adopted(fusion._replace(symbol=ordered), analysis):

@@ -12,10 +12,10 @@ from collections import Counter
 from typing import Any, Mapping, NamedTuple
 
 from mxfix.graph import matching
-from mxfix.graph.loops.sources import Obstacle
+from mxfix.graph.errors import InferenceError, OperatorError
 from mxfix.graph.model import SLICES, Entry, Graph, Node, Shape
 from mxfix.graph.writer import Writer
-from mxfix.shapes.inference import Analysis, Rejected
+from mxfix.shapes.inference import Analysis
 
 # For each operator with a scalar: its form with two arrays, and whether the scalar comes first.
 _WITH_AN_ARRAY = {
@@ -61,7 +61,7 @@ class Follower(NamedTuple):
 
 
 def followers_among(samples: list[Sample], name: str, axes: Mapping[str, Axes]) -> list[Follower]:
-    """The attributes that differ between samples for several lengths of the input `name`. Raises Mismatch."""
+    """The attributes that differ between samples for several lengths of the input `name`. Raises OperatorError."""
     graphs = [sample.analysis.survey().graph for sample in samples]
     counterparts = [
         {(each.one, each.attribute): each.other for each in matching.differences(graphs[0], other)}
@@ -74,7 +74,7 @@ def followers_among(samples: list[Sample], name: str, axes: Mapping[str, Axes]) 
     found = []
     for place in places:
         if not all(place in each for each in counterparts):
-            raise Obstacle(graphs[0].nodes[place[0]].name, "holds a constant that changes at some lengths only")
+            raise OperatorError(graphs[0].nodes[place[0]].name, "holds a constant that changes at some lengths only")
         readings = []
         for sample, graph, shapes, index in zip(
             samples, graphs, edges, [place[0], *(each[place] for each in counterparts)]
@@ -95,7 +95,7 @@ def _with_another_row(sample: Sample, axes: Mapping[str, Axes]) -> Sample:
     }
     try:
         sample.analysis.shapes(shapes)
-    except Rejected:
+    except InferenceError:
         return sample
     return sample._replace(shapes=shapes)
 
@@ -103,7 +103,7 @@ def _with_another_row(sample: Sample, axes: Mapping[str, Axes]) -> Sample:
 def following(
     graph: Graph, followers: list[Follower], axes: Mapping[str, Axes], shapes: Mapping[str, Shape], dtype: str
 ) -> dict[str, Any]:
-    """The graph's JSON with every follower rewritten. Raises Obstacle at one that has no such form."""
+    """The graph's JSON with every follower rewritten. Raises OperatorError at one that has no such form."""
     rewriter = _Rewriter(graph, axes, shapes, dtype)
     inputs = Counter(index for index, _ in {(each.place[0], each.input) for each in followers})
     by_node = {each.place[0]: each for each in followers}
@@ -111,7 +111,7 @@ def following(
         if index not in by_node:
             rewriter.writer.copy(index)
         elif inputs[index] > 1 or not rewriter.rewrite(index, by_node[index]):
-            raise Obstacle(node.name, f"holds the length in its attribute {by_node[index].place[1]!r}")
+            raise OperatorError(node.name, f"holds the length in its attribute {by_node[index].place[1]!r}")
     return rewriter.writer.document(graph.heads)
 
 

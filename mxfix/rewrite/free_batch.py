@@ -8,12 +8,13 @@ from __future__ import annotations
 
 import enum
 
+from mxfix.graph.errors import InferenceError
 from mxfix.graph.model import Node, Shape
 from mxfix.graph.writer import Writer
 from mxfix.host.types import Symbol
 from mxfix.rewrite.documents import load
 from mxfix.rewrite.traces import unfoldings, written_sizes
-from mxfix.shapes.inference import Analysis, Rejected
+from mxfix.shapes.inference import Analysis
 
 
 class Unfolding(enum.Enum):
@@ -56,7 +57,7 @@ def free_of_batch_size(analysis: Analysis, shapes: dict[str, Shape], rows: int, 
     symbol = load(writer.document(survey.graph.heads))
     try:
         return symbol if Analysis(symbol).survey().shapes(shapes) == edges else None
-    except Rejected:
+    except InferenceError:
         return None
 
 

@@ -7,10 +7,10 @@ rewrites those operators to measure the length themselves.
 
 from __future__ import annotations
 
-from typing import Callable, Dict, Mapping, NamedTuple
+from typing import Callable, Dict, Iterable, Mapping, NamedTuple
 
 from mxfix.graph import matching
-from mxfix.graph.loops.sources import Obstacle
+from mxfix.graph.errors import OperatorError
 from mxfix.graph.model import Shape
 from mxfix.rewrite.documents import load
 from mxfix.rewrite.following import Axes, Follower, Sample, followers_among, following
@@ -25,14 +25,10 @@ _GROWTHS = (4, 7)
 _SHORT = 5
 
 
-class Tied(Exception):
-    """No one graph serves every length. The text says why."""
-
-
 class Family(NamedTuple):
     """A network, as its graphs for all lengths."""
 
-    graph_for: Callable[[Inputs], Analysis]  # with its loops as cells; raises Obstacle
+    graph_for: Callable[[Inputs], Analysis]  # with its loops as cells; raises OperatorError
     axes: Mapping[str, Axes]
     dtype: str
     use: Use
@@ -50,35 +46,30 @@ class _Witness(NamedTuple):
 
 
 def free_of_length(family: Family, shapes: Inputs, lengths: list[int]) -> Freed:
-    """`shapes` are any at which the network runs, with loops of these `lengths`, of three or more. Raises Tied."""
+    """Return the one graph for all lengths, or raise an OperatorError.
+
+    `shapes` are any at which the network runs, with loops of these `lengths`, of three or more.
+    """
     timed = [name for name, axes in family.axes.items() if axes.time is not None]
-    try:
-        base = _short_witness(family, shapes, lengths, timed) or _witness(family, shapes)
-        longer = _grown(family, base, timed, _GROWTHS[0])
-        if len(longer.lengths) != len(base.lengths) or any(
-            new == old for new, old in zip(longer.lengths, base.lengths)
-        ):
-            raise Tied("Not every loop follows the length of an input.")
-        if not _differences(base, longer):
-            return Freed(base.fused, measures_inputs=False)
-        followers = _followers(family, base, timed)
-        if {(each.one, each.attribute) for each in _differences(base, longer)} != {each.place for each in followers}:
-            raise Tied("A constant follows the lengths of several inputs.")
-        document = following(base.fused.survey().graph, followers, family.axes, base.shapes, family.dtype)
-    except matching.Mismatch as mismatch:
-        raise Tied(f"Operator {mismatch} is wired otherwise at another length.") from None
-    except Obstacle as obstacle:
-        raise Tied(str(obstacle)) from None
+    base = _short_witness(family, shapes, lengths, timed) or _witness(family, shapes, family.graph_for(shapes))
+    (longer,) = _witnesses(family, _grown(family, base, timed, _GROWTHS[:1]))
+    if len(longer.lengths) != len(base.lengths) or any(new == old for new, old in zip(longer.lengths, base.lengths)):
+        raise OperatorError(reason="Not every loop follows the length of an input.")
+    if not _differences(base, longer):
+        return Freed(base.fused, measures_inputs=False)
+    followers = _followers(family, base, timed)
+    if {(each.one, each.attribute) for each in _differences(base, longer)} != {each.place for each in followers}:
+        raise OperatorError(reason="A constant follows the lengths of several inputs.")
+    document = following(base.fused.survey().graph, followers, family.axes, base.shapes, family.dtype)
     return Freed(Analysis(load(document)), measures_inputs=True)
 
 
-def _witness(family: Family, shapes: Inputs) -> _Witness:
-    cells = family.graph_for(shapes)
+def _witness(family: Family, shapes: Inputs, cells: Analysis) -> _Witness:
     fusion = fused_for(cells, shapes, family.use)
     if fusion.left:
-        raise Tied(str(fusion.left[0]))
+        raise OperatorError(reason=str(fusion.left[0]))
     if fusion.tied:
-        raise Tied(f"Operator {fusion.tied[0]} handles the steps one by one.")
+        raise OperatorError(fusion.tied[0], "handles the steps one by one")
     return _Witness(shapes, [source.length for source in loops_of(cells).sources], Analysis(fusion.symbol))
 
 
@@ -88,14 +79,22 @@ def _short_witness(family: Family, shapes: Inputs, lengths: list[int], timed: li
         return None
     # A crop to the graph's own length shows only beyond it.
     family.graph_for(_shifted(family, shapes, lengths, timed, 1))
+    short = _shifted(family, shapes, lengths, timed, _SHORT - min(lengths))
     try:
-        return _witness(family, _shifted(family, shapes, lengths, timed, _SHORT - min(lengths)))
-    except Obstacle:
+        cells = family.graph_for(short)
+    except OperatorError:
         return None
+    return _witness(family, short, cells)
 
 
-def _grown(family: Family, base: _Witness, names: list[str], steps: int) -> _Witness:
-    return _witness(family, _shifted(family, base.shapes, base.lengths, names, steps))
+def _grown(family: Family, base: _Witness, names: list[str], growths: Iterable[int]) -> list[Sample]:
+    """The graphs, with their cells, for these inputs made longer by each number of steps."""
+    longer = [_shifted(family, base.shapes, base.lengths, names, steps) for steps in growths]
+    return [Sample(family.graph_for(shapes), shapes) for shapes in longer]
+
+
+def _witnesses(family: Family, samples: list[Sample]) -> list[_Witness]:
+    return [_witness(family, dict(each.shapes), each.analysis) for each in samples]
 
 
 def _shifted(family: Family, shapes: Inputs, lengths: list[int], names: list[str], steps: int) -> Inputs:
@@ -120,17 +119,19 @@ def _followers(family: Family, base: _Witness, timed: list[str]) -> list[Followe
     together = []
     for name in timed:
         try:
-            found += _following(family, base, [name])
-        except Obstacle:
+            samples = _grown(family, base, [name], _GROWTHS)
+        except OperatorError:
             together.append(name)
-    return found + (_following(family, base, together) if together else [])
+        else:
+            found += _following(family, base, name, samples)
+    return found + (_following(family, base, together[0], _grown(family, base, together, _GROWTHS)) if together else [])
 
 
-def _following(family: Family, base: _Witness, names: list[str]) -> list[Follower]:
-    witnesses = [base, *(_grown(family, base, names, steps) for steps in _GROWTHS)]
-    found = followers_among([Sample(each.fused, each.shapes) for each in witnesses], names[0], family.axes)
+def _following(family: Family, base: _Witness, name: str, longer: list[Sample]) -> list[Follower]:
+    witnesses = [base, *_witnesses(family, longer)]
+    found = followers_among([Sample(each.fused, each.shapes) for each in witnesses], name, family.axes)
     growths = {new - old for new, old in zip(witnesses[-1].lengths, base.lengths)}
     if found and growths - {0, found[0].readings[-1].extent - found[0].readings[0].extent}:
         operator = found[0].readings[0].node.name
-        raise Tied(f"Operator {operator} holds the number of steps, which is not the length of {names[0]!r}.")
+        raise OperatorError(operator, f"holds the number of steps, which is not the length of {name!r}")
     return found

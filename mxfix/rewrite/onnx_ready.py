@@ -5,13 +5,14 @@ from __future__ import annotations
 from typing import Any, Container, NamedTuple
 
 from mxfix.graph import roles
+from mxfix.graph.errors import InferenceError
 from mxfix.graph.model import Node, Shape
 from mxfix.host import mx
 from mxfix.host.types import Symbol
 from mxfix.rewrite.documents import load, symbol_of
 from mxfix.rewrite.losses import without_losses
 from mxfix.rewrite.spelling import spelled_for_onnx
-from mxfix.shapes.inference import Rejected, Survey, graph_of
+from mxfix.shapes.inference import Survey, graph_of
 
 
 class Export(NamedTuple):
@@ -58,7 +59,7 @@ def with_plain_attributes(export: Export, weights: dict[str, Shape]) -> Export:
     inputs = [name for name in export.symbol.list_inputs() if name not in weights]
     try:
         shapes = survey.shapes({**weights, **dict(zip(inputs, map(tuple, export.shapes)))})
-    except Rejected:
+    except InferenceError:
         return export
     changed = False
     for node in survey.graph.nodes:

@@ -7,13 +7,14 @@ from typing import Any, Collection, Iterable, Mapping, Sequence
 
 from mxfix import events
 from mxfix.errors import UnrollError
+from mxfix.graph.errors import InferenceError, OperatorError
 from mxfix.graph.loops.description import Description
 from mxfix.graph.loops.former import TELL_OLD_SHAPES, old_shapes
-from mxfix.graph.loops.measured import Inputs, Loaded, Objection, Problem
+from mxfix.graph.loops.measured import Inputs, Loaded, Problem
 from mxfix.graph.loops.recovery import describe
 from mxfix.graph.loops.reroll import Rerolled, reroll
 from mxfix.graph.loops.settle import Evidence
-from mxfix.graph.loops.sources import Obstacle
+from mxfix.graph.loops.sources import BUILD_EACH_LENGTH
 from mxfix.graph.model import Shape, Shapes
 from mxfix.host import mx
 from mxfix.host.types import Symbol
@@ -21,7 +22,7 @@ from mxfix.ordering import ranks
 from mxfix.recent import Recent
 from mxfix.settings import settings
 from mxfix.shapes.fitting import headline
-from mxfix.shapes.inference import Analysis, Rejected, infer
+from mxfix.shapes.inference import Analysis, infer
 
 # Symbols take neither attributes nor weak references, so the last few are held here.
 _analysed: Recent[Analysis] = Recent(4)
@@ -57,10 +58,12 @@ def unroll(
         if unrolled is None:
             _check_runs(analysis, inputs)
             return symbol
-    except Obstacle as obstacle:
+    except OperatorError as obstacle:
         inputs_given = [mx.io.DataDesc(name, shape) for name, shape in inputs.items()]
         message = f"{headline('This graph cannot be unrolled for', inputs_given, {})}\n{obstacle}"
-        notice = events.Notice(events.REFUSE, "cannot unroll", message, obstacle.remedy, UnrollError)
+        notice = events.Notice(
+            events.REFUSE, "cannot unroll", message, obstacle.remedy or BUILD_EACH_LENGTH, UnrollError
+        )
         raise events.refusal(notice) from None
     result, rerolled = unrolled
     if rerolled.assumed:
@@ -81,9 +84,9 @@ def checked_shapes(analysis: Analysis, shapes: Mapping[str, Any]) -> Inputs:
 def _check_runs(analysis: Analysis, inputs: Inputs) -> None:
     try:
         analysis.shapes(inputs)
-    except Rejected as rejection:
-        reason = f"is in no loop of three steps or more, and objects: {rejection.reason.rstrip('.')}"
-        raise Obstacle(rejection.operator, reason) from None
+    except InferenceError as rejection:
+        reason = f"is in no loop of three steps or more, and objects: {rejection.detail}"
+        raise OperatorError(rejection.operator, reason) from None
 
 
 def loops_of(analysis: Analysis) -> Description:
@@ -103,7 +106,7 @@ def unrolled_for(
     others: Iterable[Analysis] = (),
     weights: Inputs | None = None,
 ) -> tuple[Symbol, Rerolled] | None:
-    """The graph for these inputs, or None if no loop changes its length. Raises an Obstacle if there is none.
+    """The graph for these inputs, or None if no loop changes its length. Raises an OperatorError if there is none.
 
     `bound` are old input shapes that count if the graph runs them, and `trained_on` are ones that it has to run.
     `others` are graphs of the same network at other lengths, which show how its constants follow the length.
@@ -113,7 +116,7 @@ def unrolled_for(
     def of_old_graph(shapes: Inputs) -> Shapes | None:
         try:
             return analysis.survey().shapes(shapes)
-        except Rejected:
+        except InferenceError:
             return None
 
     evidence = Evidence(loops, map(loops_of, others))
@@ -133,9 +136,6 @@ def _load(document: dict[str, Any]) -> Loaded:
     names = {document["nodes"][index]["name"] for index in document["arg_nodes"]}
 
     def measure(shapes: Inputs) -> list[Shape | None]:
-        try:
-            return infer(symbol, {name: shape for name, shape in shapes.items() if name in names})[1]
-        except Rejected as rejection:
-            raise Objection(rejection.operator, f"objects to the new length: {rejection.reason.rstrip('.')}") from None
+        return infer(symbol, {name: shape for name, shape in shapes.items() if name in names})[1]
 
     return Loaded(symbol, measure)

@@ -6,6 +6,7 @@ import re
 from typing import List, NamedTuple, Optional, Sequence
 
 from mxfix.graph import roles
+from mxfix.graph.errors import InferenceError
 from mxfix.graph.model import Entry, Shape, Shapes
 from mxfix.host import mx
 from mxfix.host.executors import ExecutorParts
@@ -13,7 +14,7 @@ from mxfix.host.modules import BucketingParts, SequentialParts, group_of
 from mxfix.host.types import ExecutorGroup, Module
 from mxfix.recent import Recent
 from mxfix.scoring.placement import Placement, placements
-from mxfix.shapes.inference import Rejected, Survey
+from mxfix.shapes.inference import Survey
 
 Placements = List[Optional[Placement]]
 _RECORD = "_mxfix_outputs"
@@ -103,7 +104,7 @@ def _trace(group: ExecutorGroup, inputs: tuple[Input, ...]) -> _Traced:
     rows = 2  # one row would be broadcast and squeezed
     try:
         shapes, doubled = (survey.shapes({each.name: each.shape_for(n) for each in inputs}) for n in (rows, 2 * rows))
-    except Rejected:  # the batch size is written into the graph
+    except InferenceError:  # the batch size is written into the graph
         return _Traced([None] * len(survey.graph.heads))
     given = {each.name: each.placement for each in inputs if each.placement}
     # From 1.5, inference lets a Reshape with the batch size written into it give the same shape for any batch.

@@ -7,15 +7,13 @@ length belongs.
 
 from __future__ import annotations
 
-from mxfix.graph import matching
-from mxfix.graph.loops.sources import Obstacle
+from mxfix.graph.errors import OperatorError
 from mxfix.rewrite.documents import load
 from mxfix.rewrite.following import Sample, followers_among, following
-from mxfix.rewrite.free_length import Tied
 from mxfix.serving.interface import Inputs
 from mxfix.serving.layout import Layout
 from mxfix.serving.original import Original, objection
-from mxfix.shapes.inference import Analysis, Rejected
+from mxfix.shapes.inference import Analysis
 
 PIN_THE_LENGTH = "If their keys go with the length, give the input shapes of the largest bucket as trained_on."
 
@@ -34,22 +32,16 @@ def key_is_the_length(original: Original, layout: Layout, shapes: Inputs) -> boo
 
 
 def free_of_keys(originals: list[Original], layout: Layout, shapes: Inputs, dtype: str) -> Analysis:
-    """The first of `originals` has the largest key. `shapes` have any length. Raises Tied."""
+    """The first of `originals` has the largest key. `shapes` have any length. Raises OperatorError."""
     keys = [each.key for each in originals if isinstance(each.key, int)]
     length = layout.length(shapes)
     if length is None or len(keys) < len(originals):
-        raise Tied(f"Its buckets differ. {PIN_THE_LENGTH}")
+        raise OperatorError(reason=f"Its buckets differ. {PIN_THE_LENGTH}")
     shapes = layout.longer(shapes, keys[0] + _surplus(originals, keys, layout, shapes) - length)
     axes = layout.axes(shapes)
     timed = [name for name, each in axes.items() if each.time is not None]
-    try:
-        samples = [Sample(each.analysis, layout.longer(shapes, key - keys[0])) for each, key in zip(originals, keys)]
-        followers = followers_among(samples, timed[-1], axes)
-        document = following(originals[0].graph, followers, axes, shapes, dtype)
-    except matching.Mismatch as mismatch:
-        raise Tied(f"Its buckets are wired differently at operator {mismatch}.") from None
-    except (Obstacle, Rejected) as reason:
-        raise Tied(str(reason)) from None
+    samples = [Sample(each.analysis, layout.longer(shapes, key - keys[0])) for each, key in zip(originals, keys)]
+    document = following(originals[0].graph, followers_among(samples, timed[-1], axes), axes, shapes, dtype)
     return Analysis(load(document))
 
 
@@ -58,9 +50,9 @@ def _surplus(originals: list[Original], keys: list[int], layout: Layout, shapes:
     for original, key in zip(originals, keys):
         length = original.trained_on and layout.length(original.trained_on)
         if length and abs(length - key) > 1:
-            raise Tied(f"Its buckets differ, and the key {key} is not the length in trained_on.")
+            raise OperatorError(reason=f"Its buckets differ, and the key {key} is not the length in trained_on.")
         if length:
             return length - key
     if not all(key_is_the_length(each, layout, shapes) for each in originals[:2]):
-        raise Tied(f"Its buckets differ. {PIN_THE_LENGTH}")
+        raise OperatorError(reason=f"Its buckets differ. {PIN_THE_LENGTH}")
     return 0

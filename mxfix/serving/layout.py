@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from typing import Iterable, NamedTuple
 
+from mxfix.graph.errors import InferenceError
 from mxfix.rewrite.following import Axes
 from mxfix.rewrite.traces import Trace, along_time
 from mxfix.serving.interface import Inputs, Interface
 from mxfix.serving.original import Original, objection, resized
-from mxfix.shapes.inference import Analysis, Rejected
+from mxfix.shapes.inference import Analysis
 
 # A convolution that comes before the others runs along the last axis of the input.
 _SETTLE_THE_AXES = frozenset(
@@ -113,7 +114,7 @@ class Layout:
         grown = {**shapes, name: resized(shapes[name], axis, 2 * shapes[name][axis])}
         try:
             return self.original.analysis.shapes(grown).outputs == self.original.analysis.shapes(shapes).outputs
-        except Rejected:
+        except InferenceError:
             return False
 
     def masks(self, shapes: Inputs) -> list[str]:

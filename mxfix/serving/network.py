@@ -11,11 +11,12 @@ from typing import Collection, Hashable, Mapping, NamedTuple, Sequence
 import numpy as np
 
 from mxfix.errors import MxfixError, ShapeError, UnrollError
-from mxfix.graph.loops.sources import FEWEST_STEPS, Obstacle
+from mxfix.graph.errors import OperatorError
+from mxfix.graph.loops.sources import FEWEST_STEPS
 from mxfix.host import zero_is_a_size
 from mxfix.host.types import Context, NDArray, Symbol
 from mxfix.rewrite.following import Axes
-from mxfix.rewrite.free_length import Family, Tied, free_of_length
+from mxfix.rewrite.free_length import Family, free_of_length
 from mxfix.rewrite.fuse.support import Use
 from mxfix.rewrite.unroll import loops_of
 from mxfix.serving import examples
@@ -24,7 +25,7 @@ from mxfix.serving.keyed import PIN_THE_LENGTH, free_of_keys, key_is_the_length
 from mxfix.serving.layout import Layout
 from mxfix.serving.original import Original, objection
 from mxfix.serving.unrolling import Unroller
-from mxfix.shapes.inference import Analysis, Rejected
+from mxfix.shapes.inference import Analysis
 
 CHOOSE_ONE = "Choose one: mxfix.Predictor(mx.sym.load(its file), mx.nd.load(the file of weights))."
 _VOUCH = (
@@ -138,7 +139,7 @@ class Network:
         choices = [names for count in range(len(masks) + 1) for names in itertools.combinations(masks, count)]
         for features in choices if masks else []:
             longer = {**self.layout.longer(shapes, FEWEST_STEPS), **{name: shapes[name] for name in features}}
-            with contextlib.suppress(Obstacle):
+            with contextlib.suppress(OperatorError):
                 if self._unroller.unrolled(longer) or not objection(self.longest.analysis, longer):
                     self.layout.take_for_features(features)
                     return
@@ -169,7 +170,7 @@ class Network:
             unrolled = self._unroller.unrolled(shapes)
             if unrolled:
                 return unrolled
-        except Obstacle as error:
+        except OperatorError as error:
             obstacle = error
         saved = self._saved([each for each in self.originals if not each.sources], shapes)
         if saved:
@@ -225,7 +226,7 @@ class Network:
                 self._tell_masks_from_features(shapes)
             try:
                 self._free[ranks] = self._free_of_length(self.with_states(shapes))
-            except (Tied, Rejected) as reason:
+            except OperatorError as reason:
                 self._free[ranks] = Free(None, str(reason))
         free = self._free[ranks]
         if free.like and not self.layout.is_like(asked, free.like):

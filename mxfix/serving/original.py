@@ -5,14 +5,15 @@ from __future__ import annotations
 from typing import Collection, Hashable, Iterable, Iterator, NamedTuple
 
 from mxfix.graph import coverage, roles
-from mxfix.graph.loops.sources import FEWEST_STEPS, Obstacle, Source
+from mxfix.graph.errors import InferenceError, OperatorError
+from mxfix.graph.loops.sources import FEWEST_STEPS, Source
 from mxfix.graph.model import Shape
 from mxfix.host.types import Symbol
 from mxfix.rewrite.free_batch import Unfolding, free_of_batch_size
 from mxfix.rewrite.traces import Trace, unfoldings, written_sizes
 from mxfix.rewrite.unroll import loops_of
 from mxfix.serving.interface import Inputs
-from mxfix.shapes.inference import Analysis, Rejected, infer
+from mxfix.shapes.inference import Analysis, infer
 
 
 class Cut(NamedTuple):
@@ -30,7 +31,7 @@ class Cut(NamedTuple):
         names = self.sequence.list_inputs()
         try:
             shape = infer(self.sequence, {name: shape for name, shape in shapes.items() if name in names})[1][0]
-        except Rejected:
+        except InferenceError:
             return None
         return shape if shape and -len(shape) <= self.axis < len(shape) else None
 
@@ -62,7 +63,7 @@ class Original:
         self.graph = self.analysis.survey().graph
         try:
             self.sources: list[Source] = loops_of(self.analysis).sources
-        except Obstacle:
+        except OperatorError:
             self.sources = []
         self.cuts = sorted(self._cuts(), key=lambda cut: cut.node)
 
@@ -194,8 +195,8 @@ def objection(analysis: Analysis, shapes: Inputs, *, partial: bool = False) -> s
     """What shape inference has against these inputs. With `partial`, others are still to come."""
     try:
         outputs = analysis.shapes(shapes).outputs
-    except Rejected as rejection:
-        return f"Operator {rejection.operator} objects: {rejection.reason.rstrip('.')}."
+    except InferenceError as rejection:
+        return str(rejection)
     if None in outputs and not partial and not analysis.is_dynamic():
         return "An output would be empty, or its shape cannot be inferred."
     return None

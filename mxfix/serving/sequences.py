@@ -8,13 +8,13 @@ from typing import Any, Callable, ContextManager, Iterable, Iterator, Mapping
 import numpy as np
 
 from mxfix.errors import MxfixError
+from mxfix.graph.errors import InferenceError
 from mxfix.graph.model import size
 from mxfix.progress import with_progress
 from mxfix.scoring.placement import Placement, placements
 from mxfix.serving.interface import Arrays, Inputs
 from mxfix.serving.mixing import mixes_rows
 from mxfix.serving.runner import Runner
-from mxfix.shapes.inference import Rejected
 
 _SHORT = 4  # steps; a graph may drop one at either end
 MOST_ROWS = 64
@@ -76,7 +76,7 @@ class _Group:
         try:
             # At a single row, broadcasting would hide which axes are the batch.
             two, four = (survey.shapes(network.with_states(network.layout.with_rows(shapes, rows))) for rows in (2, 4))
-        except Rejected:
+        except InferenceError:
             return [None] * len(survey.graph.heads), False
         found = placements(survey.graph, two, four, self.axes, 2)
         return found, None not in found and not mixes_rows(survey.graph, two, four)

@@ -8,7 +8,8 @@ from typing import Collection
 from mxfix import events
 from mxfix.errors import UnrollError
 from mxfix.graph import matching
-from mxfix.graph.loops.sources import FEWEST_STEPS, Obstacle
+from mxfix.graph.errors import OperatorError
+from mxfix.graph.loops.sources import FEWEST_STEPS
 from mxfix.rewrite.unroll import unrolled_for
 from mxfix.serving.interface import Inputs
 from mxfix.serving.layout import Layout
@@ -36,7 +37,7 @@ class Unroller:
         self._buckets_agree = False
 
     def unrolled(self, shapes: Inputs) -> Analysis | None:
-        """None if no loop changes its length. Raises Obstacle."""
+        """None if no loop changes its length. Raises OperatorError."""
         analysis = (
             self._unroll(self.originals[0], shapes, self._witnesses(self.originals[0])) if self.originals else None
         )
@@ -44,7 +45,7 @@ class Unroller:
             return None
         reason = objection(analysis, shapes)
         if reason:
-            raise Obstacle(self.originals[0].sources[0].node.name, f"cannot be unrolled so. {reason.rstrip('.')}")
+            raise OperatorError(self.originals[0].sources[0].node.name, f"cannot be unrolled so. {reason.rstrip('.')}")
         if not self._buckets_agree:
             self._compare_buckets(analysis, shapes)
             self._buckets_agree = True
@@ -90,17 +91,17 @@ class Unroller:
         longest, *others = self.originals
         for other in others:
             # Most networks need no witness, and consulting them takes longer than unrolling.
-            with contextlib.suppress(Obstacle):
+            with contextlib.suppress(OperatorError):
                 if not self._difference(unrolled, other, shapes, []):
                     continue
             try:
                 operator = self._difference(unrolled, other, shapes, self._witnesses(other))
-            except Obstacle:
+            except OperatorError:
                 if min(other.lengths) > FEWEST_STEPS:
                     raise
                 continue  # too short to show its loop whole
             if operator:
-                raise Obstacle(operator, f"is not the same in the buckets {longest.key!r} and {other.key!r}")
+                raise OperatorError(operator, f"is not the same in the buckets {longest.key!r} and {other.key!r}")
 
     def _difference(self, unrolled: Analysis, other: Original, shapes: Inputs, witnesses: list[Original]) -> str | None:
         theirs = self._unroll(other, shapes, witnesses) or other.analysis

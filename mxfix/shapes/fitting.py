@@ -8,17 +8,18 @@ from typing import Iterator, NamedTuple
 from mxfix import events, host
 from mxfix.errors import MxfixError, ShapeError
 from mxfix.graph import roles
+from mxfix.graph.errors import InferenceError
 from mxfix.graph.model import Shape
 from mxfix.host.executors import divide_rows
 from mxfix.host.types import DataDesc
 from mxfix.shapes import label_guesses
 from mxfix.shapes.descriptions import Described, as_on_stock, batch_axis, changed, rows_of, with_rows
-from mxfix.shapes.inference import Analysis, Inferred, Rejected
+from mxfix.shapes.inference import Analysis, Inferred
 
 INPUTS, WEIGHTS, BATCH, UNDECIDED = "graph rejects inputs", "weights do not fit", "malformed batch", "unknown shape"
 
 
-class Misfit(Exception):
+class ShapeMismatch(Exception):
     """Why a graph cannot run some inputs. `kind` is one of the four above."""
 
     def __init__(self, kind: str, reason: str, remedy: str, error: type[MxfixError] = ShapeError) -> None:
@@ -29,9 +30,9 @@ class Misfit(Exception):
         self.also: tuple[type, ...] = ()  # what else stock raises here
         self.has_own_remedy = False  # one that is better than any advice on keys or unrolling
 
-    def to_keep(self) -> Misfit:
+    def to_keep(self) -> ShapeMismatch:
         """A copy with no traceback, whose frames would hold the module until the next garbage collection."""
-        kept = Misfit(self.kind, self.reason, self.remedy, self.error)
+        kept = ShapeMismatch(self.kind, self.reason, self.remedy, self.error)
         vars(kept).update(vars(self))
         return kept
 
@@ -81,14 +82,14 @@ def headline(opening: str, inputs: list[DataDesc], bound: Described) -> str:
 
 
 def fit_inputs(target: Target, data: list[DataDesc], labels: list[DataDesc]) -> FittedShapes:
-    """Raises Misfit unless the graph can run these inputs on every device."""
+    """Raises ShapeMismatch unless the graph can run these inputs on every device."""
     given = {each.name for each in labels}
     absent = [name for name in target.label_names if name not in given]
-    misfits: list[Misfit] = []
+    misfits: list[ShapeMismatch] = []
     for guesses in _guesses(target, data, labels, absent, misfits):
         try:
             devices = _fit_devices(target, [*data, *labels, *guesses])
-        except Misfit as misfit:
+        except ShapeMismatch as misfit:
             misfit.inputs = [*data, *labels]
             misfits.append(misfit.to_keep())
             continue
@@ -98,7 +99,7 @@ def fit_inputs(target: Target, data: list[DataDesc], labels: list[DataDesc]) -> 
 
 
 def _guesses(
-    target: Target, data: list[DataDesc], labels: list[DataDesc], absent: list[str], misfits: list[Misfit]
+    target: Target, data: list[DataDesc], labels: list[DataDesc], absent: list[str], misfits: list[ShapeMismatch]
 ) -> Iterator[list[DataDesc]]:
     """Shapes for the absent labels. `misfits` is what the caller has found wrong with the guesses so far."""
     yield from label_guesses.like_the_bound(target.descriptions, data, absent)
@@ -109,7 +110,7 @@ def _guesses(
         del misfits[before:]
 
 
-def _most_telling(misfits: list[Misfit]) -> Misfit:
+def _most_telling(misfits: list[ShapeMismatch]) -> ShapeMismatch:
     """A guessed label is not the user's fault, so prefer what was wrong without it."""
     return next((misfit for misfit in reversed(misfits) if misfit.kind != UNDECIDED), misfits[0])
 
@@ -129,7 +130,7 @@ def _fit_devices(target: Target, inputs: list[DataDesc]) -> list[Inferred]:
     shares = device_rows(inputs, target.workload)
     try:
         found = {rows: fit_shapes(target.analysis, share(inputs, rows), target.weights) for rows in set(shares)}
-    except Misfit as misfit:
+    except ShapeMismatch as misfit:
         if len(shares) > 1 and time_major_remedy(inputs) and fits(target._replace(workload=[1]), inputs):
             misfit.reason += f"\nThe {len(shares)} devices divide axis 0, and the graph needs all of it."
             misfit.remedy, misfit.has_own_remedy = time_major_remedy(inputs), True
@@ -141,7 +142,7 @@ def fits(target: Target, inputs: list[DataDesc]) -> bool:
     """Whether these very inputs will do, with no label guessed."""
     try:
         _fit_devices(target, inputs)
-    except Misfit:
+    except ShapeMismatch:
         return False
     return True
 
@@ -164,7 +165,7 @@ def rows_reach_outputs(analysis: Analysis, data: list[DataDesc]) -> bool:
     """Whether more rows, on the axes that the layouts name, give larger outputs. If not, those are no batch axes."""
     try:
         few, many = (analysis.shapes(share(data, rows_of(data) * times)).outputs for times in (1, 2))
-    except Rejected:
+    except InferenceError:
         return False
     return few != many
 
@@ -192,37 +193,39 @@ def device_rows(inputs: list[DataDesc], workload: list[float]) -> list[int]:
         axis = batch_axis(each)
         if axis >= len(each.shape):
             reason = f"{each.name!r} has no axis {axis}, where its layout {each.layout!r} puts the batch."
-            raise Misfit(BATCH, reason, "Give it the axes that it was bound with.")
+            raise ShapeMismatch(BATCH, reason, "Give it the axes that it was bound with.")
         if each.shape[axis] != rows:
             reason = f"{each.name!r} has {each.shape[axis]} rows on axis {axis}, but {divided[0].name!r} has {rows}."
             time_major = time_major_remedy(divided)
-            raise Misfit(BATCH, reason, f"Give every input one row for each example. {time_major}".strip())
+            raise ShapeMismatch(BATCH, reason, f"Give every input one row for each example. {time_major}".strip())
     if not divided or (rows and len(workload) == 1):
         return [rows] * len(workload)
     if rows == 0:
         reason = f"The batch is empty: {divided[0].name!r} has 0 rows on axis {batch_axis(divided[0])}."
-        raise Misfit(BATCH, reason, "Skip empty batches.")
+        raise ShapeMismatch(BATCH, reason, "Skip empty batches.")
     try:
         return divide_rows(rows, workload)
     except ValueError:
         reason = f"{divided[0].name!r} has {rows} rows on axis {batch_axis(divided[0])}"
         reason += f", and MXNet's division of them leaves one of the {len(workload)} devices with none."
-        raise Misfit(BATCH, reason, "Pad the batch and set its `pad`, or leave it out.") from None
+        raise ShapeMismatch(BATCH, reason, "Pad the batch and set its `pad`, or leave it out.") from None
 
 
 def fit_shapes(analysis: Analysis, inputs: dict[str, Shape], weights: dict[str, Shape]) -> Inferred:
     try:
         found = analysis.shapes({**weights, **inputs})
-    except Rejected as rejection:
+    except InferenceError as rejection:
         raise _blame(analysis, inputs, weights, rejection) from None
     unknown = sorted(analysis.names - set(found.named))
     if not unknown and not host.zero_is_a_size():
         for name, shape in inputs.items():
             if 0 in shape and name in found.named and None in found.outputs:
-                raise Misfit(BATCH, f"The batch is empty: axis {shape.index(0)} of {name!r} is 0.", "Skip it.")
+                raise ShapeMismatch(BATCH, f"The batch is empty: axis {shape.index(0)} of {name!r} is 0.", "Skip it.")
     if unknown or (None in found.outputs and not analysis.is_dynamic()):
         what = ", ".join(map(repr, unknown)) or "its outputs"
-        raise Misfit(UNDECIDED, f"The shape of {what} cannot be inferred from these.", "Give every input a shape.")
+        raise ShapeMismatch(
+            UNDECIDED, f"The shape of {what} cannot be inferred from these.", "Give every input a shape."
+        )
     return found
 
 
@@ -230,7 +233,7 @@ def misshapen_weights(analysis: Analysis, inputs: dict[str, Shape], weights: dic
     """A sentence on each weight that these inputs need in another shape."""
     try:
         needed = analysis.shapes(inputs).named
-    except Rejected as rejection:
+    except InferenceError as rejection:
         # A weight that declares its own shape, as Gluon's do, fails this way.
         needed = _needed_by_operator(analysis, weights, rejection)
     wrong = {name: shape for name, shape in needed.items() if name not in inputs and weights.get(name, shape) != shape}
@@ -243,7 +246,9 @@ def misshapen_weights(analysis: Analysis, inputs: dict[str, Shape], weights: dic
     }
 
 
-def _blame(analysis: Analysis, inputs: dict[str, Shape], weights: dict[str, Shape], rejection: Rejected) -> Misfit:
+def _blame(
+    analysis: Analysis, inputs: dict[str, Shape], weights: dict[str, Shape], rejection: InferenceError
+) -> ShapeMismatch:
     """Is it the inputs or a weight? Another bucket may take the inputs; a wrong weight is another network."""
     for name, reason in misshapen_weights(analysis, inputs, weights).items():
         remedy = "Check the number of features; if it is the length that varies, pool over time before that operator."
@@ -253,16 +258,15 @@ def _blame(analysis: Analysis, inputs: dict[str, Shape], weights: dict[str, Shap
             remedy = f"The graph reads {name!r} as a label: list it in label_names."
         elif name not in analysis.roles.weights:
             remedy += f" If {name!r} is an input, list it in data_names, label_names or state_names."
-        misfit = Misfit(WEIGHTS, reason, remedy)
+        misfit = ShapeMismatch(WEIGHTS, reason, remedy)
         misfit.weight = name
         return misfit
-    where = f"Operator {rejection.operator}" if rejection.operator else "The graph"
     remedy = "Give the input the sizes that the graph was written for, or write it with 0 or -1 for sizes that vary."
-    return Misfit(INPUTS, f"{where} objects: {rejection.reason.rstrip('.')}.", remedy)
+    return ShapeMismatch(INPUTS, str(rejection), remedy)
 
 
-def _needed_by_operator(analysis: Analysis, weights: dict[str, Shape], rejection: Rejected) -> dict[str, Shape]:
-    found = re.search(r"Provided ?= ?[\[(](.*?)[\])], inferred shape ?= ?[\[(](.*?)[\])]", rejection.reason)
+def _needed_by_operator(analysis: Analysis, weights: dict[str, Shape], rejection: InferenceError) -> dict[str, Shape]:
+    found = re.search(r"Provided ?= ?[\[(](.*?)[\])], inferred shape ?= ?[\[(](.*?)[\])]", rejection.detail)
     if not found:
         return {}
     provided, needed = (tuple(map(int, re.findall(r"\d+", text))) for text in found.groups())

@@ -8,6 +8,7 @@ from typing import Any, Container, NamedTuple
 
 from mxfix import host
 from mxfix.graph import roles
+from mxfix.graph.errors import InferenceError
 from mxfix.graph.model import Graph, Shape, Shapes, size
 from mxfix.host import mx
 from mxfix.host.graphs import listing_of, outputs_named
@@ -17,14 +18,6 @@ from mxfix.host.inference import infer_shapes
 _DYNAMIC = re.compile(r"_contrib_|_np[ix]?_|_while_loop|_foreach|_cond|Custom")
 _PRELU_SLOPE = re.compile(r"\nOp:LeakyReLU, .*\nInputs:\n.*\n\targ\[1\]=(.*)\(0\) version")
 _RESHAPES_SUSPECTED = 8
-
-
-class Rejected(Exception):
-    """Shape inference failed."""
-
-    def __init__(self, operator: str, reason: str) -> None:
-        super().__init__(f"operator {operator}: {reason}" if operator else reason)
-        self.operator, self.reason = operator, reason
 
 
 class Inferred(NamedTuple):
@@ -71,7 +64,9 @@ def _inferred(symbol: Any, known: dict[str, Shape]) -> tuple[list[Shape | None],
         parts = re.match(r"(?:Error in operator (.*?): )?(.*)", native_reason(error))
         assert parts is not None
         operator, reason = parts.groups("")
-        raise Rejected(operator, re.sub(r"^Check failed: .*?\(-?\d+ vs\. -?\d+\)[ :]+(?=\S)", "", reason)) from None
+        raise InferenceError(
+            operator, re.sub(r"^Check failed: .*?\(-?\d+ vs\. -?\d+\)[ :]+(?=\S)", "", reason)
+        ) from None
     return tuple([shape if is_known(shape) else None for shape in shapes] for shapes in found)
 
 
@@ -83,7 +78,7 @@ def _check_kept(given: dict[str, Shape], found: dict[str, Shape]) -> None:
     """BatchNorm and InstanceNorm overwrite the shapes of their weights instead of objecting."""
     for name, shape in given.items():
         if found.get(name, shape) != shape and is_known(shape) and found[name] != tuple(shape):
-            raise Rejected("", f"{name!r} is {shape} and would have to be {found[name]}")
+            raise InferenceError("", f"{name!r} is {shape} and would have to be {found[name]}")
 
 
 def is_known(shape: Shape | None) -> bool:
@@ -131,7 +126,7 @@ class Analysis:
                 del asked[name]
         try:
             found = _inferred(self._probe, asked)
-        except Rejected:
+        except InferenceError:
             self._blame_a_reshape(known)
             raise
         outputs = found[1]
@@ -151,7 +146,7 @@ class Analysis:
             part = mx.sym.Group(pair)
             try:
                 shapes = infer(part, _among(known, part.list_inputs()))[1]
-            except Rejected:
+            except InferenceError:
                 return
             _check_reshape(pair, *shapes)
 
@@ -187,7 +182,9 @@ def _among(shapes: dict[str, Shape], names: Container[str]) -> dict[str, Shape]:
 
 def _check_reshape(pair: list[Any], before: Shape | None, after: Shape | None) -> None:
     if before is not None and after is not None and size(before) != size(after):
-        raise Rejected(pair[1].name, f"cannot reshape {before}, {size(before)} values, into {after}, {size(after)}")
+        raise InferenceError(
+            pair[1].name, f"cannot reshape {before}, {size(before)} values, into {after}, {size(after)}"
+        )
 
 
 def _is_reshape(output: Any) -> bool:

@@ -5,11 +5,12 @@ from __future__ import annotations
 from typing import Iterator
 
 from mxfix.graph import roles
+from mxfix.graph.errors import InferenceError
 from mxfix.graph.model import Shape, size
 from mxfix.host import mx
 from mxfix.host.types import DataDesc
 from mxfix.shapes.descriptions import Described, batch_axis, changed, rows_of, with_rows
-from mxfix.shapes.inference import Analysis, Rejected
+from mxfix.shapes.inference import Analysis
 
 
 def like_the_bound(bound: Described, data: list[DataDesc], absent: list[str]) -> Iterator[list[DataDesc]]:
@@ -33,7 +34,7 @@ def from_the_losses(analysis: Analysis, known: list[DataDesc], absent: list[str]
     survey = analysis.survey(keep=False)
     try:
         shapes = survey.shapes(dict(known))
-    except Rejected:  # Concat and CTC reject a label of unknown shape
+    except InferenceError:  # Concat and CTC reject a label of unknown shape
         shapes = {}
     graph = survey.graph
     unknown = [index for index in graph.variables(absent) if (index, 0) not in shapes]

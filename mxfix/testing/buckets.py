@@ -12,7 +12,7 @@ from mxfix.rebind.matching import match_batch
 from mxfix.rebind.planning import run_of
 from mxfix.shapes.batch import Reading, Signature, Unreadable, Wanted, first_part, read
 from mxfix.shapes.descriptions import described, rows_of, with_rows
-from mxfix.shapes.fitting import WEIGHTS, Misfit, Target, fit_inputs, misshapen_weights
+from mxfix.shapes.fitting import WEIGHTS, ShapeMismatch, Target, fit_inputs, misshapen_weights
 from mxfix.shapes.inference import Analysis
 from mxfix.tables import table
 
@@ -93,7 +93,7 @@ class _Family:
         self.descriptions = {each.name: each for each in [*self.data, *labels]}
         try:
             found = fit_inputs(default, self.data, labels).devices[0].named
-        except Misfit as misfit:
+        except ShapeMismatch as misfit:
             problem = f"the default bucket, {default_key!r}, cannot run the iterator's shapes {dict(self.data)}"
             raise AssertionError(f"check_buckets: {problem}. {misfit.reason}") from None
         self.states = _growing_with_the_batch(default, self.data, labels, found)
@@ -126,7 +126,7 @@ class _Family:
         data, labels = (side.inputs for side in match_batch(target, reading))
         try:
             fit_inputs(target, data, labels)
-        except Misfit as misfit:
+        except ShapeMismatch as misfit:
             others = misshapen_weights(target.analysis, dict(data), self.weights) if misfit.kind == WEIGHTS else {}
             yield from others.values() or [misfit.reason]
             return
@@ -144,7 +144,7 @@ def _growing_with_the_batch(target: Target, data: list[Any], labels: list[Any], 
         larger = (
             fit_inputs(target, *([with_rows(each, more) for each in side] for side in (data, labels))).devices[0].named
         )
-    except Misfit:
+    except ShapeMismatch:
         return set()
     return {name for name, shape in larger.items() if shape != shapes[name] and more in shape}
 

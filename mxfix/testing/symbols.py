@@ -5,12 +5,13 @@ from __future__ import annotations
 from itertools import zip_longest
 from typing import Any
 
+from mxfix.graph.errors import InferenceError
 from mxfix.graph.model import Shape, size
 from mxfix.host import mx
 from mxfix.host.graphs import will_partition
 from mxfix.host.inference import dtype_of_code
 from mxfix.host.running import run_cached
-from mxfix.shapes.inference import Analysis, Rejected
+from mxfix.shapes.inference import Analysis
 from mxfix.tables import table
 
 
@@ -59,7 +60,7 @@ def assert_same_outputs(original: Any, transformed: Any, **input_shapes: Any) ->
 def _all_shapes(analysis: Analysis, given: dict[str, Shape]) -> dict[str, Shape]:
     try:
         shapes = analysis.shapes(given).named
-    except Rejected as rejection:
+    except InferenceError as rejection:
         raise ValueError(f"The original cannot run {given}: {rejection}") from None
     if set(given) - analysis.names or analysis.names - set(shapes):
         unknown, open_ = sorted(set(given) - analysis.names), sorted(analysis.names - set(shapes))

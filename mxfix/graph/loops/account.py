@@ -9,6 +9,7 @@ from __future__ import annotations
 
 from typing import Iterator, NamedTuple
 
+from mxfix.graph.errors import OperatorError
 from mxfix.graph.loops.constants import Suspects, values
 from mxfix.graph.loops.description import Run
 from mxfix.graph.loops.draft import Draft
@@ -16,7 +17,6 @@ from mxfix.graph.loops.emit import Witness
 from mxfix.graph.loops.measured import Measured
 from mxfix.graph.loops.positions import COUNTED, MAY_HOLD, Positions
 from mxfix.graph.loops.repeats import repeats
-from mxfix.graph.loops.sources import Obstacle
 from mxfix.graph.loops.widths import Stated, size_attribute, unpinned
 from mxfix.graph.model import Node, size
 
@@ -67,7 +67,7 @@ class Account:
                 yield from (len(run.entries()) for run in runs if run.series.source in self.draft.lengths)
 
     def doubts(self) -> Iterator[Doubt]:
-        """Raises an Obstacle for what no one can vouch for."""
+        """Raises an OperatorError for what no one can vouch for."""
         evidence, lengths = self.problem.evidence, self.draft.lengths
         compared = evidence.covers(lengths)
         stated: dict[Stated, Node] = {}
@@ -80,7 +80,9 @@ class Account:
             if compared and evidence.predict(witness.old, lengths) is not None:
                 continue
             if evidence.differs(witness.old) and witness.old not in {**self.draft.reshapes, **self.draft.forced}:
-                raise Obstacle(node.name, "differs between the graphs for other lengths, by no rule that they show")
+                raise OperatorError(
+                    node.name, "differs between the graphs for other lengths, by no rule that they show"
+                )
             if not self.vouched & {node.op, *witness.names}:
                 reason = self._numbers(node, witness) or self.positions.reason(node, witness)
                 if reason:
@@ -97,17 +99,19 @@ class Account:
     def _check_shapes(self, node: Node, witness: Witness) -> None:
         inputs, output = self.measured.inputs(witness), self.measured.output(witness)
         if node.op == "Reshape" and output.new and inputs[0].new and size(output.new) != size(inputs[0].new):
-            raise Obstacle(node.name, f"reshapes to {node.attrs.get('shape')}, which holds the old length")
+            raise OperatorError(node.name, f"reshapes to {node.attrs.get('shape')}, which holds the old length")
         if node.op == "Embedding" and inputs[0].new and self._numbers_the_steps(node.inputs[0][0]):
             longest = max((inputs[0].new[axis] for axis in inputs[0].time_axes()), default=0)
             if longest > node.number("input_dim", 0):
-                raise Obstacle(node.name, f"has a table of {node.attrs['input_dim']} positions, too few for {longest}")
+                raise OperatorError(
+                    node.name, f"has a table of {node.attrs['input_dim']} positions, too few for {longest}"
+                )
         if node.op.startswith("broadcast_") and len(inputs) == 2:
             # At length 1, broadcasting would hide that the other operand has kept the old length.
             shapes = [(shape or ())[::-1] for change in inputs for shape in change]
             for old_left, new_left, old_right, new_right in zip(*shapes):
                 if old_left == old_right > 1 and new_left != new_right:
-                    raise Obstacle(node.name, f"has an operand that keeps the old length, {old_left}")
+                    raise OperatorError(node.name, f"has an operand that keeps the old length, {old_left}")
 
     def _numbers_the_steps(self, index: int) -> bool:
         node = self.graph.nodes[index]

@@ -8,13 +8,14 @@ from __future__ import annotations
 from typing import Iterator
 
 from mxfix.graph import roles
+from mxfix.graph.errors import InferenceError, OperatorError
 from mxfix.graph.loops import factors
 from mxfix.graph.loops.constants import values, with_value
 from mxfix.graph.loops.description import stepping
 from mxfix.graph.loops.emit import Emitter, Rewrites
 from mxfix.graph.loops.factors import Factor
-from mxfix.graph.loops.measured import Measured, Objection, Problem
-from mxfix.graph.loops.sources import Obstacle, Source
+from mxfix.graph.loops.measured import Measured, Problem
+from mxfix.graph.loops.sources import Source
 from mxfix.graph.loops.widths import size_attribute
 from mxfix.graph.model import Entry, Shapes, size
 
@@ -84,13 +85,13 @@ class Draft:
             return
         name = source.node.name
         if not source.is_split and old_extent != source.length:
-            raise Obstacle(name, f"is one of the slices that read {source.length} steps of {old_extent}")
+            raise OperatorError(name, f"is one of the slices that read {source.length} steps of {old_extent}")
         length, spare = divmod(extent * source.length, old_extent)
         if spare:
-            raise Obstacle(name, f"takes {old_extent // source.length} values for each step, of {extent}")
+            raise OperatorError(name, f"takes {old_extent // source.length} values for each step, of {extent}")
         if length > self.problem.limit:
             setting = "mxfix.configure(max_unroll_steps=...)"
-            raise Obstacle(name, f"would need {length} steps; the limit is {self.problem.limit}, set by {setting}")
+            raise OperatorError(name, f"would need {length} steps; the limit is {self.problem.limit}, set by {setting}")
         self.lengths[source] = length
 
     def _follow_partner(self, source: Source) -> None:
@@ -111,7 +112,9 @@ class Draft:
             return
         names = {loops.graph.nodes[index].name for index in roles.carried(loops.graph, [source.sequence])}
         if len(lengths) != 1 or not names or not names <= set(roles.labels(loops.graph)):
-            raise Obstacle(source.node.name, "cuts a sequence whose shape was not given", "Give every input a shape.")
+            raise OperatorError(
+                source.node.name, "cuts a sequence whose shape was not given", "Give every input a shape."
+            )
         if lengths != {source.length}:
             self.lengths[source] = lengths.pop()
 
@@ -147,7 +150,7 @@ class Draft:
     def _suspected(self) -> set[Factor]:
         return self.changes() | {Factor(source.length, 0) for source in self.problem.loops.sources}
 
-    def alternatives(self, objection: Objection) -> Iterator[Rewrites]:
+    def alternatives(self, objection: InferenceError) -> Iterator[Rewrites]:
         """Each way to let one more size follow the length, among those that the objecting operator depends on."""
         loops = self.problem.loops
         seen = set()
@@ -178,10 +181,10 @@ def drafted(problem: Problem, old: Shapes) -> tuple[Draft, Measured | None]:
     draft = Draft(problem, old, {})
     try:
         return draft, draft.complete()
-    except Objection as first:
+    except InferenceError as first:
         objection, trials = first, 0
         while objection.node >= 0:
-            further: list[tuple[Draft, Measured | Objection | None]] = []
+            further: list[tuple[Draft, Measured | InferenceError | None]] = []
             for forced in draft.alternatives(objection):
                 trials += 1
                 if trials > _MOST_TRIALS:
@@ -191,13 +194,13 @@ def drafted(problem: Problem, old: Shapes) -> tuple[Draft, Measured | None]:
                     measured = trial.complete()
                     if measured is None or not trial.loses_values(measured):
                         further.append((trial, measured))
-                except Objection as later:
+                except InferenceError as later:
                     if later.node > objection.node:
                         further.append((trial, later))
             if len(further) != 1:
                 break
             draft, outcome = further[0]
-            if not isinstance(outcome, Objection):
+            if not isinstance(outcome, InferenceError):
                 return draft, outcome
             objection = outcome
         raise objection from None

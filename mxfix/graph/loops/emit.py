@@ -6,9 +6,10 @@ import functools
 import re
 from typing import Any, Dict, NamedTuple, Tuple, Union
 
+from mxfix.graph.errors import OperatorError
 from mxfix.graph.loops.description import Description, Fixed, Irregular, Place, Run, Series, Stepping, Wire
 from mxfix.graph.loops.series import spans_source
-from mxfix.graph.loops.sources import Obstacle, Source
+from mxfix.graph.loops.sources import Source
 from mxfix.graph.model import MERGES, Entry
 
 # A node of the new graph: an old node's index, or a series and a step.
@@ -97,10 +98,10 @@ class Emitter:
     def _checked(self, series: Series, found: list[Wire]) -> list[Wire]:
         for wire in found:
             if isinstance(wire, Irregular):
-                raise Obstacle(*wire)
+                raise OperatorError(*wire)
             if isinstance(wire, Stepping) and self._growth(wire.series.source) != self._growth(series.source):
                 one, other = (self.lengths.get(each, each.length) for each in (series.source, wire.series.source))
-                raise Obstacle(self._name(series), f"pairs two sequences step by step, of {one} and {other} steps")
+                raise OperatorError(self._name(series), f"pairs two sequences step by step, of {one} and {other} steps")
         return found
 
     def _growth(self, source: Source) -> int:
@@ -131,14 +132,14 @@ class Emitter:
         if place and place.series.source in self.lengths and 0 < place.step < place.series.source.length - 1:
             raise self._picks_a_step(reader, place.step, place.series.source.length)
 
-    def _picks_a_step(self, reader: int | str, step: int, length: int) -> Obstacle:
+    def _picks_a_step(self, reader: int | str, step: int, length: int) -> OperatorError:
         graph = self.loops.graph
         if isinstance(reader, str):
-            return Obstacle(reader, f"picks step {step} of {length}, which is neither the first nor the last")
+            return OperatorError(reader, f"picks step {step} of {length}, which is neither the first nor the last")
         node = graph.nodes[reader]
         for index, _ in node.inputs:
             if graph.nodes[index].is_variable and len(graph.readers[index]) == 1:
-                return Obstacle(
+                return OperatorError(
                     node.name, f"reads step {step} with {graph.nodes[index].name!r}, a weight of that step alone"
                 )
         return self._picks_a_step(node.name, step, length)
@@ -150,13 +151,13 @@ class Emitter:
         peeled = _stand_ins(self.loops).get(Place(series, step, output))
         if peeled is not None and 0 <= step < series.first:
             return self._outside(peeled, series.members[series.first])
-        raise Obstacle(self._name(series), f"needs a longer sequence than {self.lengths[source]}")
+        raise OperatorError(self._name(series), f"needs a longer sequence than {self.lengths[source]}")
 
     def _last_step(self, series: Series) -> int:
         if series not in self._last_steps:
             if not spans_source(series):
                 reason = f"runs for steps {series.first} to {series.last} only, of {series.source.length}"
-                raise Obstacle(self._name(series), reason)
+                raise OperatorError(self._name(series), reason)
             self._last_steps[series] = series.last + self._growth(series.source)
         return self._last_steps[series]
 
@@ -178,7 +179,7 @@ class Emitter:
             else:
                 merged += [(entry, entry) for entry in part.entries()]
         if not merged:
-            raise Obstacle(reader, "would have no step left to merge")
+            raise OperatorError(reader, "would have no step left to merge")
         return merged
 
     def _write(self, wanted: Wanted, inputs: list[tuple[Entry, Output]]) -> None:

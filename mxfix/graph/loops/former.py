@@ -9,9 +9,10 @@ from __future__ import annotations
 import itertools
 from typing import FrozenSet, Iterator, NamedTuple, Tuple
 
+from mxfix.graph.errors import InferenceError, OperatorError
 from mxfix.graph.loops.emit import Emitter
-from mxfix.graph.loops.measured import Inputs, Objection, Problem
-from mxfix.graph.loops.sources import Obstacle, Source
+from mxfix.graph.loops.measured import Inputs, Problem
+from mxfix.graph.loops.sources import Source
 from mxfix.graph.model import Shape, Shapes, size
 
 Axes = FrozenSet[Tuple[str, int]]  # each is an input's name and one of its axes
@@ -125,10 +126,10 @@ class _Probe:
             return _REJECTED
         try:
             shape = self.measure({**self.weights, **guess.inputs})[0]
-        except Objection:
+        except InferenceError:
             return _REJECTED
         if shape is not None and not -len(shape) <= self.source.axis < len(shape):
-            raise Obstacle(self.source.node.name, f"cuts axis {self.source.axis} of an input of shape {shape}")
+            raise OperatorError(self.source.node.name, f"cuts axis {self.source.axis} of an input of shape {shape}")
         return shape[self.source.axis] if shape else None
 
     def guesses(self, guess: Guess, names: list[str], *, behind_a_reshape: bool) -> Iterator[Guess]:
@@ -157,7 +158,9 @@ class _Probe:
             and extent != source.length
             and any(a.isdisjoint(b) and _share_an_input(a, b) for a in slopes for b in slopes)
         ):
-            raise Obstacle(source.node.name, "splits an axis that holds the batch as well as time", TELL_OLD_SHAPES)
+            raise OperatorError(
+                source.node.name, "splits an axis that holds the batch as well as time", TELL_OLD_SHAPES
+            )
         for thickness in _divisors(extent) if may_be_thick else [1]:
             mark = guess._replace(undecided=source, is_plainest=guess.is_plainest and thickness == 1)
             for axes, slope in slopes.items():

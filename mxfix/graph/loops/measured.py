@@ -5,12 +5,12 @@ from __future__ import annotations
 import re
 from typing import Any, Callable, Collection, Dict, NamedTuple
 
+from mxfix.graph.errors import InferenceError, OperatorError
 from mxfix.graph.loops import factors
 from mxfix.graph.loops.description import Description
 from mxfix.graph.loops.emit import Emitter, Witness
 from mxfix.graph.loops.factors import Axis, Factor
 from mxfix.graph.loops.settle import Evidence
-from mxfix.graph.loops.sources import Obstacle
 from mxfix.graph.model import Entry, Shape, Shapes
 
 Inputs = Dict[str, Shape]
@@ -18,17 +18,11 @@ Inputs = Dict[str, Shape]
 _POSITION = re.compile(r"#(\d+)#")
 
 
-class Objection(Obstacle):
-    """Shape inference failed."""
-
-    node = -1  # the old node whose copy objects, where that is known
-
-
 class Loaded(NamedTuple):
     """A document as MXNet has read it."""
 
     symbol: Any
-    measure: Callable[[Inputs], list[Shape | None]]  # gives the shapes of the heads, or raises an Objection
+    measure: Callable[[Inputs], list[Shape | None]]  # gives the shapes of the heads, or raises an InferenceError
 
 
 class Problem(NamedTuple):
@@ -72,20 +66,20 @@ class Measured:
         self.symbol, measure = problem.load(document)
         try:
             self.new = dict(zip(heads, measure({**problem.weights, **problem.inputs})))
-        except Objection as objection:
+        except InferenceError as objection:
             raise self._located(problem, document, objection) from None
         self.axes: dict[int, list[Axis]] = {}
         self.regrouped: dict[int, factors.Regrouped | None] = {}
         for witness in self.witnesses:
             self._factorise(witness)
 
-    def _located(self, problem: Problem, document: dict[str, Any], objection: Objection) -> Objection:
+    def _located(self, problem: Problem, document: dict[str, Any], objection: InferenceError) -> InferenceError:
         """MXNet names the operator that objects, but names may repeat. So ask again, with positions as names."""
         nodes = document["nodes"]
         numbered = [node if node["op"] == "null" else {**node, "name": f"#{at}#"} for at, node in enumerate(nodes)]
         try:
             problem.load({**document, "nodes": numbered}).measure({**problem.weights, **problem.inputs})
-        except Objection as anonymous:
+        except InferenceError as anonymous:
             position = _POSITION.fullmatch(anonymous.operator)
             objection.node = self.emitter.witness_of(int(position[1])).old if position else -1
         return objection
@@ -116,7 +110,7 @@ class Measured:
         if not old or not new:
             return
         if 0 in old + new:
-            raise Obstacle(node.name, f"would have the empty shape {new}")
+            raise OperatorError(node.name, f"would have the empty shape {new}")
         inputs = [self.axes_of(*pair) for pair in witness.inputs]
         axes = factors.inherited(old, new, inputs)
         if node.op in ("Reshape", "Flatten") and inputs[0]:

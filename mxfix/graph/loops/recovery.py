@@ -8,7 +8,7 @@ from mxfix.graph.model import Entry, Graph
 
 
 def describe(graph: Graph) -> Description:
-    """Raises an Obstacle only for a graph that cuts too many sequences. What follows no rule is marked Irregular."""
+    """Find the loops. What follows no rule is marked Irregular; only too many sequences raise an OperatorError."""
     found = find_series(graph)
     for series in found.series:  # the list grows as series are adopted
         _adopt_inputs(found, series)

@@ -6,11 +6,12 @@ import itertools
 from typing import Any, NamedTuple
 
 from mxfix.graph import roles
+from mxfix.graph.errors import OperatorError
 from mxfix.graph.loops.account import Account
 from mxfix.graph.loops.draft import Draft, drafted
 from mxfix.graph.loops.former import TELL_OLD_SHAPES, Guess, Reading, Search, old_shapes
 from mxfix.graph.loops.measured import Inputs, Measured, Problem
-from mxfix.graph.loops.sources import BUILD_EACH_LENGTH, Obstacle, Source
+from mxfix.graph.loops.sources import BUILD_EACH_LENGTH, Source
 from mxfix.graph.loops.unchanged import check_no_short_loop, check_nothing_restores
 
 _MOST_READINGS = 40
@@ -53,7 +54,7 @@ def reroll(problem: Problem, known: Inputs) -> Rerolled | None:
     if doubts:
         names = list(dict.fromkeys(doubt.operator for doubt in doubts))
         vouch = f"mxfix.unroll(symbol, length_free={names}, **shapes)"
-        raise Obstacle(
+        raise OperatorError(
             *doubts[0], f"{BUILD_EACH_LENGTH} If these do not depend on the length, vouch for them: {vouch}."
         )
     followers = {problem.loops.graph.nodes[index].name: attrs for index, attrs in draft.rewrites().items()}
@@ -71,12 +72,12 @@ def _declared(problem: Problem) -> Inputs:
 def _choose(problem: Problem, known: Inputs) -> tuple[_Attempt, str]:
     """The first reading of the old inputs that gives a graph, and what is assumed if another gives a different one."""
     chosen: _Attempt | None = None
-    failures: list[Obstacle] = []
+    failures: list[OperatorError] = []
     for reading in itertools.islice(Search(problem, known).readings(), _MOST_READINGS):
         undecided = reading.guess.undecided
         try:
             attempt = _attempt(problem, reading)
-        except Obstacle as obstacle:
+        except OperatorError as obstacle:
             failures.append(obstacle)
             if undecided is None and len(failures) >= _MOST_FAILURES:
                 break
@@ -96,7 +97,7 @@ def _choose(problem: Problem, known: Inputs) -> tuple[_Attempt, str]:
     source = problem.loops.sources[0]
     reason = f"cuts {source.length} steps, but no shapes like {known or problem.inputs} run the graph as it was written"
     remedy = "Give trained_on shapes that the graph runs." if known else TELL_OLD_SHAPES
-    raise Obstacle(source.node.name, reason, f"Check the sizes that do not change with the length. {remedy}")
+    raise OperatorError(source.node.name, reason, f"Check the sizes that do not change with the length. {remedy}")
 
 
 def _assumption(chosen: _Attempt, rival: _Attempt) -> str:
@@ -104,7 +105,7 @@ def _assumption(chosen: _Attempt, rival: _Attempt) -> str:
     assert source is not None
     if not chosen.guess.is_plainest or source not in chosen.draft.lengths:
         reason = f"cuts {source.length} steps both of {chosen.guess.inputs} and of {rival.guess.inputs}"
-        raise Obstacle(source.node.name, f"{reason}, and the graph does not say which was meant", TELL_OLD_SHAPES)
+        raise OperatorError(source.node.name, f"{reason}, and the graph does not say which was meant", TELL_OLD_SHAPES)
     return (
         f"Operator {source.node.name} does not say how many values make one step. One is assumed, "
         f"as if the graph had been written for {chosen.guess.inputs}."
@@ -126,4 +127,4 @@ def _check_weights(problem: Problem, measured: Measured) -> None:
             picked = roles.carried(graph, [each.inputs[1] for each in graph.nodes if each.op == "pick"])
             if witness.old not in picked and node.name not in [*roles.labels(graph), *roles.states(graph)]:
                 reason = f"needs {node.name!r} to be {change.new} at the new length, and it is {change.old}"
-                raise Obstacle(graph.nodes[graph.readers[witness.old][0]].name, reason)
+                raise OperatorError(graph.nodes[graph.readers[witness.old][0]].name, reason)

@@ -10,8 +10,9 @@ from __future__ import annotations
 from collections import Counter, defaultdict
 from typing import Any, Dict, Iterator, Tuple
 
+from mxfix.graph.errors import OperatorError
 from mxfix.graph.loops.description import Description, Series
-from mxfix.graph.loops.sources import FEWEST_STEPS, Obstacle, Source, candidates
+from mxfix.graph.loops.sources import FEWEST_STEPS, Source, candidates
 from mxfix.graph.model import Graph, Node
 
 MOST_SOURCES = 64
@@ -30,7 +31,9 @@ def find_series(graph: Graph) -> Description:
         if not finder.found.is_repeated(source.index):
             tried += 1
             if tried > MOST_SOURCES:
-                raise Obstacle(source.node.name, f"is one of more than {MOST_SOURCES} that cut a sequence into steps")
+                raise OperatorError(
+                    source.node.name, f"is one of more than {MOST_SOURCES} that cut a sequence into steps"
+                )
             finder.claim(source)
     return finder.found
 

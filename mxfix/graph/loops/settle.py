@@ -9,10 +9,11 @@ from __future__ import annotations
 import math
 from typing import Callable, Dict, Iterable, Iterator, NamedTuple
 
+from mxfix.graph.errors import OperatorError
 from mxfix.graph.loops.constants import NUMBER, close, values, with_value
 from mxfix.graph.loops.description import Description
 from mxfix.graph.loops.emit import Emitter, Rewrites
-from mxfix.graph.loops.sources import Obstacle, Source
+from mxfix.graph.loops.sources import Source
 from mxfix.graph.model import Graph, Node
 
 Lengths = Dict[Source, int]  # of the sources that differ from the old graph's
@@ -85,7 +86,7 @@ def _compare(loops: Description, lengths: Lengths, other: Graph) -> list[Sightin
     emitter = Emitter(loops, lengths, {})
     try:
         heads = emitter.heads()
-    except Obstacle:
+    except OperatorError:
         return []
     ours = Graph(emitter.document(heads))
     sighting = Sighting(lengths, {})
@@ -93,13 +94,15 @@ def _compare(loops: Description, lengths: Lengths, other: Graph) -> list[Sightin
     while waiting:
         own, its, reader = waiting.pop()
         if len(own) != len(its):
-            raise Obstacle(reader, "has another number of inputs in the graph for another length")
+            raise OperatorError(reader, "has another number of inputs in the graph for another length")
         for (index, output), (other_index, other_output) in zip(own, its):
             node, counterpart = ours.nodes[index], other.nodes[other_index]
             if (node.op, output) != (counterpart.op, other_output) or (
                 node.is_variable and node.name != counterpart.name
             ):
-                raise Obstacle(reader, f"reads {counterpart.name} in the graph for another length, not {node.name}")
+                raise OperatorError(
+                    reader, f"reads {counterpart.name} in the graph for another length, not {node.name}"
+                )
             if (index, other_index) in seen:
                 continue
             seen.add((index, other_index))
@@ -109,7 +112,7 @@ def _compare(loops: Description, lengths: Lengths, other: Graph) -> list[Sightin
             if not (place and place.series.is_source):
                 for member in place.series.members.values() if place else [old]:
                     if _settings(sighting.nodes.setdefault(member, counterpart)) != _settings(counterpart):
-                        raise Obstacle(node.name, "differs from step to step in the graph for another length")
+                        raise OperatorError(node.name, "differs from step to step in the graph for another length")
     return [sighting]
 
 

@@ -14,14 +14,6 @@ BUILD_EACH_LENGTH = (
 _PROJECTIONS = frozenset(["FullyConnected", "dot"])
 
 
-class Obstacle(Exception):
-    """Something that rules out unrolling again, at the named operator."""
-
-    def __init__(self, operator: str, reason: str, remedy: str = BUILD_EACH_LENGTH) -> None:
-        super().__init__(f"Operator {operator} {reason}.")
-        self.operator, self.reason, self.remedy = operator, reason, remedy
-
-
 class Source:
     """`sequence` is cut along `axis` into `length` steps. `index` and `node` are the split, or the first slice."""
 

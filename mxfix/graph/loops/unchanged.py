@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+from mxfix.graph.errors import OperatorError
 from mxfix.graph.loops.draft import Draft
 from mxfix.graph.loops.emit import Witness
 from mxfix.graph.loops.former import TELL_OLD_SHAPES
 from mxfix.graph.loops.measured import Inputs, Measured, Problem
-from mxfix.graph.loops.sources import FEWEST_STEPS, Obstacle
+from mxfix.graph.loops.sources import FEWEST_STEPS
 from mxfix.graph.model import SLICES, Graph, Node, Shape
 
 
@@ -38,7 +39,7 @@ def check_no_short_loop(problem: Problem, known: Inputs) -> None:
             else:
                 is_loop = _uses_a_weight_twice(problem, index) if count > 1 else node.op == "SliceChannel"
             if is_loop and not {node.name, node.op} & set(problem.vouched):
-                raise Obstacle(node.name, f"takes {count} steps of {now[axis]}, too few to show how to take more")
+                raise OperatorError(node.name, f"takes {count} steps of {now[axis]}, too few to show how to take more")
 
 
 def _uses_a_weight_twice(problem: Problem, cut: int) -> bool:
@@ -64,17 +65,17 @@ def check_nothing_restores(problem: Problem, draft: Draft, known: Inputs) -> Non
             continue
         if source.sequence not in draft.old:
             remedy = "Give the shapes of the other inputs and weights that it reads."
-            raise Obstacle(source.node.name, "cuts a sequence whose shape cannot be inferred", remedy)
+            raise OperatorError(source.node.name, "cuts a sequence whose shape cannot be inferred", remedy)
         measured = draft.measure([source.sequence])
         for witness in measured.witnesses:
             node = graph.nodes[witness.old]
             if witness.old in before and not {node.name, node.op} & set(problem.vouched):
                 reason = _restores(measured, witness, source.length, before, [problem.inputs[name] for name in names])
                 if reason:
-                    raise Obstacle(node.name, reason)
+                    raise OperatorError(node.name, reason)
                 if not known and _folds_into_batch(measured, witness, source.length):
                     reason = f"makes steps of {source.length} from inputs that have no such axis"
-                    raise Obstacle(node.name, reason, TELL_OLD_SHAPES)
+                    raise OperatorError(node.name, reason, TELL_OLD_SHAPES)
 
 
 def _folds_into_batch(measured: Measured, witness: Witness, length: int) -> bool:

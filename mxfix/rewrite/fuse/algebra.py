@@ -11,8 +11,9 @@ from __future__ import annotations
 
 from typing import Callable, Collection, Dict, FrozenSet, NamedTuple, Tuple, Union
 
+from mxfix.graph.errors import OperatorError
 from mxfix.graph.model import SLICES, Entry, Node, size
-from mxfix.rewrite.fuse.facts import Facts, Unfusable
+from mxfix.rewrite.fuse.facts import Facts
 
 MOST_TERMS, MOST_NODES = 64, 200
 
@@ -77,7 +78,7 @@ def add(*polynomials: Polynomial) -> Polynomial:
         for monomial, coefficient in polynomial.items():
             total[monomial] = total.get(monomial, 0.0) + coefficient
     if len(total) > MOST_TERMS:
-        raise Unfusable("its step is too large to be a cell")
+        raise OperatorError(reason="its step is too large to be a cell")
     return {monomial: coefficient for monomial, coefficient in total.items() if coefficient}
 
 
@@ -87,7 +88,7 @@ def scale(polynomial: Polynomial, factor: float) -> Polynomial:
 
 def multiply(left: Polynomial, right: Polynomial) -> Polynomial:
     if any(one & other for one in left for other in right):
-        raise Unfusable("its step squares a value")
+        raise OperatorError(reason="its step squares a value")
     return add(*({one | other: left[one] * right[other]} for one in left for other in right))
 
 
@@ -144,13 +145,13 @@ class Expansion:
         if self._is_bias(entry):
             return single(Bias(self._weight(entry), start, beside_state=False))
         if shape[:-1] != (self.rows,):
-            raise Unfusable(f"{node.name} has the shape {shape}, which no part of a cell has")
+            raise OperatorError(reason=f"{node.name} has the shape {shape}, which no part of a cell has")
         rule = self._rule(node, shape[1])
         if rule is None:
             return single(Columns(self._input(entry), start))
         self.opened.add(entry[0])
         if len(self.opened) > MOST_NODES:
-            raise Unfusable("its step is too large to be a cell")
+            raise OperatorError(reason="its step is too large to be a cell")
         return rule(entry, start, width)
 
     def _is_bias(self, entry: Entry) -> bool:

@@ -12,6 +12,7 @@ from __future__ import annotations
 
 from typing import Dict, NamedTuple, Union
 
+from mxfix.graph.errors import OperatorError
 from mxfix.graph.model import Entry
 from mxfix.rewrite.fuse.algebra import (
     ONE,
@@ -26,7 +27,6 @@ from mxfix.rewrite.fuse.algebra import (
     scale,
     single,
 )
-from mxfix.rewrite.fuse.facts import Unfusable
 
 # In float32 the sigmoid of this is exactly 1, which stands in for a gate that the cell lacks.
 ALWAYS_OPEN = 30.0
@@ -52,7 +52,7 @@ class Cell(NamedTuple):
 
 
 def recognise(output: Polynomial, state: Entry, width: int) -> Cell:
-    """Raises Unfusable if the output is no cell's."""
+    """Raises OperatorError if the output is no cell's."""
     for function in ("tanh", "relu"):
         argument = _argument(output, function)
         if argument is not None and all(len(monomial) <= 1 for monomial in argument):
@@ -65,21 +65,21 @@ def _lstm(output: Polynomial, state: Entry, width: int) -> Cell:
     shown, memory = _gated_tanh(output)
     carried = {factor for monomial in memory for factor in monomial if isinstance(factor, Columns)}
     if len(carried) != 1 or any(factor.start or factor.source == state for factor in carried):
-        raise Unfusable(NO_KNOWN_CELL)
+        raise OperatorError(reason=NO_KNOWN_CELL)
     previous = carried.pop()
     kept, new = divide(memory, previous)
     admitted, candidate = _gated_tanh(new)
     sums = [_logit(admitted), _logit(kept), candidate, _logit(shown)]
     read = [factor for each in sums for monomial in each for factor in monomial]
     if any(isinstance(factor, (Columns, Product)) and factor.source == previous.source for factor in read):
-        raise Unfusable("its gates read its memory (peepholes)")
+        raise OperatorError(reason="its gates read its memory (peepholes)")
     return Cell("lstm", width, state, previous.source, [_gate(each, state) for each in sums])
 
 
 def _gru(kept: Polynomial, new: Polynomial, state: Entry, width: int) -> Cell:
     admitted, candidate = _gated_tanh(new)
     if add(admitted, kept) != ONE:
-        raise Unfusable(NO_KNOWN_CELL)
+        raise OperatorError(reason=NO_KNOWN_CELL)
     resets = {factor for monomial in candidate for factor in monomial if isinstance(factor, Applied)}
     if not resets:
         reset, last = ONE, _gate(candidate, state)
@@ -88,7 +88,7 @@ def _gru(kept: Polynomial, new: Polynomial, state: Entry, width: int) -> Cell:
         inside, outside = divide(candidate, factor)
         reset, last = single(factor), Gate(_linear(outside), _linear(inside))
         if state in sources_of(last.of_inputs) or sources_of(last.of_state) - {state}:
-            raise Unfusable("its reset gate acts on something other than the product of the state")
+            raise OperatorError(reason="its reset gate acts on something other than the product of the state")
     return Cell("gru", width, state, None, [_gate(_logit(reset), state), _gate(_logit(kept), state), last])
 
 
@@ -112,7 +112,7 @@ def _gated_tanh(polynomial: Polynomial) -> tuple[Polynomial, Polynomial]:
         gate, rest = divide(polynomial, factor)
         if factor.function == "tanh" and not rest:
             return gate, dict(factor.argument)
-    raise Unfusable(NO_KNOWN_CELL)
+    raise OperatorError(reason=NO_KNOWN_CELL)
 
 
 def _logit(gate: Polynomial) -> Polynomial:
@@ -123,7 +123,7 @@ def _logit(gate: Polynomial) -> Polynomial:
         argument = _argument(polynomial, "sigmoid")
         if argument is not None:
             return scale(argument, sign)
-    raise Unfusable(NO_KNOWN_CELL)
+    raise OperatorError(reason=NO_KNOWN_CELL)
 
 
 def _linear(polynomial: Polynomial) -> Sum:
@@ -131,7 +131,7 @@ def _linear(polynomial: Polynomial) -> Sum:
     for monomial, coefficient in polynomial.items():
         factor = next(iter(monomial), None)
         if len(monomial) > 1 or isinstance(factor, Applied):
-            raise Unfusable(NO_KNOWN_CELL)
+            raise OperatorError(reason=NO_KNOWN_CELL)
         terms[factor] = coefficient
     return {term: terms[term] for term in sorted(terms, key=repr)}  # sets have no order, and the graph needs one
 

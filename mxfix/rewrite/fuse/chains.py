@@ -8,11 +8,12 @@ from __future__ import annotations
 
 from typing import Hashable, NamedTuple
 
+from mxfix.graph.errors import OperatorError
 from mxfix.graph.loops.description import BOTH_WAYS, FORWARD, Irregular, Recurrence, Series
 from mxfix.graph.model import Entry, Node
 from mxfix.rewrite.fuse.algebra import FUNCTIONS, Expansion, function_of, substitute
 from mxfix.rewrite.fuse.cells import NO_KNOWN_CELL, Cell, recognise, sources_of
-from mxfix.rewrite.fuse.facts import Facts, Unfusable
+from mxfix.rewrite.fuse.facts import Facts
 
 FEEDBACK = "its input depends on its own earlier output (attention, or feedback)"
 _CHOOSES = "it chooses between old and new states (zoneout, or a mask)"
@@ -61,20 +62,20 @@ def is_running_total(recurrence: Recurrence) -> bool:
 
 
 def chain_of(facts: Facts, recurrence: Recurrence) -> Chain:
-    """Raises Unfusable with the most telling reason."""
+    """Raises OperatorError with the most telling reason."""
     reasons = []
     carried = [wire.series for wire in recurrence.carried]
     for series in dict.fromkeys([*carried, *recurrence.body]) if recurrence.direction != BOTH_WAYS else ():
         if len(series.members) > 1 and _may_be_an_output(facts, series):
             try:
                 return _Template(facts, recurrence, series).chain()
-            except Unfusable as reason:
+            except OperatorError as reason:
                 reasons += [str(reason)] if series in carried and str(reason) != NO_KNOWN_CELL else []
     wires = [wire for series in recurrence.body for wire in series.reads]
     irregular = [f"{wire.operator} {wire.reason}" for wire in wires if isinstance(wire, Irregular)]
     telling = [_TELLING_OPERATORS[each.node.op] for each in recurrence.body if each.node.op in _TELLING_OPERATORS]
     masks = [_CHOOSES for series in recurrence.body if _scales_rows(facts, series.node)]
-    raise Unfusable([*irregular, *sorted(telling), *masks, *reasons, NO_KNOWN_CELL][0])
+    raise OperatorError(reason=[*irregular, *sorted(telling), *masks, *reasons, NO_KNOWN_CELL][0])
 
 
 def _scales_rows(facts: Facts, node: Node) -> bool:
@@ -105,7 +106,7 @@ class _Template:
         read = {source for gate in cell.gates for terms in gate for source in sources_of(terms)}
         self.inputs = [entry for entry in self.expansion.inputs if entry in read]
         if not self.inputs or read != {state, *self.inputs}:
-            raise Unfusable(NO_KNOWN_CELL)
+            raise OperatorError(reason=NO_KNOWN_CELL)
         self.results = [self.output] if self.memory is None else [self.output, self.memory]
         self.parts = self._parts()
         edges = {entry for part in self.parts for entry in part.reads}
@@ -152,7 +153,7 @@ class _Template:
             form = frozenset(self.expansion.of(memory, 0, self.cell.width).items())
             if any(("tanh", form) in monomial for monomial in self.form):
                 return memory
-        raise Unfusable(NO_KNOWN_CELL)
+        raise OperatorError(reason=NO_KNOWN_CELL)
 
     def chain(self) -> Chain:
         steps: list[Step] = []
@@ -164,7 +165,7 @@ class _Template:
             steps.append(step)
             wanted = step.previous
         if len(steps) < max(2, len(self.series.members) - 1):
-            raise Unfusable("its steps do not all compute the same")
+            raise OperatorError(reason="its steps do not all compute the same")
         name, reverse = name_of(self.facts, self.recurrence), self.recurrence.direction != FORWARD
         return Chain(name, self.cell, self.inputs, sorted(self.expansion.weights), steps[::-1], reverse, self._kind())
 
@@ -196,7 +197,7 @@ class _Template:
         first = Expansion(facts, self.rows, ())
         try:
             forms = [first.of(entry, 0, width) for entry in results]
-        except Unfusable:
+        except OperatorError:
             return None
         owns, inputs = self.results, list(first.inputs)
         if list(map(facts.shape, [*results, *inputs])) != list(map(facts.shape, [*owns, *self.inputs])):

@@ -4,14 +4,11 @@ from __future__ import annotations
 
 from typing import Iterable
 
+from mxfix.graph.errors import OperatorError
 from mxfix.graph.loops.description import Description
 from mxfix.graph.model import Entry, Node, Shape, Shapes
 
 _MAY_CHANGE_NOTHING = frozenset(["Reshape", "Flatten", "_copy"])
-
-
-class Unfusable(Exception):
-    """Why a loop stays as it is. The text completes "The loop at ... is not fused, since"."""
 
 
 class Facts:
@@ -33,7 +30,7 @@ class Facts:
 
     def shape(self, entry: Entry) -> Shape:
         if entry not in self.shapes:
-            raise Unfusable(f"the shape of {self.node(entry).name} is not known")
+            raise OperatorError(reason=f"the shape of {self.node(entry).name} is not known")
         return self.shapes[entry]
 
     def twin(self, entry: Entry) -> Entry:

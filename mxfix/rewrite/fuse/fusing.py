@@ -8,20 +8,20 @@ import numpy as np
 
 from mxfix import events
 from mxfix.errors import ShapeError
-from mxfix.graph.loops.sources import Obstacle
+from mxfix.graph.errors import InferenceError, OperatorError
 from mxfix.graph.model import Shape
 from mxfix.host import mx
 from mxfix.host.types import Symbol
 from mxfix.ordering import ranks
 from mxfix.rewrite.fuse import selfcheck, support
 from mxfix.rewrite.fuse.chains import Chain, chain_of, is_running_total, name_of
-from mxfix.rewrite.fuse.facts import Facts, Unfusable
-from mxfix.rewrite.fuse.levels import Entangled, levels_of
+from mxfix.rewrite.fuse.facts import Facts
+from mxfix.rewrite.fuse.levels import levels_of
 from mxfix.rewrite.fuse.replacement import Replacement
 from mxfix.rewrite.fuse.support import Use
 from mxfix.rewrite.fuse.writing import load
 from mxfix.rewrite.unroll import checked_shapes, loops_of
-from mxfix.shapes.inference import Analysis, Rejected, infer
+from mxfix.shapes.inference import Analysis, infer
 
 # By name, as operators give them, and by number, as variables do.
 _OTHER_FLOATS = frozenset(["float64", "float16", "bfloat16", "1", "2", "12"])
@@ -63,7 +63,7 @@ def fuse(symbol: Symbol, **input_shapes: Any) -> Symbol:
     try:
         analysis.shapes(inputs)
         fusion = fused_for(analysis, inputs, Use(gradients=True))
-    except Rejected as rejection:
+    except InferenceError as rejection:
         message = f"This graph cannot run inputs of shapes {inputs}: {rejection}"
         remedy = "Give the shapes that it was built for, or call mxfix.unroll first."
         raise events.refusal(events.Notice(events.REFUSE, "cannot fuse", message, remedy, ShapeError)) from None
@@ -85,10 +85,10 @@ def is_adopted(fusion: Fusion, analysis: Analysis) -> bool:
 
 
 def fused_for(analysis: Analysis, inputs: dict[str, Shape], use: Use = Use()) -> Fusion:  # noqa: B008
-    """`inputs` are shapes at the graph's own length. Raises Rejected if they do not fit, and emits no event."""
+    """`inputs` are shapes at the graph's own length. Raises InferenceError if they do not fit, and emits no event."""
     try:
         loops = loops_of(analysis)
-    except Obstacle:
+    except OperatorError:
         first_output = analysis.symbol.list_outputs()[0]
         return Fusion(analysis.symbol, [], [Left(first_output, "the graph cuts too many sequences into steps")], [])
     recurrences = [each for loop in loops.loops for each in loop.recurrences() if not is_running_total(each)]
@@ -109,9 +109,9 @@ def fused_for(analysis: Analysis, inputs: dict[str, Shape], use: Use = Use()) ->
             dtype = "float32" if only_float32 else _dtype_of(chain, analysis, inputs, use)
             objection = support.objection_to(facts, chain, dtype)
             if objection:
-                raise Unfusable(objection)
+                raise OperatorError(reason=objection)
             chains.append(chain)
-        except Unfusable as reason:
+        except OperatorError as reason:
             left.append(Left(name_of(facts, recurrence), str(reason)))
     levels = _drop_the_unfit(facts, chains, left, use)
     if left and not chains:
@@ -136,17 +136,24 @@ def _shared_statistics(analysis: Analysis, facts: Facts) -> str | None:
 
 def _drop_the_unfit(facts: Facts, chains: list[Chain], left: list[Left], use: Use) -> dict[int, int]:
     """Moves chains to `left` until the rest can be fused together, and returns their levels."""
+
+    def drop(chain: Chain, reason: str) -> None:
+        chains.remove(chain)
+        left.append(Left(chain.name, reason))
+
     while True:
         try:
             levels = levels_of(facts.graph, chains)
-            for chain in chains:
-                objection = selfcheck.objection(facts, chain, use)
-                if objection:
-                    raise Entangled(chain, objection)
+        except OperatorError as error:
+            drop(next(each for each in chains[::-1] if each.steps[0].output[0] == error.node), error.reason)
+            continue
+        for chain in chains:
+            objection = selfcheck.objection(facts, chain, use)
+            if objection:
+                drop(chain, objection)
+                break
+        else:
             return levels
-        except Entangled as reason:
-            chains.remove(reason.chain)
-            left.append(Left(reason.chain.name, str(reason)))
 
 
 def _names_only_float32(facts: Facts, use: Use) -> bool:
@@ -174,7 +181,7 @@ def _is_interchangeable(symbol: Symbol, analysis: Analysis, facts: Facts, inputs
         return False
     try:
         of_arguments, of_outputs, of_auxiliary = infer(symbol, inputs)
-    except Rejected:
+    except InferenceError:
         return False
     shapes = dict(zip(arguments + auxiliary, of_arguments + of_auxiliary))
     variables = facts.graph.variables(shapes)

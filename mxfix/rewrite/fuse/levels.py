@@ -6,20 +6,13 @@ may be computed together.
 
 from __future__ import annotations
 
+from mxfix.graph.errors import OperatorError
 from mxfix.graph.model import Graph
 from mxfix.rewrite.fuse.chains import FEEDBACK, Chain
 
 
-class Entangled(Exception):
-    """The rest of the graph keeps this chain from being one operator."""
-
-    def __init__(self, chain: Chain, reason: str) -> None:
-        super().__init__(reason)
-        self.chain = chain
-
-
 def levels_of(graph: Graph, chains: list[Chain]) -> dict[int, int]:
-    """For the nodes that the outputs still need. Raises Entangled."""
+    """For the nodes that the outputs still need. Raises OperatorError."""
     # A chain's results all wait for its first output, and that one for all that the chain reads.
     needs: dict[int, list[int]] = {}
     leaders: dict[int, Chain] = {}
@@ -28,7 +21,7 @@ def levels_of(graph: Graph, chains: list[Chain]) -> dict[int, int]:
         first, last = chain.steps[0], chain.steps[-1]
         results = [index for index, _ in filter(None, [*(step.output for step in chain.steps), last.memory])]
         if not needs.keys().isdisjoint(results):
-            raise Entangled(chain, "it shares steps with another loop")
+            raise _not_alone(chain, "it shares steps with another loop")
         read = [*chain.weights, *first.previous, *(entry for step in chain.steps for entry in step.inputs)]
         needs.update(dict.fromkeys(results, results[:1]))
         needs[results[0]] = [index for index, _ in read]
@@ -44,16 +37,23 @@ def levels_of(graph: Graph, chains: list[Chain]) -> dict[int, int]:
             stack.pop()
             continue
         if index in inside and index not in needs:
-            raise Entangled(inside[index], "its gates, or the memory of every step, are also read elsewhere")
+            raise _not_alone(inside[index], "its gates, or the memory of every step, are also read elsewhere")
         inputs = needs[index] if index in needs else [source for source, _ in graph.nodes[index].inputs]
         missing = [source for source in inputs if source not in levels]
         if missing:
             path[index] = None
             if not path.keys().isdisjoint(missing):
-                raise Entangled(leaders[[each for each in path if each in leaders][-1]], FEEDBACK)
+                raise _not_alone(leaders[[each for each in path if each in leaders][-1]], FEEDBACK)
             stack += missing
         else:
             follows = index in needs and index not in leaders
             levels[index] = max((levels[source] for source in inputs), default=0) + (not follows)
             path.pop(index, None)
     return levels
+
+
+def _not_alone(chain: Chain, reason: str) -> OperatorError:
+    """The error for a chain that the rest of the graph keeps from being one operator."""
+    error = OperatorError(reason=reason)
+    error.node = chain.steps[0].output[0]
+    return error

@@ -9,16 +9,17 @@ import os
 
 import numpy as np
 
+from mxfix.graph.errors import InferenceError, OperatorError
 from mxfix.graph.model import Entry, Shape
 from mxfix.host import mx
 from mxfix.host.types import Symbol
 from mxfix.recent import Recent
 from mxfix.rewrite.fuse.chains import Chain
-from mxfix.rewrite.fuse.facts import Facts, Unfusable
+from mxfix.rewrite.fuse.facts import Facts
 from mxfix.rewrite.fuse.packing import Packer
 from mxfix.rewrite.fuse.support import Use
 from mxfix.rewrite.fuse.writing import Document, New, Value, Writer, load, make, reshape
-from mxfix.shapes.inference import Analysis, Rejected, native_reason
+from mxfix.shapes.inference import Analysis, native_reason
 
 STEPS, ROWS, TOLERANCE = 3, 2, 1e-4
 
@@ -38,10 +39,10 @@ def objection(facts: Facts, chain: Chain, use: Use) -> str | None:
         try:
             difference = _Trial(facts, chain).difference(use)
             verdict = "" if difference <= TOLERANCE else f"the RNN operator differed from it by {difference:.2g}"
-        except Unfusable as reason:
-            verdict = str(reason)
-        except (mx.base.MXNetError, RuntimeError, Rejected) as error:
+        except (mx.base.MXNetError, RuntimeError, InferenceError) as error:
             verdict = f"the RNN operator failed on a trial: {native_reason(error)}"
+        except OperatorError as reason:
+            verdict = str(reason)
         _verdicts.add(kind, verdict)
     return _verdicts[kind] or None
 
@@ -85,14 +86,14 @@ class _Trial:
         few = {self.variables[entry].name: (ROWS, *self.facts.shape(entry)[1:]) for entry in self.batched}
         try:
             return Analysis(original).shapes({**own, **few}).named
-        except Rejected:
+        except InferenceError:
             return own
 
     def difference(self, use: Use) -> float:
         """The largest, relative to the size of the array that it is in."""
         original, fused = load(self.original), load(self._fused(use))
         if not set(fused.list_arguments()) <= set(original.list_arguments()):
-            raise Unfusable("one of its inputs is computed from another, so it cannot be checked")
+            raise OperatorError(reason="one of its inputs is computed from another, so it cannot be checked")
         generator = np.random.RandomState(0)
         weights = {self.variables[entry].name for entry in self.weights}
         values = {

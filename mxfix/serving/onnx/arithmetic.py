@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import numpy as np
 
+from mxfix.graph.errors import OperatorError
 from mxfix.serving.onnx.stock import convert_as_mxnet
-from mxfix.serving.onnx.writer import Call, Unsupported, Value, Writer, converts
+from mxfix.serving.onnx.writer import Call, Value, Writer, converts
 
 _PLAIN = {"sign": "Sign", "erf": "Erf", "softsign": "Softsign", "broadcast_maximum": "Max", "_grad_add": "Add"}
 # MXNet's converters tell `1 - x` from `x - 1` by the node's name.
@@ -69,7 +70,7 @@ def dot(writer: Writer, call: Call) -> Value:
     """MXNet's converter is wrong for a second operand of more than two axes, and says so for every operand."""
     flags = [call.node.flag("transpose_a"), call.node.flag("transpose_b")]
     if call.inputs[1].rank > 2 or (flags[0] and call.data.rank > 2):
-        raise Unsupported("only its first operand can have more than two axes, and then untransposed")
+        raise OperatorError(reason="only its first operand can have more than two axes, and then untransposed")
     operands = [writer.add("Transpose", each.value) if flag else each.value for each, flag in zip(call.inputs, flags)]
     product = writer.add("MatMul", *operands)
     of_vectors = all(operand.rank == 1 for operand in call.inputs)
@@ -95,7 +96,7 @@ def batch_norm(writer: Writer, call: Call) -> Value:
     """MXNet's converter overlooks `fix_gamma`, which is on by default, and takes channels on axis 1 only."""
     data, gamma, *others = call.inputs
     if call.outputs > 1:
-        raise Unsupported("ONNX gives no mean and variance in inference")
+        raise OperatorError(reason="ONNX gives no mean and variance in inference")
     if call.node.flag("fix_gamma", default=True):
         gamma = gamma._replace(value=writer.constant(np.ones(gamma.shape), gamma.dtype))
     order, axis = list(range(data.rank)), call.node.number("axis", 1)

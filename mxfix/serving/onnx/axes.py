@@ -9,8 +9,9 @@ from __future__ import annotations
 import itertools
 from typing import Callable, Dict, Iterator, Mapping, NamedTuple
 
+from mxfix.graph.errors import OperatorError
 from mxfix.graph.model import Shape
-from mxfix.shapes.inference import Analysis, Rejected
+from mxfix.shapes.inference import Analysis
 
 BATCH, LENGTH = "batch", "length"
 Trial = Dict[str, int]  # a size for each free axis
@@ -24,7 +25,7 @@ class Place(NamedTuple):
 class FreeAxes:
     """Starts with no free axis. `trained` has the shapes of the inputs and of the states.
 
-    `vet` raises Rejected for shapes that the graph would run, and is not right for.
+    `vet` raises OperatorError for shapes that the graph would run, and is not right for.
     """
 
     def __init__(
@@ -37,7 +38,7 @@ class FreeAxes:
         self._analysis, self._weights, self.trained, self._vet = analysis, weights, trained, vet
         self.places: dict[str, list[Place]] = {}
         self.sizes: dict[str, list[int]] = {}
-        self.objections: dict[Place, Rejected] = {}  # why an axis stays fixed
+        self.objections: dict[Place, OperatorError] = {}  # why an axis stays fixed
         self._ranks = self._output_ranks(trained)
 
     @property
@@ -57,7 +58,7 @@ class FreeAxes:
     def free_batch(self, places: list[Place]) -> None:
         try:
             self._free(BATCH, places, self._accepted(places, [3, 1, 2, 4]))
-        except Rejected as objection:
+        except OperatorError as objection:
             self.objections.update(dict.fromkeys(places, objection))
 
     def free_others(self, words: dict[Place, str]) -> None:
@@ -70,14 +71,14 @@ class FreeAxes:
             for company in _subsets([place for place in waiting if self._size(place) == self._size(first)]):
                 try:
                     self._free_length(name, [first, *company])
-                except Rejected as objection:
+                except OperatorError as objection:
                     self._note(first, objection)
                 else:
                     self.objections.pop(first, None)
                     waiting = [place for place in waiting if place not in company]
                     break
 
-    def _note(self, place: Place, objection: Rejected) -> None:
+    def _note(self, place: Place, objection: OperatorError) -> None:
         """The operator to blame is the last that a change of size reaches. Earlier ones only missed its company."""
         order = [node.name for node in self._analysis.survey().graph.nodes]
         known = self.objections.get(place, objection)
@@ -94,7 +95,7 @@ class FreeAxes:
         try:
             for trial in self.trials:
                 self._try(self.shapes(trial))
-        except Rejected:
+        except OperatorError:
             del self.places[name], self.sizes[name]
             raise
 
@@ -104,7 +105,7 @@ class FreeAxes:
         for size in candidates:
             try:
                 self._try(self._resized(dict.fromkeys(places, size)))
-            except Rejected as objection:
+            except OperatorError as objection:
                 objections.append(objection)
             else:
                 accepted.append(size)
@@ -114,7 +115,7 @@ class FreeAxes:
 
     def _try(self, shapes: dict[str, Shape]) -> None:
         if self._output_ranks(shapes) != self._ranks:
-            raise Rejected("", "its outputs lose or gain an axis")
+            raise OperatorError(reason="its outputs lose or gain an axis")
         self._vet(shapes)
 
     def _output_ranks(self, shapes: dict[str, Shape]) -> list[int]:

@@ -14,6 +14,7 @@ import numpy as np
 import onnx
 
 from mxfix.errors import ShapeError
+from mxfix.graph.errors import OperatorError
 from mxfix.graph.model import Shape
 from mxfix.host.types import Symbol
 from mxfix.rewrite.following import Axes
@@ -27,7 +28,7 @@ from mxfix.serving.onnx.options import Exported, Options, Tensor, refusal
 from mxfix.serving.onnx.source import Ports, Source, run
 from mxfix.serving.onnx.states import expose_states
 from mxfix.serving.onnx.translation import translate
-from mxfix.shapes.inference import Analysis, Rejected
+from mxfix.shapes.inference import Analysis
 from mxfix.training import saving
 
 _OFFER = "To export it for this one {}, pass --fixed-length (in Python, fixed_length=True)."
@@ -105,7 +106,7 @@ def _vet(network: Network, symbol: Symbol, shapes: dict[str, Shape]) -> None:
     """A graph that is exported as it was saved may hold its length in a constant, or read only a part of its input."""
     reason = network.misfit(network.longest, shapes) if symbol is network.longest.analysis.symbol else None
     if reason:
-        raise Rejected("", reason)
+        raise OperatorError(reason=reason)
 
 
 def _free_axes(network: Network, axes: FreeAxes, options: Options) -> FreeAxes:

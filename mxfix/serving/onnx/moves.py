@@ -6,8 +6,9 @@ from typing import Iterator
 
 import numpy as np
 
+from mxfix.graph.errors import OperatorError
 from mxfix.serving.onnx.stock import convert_as_mxnet
-from mxfix.serving.onnx.writer import Call, Size, Unsupported, Value, Writer, converts
+from mxfix.serving.onnx.writer import Call, Size, Value, Writer, converts
 
 _COPY, _INFER, _REST, _MERGE, _SPLIT = 0, -1, -2, -3, -4
 _BEFORE_THE_START = int(np.iinfo(np.int64).min)
@@ -24,7 +25,7 @@ def reshape(writer: Writer, call: Call) -> Value:
     """MXNet's converter knows the codes -2, -3 and -4 for a few famous networks only."""
     codes = [code for code in call.node.numbers("shape") if code is not None]
     if not codes:
-        raise Unsupported("it uses the old target_shape")
+        raise OperatorError(reason="it uses the old target_shape")
     axes = list(range(call.data.rank))
     if call.node.flag("reverse"):
         sizes = list(_sizes(writer, call.data.value, codes[::-1], axes[::-1]))[::-1]
@@ -114,7 +115,7 @@ def embedding(writer: Writer, call: Call) -> Value:
 def pick(writer: Writer, call: Call) -> Value:
     data, places = call.inputs
     if call.node.attrs.get("mode", "clip") != "clip" or call.node.attrs.get("axis") == "None":
-        raise Unsupported("only an axis with the mode 'clip' can be converted")
+        raise OperatorError(reason="only an axis with the mode 'clip' can be converted")
     axis = call.node.number("axis", -1) % data.rank
     indices = _clipped(writer, places.value, writer.size_of(data.value, axis))
     if places.rank < data.rank:

@@ -6,7 +6,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from mxfix.serving.onnx.writer import Call, Operand, Unsupported, Value, Writer, converts
+from mxfix.graph.errors import OperatorError
+from mxfix.serving.onnx.writer import Call, Operand, Value, Writer, converts
 
 
 class _Mode(NamedTuple):
@@ -36,11 +37,11 @@ def rnn(writer: Writer, call: Call) -> list[Value]:
     node, (data, parameters, *states) = call.node, call.inputs
     for name in ("projection_size", "lstm_state_clip_min"):
         if node.attrs.get(name, "None") != "None":
-            raise Unsupported(f"ONNX's LSTM has no {name}")
+            raise OperatorError(reason=f"ONNX's LSTM has no {name}")
     if node.flag("use_sequence_length"):
-        raise Unsupported("use_sequence_length is not exported")
+        raise OperatorError(reason="use_sequence_length is not exported")
     if parameters.known is None:
-        raise Unsupported("its weights depend on an input")
+        raise OperatorError(reason="its weights depend on an input")
     mode, width = _MODES[node.attrs["mode"]], node.number("state_size", 0)
     directions = 2 if node.flag("bidirectional") else 1
     attributes: dict[str, Any] = {"hidden_size": width, "direction": "bidirectional" if directions == 2 else "forward"}

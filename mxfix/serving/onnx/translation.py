@@ -9,13 +9,14 @@ import numpy as np
 import onnx
 
 from mxfix.compat.onnx_view import IR_VERSION, OPSET
+from mxfix.graph.errors import OperatorError
 from mxfix.graph.model import Entry, Node
 from mxfix.rewrite.documents import symbol_of
 from mxfix.serving.onnx import arithmetic, moves, recurrent  # noqa: F401
 from mxfix.serving.onnx.options import refusal
 from mxfix.serving.onnx.source import FILLS, Source, run
 from mxfix.serving.onnx.stock import convert_as_mxnet
-from mxfix.serving.onnx.writer import CONVERTERS, Call, Operand, Size, Unsupported, Value, Writer, type_code
+from mxfix.serving.onnx.writer import CONVERTERS, Call, Operand, Size, Value, Writer, type_code
 
 
 def translate(source: Source) -> onnx.ModelProto:
@@ -102,7 +103,7 @@ class _Translation:
             self.writer.scope = node.name
             try:
                 converted = self._convert(index, node)
-            except Unsupported as error:
+            except OperatorError as error:
                 failed[node.op, str(error)].append(node.name)
                 converted = [self.writer.fresh_name()] * self.outputs_of[index]
             values = [converted] if isinstance(converted, str) else converted
@@ -132,7 +133,7 @@ class _Translation:
         for axis, size in enumerate(self.source.probes[0][entry]):
             factors = self._factors(entry, axis)
             if factors is None:
-                raise Unsupported(f"its axis {axis} follows no axis of an input")
+                raise OperatorError(reason=f"its axis {axis} follows no axis of an input")
             read = [self.writer.size_of(*self.source.axes.places[name][0]) for name in factors]
             sizes.append(size if not read else read[0] if len(read) == 1 else self.writer.add("Mul", *read))
         return sizes

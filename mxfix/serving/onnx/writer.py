@@ -13,10 +13,6 @@ Value = str  # the name of a tensor in the ONNX graph
 Size = Union[int, Value]  # an axis's size: a number, or a tensor that holds one number
 
 
-class Unsupported(Exception):
-    """This use of an operator has no counterpart in ONNX."""
-
-
 class Writer:
     def __init__(self) -> None:
         self.nodes: dict[Value, onnx.NodeProto] = {}  # by their first output, each after its inputs
