@@ -14,9 +14,9 @@ import mxfix
 from mxfix.cli import main
 from mxfix.graph import fusion
 from mxfix.graph.outline import outline
+from mxfix.graph.symbols import graph_of
 from mxfix.host.graphs import stock_partition
 from mxfix.partitioning.checking import Checked, Partitioning, faults
-from mxfix.shapes.inference import graph_of
 from mxfix.testing import assert_same_outputs
 
 pytestmark = needs(1, 8)

@@ -1,7 +1,5 @@
 """Roles are read from the graph, and losses are cut off it. No name here hints at a role."""
 
-import json
-
 import mxnet as mx
 import numpy as np
 import pytest
@@ -16,11 +14,11 @@ X, Y, Z = S.var("x"), S.var("y"), S.var("z")
 
 
 def graph_of(*symbols):
-    return Graph(json.loads(S.Group(symbols).tojson()))
+    return Graph.from_json(S.Group(symbols).tojson())
 
 
 def cut(*symbols):
-    return S.load_json(json.dumps(without_losses(graph_of(*symbols))))
+    return S.load_json(without_losses(graph_of(*symbols)).to_json())
 
 
 def run(symbol, x):

@@ -12,13 +12,13 @@ from mxfix import errors, events
 from mxfix.bucketing import saved_keys
 from mxfix.bucketing.pool import bucket_symbols, pool_of
 from mxfix.graph import roles
+from mxfix.graph.symbols import graph_of
 from mxfix.host import mx
 from mxfix.host.modules import BucketingParts, ModuleParts, default_bucket
 from mxfix.host.optimizers import updater_of
 from mxfix.host.overrides import arrays_are_saved_by_users_code, runs_users_code
 from mxfix.host.types import BucketingModule, Module, Symbol
 from mxfix.patching.switching import Risk
-from mxfix.shapes.inference import graph_of
 from mxfix.training import companions, files, formats, loading, resume, saving, switching_off, trailers
 from mxfix.undo import Temporarily
 

@@ -6,7 +6,6 @@ Exits with 0 if it runs, as it is or unrolled again, and with 1 if it is refused
 from __future__ import annotations
 
 import argparse
-import json
 import os
 import warnings
 from collections import Counter
@@ -20,7 +19,8 @@ from mxfix.graph import coverage, roles, subgraphs
 from mxfix.graph.errors import InferenceError, OperatorError
 from mxfix.graph.loops.measured import Inputs
 from mxfix.graph.loops.sources import BUILD_EACH_LENGTH
-from mxfix.graph.model import Graph, Shape
+from mxfix.graph.model import Graph, Shape, parse_json
+from mxfix.graph.symbols import symbol_of
 from mxfix.host import mx
 from mxfix.host.graphs import stock_partition
 from mxfix.host.types import Symbol
@@ -92,7 +92,7 @@ def _load(graph: str, params: str | None) -> tuple[Symbol, Params | None]:
         raise UsageError(str(error)) from None
     try:
         # MXNet follows the edges of a graph unchecked, and here a second parse costs nothing.
-        subgraphs.depth_first_variables(json.loads(Path(graph).read_text("utf-8-sig"), strict=False))
+        subgraphs.depth_first_variables(parse_json(Path(graph).read_text("utf-8-sig")))
     except (subgraphs.Malformed, ValueError, LookupError, TypeError, RecursionError) as error:
         raise UsageError(f"{graph} is not a graph in UTF-8 JSON: {type(error).__name__}: {error}") from None
     try:
@@ -155,7 +155,7 @@ def _as_far_as_shapes_go(analysis: Analysis, inputs: Inputs) -> Analysis:
     labels = roles.carried(graph, [node.inputs[1] for node in graph.nodes if node.op in roles.CTC_LOSSES])
     if all(graph.nodes[index].name in inputs for index in labels):
         return analysis
-    cut = Analysis(mx.sym.load_json(json.dumps(without_losses(graph))))
+    cut = Analysis(symbol_of(without_losses(graph)))
     return cut if cut.names & set(inputs) else analysis
 
 

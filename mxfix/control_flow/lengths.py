@@ -9,16 +9,13 @@ from typing import Any, Mapping, NamedTuple
 
 from mxfix import events, host
 from mxfix.errors import GraphError
+from mxfix.graph.model import is_true
 from mxfix.host import mx
 from mxfix.host.types import Symbol
 
 Tensor = Any  # an NDArray or a Symbol
 _NOT_WRITTEN_OUT = "projection_size", "lstm_state_clip_min", "lstm_state_clip_max"
 _GATES = {"rnn_relu": 1, "rnn_tanh": 1, "gru": 3, "lstm": 4}
-
-
-def is_true(value: object) -> bool:
-    return str(value).lower() in ("1", "true")
 
 
 def refusal(name: str, obstacle: str) -> Exception:

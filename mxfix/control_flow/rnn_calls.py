@@ -6,7 +6,8 @@ import inspect
 from typing import Any, Sequence
 
 from mxfix import events
-from mxfix.control_flow.lengths import OverLengths, is_true, refusal
+from mxfix.control_flow.lengths import OverLengths, refusal
+from mxfix.graph.model import is_true
 from mxfix.host import mx
 from mxfix.host.types import Method
 

@@ -2,17 +2,18 @@
 
 from __future__ import annotations
 
-import json
 from typing import Any, Mapping, NamedTuple
 
 from mxfix import events, host
 from mxfix.control_flow.lengths import OverLengths, listed_last, only_in_float32
+from mxfix.graph.builder import Term, Value, graph_from
 from mxfix.graph.flow import gradients, scans, statistics, terms, wrapping
 from mxfix.graph.flow.flattening import flattened
-from mxfix.graph.flow.terms import Body, Flow, Term, Value
+from mxfix.graph.flow.terms import Body, Flow
 from mxfix.graph.model import Shape
+from mxfix.graph.symbols import graph_of, symbol_of
 from mxfix.host import mx
-from mxfix.host.graphs import Inputs, contents_of, has_built_control_flow, native_names, with_graph
+from mxfix.host.graphs import Inputs, contents_of, has_built_control_flow, native_names
 from mxfix.host.inference import infer_shapes
 from mxfix.host.types import Symbol
 from mxfix.ordering import loading
@@ -40,8 +41,7 @@ class Special:
     """What is known of one such graph."""
 
     def __init__(self, symbol: Symbol) -> None:
-        self.inputs, self._text, self._model = native_names(symbol), host.whole_json(symbol), type(symbol)
-        self._attrs = json.loads(self._text, strict=False).get("attrs", {})
+        self.inputs, self._parsed, self._model = native_names(symbol), graph_of(symbol), type(symbol)
         graph = self.graph()
         # A graph that was loaded without mxfix has been listed as on stock.
         self._pairs = statistics.in_bodies if may_have_bodies() else lambda _: []
@@ -55,10 +55,10 @@ class Special:
         self._stand_ins: Recent[StandIn] = Recent(16)
 
     def graph(self) -> Body:
-        return terms.read(json.loads(self._text, strict=False))
+        return terms.read(self._parsed)
 
     def _symbol(self, heads: list[Value]) -> Symbol:
-        symbol = with_graph(self._model, terms.write(heads, self._attrs))
+        symbol = symbol_of(graph_from(heads, self._parsed.attrs), self._model)
         vars(symbol.handle)[_NOTES] = None
         return symbol
 
@@ -95,7 +95,7 @@ class Special:
 
     def _build(self, use: Use, shapes: Mapping[str, Shape]) -> StandIn:
         graph = self.graph()
-        before = terms.write(graph.heads, {})
+        before = graph_from(graph.heads, {}).to_json()
         has_lengths = use.on_cpu and _heed_lengths(graph)
         if self._is_open_in_a_scan:
             found = self._known_shapes(graph, shapes)
@@ -113,8 +113,8 @@ class Special:
         known = self._known_shapes(graph, shapes) if use.in_executor and self.has_open_shapes else {}
         anyway = _with_own_shapes() if use.in_executor and use.wants_gradients else ()
         if known or anyway:
-            wrapping.wrap(graph, known, self._attrs, anyway)
-        if terms.write(graph.heads, {}) == before:
+            wrapping.wrap(graph, known, self._parsed.attrs, anyway)
+        if graph_from(graph.heads, {}).to_json() == before:
             return StandIn(None)
         # Arrays go by position, so this may never fail in silence.
         assert [term for term in terms.walk(graph.heads) if term.is_variable] == list(graph.slots)
@@ -143,7 +143,7 @@ def _heed_lengths(body: Body) -> bool:
             inputs[-1] = listed_last(inputs[-1], inputs[1:-1])
             inputs[2] = only_in_float32(inputs[2])
             outputs = mx.sym.Group(OverLengths(mx.sym, term.attrs, f"Operator {term.name}").outputs(*inputs))
-        written = terms.read(json.loads(host.whole_json(outputs)))
+        written = terms.read(graph_of(outputs))
         written.slots = {variable: int(variable.name) for variable in written.slots}
         return terms.called(written, term.inputs)
 

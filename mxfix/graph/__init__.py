@@ -1,1 +1,1 @@
-"""Symbol JSON as plain Python data. Nothing here imports MXNet."""
+"""Graphs as data: their operators, their shapes and the roles of their variables."""

@@ -51,7 +51,12 @@ def first_difference(one: Graph, other: Graph) -> str | None:
 
 
 def _wiring(node: Node) -> tuple[object, ...]:
-    return node.op, node.is_variable and node.name, [output for _, output in node.inputs], node.raw.get("subgraphs")
+    return (
+        node.op,
+        node.is_variable and node.name,
+        [output for _, output in node.inputs],
+        list(map(Graph.to_json, node.subgraphs)),
+    )
 
 
 def _agree(one: str | None, other: str | None) -> bool:

@@ -1,31 +1,73 @@
-"""The nodes and edges of a graph that MXNet wrote."""
+"""A graph as plain Python data, and the JSON in which MXNet reads and writes one."""
 
 from __future__ import annotations
 
 import functools
-import operator
+import json
 import re
-from typing import Any, Dict, Iterable, Tuple
+from typing import Any, Dict, Iterable, Mapping, Sequence, Tuple
 
+Document = Dict[str, Any]  # a graph's JSON, as `json.loads` gives it
 Shape = Tuple[int, ...]
 Entry = Tuple[int, int]  # a node, and which of its outputs
 Shapes = Dict[Entry, Shape]
 
 SLICES = frozenset(["slice_axis", "slice"])
 MERGES = frozenset(["Concat", "stack", "add_n"])
-_ENTRY = operator.itemgetter(0, 1)
+_ESCAPE = re.compile(r"\\(?:u[0-9a-f]{4}|.)")
+_ESCAPES_OF_MXNET = ("\\r", "\\n", "\\t", '\\"', "\\\\")
+
+
+def parse_json(text: str) -> Document:
+    """Parse JSON as MXNet writes it, with control characters unescaped."""
+    return json.loads(text, strict=False)
+
+
+def dump_json(document: Document) -> str:
+    """Write JSON with only the five escapes that MXNet can read."""
+    text = json.dumps(document, ensure_ascii=False, check_circular=False)
+    return _ESCAPE.sub(lambda match: match[0] if match[0] in _ESCAPES_OF_MXNET else json.loads(f'"{match[0]}"'), text)
+
+
+def is_true(text: object) -> bool:
+    """Read a flag in any of MXNet's spellings."""
+    return str(text).lower() in ("1", "true")
 
 
 class Node:
-    __slots__ = ("attrs", "inputs", "is_variable", "name", "op", "raw")
+    """A variable or an operator. Its `control_deps` are nodes that are computed before it, though it reads none."""
 
-    def __init__(self, raw: dict[str, Any]) -> None:
-        self.raw = raw
-        self.op: str = raw["op"]
-        self.name: str = raw["name"]
-        self.attrs: dict[str, str] = raw.get("attrs", {})
-        self.inputs: list[Entry] = list(map(_ENTRY, raw["inputs"]))
-        self.is_variable = self.op == "null"
+    __slots__ = ("attrs", "control_deps", "inputs", "is_variable", "name", "op", "subgraphs")
+
+    def __init__(
+        self,
+        op: str,
+        name: str,
+        inputs: list[Entry],
+        attrs: dict[str, str],
+        subgraphs: Sequence[Graph] = (),
+        control_deps: Sequence[int] = (),
+    ) -> None:
+        self.op, self.name, self.inputs, self.attrs = op, name, inputs, attrs
+        self.subgraphs, self.control_deps = subgraphs, control_deps
+        self.is_variable = op == "null"
+
+    @classmethod
+    def from_document(cls, fields: Document) -> Node:
+        attrs = fields.get("attrs")
+        if attrs is None:  # before MXNet 1.0 they had two other keys
+            attrs = {**fields.get("param", {}), **fields.get("attr", {})}
+        inputs = [(entry[0], entry[1]) for entry in fields["inputs"]]
+        subgraphs = [Graph.from_document(each) for each in fields["subgraphs"]] if "subgraphs" in fields else ()
+        return cls(fields["op"], fields["name"], inputs, attrs, subgraphs, fields.get("control_deps", ()))
+
+    def to_document(self) -> Document:
+        fields: Document = {"op": self.op, "name": self.name, "attrs": self.attrs, "inputs": self.inputs}
+        if self.control_deps:
+            fields["control_deps"] = self.control_deps
+        if self.subgraphs:
+            fields["subgraphs"] = [each.to_document() for each in self.subgraphs]
+        return fields
 
     @property
     def is_merge(self) -> bool:
@@ -33,7 +75,7 @@ class Node:
         return self.op in MERGES
 
     def flag(self, name: str, default: bool = False) -> bool:
-        return self.attrs[name].lower() in ("1", "true") if name in self.attrs else default
+        return is_true(self.attrs[name]) if name in self.attrs else default
 
     def number(self, name: str, default: int) -> int:
         return int(self.attrs.get(name, default))
@@ -54,16 +96,45 @@ def numbers(text: str) -> tuple[int | None, ...]:
 
 
 class Graph:
-    """Every node comes after its inputs."""
+    """Nodes, each after its inputs, and the edges that are the outputs. `builder` makes changed copies of one."""
 
-    def __init__(self, document: dict[str, Any]) -> None:
-        self.nodes = list(map(Node, document["nodes"]))
-        self.heads: list[Entry] = list(map(_ENTRY, document["heads"]))
-        self.attrs: dict[str, Any] = document.get("attrs", {})
-        self.readers: list[list[int]] = [[] for _ in self.nodes]
-        for index, node in enumerate(self.nodes):
-            for source in dict(node.inputs):
-                self.readers[source].append(index)
+    def __init__(self, nodes: list[Node], heads: list[Entry], attrs: Mapping[str, Any]) -> None:
+        self.nodes, self.heads, self.attrs = nodes, heads, attrs
+        self._readers: list[list[int]] | None = None
+
+    @classmethod
+    def from_json(cls, text: str) -> Graph:
+        return cls.from_document(parse_json(text))
+
+    @classmethod
+    def from_document(cls, document: Document) -> Graph:
+        heads = [(head[0], head[1]) for head in document["heads"]]
+        return cls(list(map(Node.from_document, document["nodes"])), heads, document.get("attrs", {}))
+
+    def to_json(self) -> str:
+        return dump_json(self.to_document())
+
+    def to_document(self) -> Document:
+        return {
+            "nodes": [node.to_document() for node in self.nodes],
+            "arg_nodes": [index for index, node in enumerate(self.nodes) if node.is_variable],
+            "heads": self.heads,
+            "attrs": self.attrs,
+        }
+
+    def with_heads(self, heads: Iterable[Entry]) -> Graph:
+        """The same nodes with other outputs. MXNet loads only what those need."""
+        return Graph(self.nodes, list(heads), self.attrs)
+
+    @property
+    def readers(self) -> list[list[int]]:
+        """For each node, those that read any of its outputs."""
+        if self._readers is None:
+            self._readers = [[] for _ in self.nodes]
+            for index, node in enumerate(self.nodes):
+                for source in dict(node.inputs):
+                    self._readers[source].append(index)
+        return self._readers
 
     def variables(self, names: Iterable[str]) -> list[int]:
         wanted = set(names)
@@ -71,10 +142,10 @@ class Graph:
 
     def downstream(self, starts: Iterable[int]) -> set[int]:
         """The given nodes, and all that are computed from them."""
-        reached = set(starts)
+        reached, readers = set(starts), self.readers
         waiting = list(reached)
         while waiting:
-            for reader in self.readers[waiting.pop()]:
+            for reader in readers[waiting.pop()]:
                 if reader not in reached:
                     reached.add(reader)
                     waiting.append(reader)

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import re
-from typing import Any, Collection
+from typing import Collection
 
-from mxfix.graph.model import Graph
+from mxfix.graph.model import Graph, Node
 
 _NODE = re.compile(r"(\n(?:Variable:(.*)|-{20}\nOp:(.*?), Name=(.*)\nInputs:((?:\n\t.*)*)(?:\nAttrs:((?:\n\t.*)*))?))")
 _ENTRY = re.compile(r"\]=(.*)\((\d+)\)")
@@ -18,7 +18,7 @@ def outline(listing: str, with_attributes: Collection[str]) -> Graph | None:
     The listing refers to nodes by name, so the result is None if two share one. It is None too if a line cannot be
     read, as when a name holds a line break.
     """
-    nodes: list[dict[str, Any]] = []
+    nodes: list[Node] = []
     places: dict[str, int] = {}
 
     def entries(text: str) -> list[tuple[int, int]]:
@@ -29,12 +29,10 @@ def outline(listing: str, with_attributes: Collection[str]) -> Graph | None:
         return None
     try:
         for _, variable, op, name, inputs, attributes in found:
-            node = {"op": op or "null", "name": name or variable, "inputs": entries(inputs) if op else ()}
-            if op in with_attributes:
-                node["attrs"] = dict(_ATTRIBUTE.findall(attributes))
-            places[name or variable] = len(nodes)
-            nodes.append(node)
+            attrs = dict(_ATTRIBUTE.findall(attributes)) if op in with_attributes else {}
+            nodes.append(Node(op or "null", name or variable, entries(inputs) if op else [], attrs))
+            places[name or variable] = len(nodes) - 1
         heads = entries(listing[: first.start()])
     except KeyError:
         return None
-    return Graph({"nodes": nodes, "heads": heads}) if len(places) == len(nodes) else None
+    return Graph(nodes, heads, {}) if len(places) == len(nodes) else None

@@ -9,12 +9,12 @@ import re
 from collections import defaultdict
 from typing import Callable, Collection, Hashable, Iterable, NamedTuple
 
-from mxfix.graph import fusion, subgraphs
+from mxfix.graph import fusion
+from mxfix.graph.builder import Builder, Edge, Term, Value, graph_from, rebuilt
 from mxfix.graph.errors import OperatorError
 from mxfix.graph.fusion import Hazard
 from mxfix.graph.model import Entry, Graph, Node
 from mxfix.graph.quantized import DEQUANTIZE, REQUANTIZE
-from mxfix.graph.writer import Document, Writer, document_of
 
 # The end of the name of each operator that is added.
 APART = "_mxfix_apart"
@@ -24,50 +24,48 @@ _NOT_COMPARED = re.compile(r"__|(min|max)_calib_range|enable_float_output")
 class Inlined(NamedTuple):
     """A graph with the operators of each partition back in its place."""
 
-    document: Document
     graph: Graph
     partitions: dict[int, int]  # for each of those operators, the node that held it
 
 
 def is_partition(node: Node) -> bool:
     """A quantized operator is more than its subgraph, and stays as it is."""
-    return len(node.raw.get("subgraphs", ())) == 1 and node.op != "_foreach" and not node.flag("quantized")
+    return len(node.subgraphs) == 1 and node.op != "_foreach" and not node.flag("quantized")
 
 
 def inlined(graph: Graph, chosen: Callable[[Node], bool] = is_partition) -> Inlined:
     """Inline the chosen partitions, and drop the barriers of `kept_apart` and the copies between devices."""
-    nodes: list[Document] = []
-    partitions: dict[int, int] = {}
+    holders: dict[Term, int] = {}
 
-    def copy(part: Graph, given: dict[int, Entry], holder: int | None) -> list[Entry]:
-        places: dict[int, int] = {}
-        replaced = {(index, 0): entry for index, entry in given.items()}
+    def copy(part: Graph, given: dict[int, Value], holder: int | None) -> list[Value]:
+        terms: dict[int, Term] = {}
+        replaced = {(index, 0): value for index, value in given.items()}
 
-        def moved(entries: list[Entry]) -> list[Entry]:
-            return [replaced[entry] if entry in replaced else (places[entry[0]], entry[1]) for entry in entries]
+        def moved(entries: list[Entry]) -> list[Value]:
+            return [replaced[entry] if entry in replaced else Value(terms[entry[0]], entry[1]) for entry in entries]
 
         for index, node in enumerate(part.nodes):
             inputs = moved(node.inputs)
             if node.op == "_CrossDeviceCopy" or (node.op == "BlockGrad" and node.name.endswith(APART)):
                 replaced[index, 0] = inputs[0]
             elif chosen(node):
-                (body,) = node.raw["subgraphs"]
-                variables = subgraphs.depth_first_variables(body)
+                (body,) = node.subgraphs
+                variables = [at for at, each in enumerate(body.nodes) if each.is_variable]
                 if len(inputs) < len(variables):
                     raise OperatorError(node.name, "has fewer inputs than its subgraph")
-                results = copy(Graph(body), dict(zip(variables, inputs)), index if holder is None else holder)
-                replaced.update({(index, output): entry for output, entry in enumerate(results)})
+                results = copy(body, dict(zip(variables, inputs)), index if holder is None else holder)
+                replaced.update({(index, output): value for output, value in enumerate(results)})
             elif index not in given:
-                places[index] = len(nodes)
-                partitions.update({} if holder is None else {len(nodes): holder})
-                nodes.append({**node.raw, "inputs": [[*new, *old[2:]] for new, old in zip(inputs, node.raw["inputs"])]})
+                terms[index] = Term.like(node, inputs)
+                holders.update({} if holder is None else {terms[index]: holder})
         return moved(part.heads)
 
+    builder = Builder(Graph([], [], graph.attrs))
     try:
-        document = document_of(nodes, copy(graph, {}, None), graph.attrs)
+        whole = builder.build(copy(graph, {}, None))
     except KeyError as error:
         raise OperatorError(reason="A partition has more outputs than its subgraph.") from error
-    return Inlined(document, Graph(document), partitions)
+    return Inlined(whole, {builder.written[term]: at for term, at in holders.items() if term in builder.written})
 
 
 def joined_hazards(whole: Inlined, holder: Graph, inputs: Collection[str]) -> list[Hazard]:
@@ -136,7 +134,7 @@ class _Values:
         return node.op, attrs, tuple(sorted(inputs) if node.op == "elemwise_add" else inputs)
 
 
-def kept_apart(graph: Graph, hazards: Iterable[Hazard]) -> Document:
+def kept_apart(graph: Graph, hazards: Iterable[Hazard]) -> Graph:
     """The graph with a `BlockGrad` between each operator and its source, since no backend looks through that.
 
     An operator that must not be replaced at all is hidden in a `_CachedOp`. The inputs keep their order.
@@ -144,48 +142,37 @@ def kept_apart(graph: Graph, hazards: Iterable[Hazard]) -> Document:
     sources = defaultdict(set)
     for hazard in hazards:
         sources[hazard.operator].add(hazard.source)
-    writer, origin = Writer(graph), fusion.origins(graph)
-    for index, node in enumerate(graph.nodes):
-        barriers = {
-            slot: writer.add("BlockGrad", f"{node.name}_input{slot}{APART}", [writer.moved(entry)])
-            for slot, entry in enumerate(node.inputs if index in sources else ())
-            if {entry[0], origin.get(entry[0], entry)[0]} & sources[index]
-        }
-        writer.copy(index, inputs=barriers)
-        if None in sources.get(index, ()):
-            writer.nodes[-1] = _hidden(writer.nodes[-1], graph)
-    return writer.document(graph.heads)
+    origin, replaced = fusion.origins(graph), {}
+    for index, kept_from in sources.items():
+        node = graph.nodes[index]
+        inputs: list[Edge] = list(node.inputs)
+        for slot, entry in enumerate(node.inputs):
+            if {entry[0], origin.get(entry[0], entry)[0]} & kept_from:
+                inputs[slot] = Value(Term("BlockGrad", f"{node.name}_input{slot}{APART}", [entry]))
+        replaced[index] = _cached(node, inputs, _alone(node, graph)) if None in kept_from else Term.like(node, inputs)
+    return rebuilt(graph, replaced)
 
 
-def unfused(graph: Graph, fused: Collection[int]) -> Document:
+def unfused(graph: Graph, fused: Collection[int]) -> Graph:
     """The graph in which each of those operators runs its subgraph. The inputs keep their order."""
-    writer = Writer(graph)
-    for index, node in enumerate(graph.nodes):
-        writer.copy(index)
-        if index in fused:
-            writer.nodes[-1] = _cached(writer.nodes[-1], node.raw["subgraphs"][0])
-    return writer.document(graph.heads)
+    nodes = {index: graph.nodes[index] for index in fused}
+    return rebuilt(graph, {index: _cached(node, node.inputs, node.subgraphs[0]) for index, node in nodes.items()})
 
 
-def _hidden(raw: Document, graph: Graph) -> Document:
-    count = len(raw["inputs"])
-    variables = [{"op": "null", "name": f"input{slot}", "inputs": []} for slot in range(count)]
-    operator = {**raw, "inputs": [[slot, 0, 0] for slot in range(count)]}
-    return _cached(raw, document_of([*variables, operator], [(count, 0)], graph.attrs))
+def _alone(node: Node, graph: Graph) -> Graph:
+    """A graph of just this operator."""
+    variables = [Value(Term("null", f"input{slot}")) for slot in range(len(node.inputs))]
+    return graph_from([Value(Term.like(node, variables))], graph.attrs)
 
 
-def _cached(raw: Document, body: Document) -> Document:
-    placement = {key: value for key, value in raw.get("attrs", {}).items() if key == "__ctx_group__"}
-    attrs = {"subgraph": subgraphs.dumps(body), **placement}
-    return {
-        "op": "_CachedOp",
-        "name": raw["name"] + APART,
-        "attrs": attrs,
-        "inputs": raw["inputs"],
-        "subgraphs": [body],
-    }
+def _cached(node: Node, inputs: Iterable[Edge], body: Graph) -> Term:
+    """A `_CachedOp` that runs `body` in the node's place."""
+    placement = {key: value for key, value in node.attrs.items() if key == "__ctx_group__"}
+    term = Term("_CachedOp", node.name + APART, inputs, subgraph=body.to_json(), **placement)
+    term.subgraphs = [body]
+    return term
 
 
-def without_additions(graph: Graph) -> Document:
+def without_additions(graph: Graph) -> Graph:
     """Take out what `kept_apart` added, once the backend has run."""
-    return inlined(graph, lambda node: node.op == "_CachedOp" and node.name.endswith(APART)).document
+    return inlined(graph, lambda node: node.op == "_CachedOp" and node.name.endswith(APART)).graph

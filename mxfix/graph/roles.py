@@ -106,7 +106,7 @@ def in_gradients(graph: Graph) -> list[str]:
 
 def draws_random_numbers(graph: Graph) -> bool:
     """Whether two passes over one input may differ."""
-    bodies = (Graph(body) for node in graph.nodes for body in node.raw.get("subgraphs", ()))
+    bodies = (body for node in graph.nodes for body in node.subgraphs)
     return any(may_vary(node.op) for node in graph.nodes) or any(map(draws_random_numbers, bodies))
 
 

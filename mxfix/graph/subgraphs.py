@@ -6,11 +6,10 @@ the order of `arg_nodes`.
 
 from __future__ import annotations
 
-import json
 import re
-from typing import Any, Dict, Iterator, List, Tuple
+from typing import Dict, Iterator, List, Tuple
 
-from mxfix.graph.model import numbers
+from mxfix.graph.model import Document, dump_json, numbers, parse_json
 
 DEPTH_FIRST, ARG_NODES = "depth_first", "arg_nodes"
 OTHER_READING = "__mxfix_other_reading__"
@@ -18,7 +17,6 @@ DEEPEST = 32
 # Each level of these escapes the text of the next once more, doubling its quotes.
 DEEPEST_CACHED = 6
 
-Document = Dict[str, Any]
 Locs = Dict[str, List[int]]
 Links = List[Tuple[int, str]]  # an input of the operator, and the variable that it feeds
 
@@ -81,18 +79,14 @@ def restore_partitions(document: Document) -> list[str]:
         if node["op"] == "_CachedOp" and "subgraph" not in node.get("attrs", ()):
             if depth > DEEPEST_CACHED:
                 raise Malformed(f"its partitions are nested more than {DEEPEST_CACHED} deep")
-            node.setdefault("attrs", {})["subgraph"] = dumps(node["subgraphs"][0])
+            node.setdefault("attrs", {})["subgraph"] = dump_json(node["subgraphs"][0])
             changed.append(node["name"])
     return changed
 
 
-def dumps(document: Document) -> str:
-    return json.dumps(document, ensure_ascii=False)  # MXNet's reader knows no \u escapes
-
-
 def settled(text: str, other: bool) -> Document:
     """The document with every undecided operator read in MXNet's way, or in the other."""
-    document = json.loads(text, strict=False)
+    document = parse_json(text)
     for node, _, _ in operators_with_subgraphs(document):
         reading = node.get("attrs", {}).pop(OTHER_READING, None)
         if reading and other:

@@ -5,7 +5,6 @@ from __future__ import annotations
 import ctypes
 import enum
 import functools
-import json
 import os
 import re
 from typing import Any, Collection, Mapping, NamedTuple, TypeVar
@@ -159,12 +158,10 @@ def stock_partition(symbol: Symbol, backend: str) -> Symbol:
     return mx.sym.Symbol(handle)
 
 
-def with_graph(kind: type, document: dict[str, Any]) -> Symbol:
-    """A symbol of this graph. Its class says whether its results are NumPy-style arrays."""
-    loaded = mx.sym.load_json(json.dumps(document, ensure_ascii=False))  # MXNet's reader knows no \u escapes
-    symbol = kind(loaded.handle)
-    loaded.handle = ctypes.c_void_p()
-    return symbol
+def as_class(kind: type, symbol: Symbol) -> Symbol:
+    """Move a symbol's graph into a new symbol of this class."""
+    moved, symbol.handle = kind(symbol.handle), ctypes.c_void_p()
+    return moved
 
 
 def has_built_control_flow() -> bool:

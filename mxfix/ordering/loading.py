@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import codecs
-import json
 import threading
 from typing import Callable, Mapping
 
@@ -11,8 +10,8 @@ from mxfix import events, host
 from mxfix.errors import GraphError
 from mxfix.graph import subgraphs
 from mxfix.graph.errors import InferenceError
-from mxfix.graph.model import Shape
-from mxfix.host import mx
+from mxfix.graph.model import Document, Graph, Shape, dump_json, parse_json
+from mxfix.graph.symbols import symbol_of
 from mxfix.host.types import NDArray, Symbol
 from mxfix.ordering import ranks
 from mxfix.ordering.notes import notes_on
@@ -55,10 +54,10 @@ def _refusal(source: str, problem: str) -> Exception:
     return events.refusal(events.Notice(events.REFUSE, "malformed graph", f"{source} {problem}.", remedy, GraphError))
 
 
-def _parse(text: bytes, source: str) -> subgraphs.Document | None:
+def _parse(text: bytes, source: str) -> Document | None:
     """None for what is not JSON in UTF-8. MXNet's reader accepts some of that, such as text after the end."""
     try:
-        return json.loads(text.decode("utf-8"), strict=False)
+        return parse_json(text.decode("utf-8"))
     except ValueError:
         return None
     except RecursionError:
@@ -67,14 +66,14 @@ def _parse(text: bytes, source: str) -> subgraphs.Document | None:
 
 def _say_where_it_is_broken(text: bytes, source: str) -> None:
     try:
-        json.loads(text.decode("utf-8"), strict=False)
+        parse_json(text.decode("utf-8"))
     except UnicodeDecodeError as error:
         raise _refusal(source, f"is not UTF-8 text: {error}") from None
     except (ValueError, RecursionError) as error:
         raise _refusal(source, f"is not valid JSON: {error}") from None
 
 
-def _prepare(document: subgraphs.Document, source: str) -> list[str]:
+def _prepare(document: Document, source: str) -> list[str]:
     """Rewrites the document as the groups that are on would have it. Returns the names of the nodes changed."""
     changed = []
     try:
@@ -99,7 +98,7 @@ def load(data: bytes, source: str, as_it_is: Callable[[], int], rewritten: Calla
     document = _parse(text, source) if concerns_us else None
     changed = [] if document is None else _prepare(document, source)
     if document is not None and changed:
-        text = subgraphs.dumps(document).encode("utf-8")
+        text = dump_json(document).encode("utf-8")
         events.fixed("subgraph inputs", f"A loaded graph was rewritten for MXNet to read, at operator {changed[0]}.")
     status = as_it_is() if text is data else rewritten(text)
     if status != 0:
@@ -122,14 +121,14 @@ def settle(symbol: Symbol, shapes: Mapping[str, object]) -> None:
     """A loader has no shapes, so a graph that its names left undecided is decided by the first that it meets."""
     text = host.whole_json(symbol)
     with subgraph_order(subgraphs.DEPTH_FIRST):
-        readings = [mx.sym.load_json(subgraphs.dumps(subgraphs.settled(text, other))) for other in (False, True)]
+        readings = [symbol_of(Graph.from_document(subgraphs.settled(text, other))) for other in (False, True)]
     names = set(symbol.list_inputs())
     known = {str(name): shape for name, shape in shapes.items() if str(name) in names and isinstance(shape, tuple)}
     scores = [_how_well_it_fits(reading, known) for reading in readings]
     if min(scores) == max(scores):
         if max(scores) < _COMPLETE:
             return
-        operators = ", ".join(subgraphs.undecided(json.loads(text, strict=False)))
+        operators = ", ".join(subgraphs.undecided(parse_json(text)))
         message = f"The inputs of {operators} can be read in two orders, and neither names nor shapes decide."
         remedy = 'MXNet\'s own order is used. Say which is meant: load under `with mxfix.subgraph_order("depth_first")`'
         remedy += ' or `with mxfix.subgraph_order("arg_nodes")`.'

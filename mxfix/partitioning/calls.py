@@ -8,15 +8,15 @@ from typing import Callable, Collection
 from mxfix import events
 from mxfix.graph import partitions, quantized
 from mxfix.graph.model import Graph
+from mxfix.graph.symbols import graph_of, symbol_of
 from mxfix.host import mx
 from mxfix.host.executors import ExecutorParts
-from mxfix.host.graphs import backend_at_bind, stock_partition, with_graph
+from mxfix.host.graphs import backend_at_bind, stock_partition
 from mxfix.host.types import Context, Executor, Symbol
 from mxfix.ordering.notes import notes_on, order_of
 from mxfix.partitioning import prefused, unfused
 from mxfix.partitioning.checking import Checked, Partitioning
 from mxfix.settings import settings
-from mxfix.shapes.inference import graph_of
 
 
 def at_bind(
@@ -42,8 +42,7 @@ def at_bind(
             return graph_of(stock_partition(ExecutorParts(executor).symbol, backend))
         graph, renamed = graph_of(executor.get_optimized_symbol()), order_of(executor).renamed
         for index in graph.variables(renamed):
-            node = graph.nodes[index]
-            node.name = node.raw["name"] = renamed[node.name]
+            graph.nodes[index].name = renamed[graph.nodes[index].name]
         return graph
 
     checked = Checked(how, bind, graph_in)
@@ -63,7 +62,7 @@ def after_quantizing(result: Symbol) -> Symbol:
     if mended is None:
         return result
     events.fixed("quantized operator repeated", "Quantization repeated an operator, and wrongly; it was taken out.")
-    return with_graph(type(result), mended)
+    return symbol_of(mended, type(result))
 
 
 def on_request(partition: Callable[[Symbol], Symbol], symbol: Symbol, backend: str) -> Symbol:
@@ -71,4 +70,4 @@ def on_request(partition: Callable[[Symbol], Symbol], symbol: Symbol, backend: s
         return partition(symbol)
     checked = Checked(Partitioning(backend), partition, graph_of)
     result = checked.run(symbol)
-    return with_graph(type(result), partitions.without_additions(graph_of(result))) if checked.kept_apart else result
+    return symbol_of(partitions.without_additions(graph_of(result)), type(result)) if checked.kept_apart else result

@@ -12,11 +12,10 @@ from mxfix.graph.fusion import Hazard
 from mxfix.graph.model import Graph
 from mxfix.graph.outline import outline
 from mxfix.graph.quantized import REQUANTIZE
+from mxfix.graph.symbols import graph_of, symbol_of
 from mxfix.host import mx
-from mxfix.host.graphs import with_graph
 from mxfix.host.types import Symbol
 from mxfix.recent import Recent
-from mxfix.shapes.inference import graph_of
 
 Result = TypeVar("Result")
 # For each graph that has been checked, and each way of partitioning it, the operators to keep apart.
@@ -111,7 +110,7 @@ class Checked(Generic[Result]):
 
 
 def _stand_in(symbol: Symbol, graph: Graph, hazards: list[Hazard]) -> Symbol:
-    return with_graph(type(symbol), partitions.kept_apart(graph, hazards))
+    return symbol_of(partitions.kept_apart(graph, hazards), type(symbol))
 
 
 def faults(original: Graph, partitioned: Graph, how: Partitioning) -> list[str]:

@@ -8,10 +8,10 @@ from mxfix import host
 from mxfix.graph import fusion, partitions, quantized
 from mxfix.graph.fusion import Hazard
 from mxfix.graph.model import Graph
+from mxfix.graph.symbols import graph_of
 from mxfix.host.graphs import stock_partition
 from mxfix.host.types import Symbol
 from mxfix.ordering.namesakes import Distinct
-from mxfix.shapes.inference import graph_of
 
 
 def wrongly_fused(symbol: Symbol, inputs: Collection[str]) -> Iterator[str]:

@@ -9,14 +9,14 @@ from mxfix import events
 from mxfix.graph import fusion, partitions
 from mxfix.graph.errors import OperatorError
 from mxfix.graph.model import numbers
+from mxfix.graph.symbols import graph_of, symbol_of
 from mxfix.host import mx
-from mxfix.host.graphs import contents_of, native_names, with_graph
+from mxfix.host.graphs import contents_of, native_names
 from mxfix.host.types import NDArray, Symbol
 from mxfix.ordering import ranks
 from mxfix.ordering.cached import CachedOp, Choice, Flags, has_static_shape
 from mxfix.partitioning.copies import Copies, Layers
 from mxfix.settings import settings
-from mxfix.shapes.inference import graph_of
 
 
 def is_prefused(symbol: Symbol) -> bool:
@@ -40,7 +40,7 @@ def runnable(symbol: Symbol, inputs: Collection[str], *, keeps_weights: bool) ->
     if not wrong:
         return symbol
     events.fixed("operators kept apart", "Fusing some operators would have changed a value; they were kept apart.")
-    return with_graph(type(symbol), partitions.unfused(graph, wrong))
+    return symbol_of(partitions.unfused(graph, wrong), type(symbol))
 
 
 def for_cached_op(symbol: Symbol, flags: Flags) -> Symbol:

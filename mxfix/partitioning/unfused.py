@@ -14,6 +14,7 @@ from typing import Any, Mapping
 from mxfix import events
 from mxfix.graph import fusion
 from mxfix.graph.model import Node
+from mxfix.graph.symbols import graph_of
 from mxfix.host import lockstep, mx
 from mxfix.host.executors import ExecutorParts, lend_monitor, write_inputs
 from mxfix.host.lockstep import IN_LOCKSTEP
@@ -21,7 +22,6 @@ from mxfix.host.running import run_cached
 from mxfix.host.types import Executor, Method, NDArray
 from mxfix.ordering.notes import bound_symbol
 from mxfix.partitioning.copies import Copies, Layers, ledger, note_writes
-from mxfix.shapes.inference import graph_of
 
 _FUSED, _TRAINED = "_mxfix_fused", "_mxfix_trained"
 

@@ -9,12 +9,12 @@ from __future__ import annotations
 
 import math
 from collections import Counter
-from typing import Any, Mapping, NamedTuple
+from typing import Mapping, NamedTuple
 
 from mxfix.graph import matching
+from mxfix.graph.builder import Edge, Term, Value, make, rebuilt
 from mxfix.graph.errors import InferenceError, OperatorError
-from mxfix.graph.model import SLICES, Entry, Graph, Node, Shape
-from mxfix.graph.writer import Writer
+from mxfix.graph.model import SLICES, Graph, Node, Shape
 from mxfix.shapes.inference import Analysis
 
 # For each operator with a scalar: its form with two arrays, and whether the scalar comes first.
@@ -102,17 +102,17 @@ def _with_another_row(sample: Sample, axes: Mapping[str, Axes]) -> Sample:
 
 def following(
     graph: Graph, followers: list[Follower], axes: Mapping[str, Axes], shapes: Mapping[str, Shape], dtype: str
-) -> dict[str, Any]:
-    """The graph's JSON with every follower rewritten. Raises OperatorError at one that has no such form."""
+) -> Graph:
+    """The graph with every follower rewritten. Raises OperatorError at one that has no such form."""
     rewriter = _Rewriter(graph, axes, shapes, dtype)
     inputs = Counter(index for index, _ in {(each.place[0], each.input) for each in followers})
-    by_node = {each.place[0]: each for each in followers}
-    for index, node in enumerate(graph.nodes):
-        if index not in by_node:
-            rewriter.writer.copy(index)
-        elif inputs[index] > 1 or not rewriter.rewrite(index, by_node[index]):
-            raise OperatorError(node.name, f"holds the length in its attribute {by_node[index].place[1]!r}")
-    return rewriter.writer.document(graph.heads)
+    replaced = {}
+    for index, follower in sorted({each.place[0]: each for each in followers}.items()):
+        term = rewriter.rewrite(graph.nodes[index], follower) if inputs[index] == 1 else None
+        if term is None:
+            raise OperatorError(graph.nodes[index].name, f"holds the length in its attribute {follower.place[1]!r}")
+        replaced[index] = term
+    return rebuilt(graph, replaced)
 
 
 def _common(values: list[float]) -> float | None:
@@ -122,34 +122,23 @@ def _common(values: list[float]) -> float | None:
 class _Rewriter:
     def __init__(self, graph: Graph, axes: Mapping[str, Axes], shapes: Mapping[str, Shape], dtype: str) -> None:
         self.graph, self.axes, self.shapes, self.dtype = graph, axes, shapes, dtype
-        self.writer = Writer(graph)
 
-    def rewrite(self, index: int, follower: Follower) -> bool:
-        node = self.graph.nodes[index]
+    def rewrite(self, node: Node, follower: Follower) -> Term | None:
         if node.op in _WITH_AN_ARRAY:
-            result = self._arithmetic(node, follower)
-        elif node.op in SLICES:
-            result = self._slice(node, follower.readings)
-        else:
-            result = self._reshape(node, follower) if node.op == "Reshape" else None
-        if result:
-            self.writer.places[index] = result[0]
-        return result is not None
+            return self._arithmetic(node, follower)
+        if node.op in SLICES:
+            return self._slice(node, follower.readings)
+        return self._reshape(node, follower) if node.op == "Reshape" else None
 
-    def _add(self, op: str, *inputs: Entry, **attrs: object) -> Entry:
-        return self.writer.add(op, f"mxfix_length{len(self.writer.nodes)}", inputs, **attrs)
-
-    def _ones_along(self, name: str, kept: int | None) -> Entry:
+    def _ones_along(self, name: str, kept: int | None) -> Value:
         """A vector of ones, as long as one axis of an input."""
-        variable = self.graph.variables([name])[0]
-        self.writer.copy(variable)
-        entry = self.writer.moved((variable, 0))
+        entry: Edge = self.graph.variables([name])[0], 0
         for axis in range(len(self.shapes[name])):
             if axis != kept:
-                entry = self._add("slice_axis", entry, axis=axis, begin=0, end=1)
-        return self._add("ones_like", self._add("Cast", self._add("Reshape", entry, shape=(-1,)), dtype=self.dtype))
+                entry = make("slice_axis", entry, axis=axis, begin=0, end=1)
+        return make("ones_like", make("Cast", make("Reshape", entry, shape=(-1,)), dtype=self.dtype))
 
-    def _arithmetic(self, node: Node, follower: Follower) -> Entry | None:
+    def _arithmetic(self, node: Node, follower: Follower) -> Term | None:
         """The scalar is factor * (length + offset) ** power, or the length plus a constant."""
         points = [(each.extent, float(each.node.attrs["scalar"])) for each in follower.readings]
         rules: list[tuple[float | None, float, float]] = [
@@ -162,19 +151,17 @@ class _Rewriter:
         if len(fitting) != 1:
             return None
         factor, offset, power = fitting[0]
-        length = self._add(
-            "sum", self._ones_along(follower.input, self.axes[follower.input].time), axis=0, keepdims=True
-        )
-        value = self._add("_plus_scalar", length, scalar=offset) if offset else length
+        length = make("sum", self._ones_along(follower.input, self.axes[follower.input].time), axis=0, keepdims=True)
+        value = make("_plus_scalar", length, scalar=offset) if offset else length
         for op in _POWERS[power]:
-            value = self._add(op, value)
-        operands = [self.writer.moved(node.inputs[0]), self._add("_mul_scalar", value, scalar=factor)]
+            value = make(op, value)
+        operands: list[Edge] = [node.inputs[0], make("_mul_scalar", value, scalar=factor)]
         op, is_first = _WITH_AN_ARRAY[node.op]
-        return self.writer.add(op, node.name, reversed(operands) if is_first else operands)
+        return Term(op, node.name, reversed(operands) if is_first else operands)
 
-    def _slice(self, node: Node, readings: list[Reading]) -> Entry | None:
+    def _slice(self, node: Node, readings: list[Reading]) -> Term | None:
         """A bound that keeps its distance from the end counts from there."""
-        attrs = dict(node.attrs)
+        attrs = {}
         for name in ("begin", "end"):
             bounds: list[int | None] = []
             for axis, values in zip(node.slice_bounds(), zip(*(each.node.numbers(name) for each in readings))):
@@ -186,10 +173,10 @@ class _Rewriter:
                 else:
                     return None
             attrs[name] = str(bounds[0] if node.op == "slice_axis" else tuple(bounds))
-        return self.writer.add(node.op, node.name, [self.writer.moved(node.inputs[0])], **attrs)
+        return Term.like(node, None, **attrs)
 
-    def _reshape(self, node: Node, follower: Follower) -> Entry | None:
-        readings, data = follower.readings, self.writer.moved(node.inputs[0])
+    def _reshape(self, node: Node, follower: Follower) -> Term | None:
+        readings, data = follower.readings, node.inputs[0]
         specs = [each.node.numbers("shape") for each in readings]
         if node.flag("reverse") or not specs[0] or any(code is None or code < -1 for code in specs[0]):
             return None
@@ -200,11 +187,11 @@ class _Rewriter:
             if spec[axis] == -1 and is_kept and (shows_rows or code != -1):
                 spec[axis] = 0
         if spec.count(-1) <= 1:
-            return self.writer.add("Reshape", node.name, [data], shape=tuple(spec))
+            return Term("Reshape", node.name, [data], shape=tuple(spec))
         like = self._grid(follower, spec) if shows_rows else None
-        return like and self.writer.add("reshape_like", node.name, [data, like])
+        return like and Term("reshape_like", node.name, [data, like])
 
-    def _grid(self, follower: Follower, spec: list[int | None]) -> Entry | None:
+    def _grid(self, follower: Follower, spec: list[int | None]) -> Value | None:
         """An array of the result's shape, if its two open sizes are the batch size and the length."""
         name, readings = follower.input, follower.readings
         open_axes = [axis for axis, code in enumerate(spec) if code == -1]
@@ -213,12 +200,12 @@ class _Rewriter:
         if 0 in spec or len(open_axes) != 2 or len(times) != 1 or len(batches) != 1:
             return None
         lines = [
-            self._add(
+            make(
                 "Reshape",
                 self._ones_along(name, along),
                 shape=tuple(-1 if at == axis else 1 for at in range(len(spec))),
             )
             for axis, along in [(times[0], self.axes[name].time), (batches[0], self.axes[name].batch)]
         ]
-        rest = self._add("_ones", shape=tuple(1 if code == -1 else code for code in spec), dtype=self.dtype)
-        return self._add("broadcast_mul", self._add("broadcast_mul", *lines), rest)
+        rest = make("_ones", shape=tuple(1 if code == -1 else code for code in spec), dtype=self.dtype)
+        return make("broadcast_mul", make("broadcast_mul", *lines), rest)

@@ -8,11 +8,11 @@ from __future__ import annotations
 
 import enum
 
+from mxfix.graph.builder import Term, rebuilt
 from mxfix.graph.errors import InferenceError
 from mxfix.graph.model import Node, Shape
-from mxfix.graph.writer import Writer
+from mxfix.graph.symbols import symbol_of
 from mxfix.host.types import Symbol
-from mxfix.rewrite.documents import load
 from mxfix.rewrite.traces import unfoldings, written_sizes
 from mxfix.shapes.inference import Analysis
 
@@ -29,16 +29,16 @@ def free_of_batch_size(analysis: Analysis, shapes: dict[str, Shape], rows: int, 
     """None if nothing changes. At `shapes`, which have `rows` rows, the new graph is the old one."""
     survey = analysis.survey()
     edges = survey.shapes(shapes)
-    writer = Writer(survey.graph)
-    has_changed = False
+    replaced: dict[int, Term] = {}
     folded = {trace.node: trace.sequence for trace in unfoldings(survey.graph, edges) if trace.holds(edges)}
     for index, node in enumerate(survey.graph.nodes):
         spec: tuple[int | None, ...] | None = None
         if index in folded and unfolding is Unfolding.COPIES_THE_SIZES:
-            inputs = map(writer.moved, [node.inputs[0], folded[index]])
+            inputs = [node.inputs[0], folded[index]]
             parted = max(1, len(edges[node.inputs[0]]) - len(edges[index, 0][2:]))  # an axis of size 1 may go with it
-            like = writer.add("reshape_like", node.name, inputs, lhs_begin=0, lhs_end=parted, rhs_begin=0, rhs_end=2)
-            writer.places[index], has_changed = like[0], True
+            replaced[index] = Term(
+                "reshape_like", node.name, inputs, lhs_begin=0, lhs_end=parted, rhs_begin=0, rhs_end=2
+            )
         elif (
             index in folded
             and unfolding is Unfolding.SPELLS_THE_LENGTH
@@ -50,11 +50,11 @@ def free_of_batch_size(analysis: Analysis, shapes: dict[str, Shape], rows: int, 
             spec = _state(node, rows)
         elif node.op == "Reshape" and node.inputs[0] in edges and not node.flag("reverse"):
             spec = _reshape(tuple(code or 0 for code in node.numbers("shape")), edges[node.inputs[0]], rows)
-        writer.copy(index, {**node.attrs, "shape": str(spec)} if spec else None)
-        has_changed = has_changed or bool(spec)
-    if not has_changed:
+        if spec:
+            replaced[index] = Term.like(node, shape=spec)
+    if not replaced:
         return None
-    symbol = load(writer.document(survey.graph.heads))
+    symbol = symbol_of(rebuilt(survey.graph, replaced))
     try:
         return symbol if Analysis(symbol).survey().shapes(shapes) == edges else None
     except InferenceError:

@@ -12,7 +12,7 @@ from typing import Callable, Dict, Iterable, Mapping, NamedTuple
 from mxfix.graph import matching
 from mxfix.graph.errors import OperatorError
 from mxfix.graph.model import Shape
-from mxfix.rewrite.documents import load
+from mxfix.graph.symbols import symbol_of
 from mxfix.rewrite.following import Axes, Follower, Sample, followers_among, following
 from mxfix.rewrite.fuse.fusing import fused_for
 from mxfix.rewrite.fuse.support import Use
@@ -60,8 +60,8 @@ def free_of_length(family: Family, shapes: Inputs, lengths: list[int]) -> Freed:
     followers = _followers(family, base, timed)
     if {(each.one, each.attribute) for each in _differences(base, longer)} != {each.place for each in followers}:
         raise OperatorError(reason="A constant follows the lengths of several inputs.")
-    document = following(base.fused.survey().graph, followers, family.axes, base.shapes, family.dtype)
-    return Freed(Analysis(load(document)), measures_inputs=True)
+    graph = following(base.fused.survey().graph, followers, family.axes, base.shapes, family.dtype)
+    return Freed(Analysis(symbol_of(graph)), measures_inputs=True)
 
 
 def _witness(family: Family, shapes: Inputs, cells: Analysis) -> _Witness:

@@ -1,19 +1,17 @@
-"""Cuts the losses off a graph. It works on the JSON, so a loss that this build of MXNet lacks is no obstacle."""
+"""Cuts the losses off a graph. No symbol is made, so a loss that this build of MXNet lacks is no obstacle."""
 
 from __future__ import annotations
 
-from typing import Any
-
 from mxfix.graph import roles
+from mxfix.graph.builder import Term, Value, replacing
 from mxfix.graph.model import Entry, Graph, Node
-from mxfix.graph.writer import Writer
 
 _MAKE_LOSS = frozenset(["MakeLoss", "make_loss"])
 _IDENTITIES = _MAKE_LOSS | {"SVMOutput", "LinearRegressionOutput", "MAERegressionOutput", "IdentityAttachKLSparseReg"}
 
 
-def without_losses(graph: Graph, heads: list[Entry] | None = None) -> dict[str, Any]:
-    """The JSON document of a graph that computes `heads`, or else the predictions, and reads no label for a loss.
+def without_losses(graph: Graph, heads: list[Entry] | None = None) -> Graph:
+    """The graph that computes `heads`, or else the predictions, and reads no label for a loss.
 
     A loss becomes what it computes in inference, under its own name: `SoftmaxOutput(x, label)` becomes `softmax(x)`.
     An output that is the value of a loss is left out if the graph has others. If it has none, CTC and cross entropy
@@ -25,14 +23,17 @@ def without_losses(graph: Graph, heads: list[Entry] | None = None) -> dict[str, 
         heads = heads or [(index, 0) for index in measuring] or graph.heads
     else:
         measuring = []
-    writer = Writer(graph)
-    for index in _needed(graph, heads, measuring):
-        node = graph.nodes[index]
-        if node.op in roles.PREDICTING_LOSSES or node.op in _IDENTITIES or index in measuring:
-            writer.places[index] = _prediction(writer, node, graph.nodes[node.inputs[0][0]])[0]
-        else:
-            writer.copy(index)
-    return writer.document(heads)
+    needed = _needed(graph, heads, measuring)
+    cut = [index for index in needed if _is_cut(graph, index, measuring)]
+    builder = replacing(graph, {index: _prediction(graph, graph.nodes[index]) for index in cut})
+    builder.write([(index, 0) for index in needed if graph.nodes[index].is_variable])  # so they keep their order
+    return builder.build(heads)
+
+
+def _is_cut(graph: Graph, index: int, measuring: list[int]) -> bool:
+    return (
+        graph.nodes[index].op in roles.PREDICTING_LOSSES or graph.nodes[index].op in _IDENTITIES or index in measuring
+    )
 
 
 def _predictions(graph: Graph) -> list[Entry]:
@@ -64,27 +65,27 @@ def _needed(graph: Graph, heads: list[Entry], measuring: list[int]) -> list[int]
     while waiting:
         index = waiting.pop()
         node = graph.nodes[index]
-        is_cut = node.op in roles.PREDICTING_LOSSES or node.op in _IDENTITIES or index in measuring
+        is_cut = _is_cut(graph, index, measuring)
         sources = {source for source, _ in (node.inputs[:1] if is_cut else node.inputs)} - needed
         needed |= sources
         waiting.extend(sources)
     return sorted(needed)
 
 
-def _prediction(writer: Writer, loss: Node, scores: Node) -> Entry:
-    data = writer.moved(loss.inputs[0])
+def _prediction(graph: Graph, loss: Node) -> Term:
+    data, scores = loss.inputs[0], graph.nodes[loss.inputs[0][0]]
     if loss.op in _IDENTITIES:
-        return writer.add("_copy", loss.name, [data])
+        return Term("_copy", loss.name, [data])
     if loss.op == "LogisticRegressionOutput":
-        return writer.add("sigmoid", loss.name, [data])
+        return Term("sigmoid", loss.name, [data])
     if loss.flag("multi_output"):
-        return writer.add("softmax", loss.name, [data], axis="1")
+        return Term("softmax", loss.name, [data], axis="1")
     if loss.op not in ("SoftmaxOutput", "Softmax") or loss.flag("preserve_shape") or _is_matrix(scores):
-        return writer.add("softmax", loss.name, [data], axis="-1")
+        return Term("softmax", loss.name, [data], axis="-1")
     # By default each row is one distribution, however many axes it has.
-    rows = writer.add("Flatten", f"{loss.name}_rows", [data])
-    shares = writer.add("softmax", f"{loss.name}_shares", [rows], axis="-1")
-    return writer.add("reshape_like", loss.name, [shares, data])
+    rows = Value(Term("Flatten", f"{loss.name}_rows", [data]))
+    shares = Value(Term("softmax", f"{loss.name}_shares", [rows], axis="-1"))
+    return Term("reshape_like", loss.name, [shares, data])
 
 
 def _is_matrix(node: Node) -> bool:

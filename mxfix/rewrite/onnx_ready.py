@@ -5,14 +5,15 @@ from __future__ import annotations
 from typing import Any, Container, NamedTuple
 
 from mxfix.graph import roles
+from mxfix.graph.builder import Term, rebuilt
 from mxfix.graph.errors import InferenceError
 from mxfix.graph.model import Node, Shape
+from mxfix.graph.symbols import graph_of, symbol_of
 from mxfix.host import mx
 from mxfix.host.types import Symbol
-from mxfix.rewrite.documents import load, symbol_of
 from mxfix.rewrite.losses import without_losses
 from mxfix.rewrite.spelling import spelled_for_onnx
-from mxfix.shapes.inference import Survey, graph_of
+from mxfix.shapes.inference import Survey
 
 
 class Export(NamedTuple):
@@ -43,7 +44,7 @@ def without_its_losses(export: Export, weights: Container[str], opset: int) -> E
         and operators.issubset(mx.onnx.get_operator_support())
     ):
         return export
-    cut = load(without_losses(graph))
+    cut = symbol_of(without_losses(graph))
     kept = [name for name in cut.list_inputs() if name not in weights]
     meant = next((names for names in (kept, wanted, inputs) if len(names) == len(export.shapes)), None)
     if meant is None or not set(kept) <= set(meant):
@@ -61,12 +62,13 @@ def with_plain_attributes(export: Export, weights: dict[str, Shape]) -> Export:
         shapes = survey.shapes({**weights, **dict(zip(inputs, map(tuple, export.shapes)))})
     except InferenceError:
         return export
-    changed = False
-    for node in survey.graph.nodes:
+    respelled = {}
+    for index, node in enumerate(survey.graph.nodes):
         attrs = _plain_attributes(node, len(shapes.get(node.inputs[0], ())) if node.inputs else 0)
         if attrs != node.attrs:
-            node.raw["attrs"], changed = attrs, True
-    return export._replace(symbol=symbol_of(survey.graph, survey.graph.heads)) if changed else export
+            respelled[index] = Term.like(node)
+            respelled[index].attrs = attrs
+    return export._replace(symbol=symbol_of(rebuilt(survey.graph, respelled))) if respelled else export
 
 
 def _plain_attributes(node: Node, input_rank: int) -> dict[str, str]:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 from typing import Any, Collection, Iterable, Mapping, Sequence
 
 from mxfix import events
@@ -15,7 +14,8 @@ from mxfix.graph.loops.recovery import describe
 from mxfix.graph.loops.reroll import Rerolled, reroll
 from mxfix.graph.loops.settle import Evidence
 from mxfix.graph.loops.sources import BUILD_EACH_LENGTH
-from mxfix.graph.model import Shape, Shapes
+from mxfix.graph.model import Graph, Shape, Shapes
+from mxfix.graph.symbols import symbol_of
 from mxfix.host import mx
 from mxfix.host.types import Symbol
 from mxfix.ordering import ranks
@@ -131,9 +131,9 @@ def unrolled_for(
     return symbol, result
 
 
-def _load(document: dict[str, Any]) -> Loaded:
-    symbol = mx.sym.load_json(json.dumps(document, ensure_ascii=False, check_circular=False, separators=(",", ":")))
-    names = {document["nodes"][index]["name"] for index in document["arg_nodes"]}
+def _load(graph: Graph) -> Loaded:
+    symbol = symbol_of(graph)
+    names = {node.name for node in graph.nodes if node.is_variable}
 
     def measure(shapes: Inputs) -> list[Shape | None]:
         return infer(symbol, {name: shape for name, shape in shapes.items() if name in names})[1]

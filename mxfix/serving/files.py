@@ -3,14 +3,12 @@
 from __future__ import annotations
 
 import glob
-import json
 import os
 import re
 from typing import Hashable
 
 from mxfix.bucketing import saved_keys
-from mxfix.graph.model import Graph
-from mxfix.graph.writer import Document
+from mxfix.graph.model import Graph, parse_json
 from mxfix.training import files
 
 _GRAPH = "-symbol.json"
@@ -40,13 +38,14 @@ def with_siblings(symbol_path: str, params_path: str) -> dict[Hashable, str]:
     return found if is_one_of_them else {symbol_path: symbol_path}
 
 
-def read_graph(path: str) -> Document:
+def read_graph(path: str) -> Graph:
     try:
         with open(path, encoding="utf-8-sig") as file:
-            document = json.load(file)
-        reason = _flaw(Graph(document), document.get("node_row_ptr", []))
+            document = parse_json(file.read())
+        graph = Graph.from_document(document)
+        reason = _flaw(graph, document.get("node_row_ptr", []))
         if reason is None:
-            return document
+            return graph
     except OSError as error:
         raise files.refusal(f"{path} cannot be read: {error.strerror}.", "Check the name.", type(error)) from None
     except (ValueError, RecursionError) as error:

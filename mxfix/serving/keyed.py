@@ -8,7 +8,7 @@ length belongs.
 from __future__ import annotations
 
 from mxfix.graph.errors import OperatorError
-from mxfix.rewrite.documents import load
+from mxfix.graph.symbols import symbol_of
 from mxfix.rewrite.following import Sample, followers_among, following
 from mxfix.serving.interface import Inputs
 from mxfix.serving.layout import Layout
@@ -41,8 +41,8 @@ def free_of_keys(originals: list[Original], layout: Layout, shapes: Inputs, dtyp
     axes = layout.axes(shapes)
     timed = [name for name, each in axes.items() if each.time is not None]
     samples = [Sample(each.analysis, layout.longer(shapes, key - keys[0])) for each, key in zip(originals, keys)]
-    document = following(originals[0].graph, followers_among(samples, timed[-1], axes), axes, shapes, dtype)
-    return Analysis(load(document))
+    graph = following(originals[0].graph, followers_among(samples, timed[-1], axes), axes, shapes, dtype)
+    return Analysis(symbol_of(graph))
 
 
 def _surplus(originals: list[Original], keys: list[int], layout: Layout, shapes: Inputs) -> int:

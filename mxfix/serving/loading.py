@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import difflib
-import json
 import operator
 import os
 import re
@@ -11,21 +10,20 @@ from typing import Any, Collection, Dict, Hashable, Iterable, Mapping, NamedTupl
 
 import numpy as np
 
-from mxfix import host
 from mxfix.errors import CheckpointError, GraphError
 from mxfix.graph import matching, roles
+from mxfix.graph.builder import Term, rebuilt
 from mxfix.graph.model import Entry, Graph, Node
-from mxfix.graph.writer import Document, Writer
+from mxfix.graph.symbols import graph_of, symbol_of
 from mxfix.host import mx
 from mxfix.host.arrays import shape_semantics
 from mxfix.host.types import Context, NDArray, Symbol
-from mxfix.rewrite.documents import load
 from mxfix.rewrite.losses import without_losses
 from mxfix.serving import files
 from mxfix.serving.interface import Inputs, Interface, as_array, refusal
 from mxfix.serving.network import CHOOSE_ONE, Network
 from mxfix.serving.original import Original
-from mxfix.shapes.inference import graph_of, native_reason
+from mxfix.shapes.inference import native_reason
 from mxfix.training.formats import read_params
 from mxfix.training.packing import repack
 
@@ -56,15 +54,14 @@ def from_files(symbol_path: str, params_path: str, *options: Any, **named: Any) 
 
 
 def _from_paths(paths: dict[Hashable, str], params_path: str, options: Options) -> Network:
-    documents = {key: files.read_graph(path) for key, path in paths.items()}
-    with shape_semantics(of_numpy=any(map(_has_numpy_shapes, documents.values()))):
+    saved = {key: files.read_graph(path) for key, path in paths.items()}
+    with shape_semantics(of_numpy=any(map(_has_numpy_shapes, saved.values()))):
         params = read_params(params_path)
-        return _network(documents, {**params.arguments, **params.auxiliary}, options)
+        return _network(saved, {**params.arguments, **params.auxiliary}, options)
 
 
-def _has_numpy_shapes(document: Document) -> bool:
-    attrs = document.get("attrs")
-    return isinstance(attrs, dict) and attrs.get("is_np_shape") == ["int", 1]
+def _has_numpy_shapes(graph: Graph) -> bool:
+    return isinstance(graph.attrs, dict) and graph.attrs.get("is_np_shape") == ["int", 1]
 
 
 def from_memory(symbol: Symbol | Mapping[Hashable, Symbol], params: Any, *options: Any) -> Network:
@@ -75,8 +72,8 @@ def from_memory(symbol: Symbol | Mapping[Hashable, Symbol], params: Any, *option
     if not all(hasattr(part, "items") for part in parts):
         raise TypeError("Expected the weights as a dict by name, or as the pair that get_params() returns.")
     weights = {re.sub("^(arg|aux):", "", name): _array(name, value) for part in parts for name, value in part.items()}
-    documents = {key: json.loads(host.whole_json(each)) for key, each in symbols.items()}
-    return _network(documents, weights, Options(*options))
+    saved = {key: graph_of(each) for key, each in symbols.items()}
+    return _network(saved, weights, Options(*options))
 
 
 def _array(name: str, value: Any) -> NDArray:
@@ -85,12 +82,12 @@ def _array(name: str, value: Any) -> NDArray:
     return value if isinstance(value, mx.nd.NDArray) else mx.nd.array(as_array(name, value, np.dtype("float32")))
 
 
-def _network(documents: dict[Hashable, Document], stored: Weights, options: Options) -> Network:
+def _network(saved: dict[Hashable, Graph], stored: Weights, options: Options) -> Network:
     context = options.context or mx.cpu()
     if not isinstance(context, mx.Context):
         raise TypeError(f"Expected one context, such as mx.cpu(), not {context!r}.")
-    whole = {key: _readable(document) for key, document in documents.items()}
-    graphs = {key: Graph(without_losses(graph, _heads(graph, options.outputs))) for key, graph in whole.items()}
+    whole = {key: _readable(graph) for key, graph in saved.items()}
+    graphs = {key: without_losses(graph, _heads(graph, options.outputs)) for key, graph in whole.items()}
     graphs = _distinct(graphs)
     given = _shapes_given(options.trained_on)
     longest = next(iter(graphs))
@@ -108,7 +105,7 @@ def _network(documents: dict[Hashable, Document], stored: Weights, options: Opti
     vouched = [options.length_free] if isinstance(options.length_free, str) else list(options.length_free)
     symbols = {key: _symbol(_stamped(graph, weights)) for key, graph in graphs.items()}
     # What is the same in the buckets of several lengths does not come from the length.
-    is_one_for_all = len(symbols) == 1 < sum(isinstance(key, int) for key in documents)
+    is_one_for_all = len(symbols) == 1 < sum(isinstance(key, int) for key in saved)
     proven = [*vouched, *(node.op for node in first.nodes if is_one_for_all and node.op != "Reshape")]
     originals = [Original(symbol, key, proven, has_siblings=len(symbols) > 1) for key, symbol in symbols.items()]
     return Network(originals, weights, interface, trained_on, vouched, context, options.trained_key)
@@ -133,19 +130,19 @@ def _variables(graph: Graph) -> dict[str, Node]:
     return {node.name: node for node in graph.nodes if node.is_variable}
 
 
-def _symbol(document: Document) -> Symbol:
+def _symbol(graph: Graph) -> Symbol:
     try:
-        return load(document)
+        return symbol_of(graph)
     except mx.base.MXNetError as error:
         raise refusal(f"This build of MXNet cannot load the graph: {native_reason(error)}", error=GraphError) from None
 
 
-def _readable(document: Document) -> Graph:
+def _readable(graph: Graph) -> Graph:
     """MXNet brings the JSON of its older versions up to date, if it has every operator in it."""
     try:
-        return graph_of(load(document))
+        return graph_of(symbol_of(graph))
     except mx.base.MXNetError:
-        return Graph(document)
+        return graph
 
 
 def _heads(graph: Graph, outputs: str | Sequence[str] | None) -> list[Entry] | None:
@@ -202,15 +199,14 @@ def _weights(graphs: list[Graph], named: Weights, given: Inputs, context: Contex
     return weights
 
 
-def _stamped(graph: Graph, weights: Weights) -> Document:
+def _stamped(graph: Graph, weights: Weights) -> Graph:
     """Each weight states its shape, so that all inference is held to it. An input states none."""
-    writer = Writer(graph)
-    for index, node in enumerate(graph.nodes):
-        attrs = {name: value for name, value in node.attrs.items() if name != "__shape__"}
-        if node.name in weights:
-            attrs["__shape__"] = str(tuple(map(int, weights[node.name].shape)))
-        writer.copy(index, attrs if node.is_variable else None)
-    return writer.document(graph.heads)
+    stamped = {index: Term.like(node) for index, node in enumerate(graph.nodes) if node.is_variable}
+    for term in stamped.values():
+        term.attrs.pop("__shape__", None)
+        if term.name in weights:
+            term.attrs["__shape__"] = str(tuple(map(int, weights[term.name].shape)))
+    return rebuilt(graph, stamped)
 
 
 def _shapes_given(trained_on: Any) -> Inputs:

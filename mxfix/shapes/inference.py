@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-import json
 import re
 from typing import Any, Container, NamedTuple
 
 from mxfix import host
 from mxfix.graph import roles
 from mxfix.graph.errors import InferenceError
-from mxfix.graph.model import Graph, Shape, Shapes, size
+from mxfix.graph.model import Shape, Shapes, size
+from mxfix.graph.symbols import graph_of
 from mxfix.host import mx
 from mxfix.host.graphs import listing_of, outputs_named
 from mxfix.host.inference import infer_shapes
@@ -34,10 +34,6 @@ class Roles(NamedTuple):
     in_gradients: frozenset[str]
     sources_of_weights: frozenset[str]
     draws_random_numbers: bool
-
-
-def graph_of(symbol: Any) -> Graph:
-    return Graph(json.loads(host.whole_json(symbol), strict=False))
 
 
 def native_reason(error: Exception) -> str:
@@ -196,7 +192,7 @@ class Survey:
 
     def __init__(self, symbol: Any) -> None:
         self._internals = symbol.get_internals()
-        self.graph = Graph(json.loads(host.whole_json(mx.sym.Group([symbol, self._internals])), strict=False))
+        self.graph = graph_of(mx.sym.Group([symbol, self._internals]))
         count = len(symbol.list_outputs())
         self.graph.heads, self._entries = self.graph.heads[:count], self.graph.heads[count:]
         self._names = frozenset(node.name for node in self.graph.nodes if node.is_variable)

@@ -8,10 +8,10 @@ from mxfix import errors, events
 from mxfix.control_flow.stand_ins import flat_symbol
 from mxfix.graph import roles
 from mxfix.graph.model import Graph, Shape
+from mxfix.graph.symbols import graph_of
 from mxfix.host.modules import ModuleParts
 from mxfix.host.types import Module, NDArray, Symbol
 from mxfix.settings import settings
-from mxfix.shapes.inference import graph_of
 from mxfix.training import matching, packing
 from mxfix.training.formats import Params
 from mxfix.training.verdicts import Verdict, how_to_declare, refusal, refusal_of_checkpoint, shapes_of

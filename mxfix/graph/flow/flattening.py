@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from typing import NamedTuple, Sequence
 
-from mxfix.graph.flow.terms import COND, FOREACH, Body, Flow, Term, Value, walk
+from mxfix.graph.builder import Term, Value
+from mxfix.graph.flow.terms import COND, FOREACH, Body, Flow, walk
 
 
 class Flattened(NamedTuple):
@@ -36,8 +37,7 @@ def _copied(body: Body, variables: dict[Term, Value], found: Flattened) -> list[
             values.update(results)
             found.results.update({**dict(zip(term.inputs, inputs)), **results})
         elif not term.is_variable:
-            copy = copies[term] = Term(term.op, term.name, inputs)
-            copy.attrs, copy.subgraphs = term.attrs, term.subgraphs
+            copies[term] = Term.like(term, inputs)
     return list(map(moved, body.heads))
 
 

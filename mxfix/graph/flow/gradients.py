@@ -11,7 +11,8 @@ import re
 from collections import Counter
 
 from mxfix.graph import roles
-from mxfix.graph.flow.terms import COND, FOREACH, WHILE, Body, Flow, Term, Value, called, rewrite, walk, walk_all
+from mxfix.graph.builder import Term, Value
+from mxfix.graph.flow.terms import COND, FOREACH, WHILE, Body, Flow, called, rewrite, walk, walk_all
 
 # No gradient passes through these.
 _STOPS = re.compile(

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from mxfix.graph.flow.terms import FOREACH, WHILE, Body, Flow, Term, Value, rewrite, walk_all
+from mxfix.graph.builder import Term, Value
+from mxfix.graph.flow.terms import FOREACH, WHILE, Body, Flow, rewrite, walk_all
 from mxfix.graph.flow.wrapping import has_open_shapes
 
 

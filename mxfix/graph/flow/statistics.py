@@ -8,7 +8,8 @@ from __future__ import annotations
 
 from typing import Dict, Tuple
 
-from mxfix.graph.flow.terms import COND, Body, Flow, Term, Value, walk
+from mxfix.graph.builder import Term, Value
+from mxfix.graph.flow.terms import COND, Body, Flow, walk
 
 _NORMS = ("BatchNorm", "BatchNorm_v1", "_contrib_SyncBatchNorm", "_contrib_BatchNormWithReLU")
 _MOMENTUM, _EPSILON = 0.9, 1e-3  # MXNet's defaults

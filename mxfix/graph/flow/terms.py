@@ -6,49 +6,13 @@ Here each variable knows its input, and the numbers are worked out when the grap
 
 from __future__ import annotations
 
-from typing import Any, Callable, Iterable, Iterator, NamedTuple, Sequence
+from typing import Any, Callable, Iterable, Iterator, Mapping, Sequence
 
 from mxfix.graph import subgraphs
-from mxfix.graph.model import Node
-from mxfix.graph.writer import Document, document_of
+from mxfix.graph.builder import Term, Value, graph_from
+from mxfix.graph.model import Entry, Graph, Node
 
 COND, FOREACH, WHILE = "_cond", "_foreach", "_while_loop"
-
-
-class Term:
-    """A variable or an operator."""
-
-    def __init__(self, op: str, name: str, inputs: Iterable[Value] = (), **attrs: object) -> None:
-        self.op, self.name, self.inputs = op, name, list(inputs)
-        self.attrs = {key: str(value) for key, value in attrs.items()}
-        self.after: list[Term] = []  # these are computed too, though it reads nothing of them
-        self.subgraphs: list[Document] = []  # of a partition, which is not looked into
-
-    @property
-    def is_variable(self) -> bool:
-        return self.op == "null"
-
-    def flag(self, name: str) -> bool:
-        return self.attrs.get(name, "").lower() in ("1", "true")
-
-
-class Value(NamedTuple):
-    term: Term
-    output: int = 0
-
-    def then(self, op: str, *others: Value, **attrs: object) -> Value:
-        """The result of a new operator on this value and the others."""
-        return Value(Term(op, f"{self.term.name}_{op.strip('_')}", [self, *others], **attrs))
-
-    def shaped_like(self, model: Value) -> Value:
-        """The same value. Inference gives both one shape, in whichever direction it is known."""
-        return self.then("_identity_with_attr_like_rhs", model)
-
-    def after(self, terms: Iterable[Term]) -> Value:
-        """The same value, for which the terms are computed too."""
-        copy = self.then("_copy")
-        copy.term.after = list(terms)
-        return copy
 
 
 class Body:
@@ -101,6 +65,11 @@ class Flow(Term):
         self.states.append(slot)
         return slot
 
+    def as_node(self, inputs: list[Entry], after: list[int], graph_attrs: Mapping[str, Any]) -> Node:
+        attrs = {**self.attrs, **{key: str(value) for key, value in _counts(self).items()}}
+        bodies = [graph_from(body.heads, graph_attrs) for body in self.bodies]
+        return Node(self.op, self.name, inputs, attrs, bodies, after)
+
 
 def walk(heads: Iterable[Value]) -> list[Term]:
     """Every term once, after those that it needs, in MXNet's order. Bodies are not entered."""
@@ -143,26 +112,25 @@ def rewrite(body: Body, replace: Callable[[Term], Sequence[Value] | None]) -> No
 
 def called(body: Body, inputs: Sequence[Value]) -> list[Value]:
     """The heads of a copy of the body that reads these inputs. The bodies of its own operators are copied too."""
-    copy = read(write(body.heads, {}))
+    copy = read(graph_from(body.heads, {}))
     slots = [body.slots[term] for term in walk(body.heads) if term.is_variable]
     given = dict(zip([term for term in walk(copy.heads) if term.is_variable], slots))
     rewrite(copy, lambda term: [inputs[given[term]]] if term.is_variable else None)
     return copy.heads
 
 
-def read(document: Document) -> Body:
-    """Each variable's slot is its number in the depth-first order."""
+def read(graph: Graph) -> Body:
+    """Link a graph's nodes. Each variable's slot is its number in the depth-first order."""
     terms: dict[int, Term] = {}
-    nodes = list(map(Node, document["nodes"]))
-    for index, node in enumerate(nodes):
+    for index, node in enumerate(graph.nodes):
         terms[index] = _flow(node) if node.op in (COND, FOREACH, WHILE) else Term(node.op, node.name)
         terms[index].attrs = dict(node.attrs)
-    for index, node in enumerate(nodes):
+    for index, node in enumerate(graph.nodes):
         term = terms[index]
         term.inputs = [Value(terms[source], output) for source, output in node.inputs]
-        term.after = [terms[each] for each in node.raw.get("control_deps", ())]
-        term.subgraphs = [] if isinstance(term, Flow) else node.raw.get("subgraphs", [])
-    body = Body(Value(terms[source], output) for source, output, *_ in document["heads"])
+        term.after = [terms[each] for each in node.control_deps]
+        term.subgraphs = () if isinstance(term, Flow) else node.subgraphs
+    body = Body(Value(terms[source], output) for source, output in graph.heads)
     body.slots = {term: at for at, term in enumerate(term for term in walk(body.heads) if term.is_variable)}
     return body
 
@@ -171,7 +139,7 @@ def _flow(node: Node) -> Flow:
     def locs(name: str) -> list[int]:
         return [loc or 0 for loc in node.numbers(name)]
 
-    flow = Flow(node.op, node.name, (), map(read, node.raw["subgraphs"]))
+    flow = Flow(node.op, node.name, (), map(read, node.subgraphs))
     if node.op == FOREACH:
         data, states, rest = map(locs, subgraphs.FOREACH_LOCS)
         slots = [{loc: slot for slot, loc in enumerate(data + states + rest)}]
@@ -182,24 +150,6 @@ def _flow(node: Node) -> Flow:
     for body, slot_of in zip(flow.bodies, slots):
         body.slots = {term: slot_of[number] for term, number in body.slots.items()}
     return flow
-
-
-def write(heads: Sequence[Value], attrs: dict[str, Any]) -> Document:
-    terms = walk(heads)
-    places = {term: index for index, term in enumerate(terms)}
-    nodes = []
-    for term in terms:
-        node: Document = {"op": term.op, "name": term.name, "attrs": term.attrs}
-        node["inputs"] = [[places[source], output, 0] for source, output in term.inputs]
-        if term.after:
-            node["control_deps"] = [places[each] for each in term.after]
-        if isinstance(term, Flow):
-            node["attrs"] = {**term.attrs, **{key: str(value) for key, value in _counts(term).items()}}
-            node["subgraphs"] = [write(body.heads, attrs) for body in term.bodies]
-        elif term.subgraphs:
-            node["subgraphs"] = term.subgraphs
-        nodes.append(node)
-    return document_of(nodes, [(places[term], output) for term, output in heads], attrs)
 
 
 def _counts(flow: Flow) -> dict[str, object]:

@@ -9,8 +9,8 @@ from __future__ import annotations
 
 from typing import Any, Collection, Mapping
 
-from mxfix.graph import subgraphs
-from mxfix.graph.flow.terms import FOREACH, Body, Flow, Term, Value, rewrite, walk, write
+from mxfix.graph.builder import Term, Value, graph_from
+from mxfix.graph.flow.terms import FOREACH, Body, Flow, rewrite, walk
 from mxfix.graph.model import Shape, numbers, size
 
 
@@ -18,7 +18,7 @@ def has_open_shapes(flow: Term) -> bool:
     return isinstance(flow, Flow) and flow.op != FOREACH
 
 
-def wrap(graph: Body, shapes: Mapping[Value, Shape], attrs: dict[str, Any], anyway: Collection[str]) -> None:
+def wrap(graph: Body, shapes: Mapping[Value, Shape], attrs: Mapping[str, Any], anyway: Collection[str]) -> None:
     """Wrap the outermost operators: those with open shapes that `shapes` supplies, and those of the kinds `anyway`."""
     unsized = _behind_unsized_constants(graph)
     read = {*graph.heads, *(value for term in walk(graph.heads) for value in term.inputs)}
@@ -39,15 +39,17 @@ def wrap(graph: Body, shapes: Mapping[Value, Shape], attrs: dict[str, Any], anyw
     rewrite(graph, wrapped)
 
 
-def _wrapper(flow: Flow, heads: list[Value], attrs: dict[str, Any], inner_name: str) -> Term:
+def _wrapper(flow: Flow, heads: list[Value], attrs: Mapping[str, Any], inner_name: str) -> Term:
     wrapper = Term("_CachedOp", flow.name, flow.inputs)
     flow.name, flow.inputs = inner_name, [Value(Term("null", f"input{slot}")) for slot in range(len(flow.inputs))]
-    wrapper.attrs = {"subgraph": subgraphs.dumps(write(heads, attrs))}
+    wrapper.attrs = {"subgraph": graph_from(heads, attrs).to_json()}
     wrapper.attrs.update({key: value for key, value in flow.attrs.items() if key == "__ctx_group__"})
     return wrapper
 
 
-def _with_shapes(flow: Flow, outputs: list[Value], shapes: Mapping[Value, Shape], attrs: dict[str, Any]) -> list[Value]:
+def _with_shapes(
+    flow: Flow, outputs: list[Value], shapes: Mapping[Value, Shape], attrs: Mapping[str, Any]
+) -> list[Value]:
     heads = [_filled(each, shapes[each]) if each.output < flow.stacked else each for each in outputs]
     wrapper = _wrapper(flow, heads, attrs, flow.name)
     results = {output: _sized(Value(wrapper, place), shapes[output]) for place, output in enumerate(outputs)}

@@ -120,7 +120,7 @@ class Account:
         return "arange" in node.op
 
     def _numbers(self, node: Node, witness: Witness) -> str | None:
-        if node.op == "Custom" or "subgraphs" in node.raw:
+        if node.op == "Custom" or node.subgraphs:
             return f"is a {node.op}, which is not known to be free of the length"
         for name, text in node.attrs.items():
             if (

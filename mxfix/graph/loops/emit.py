@@ -6,15 +6,15 @@ import functools
 import re
 from typing import Any, Dict, NamedTuple, Tuple, Union
 
+from mxfix.graph.builder import Builder, Wanted
 from mxfix.graph.errors import OperatorError
 from mxfix.graph.loops.description import Description, Fixed, Irregular, Place, Run, Series, Stepping, Wire
 from mxfix.graph.loops.series import spans_source
 from mxfix.graph.loops.sources import Source
-from mxfix.graph.model import MERGES, Entry
+from mxfix.graph.model import Entry, Graph, Node
 
 # A node of the new graph: an old node's index, or a series and a step.
-Wanted = Union[int, Tuple[Series, int]]
-Output = Tuple[Wanted, int]
+Key = Union[int, Tuple[Series, int]]
 # New values of attributes, by old node. Any member stands for its whole series.
 Rewrites = Dict[int, Dict[str, str]]
 
@@ -28,72 +28,48 @@ class Witness(NamedTuple):
     names: frozenset[str]  # of all the old nodes that it stands for
 
 
-class Emitter:
+class Emitter(Builder):
     """`lengths` holds the sources whose length changes. All else is copied."""
 
     def __init__(self, loops: Description, lengths: dict[Source, int], rewrites: Rewrites) -> None:
+        super().__init__(loops.graph)
         self.loops, self.lengths = loops, lengths
         self._rewrites = dict(rewrites)
         for index, attrs in rewrites.items():
             place = loops.place((index, 0))
             self._rewrites.update(dict.fromkeys(place.series.members.values() if place else (), attrs))
-        self.nodes: list[dict[str, Any]] = []
         self.witnesses: dict[Any, Witness] = {}
         self._origins: list[Any] = []  # for each new node, its key in `witnesses`
-        self._made: dict[Wanted, int] = {}
+        self._merged_from: dict[int, list[Entry]] = {}  # for each input of a new merge, an old edge like it
         self._wires: dict[Series, list[Wire]] = {}
         self._last_steps: dict[Series, int] = {}
         self._splits = {source.index: length for source, length in lengths.items() if source.is_split}
 
-    def heads(self, entries: list[Entry] | None = None) -> list[Entry]:
-        """Writes these edges of the old graph, or else its outputs."""
+    def graph(self, entries: list[Entry] | None = None) -> Graph:
+        """Write these edges of the old graph, or else its outputs, for the new lengths."""
         if entries is None:
             outputs = [output for _, output in self._merged(None)]
         else:
             outputs = [self._outside(entry, "at the outputs") for entry in entries]
-        # An explicit stack, since the chain of steps may be thousands long.
-        stack: list[tuple[Wanted, Any]] = [(wanted, None) for wanted, _ in reversed(outputs)]
-        while stack:
-            wanted, inputs = stack.pop()
-            if wanted in self._made:
-                continue
-            if inputs is None:
-                inputs = self._inputs(wanted)
-                missing = [(each, None) for _, (each, _) in reversed(inputs) if each not in self._made]
-                if missing:
-                    stack += [(wanted, inputs), *missing]
-                    continue
-            self._write(wanted, inputs)
-        return [(self._made[wanted], output) for wanted, output in outputs]
+        return Graph(self.nodes, self.write(outputs), self.old.attrs)
 
     def witness_of(self, new: int) -> Witness:
         return self.witnesses[self._origins[new]]
 
-    def document(self, heads: list[Entry]) -> dict[str, Any]:
-        return {
-            "nodes": self.nodes,
-            "arg_nodes": [index for index, node in enumerate(self.nodes) if node["op"] == "null"],
-            "heads": [[*entry, 0] for entry in heads],
-            "attrs": self.loops.graph.attrs,
-        }
-
-    def _inputs(self, wanted: Wanted) -> list[tuple[Entry, Output]]:
-        """Each input as it was in some old node, and as it is to be."""
-        nodes = self.loops.graph.nodes
-        if isinstance(wanted, int):
-            node = nodes[wanted]
-            if node.op in MERGES:
-                return self._merged(wanted)
-            return [(entry, self._outside(entry, wanted)) for entry in node.inputs]
-        series, step = wanted
+    def _needs(self, key: Key) -> list[Wanted]:
+        if isinstance(key, int):
+            node = self.old.nodes[key]
+            if not node.is_merge:
+                return [self._outside(entry, key) for entry in node.inputs]
+            merged = self._merged(key)
+            self._merged_from[key] = [entry for entry, _ in merged]
+            return [output for _, output in merged]
+        series, step = key
         if not series.members:
-            return [(series.source.sequence, self._outside(series.source.sequence, series.source.index))]
+            return [self._outside(series.source.sequence, series.source.index)]
         if series not in self._wires:
             self._wires[series] = self._checked(series, series.reads)
-        template = series.members[series.last]
-        return [
-            (old, self._follow(series, step, wire)) for old, wire in zip(nodes[template].inputs, self._wires[series])
-        ]
+        return [self._follow(series, step, wire) for wire in self._wires[series]]
 
     def _checked(self, series: Series, found: list[Wire]) -> list[Wire]:
         for wire in found:
@@ -110,7 +86,7 @@ class Emitter:
     def _name(self, series: Series) -> str:
         return self.loops.graph.nodes[series.members.get(series.last, series.source.index)].name
 
-    def _follow(self, series: Series, step: int, wire: Wire) -> Output:
+    def _follow(self, series: Series, step: int, wire: Wire) -> Wanted:
         reader = series.members[series.last]
         if isinstance(wire, Fixed):
             return self._outside(wire.entry, reader)
@@ -119,7 +95,7 @@ class Emitter:
             return self._outside(wire.initial, reader)
         return self._at(wire.series, step + wire.offset, wire.output)
 
-    def _outside(self, entry: Entry, reader: int | str) -> Output:
+    def _outside(self, entry: Entry, reader: int | str) -> Wanted:
         place = self.loops.place(entry)
         if place is None or place.series.source not in self.lengths:
             return entry
@@ -144,7 +120,7 @@ class Emitter:
                 )
         return self._picks_a_step(node.name, step, length)
 
-    def _at(self, series: Series, step: int, output: int) -> Output:
+    def _at(self, series: Series, step: int, output: int) -> Wanted:
         source = series.source
         if series.first <= step <= self._last_step(series):
             return (source.index, step) if source.is_split and not series.members else ((series, step), output)
@@ -161,9 +137,9 @@ class Emitter:
             self._last_steps[series] = series.last + self._growth(series.source)
         return self._last_steps[series]
 
-    def _merged(self, index: int | None) -> list[tuple[Entry, Output]]:
+    def _merged(self, index: int | None) -> list[tuple[Entry, Wanted]]:
         reader = "at the outputs" if index is None else self.loops.graph.nodes[index].name
-        merged: list[tuple[Entry, Output]] = []
+        merged: list[tuple[Entry, Wanted]] = []
         parts = self.loops.reads(index)
         for part in parts:
             if isinstance(part, Place):
@@ -182,35 +158,36 @@ class Emitter:
             raise OperatorError(reader, "would have no step left to merge")
         return merged
 
-    def _write(self, wanted: Wanted, inputs: list[tuple[Entry, Output]]) -> None:
-        origin = wanted if isinstance(wanted, int) else wanted[0]
+    def _node(self, key: Key, needs: list[Entry]) -> Node:
+        origin = key if isinstance(key, int) else key[0]
         old = origin if isinstance(origin, int) else origin.members.get(origin.last, origin.source.index)
-        node = self.loops.graph.nodes[old]
-        raw = {**node.raw, "inputs": [[self._made[each], output, 0] for _, (each, output) in inputs]}
-        if not isinstance(wanted, int):
-            raw["name"] = self._step_name(*wanted)
-            if not wanted[0].members:
-                raw["attrs"] = wanted[0].source.attrs_at(wanted[1])
-        elif wanted in self._splits:
-            raw["attrs"] = {**node.attrs, "num_outputs": str(self._splits[wanted])}
-        elif node.op in MERGES:
-            raw["attrs"] = {**node.attrs, "num_args": str(len(inputs))}
+        model = self.old.nodes[old]
+        node = Node(model.op, model.name, needs, model.attrs, model.subgraphs)
+        if not isinstance(key, int):
+            node.name = self._step_name(*key)
+            if not key[0].members:
+                node.attrs = key[0].source.attrs_at(key[1])
+        elif key in self._splits:
+            node.attrs = {**model.attrs, "num_outputs": str(self._splits[key])}
+        elif model.is_merge:
+            node.attrs = {**model.attrs, "num_args": str(len(needs))}
         if old in self._rewrites:
-            raw["attrs"] = {**raw["attrs"], **self._rewrites[old]}
-        self._made[wanted] = len(self.nodes)
+            node.attrs = {**node.attrs, **self._rewrites[old]}
         if origin not in self.witnesses:
-            entries = [(index, output) for index, output, _ in raw["inputs"]]
-            stands_for = [old] if isinstance(origin, int) else origin.members.values()
-            names = frozenset(self.loops.graph.nodes[index].name for index in stands_for)
-            pairs = dict(zip((entry for entry, _ in inputs), entries)) if node.op in MERGES else None
-            sampled = list(pairs.items()) if pairs else list(zip((entry for entry, _ in inputs), entries))
-            if not isinstance(wanted, int) and wanted[0].members:
-                old = min(stands_for)  # the step that is computed first, as this one is
-                if not node.is_merge:
-                    sampled = list(zip(self.loops.graph.nodes[old].inputs, entries))
-            self.witnesses[origin] = Witness(old, len(self.nodes), sampled, names)
+            self.witnesses[origin] = self._witness(origin, old, needs)
         self._origins.append(origin)
-        self.nodes.append(raw)
+        return node
+
+    def _witness(self, origin: int | Series, old: int, inputs: list[Entry]) -> Witness:
+        """For the node that is being written, which is the first to come from this old node or series."""
+        nodes = self.old.nodes
+        stands_for = [old] if isinstance(origin, int) else origin.members.values()
+        first = min(stands_for, default=old)  # the step that is computed first, as this one is
+        if nodes[old].is_merge:
+            pairs = list(dict(zip(self._merged_from.get(old, nodes[old].inputs), inputs)).items())
+        else:
+            pairs = list(zip(nodes[first].inputs, inputs))
+        return Witness(first, len(self.nodes), pairs, frozenset(nodes[index].name for index in stands_for))
 
     def _step_name(self, series: Series, step: int) -> str:
         """The old name where there is one; else the last step's, renumbered if it holds its step."""

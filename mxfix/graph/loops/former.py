@@ -9,8 +9,8 @@ from __future__ import annotations
 import itertools
 from typing import FrozenSet, Iterator, NamedTuple, Tuple
 
+from mxfix.graph.builder import rebuilt
 from mxfix.graph.errors import InferenceError, OperatorError
-from mxfix.graph.loops.emit import Emitter
 from mxfix.graph.loops.measured import Inputs, Problem
 from mxfix.graph.loops.sources import Source
 from mxfix.graph.model import Shape, Shapes, size
@@ -118,8 +118,7 @@ class _Probe:
 
     def __init__(self, problem: Problem, source: Source, stated: set[int], inferences: Iterator[int]) -> None:
         self.source, self.weights, self.stated, self.inferences = source, problem.weights, stated, inferences
-        emitter = Emitter(problem.loops, {}, {})
-        self.measure = problem.load(emitter.document(emitter.heads([source.sequence]))).measure
+        self.measure = problem.load(rebuilt(problem.loops.graph, {}, [source.sequence])).measure
 
     def extent(self, guess: Guess) -> int | None:
         if next(self.inferences) > MOST_INFERENCES:

@@ -5,13 +5,14 @@ from __future__ import annotations
 import re
 from typing import Any, Callable, Collection, Dict, NamedTuple
 
+from mxfix.graph.builder import Term, rebuilt
 from mxfix.graph.errors import InferenceError, OperatorError
 from mxfix.graph.loops import factors
 from mxfix.graph.loops.description import Description
 from mxfix.graph.loops.emit import Emitter, Witness
 from mxfix.graph.loops.factors import Axis, Factor
 from mxfix.graph.loops.settle import Evidence
-from mxfix.graph.model import Entry, Shape, Shapes
+from mxfix.graph.model import Entry, Graph, Shape, Shapes
 
 Inputs = Dict[str, Shape]
 
@@ -29,7 +30,7 @@ class Problem(NamedTuple):
     loops: Description
     inputs: Inputs
     weights: Inputs
-    load: Callable[[dict[str, Any]], Loaded]
+    load: Callable[[Graph], Loaded]
     of_old_graph: Callable[[Inputs], Shapes | None]
     vouched: Collection[str]
     evidence: Evidence
@@ -52,33 +53,35 @@ class Measured:
     def __init__(self, problem: Problem, old: Shapes, emitter: Emitter, entries: list[Entry] | None) -> None:
         self.loops, self.old = problem.loops, old
         self.emitter = emitter
-        self.heads = self.emitter.heads(entries)
+        graph = self.emitter.graph(entries)
+        self.heads = graph.heads
         self.witnesses = list(self.emitter.witnesses.values())
         watched = {(each.new, 0) for each in self.witnesses} | {
             new for each in self.witnesses for _, new in each.inputs
         }
         heads = [*self.heads, *watched]
-        for node in self.emitter.nodes:
-            if node["op"] == "null" and node["name"] in problem.inputs and "__shape__" in node.get("attrs", ()):
-                node["attrs"] = {name: value for name, value in node["attrs"].items() if name != "__shape__"}
-        document = self.emitter.document(heads)
+        for node in graph.nodes:
+            if node.is_variable and node.name in problem.inputs:
+                node.attrs = {name: value for name, value in node.attrs.items() if name != "__shape__"}
+        graph = graph.with_heads(heads)
         # Loading is the dearest step, so what is measured is also the result. Its first outputs are `self.heads`.
-        self.symbol, measure = problem.load(document)
+        self.symbol, measure = problem.load(graph)
         try:
             self.new = dict(zip(heads, measure({**problem.weights, **problem.inputs})))
         except InferenceError as objection:
-            raise self._located(problem, document, objection) from None
+            raise self._located(problem, graph, objection) from None
         self.axes: dict[int, list[Axis]] = {}
         self.regrouped: dict[int, factors.Regrouped | None] = {}
         for witness in self.witnesses:
             self._factorise(witness)
 
-    def _located(self, problem: Problem, document: dict[str, Any], objection: InferenceError) -> InferenceError:
+    def _located(self, problem: Problem, graph: Graph, objection: InferenceError) -> InferenceError:
         """MXNet names the operator that objects, but names may repeat. So ask again, with positions as names."""
-        nodes = document["nodes"]
-        numbered = [node if node["op"] == "null" else {**node, "name": f"#{at}#"} for at, node in enumerate(nodes)]
+        numbered = {at: Term.like(node) for at, node in enumerate(graph.nodes) if not node.is_variable}
+        for at, term in numbered.items():
+            term.name = f"#{at}#"
         try:
-            problem.load({**document, "nodes": numbered}).measure({**problem.weights, **problem.inputs})
+            problem.load(rebuilt(graph, numbered)).measure({**problem.weights, **problem.inputs})
         except InferenceError as anonymous:
             position = _POSITION.fullmatch(anonymous.operator)
             objection.node = self.emitter.witness_of(int(position[1])).old if position else -1

@@ -41,7 +41,7 @@ def _adopt_inputs(found: Description, series: Series) -> None:
         if any(map(found.is_repeated, indices)) or len({found.twins[index] for index in indices}) < len(indices):
             continue
         nodes = [found.graph.nodes[index] for index in indices]
-        if not nodes[0].is_variable and "subgraphs" not in nodes[0].raw and len(set(map(identity, nodes))) == 1:
+        if not nodes[0].is_variable and not nodes[0].subgraphs and len(set(map(identity, nodes))) == 1:
             adopted = Series(series.source, nodes[-1], dict(enumerate(indices, series.first)))
             found.series.append(adopted)
             found.assign(adopted, adopted.members)

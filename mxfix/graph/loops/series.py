@@ -139,7 +139,7 @@ def _twins(graph: Graph, identities: list[int]) -> list[int]:
     twins: list[int] = []
     unique = {op for op in {node.op for node in graph.nodes} if op == "null" or op.startswith(_RANDOM)}
     for index, node in enumerate(graph.nodes):
-        if node.op in unique or "subgraphs" in node.raw:
+        if node.op in unique or node.subgraphs:
             twins.append(index)
         else:
             inputs = tuple([(twins[source], output) for source, output in node.inputs])

@@ -85,10 +85,9 @@ def _settings(node: Node) -> dict[str, str]:
 def _compare(loops: Description, lengths: Lengths, other: Graph) -> list[Sighting]:
     emitter = Emitter(loops, lengths, {})
     try:
-        heads = emitter.heads()
+        ours = emitter.graph()
     except OperatorError:
         return []
-    ours = Graph(emitter.document(heads))
     sighting = Sighting(lengths, {})
     waiting, seen = [(ours.heads, other.heads, "at the outputs")], set()
     while waiting:

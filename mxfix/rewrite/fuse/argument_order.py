@@ -7,13 +7,14 @@ computed from the sizes of all that are out of place, in their right order.
 from __future__ import annotations
 
 import functools
-import json
 from typing import Mapping
 
 from mxfix import host
+from mxfix.graph.builder import Builder, Edge, Term, Value, make
 from mxfix.graph.model import Graph
+from mxfix.graph.symbols import symbol_of
 from mxfix.host.types import Symbol
-from mxfix.rewrite.fuse.writing import New, Value, Writer, load, make, total
+from mxfix.rewrite.fuse.writing import total
 
 
 def in_order(symbol: Symbol, order: list[str], dtypes: Mapping[str, str]) -> Symbol:
@@ -28,14 +29,11 @@ def in_order(symbol: Symbol, order: list[str], dtypes: Mapping[str, str]) -> Sym
 
 @functools.lru_cache(maxsize=4)  # once fused, the buckets of a network are mostly one graph
 def _anchored(text: str, early: str, dtype: str, names: tuple[str, ...]) -> Symbol:
-    graph = Graph(json.loads(text, strict=False))
-    variables: dict[str, Value] = {node.name: (at, 0) for at, node in enumerate(graph.nodes) if node.is_variable}
+    graph = Graph.from_json(text)
+    variables: dict[str, Edge] = {node.name: (at, 0) for at, node in enumerate(graph.nodes) if node.is_variable}
     replaced = variables[early]
-    itself = New("null", [], graph.nodes[graph.variables([early])[0]].attrs)
-    variables[early] = itself, 0
+    variables[early] = Value(Term.like(graph.nodes[graph.variables([early])[0]]))
     sizes = total([make("size_array", variables[name]) for name in names])
     zero = make("BlockGrad", make("zeros_like", make("Cast", sizes, dtype=dtype)))
     anchored = make("broadcast_add", zero, variables[early])
-    writer = Writer(graph, lambda entry: anchored if entry == replaced else entry)
-    writer.fixed_names[itself] = early
-    return load(writer.document(graph.heads))
+    return symbol_of(Builder(graph, lambda entry: anchored if entry == replaced else entry).build(graph.heads))

@@ -10,6 +10,7 @@ from mxfix import events
 from mxfix.errors import ShapeError
 from mxfix.graph.errors import InferenceError, OperatorError
 from mxfix.graph.model import Shape
+from mxfix.graph.symbols import symbol_of
 from mxfix.host import mx
 from mxfix.host.types import Symbol
 from mxfix.ordering import ranks
@@ -19,7 +20,6 @@ from mxfix.rewrite.fuse.facts import Facts
 from mxfix.rewrite.fuse.levels import levels_of
 from mxfix.rewrite.fuse.replacement import Replacement
 from mxfix.rewrite.fuse.support import Use
-from mxfix.rewrite.fuse.writing import load
 from mxfix.rewrite.unroll import checked_shapes, loops_of
 from mxfix.shapes.inference import Analysis, infer
 
@@ -118,7 +118,7 @@ def fused_for(analysis: Analysis, inputs: dict[str, Shape], use: Use = Use()) ->
         return unchanged._replace(left=left)
 
     replacement = Replacement(facts, chains, levels, use)
-    symbol = load(replacement.document)
+    symbol = symbol_of(replacement.graph)
     layers = [Layer(name, chain.cell.mode) for name, chain in replacement.layers]
     fusion = Fusion(symbol, layers, left, replacement.tied)
     if not _is_interchangeable(symbol, analysis, facts, inputs):

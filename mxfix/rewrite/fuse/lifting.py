@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from typing import Callable, NamedTuple, Sequence
 
+from mxfix.graph.builder import Edge, Term, make
 from mxfix.graph.model import Node, Shape
-from mxfix.rewrite.fuse.writing import New, Value, make, reshape
+from mxfix.rewrite.fuse.writing import reshape
 
 # Losses are absent on purpose: they scale their gradients by what they are given at once.
 _VALUE_BY_VALUE = frozenset(
@@ -31,18 +32,18 @@ _MOST_AXES = 5  # that MXNet broadcasts and transposes
 
 
 class Operand(NamedTuple):
-    value: Value
+    value: Edge
     shape: Shape  # in one step
     steps: bool  # whether `value` holds all steps, or what each of them reads
 
 
-def lift(node: Node, operands: Sequence[Operand], result: Shape) -> Value | None:
+def lift(node: Node, operands: Sequence[Operand], result: Shape) -> Edge | None:
     """None if there is no rule for the operator. At least one operand steps; `result` is one step's shape."""
     rule = _rule(node, operands)
     return rule(node, operands) if rule and len(result) < _MOST_AXES and _keeps_an_axis(node, operands) else None
 
 
-def repeated(operand: Operand, like: Value) -> Value:
+def repeated(operand: Operand, like: Edge) -> Edge:
     """The operand for each step of `like`."""
     if operand.steps:
         return operand.value
@@ -51,7 +52,7 @@ def repeated(operand: Operand, like: Value) -> Value:
     return make("broadcast_add", spread, make("expand_dims", operand.value, axis=0))
 
 
-def _rule(node: Node, operands: Sequence[Operand]) -> Callable[[Node, Sequence[Operand]], Value | None] | None:
+def _rule(node: Node, operands: Sequence[Operand]) -> Callable[[Node, Sequence[Operand]], Edge | None] | None:
     only_the_first_steps = not any(operand.steps for operand in operands[1:])
     if node.op in _VALUE_BY_VALUE or (node.op.endswith("_scalar") and len(operands) == 1):
         return _unchanged
@@ -71,15 +72,17 @@ def _keeps_an_axis(node: Node, operands: Sequence[Operand]) -> bool:
     return max(1, len(node.numbers("axis"))) < len(operands[0].shape) and not node.flag("exclude")
 
 
-def _like(node: Node, values: Sequence[Value], **changed: object) -> Value:
-    return New(node.op, values, {**node.attrs, **{name: str(value) for name, value in changed.items()}}), 0
+def _like(node: Node, values: Sequence[Edge], **changed: object) -> Edge:
+    value = make(node.op, *values)
+    value.term.attrs = Term.like(node, (), **changed).attrs
+    return value
 
 
-def _unchanged(node: Node, operands: Sequence[Operand]) -> Value:
+def _unchanged(node: Node, operands: Sequence[Operand]) -> Edge:
     return _like(node, [operand.value for operand in operands])
 
 
-def _binary(node: Node, operands: Sequence[Operand]) -> Value:
+def _binary(node: Node, operands: Sequence[Operand]) -> Edge:
     if all(operand.steps for operand in operands) and node.op in _AS_BROADCAST:
         return _unchanged(node, operands)
     rank = max(len(operand.shape) for operand in operands)
@@ -92,13 +95,13 @@ def _binary(node: Node, operands: Sequence[Operand]) -> Value:
     return make(_AS_BROADCAST.get(node.op, node.op), *values)
 
 
-def _side_by_side(node: Node, operands: Sequence[Operand]) -> Value | None:
+def _side_by_side(node: Node, operands: Sequence[Operand]) -> Edge | None:
     like = next(operand for operand in operands if operand.steps)
     stepping = [each._replace(value=repeated(each, like.value)) for each in operands]
     return _with_axes_moved(node, stepping)
 
 
-def _with_axes_moved(node: Node, operands: Sequence[Operand]) -> Value | None:
+def _with_axes_moved(node: Node, operands: Sequence[Operand]) -> Edge | None:
     moved: dict[str, object] = {}
     for name, default in _AXES.get(node.op, {}).items():
         given = node.numbers(name) if name in node.attrs else (default,)
@@ -109,37 +112,37 @@ def _with_axes_moved(node: Node, operands: Sequence[Operand]) -> Value | None:
     return _like(node, [operand.value for operand in operands], **moved)
 
 
-def _fully_connected(node: Node, operands: Sequence[Operand]) -> Value:
+def _fully_connected(node: Node, operands: Sequence[Operand]) -> Edge:
     data, *weights = operands
     flattens = node.flag("flatten", default=True) and len(data.shape) != 2
     values = [reshape(data.value, 0, 0, -1) if flattens else data.value, *(each.value for each in weights)]
     return _like(node, values, flatten=False)
 
 
-def _dot(node: Node, operands: Sequence[Operand]) -> Value | None:
+def _dot(node: Node, operands: Sequence[Operand]) -> Edge | None:
     is_plain = not node.flag("transpose_a") and all(len(operand.shape) == 2 for operand in operands)
     return _unchanged(node, operands) if is_plain else None
 
 
-def _reshape(node: Node, operands: Sequence[Operand]) -> Value | None:
+def _reshape(node: Node, operands: Sequence[Operand]) -> Edge | None:
     codes = (0, -1) if node.op == "Flatten" else node.numbers("shape")
     return reshape(operands[0].value, 0, *codes) if codes and not node.flag("reverse") else None
 
 
-def _dropout(node: Node, operands: Sequence[Operand]) -> Value:
+def _dropout(node: Node, operands: Sequence[Operand]) -> Edge:
     shared = tuple(axis + 1 for axis in node.numbers("axes") if axis is not None)
     return _like(node, [operands[0].value], **({"axes": shared} if shared else {}))
 
 
-def _leaky_relu(node: Node, operands: Sequence[Operand]) -> Value | None:
+def _leaky_relu(node: Node, operands: Sequence[Operand]) -> Edge | None:
     return None if node.attrs.get("act_type") in ("prelu", "rrelu") else _unchanged(node, operands)
 
 
-def _softmax_activation(node: Node, operands: Sequence[Operand]) -> Value | None:
+def _softmax_activation(node: Node, operands: Sequence[Operand]) -> Edge | None:
     return make("softmax", operands[0].value, axis=-1) if len(operands[0].shape) == 2 else None
 
 
-_WITH_FIXED_WEIGHTS: dict[str, Callable[[Node, Sequence[Operand]], Value | None]] = {
+_WITH_FIXED_WEIGHTS: dict[str, Callable[[Node, Sequence[Operand]], Edge | None]] = {
     "Dropout": _dropout,
     "Embedding": _unchanged,
     "Flatten": _reshape,

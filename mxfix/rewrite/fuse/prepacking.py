@@ -4,10 +4,11 @@ from __future__ import annotations
 
 from typing import Collection, Mapping, NamedTuple
 
+from mxfix.graph.builder import Builder, Edge, make, rebuilt
 from mxfix.graph.model import Entry
+from mxfix.graph.symbols import graph_of, symbol_of
 from mxfix.host.types import Executor, NDArray, Symbol
-from mxfix.rewrite.fuse.writing import New, Value, Writer, load
-from mxfix.shapes.inference import graph_of
+from mxfix.rewrite.fuse.writing import as_output
 
 
 class Prepacked(NamedTuple):
@@ -35,14 +36,14 @@ def prepack(symbol: Symbol, parameters: Collection[str]) -> Prepacked:
         for index, node in enumerate(graph.nodes)
         if (node.is_variable and node.name not in parameters) or node.op.startswith(("Dropout", "_random", "_sample"))
     )
-    variables: dict[Entry, Value] = {}
+    variables: dict[Entry, Edge] = {}
     for node in graph.nodes:
         if node.op == "RNN" and node.inputs[1][0] not in varying and not graph.nodes[node.inputs[1][0]].is_variable:
-            variables.setdefault(node.inputs[1], (New("null", [], {}, f"{node.name}_packed"), 0))
+            variables.setdefault(node.inputs[1], make("null", name=f"{node.name}_packed"))
     if not variables:
         return Prepacked(symbol, [], None)
-    writer = Writer(graph, lambda entry: variables.get(entry, entry))
-    rest = writer.document([writer.as_output(head) for head in graph.heads])
-    packer = Writer(graph, lambda entry: entry).document(list(variables))
-    names = [writer.name_of(variable) for variable, _ in variables.values()]
-    return Prepacked(load(rest), names, load(packer))
+    builder = Builder(graph, lambda entry: variables.get(entry, entry))
+    rest = builder.build([as_output(builder, head) for head in graph.heads])
+    packer = rebuilt(graph, {}, variables)
+    names = [builder.name_of(variable) for variable, _ in variables.values()]
+    return Prepacked(symbol_of(rest), names, symbol_of(packer))

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import functools
-from typing import Callable
+from typing import Callable, Hashable
 
+from mxfix.graph.builder import Builder, Edge, Term, Value
 from mxfix.graph.model import Entry
 from mxfix.rewrite.fuse.chains import Chain
 from mxfix.rewrite.fuse.facts import Facts
@@ -12,7 +13,7 @@ from mxfix.rewrite.fuse.lifting import Operand, repeated
 from mxfix.rewrite.fuse.packing import Packer
 from mxfix.rewrite.fuse.sequences import Sequences
 from mxfix.rewrite.fuse.support import Use
-from mxfix.rewrite.fuse.writing import New, Value, Writer, reshape, reverse_time
+from mxfix.rewrite.fuse.writing import HoldsLength, as_output, reshape, reverse_time
 
 
 class Replacement:
@@ -20,8 +21,8 @@ class Replacement:
         self.facts, self.chains, graph = facts, chains, facts.graph
         self.sequences = Sequences(facts, levels)
         self._packer = Packer(facts, use)
-        self._operators: dict[New, Chain] = {}
-        self._memories: dict[Entry, New] = {}
+        self._operators: dict[Term, Chain] = {}
+        self._memories: dict[Entry, Term] = {}
 
         work: dict[int, Callable[[], None]] = {}
         for index in levels:
@@ -40,13 +41,13 @@ class Replacement:
             work[index]()
         self.sequences.pieces(graph.heads)  # outputs that are listed step by step are still computed together
 
-        writer = Writer(graph, self._replace)  # not kept: in a cycle, the old graph would outlive this object
-        self.document = writer.document([writer.as_output(head) for head in graph.heads])
-        self._declare_weights(writer.written)
-        self.layers = [(writer.name_of(operator), chain) for operator, chain in self._operators.items()]
+        builder = Builder(graph, self._replace)  # not kept: in a cycle, the old graph would outlive this object
+        self.graph = builder.build([as_output(builder, head) for head in graph.heads])
+        self._declare_weights(builder.written)
+        self.layers = [(builder.name_of(operator), chain) for operator, chain in self._operators.items()]
         cuts = {index for source in facts.loops.sources for index, _ in source.steps}
-        tied = [node for node in writer.written if (node.holds_length if isinstance(node, New) else node in cuts)]
-        self.tied = list(map(writer.name_of, tied))
+        tied = [node for node in builder.written if isinstance(node, HoldsLength) or node in cuts]
+        self.tied = list(map(builder.name_of, tied))
 
     def _merge(self, index: int) -> None:
         if not self.sequences.is_subtotal(index):
@@ -59,7 +60,7 @@ class Replacement:
         # A context that every step reads is repeated for as many steps as another input has.
         leading = next((column for column in columns if not facts.are_twins(column)), columns[0])
         like = self.sequences.whole(leading)
-        inputs: list[Value] = []
+        inputs: list[Edge] = []
         for column in columns:
             if column is not leading and facts.are_twins(column):
                 inputs.append(repeated(Operand(column[0], facts.shape(column[0]), steps=False), like))
@@ -70,20 +71,20 @@ class Replacement:
         turn = reverse_time if chain.reverse else lambda value: value
         operator = self._packer.operator(chain, list(map(turn, inputs)), states or [None] * (2 if memory else 1))
         self._operators[operator] = chain
-        self.sequences.add_sheet(turn((operator, 0)), [step.output for step in steps])
+        self.sequences.add_sheet(turn(Value(operator)), [step.output for step in steps])
         if memory:
-            self.sequences.replaced[memory] = reshape((operator, 2), -3, -2)
+            self.sequences.replaced[memory] = reshape(Value(operator, 2), -3, -2)
             self._memories[memory] = operator
 
-    def _replace(self, entry: Entry) -> Value:
+    def _replace(self, entry: Entry) -> Edge:
         if entry in self._memories:
             self._memories[entry].attrs["state_outputs"] = "True"
         return self.sequences.replace(entry)
 
-    def _declare_weights(self, written: dict[int | New, int]) -> None:
+    def _declare_weights(self, written: dict[Hashable, int]) -> None:
         """MXNet cannot infer shapes, nor before 1.5 types, backward through the joining."""
         for index in self.facts.variables_behind(entry for chain in self.chains for entry in chain.weights):
             if index in written and not self.facts.is_fed((index, 0)) and (index, 0) in self.facts.shapes:
-                node = self.document["nodes"][written[index]]
+                node = self.graph.nodes[written[index]]
                 shape = str(self.facts.shape((index, 0)))
-                node["attrs"] = {"__dtype__": "0", **node.get("attrs", {}), "__shape__": shape}
+                node.attrs = {"__dtype__": "0", **node.attrs, "__shape__": shape}

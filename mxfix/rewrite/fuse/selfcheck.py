@@ -9,8 +9,10 @@ import os
 
 import numpy as np
 
+from mxfix.graph.builder import Builder, Edge, Term, Value, make
 from mxfix.graph.errors import InferenceError, OperatorError
-from mxfix.graph.model import Entry, Shape
+from mxfix.graph.model import Entry, Graph, Shape
+from mxfix.graph.symbols import symbol_of
 from mxfix.host import mx
 from mxfix.host.types import Symbol
 from mxfix.recent import Recent
@@ -18,7 +20,7 @@ from mxfix.rewrite.fuse.chains import Chain
 from mxfix.rewrite.fuse.facts import Facts
 from mxfix.rewrite.fuse.packing import Packer
 from mxfix.rewrite.fuse.support import Use
-from mxfix.rewrite.fuse.writing import Document, New, Value, Writer, load, make, reshape
+from mxfix.rewrite.fuse.writing import reshape
 from mxfix.shapes.inference import Analysis, native_reason
 
 STEPS, ROWS, TOLERANCE = 3, 2, 1e-4
@@ -55,18 +57,18 @@ class _Trial:
         read = [*self.steps[0].previous, *(entry for step in self.steps for entry in step.inputs)]
         self.batched, self.weights = list(map(facts.twin, read)), chain.weights
         self.variables = {
-            entry: New("null", [], {"__dtype__": "0"}, f"trial{number}")
+            entry: Term("null", f"mxfix_trial{number}", __dtype__=0)
             for number, entry in enumerate([*self.batched, *self.weights])
         }
         outputs = make("stack", *(step.output for step in self.steps), axis=0, num_args=len(self.steps))
-        self.writer = Writer(facts.graph, self._replace)
-        self.original = self.writer.document([outputs, *filter(None, [self.steps[-1].memory])])
+        self.builder = Builder(facts.graph, self._replace)
+        self.original = self.builder.build([outputs, *filter(None, [self.steps[-1].memory])])
 
-    def _replace(self, entry: Entry) -> Value:
+    def _replace(self, entry: Entry) -> Edge:
         variable = self.variables.get(self.facts.twin(entry))
-        return (variable, 0) if variable else entry
+        return Value(variable) if variable else entry
 
-    def _fused(self, use: Use) -> Document:
+    def _fused(self, use: Use) -> Graph:
         columns = zip(*(step.inputs for step in self.steps))
         inputs = [make("stack", *column, axis=0, num_args=len(column)) for column in columns]
         has_memory = self.chain.cell.memory is not None
@@ -74,15 +76,15 @@ class _Trial:
             self.chain, inputs, self.steps[0].previous or [None] * (1 + has_memory)
         )
         operator.attrs["state_outputs"] = str(has_memory)
-        outputs = [(operator, 0), *([reshape((operator, 2), -3, -2)] if has_memory else [])]
-        return Writer(self.facts.graph, self._replace).document(outputs)
+        outputs = [Value(operator), *([reshape(Value(operator, 2), -3, -2)] if has_memory else [])]
+        return Builder(self.facts.graph, self._replace).build(outputs)
 
     def _shapes(self, original: Symbol) -> dict[str, Shape]:
         """Few rows, unless the cell has its batch size written into it."""
         own = {self.variables[entry].name: self.facts.shape(entry) for entry in self.variables}
-        for node in self.writer.written:
+        for node in self.builder.written:
             if isinstance(node, int) and self.facts.graph.nodes[node].is_variable:
-                own[self.writer.name_of(node)] = self.facts.shape((node, 0))
+                own[self.builder.name_of(node)] = self.facts.shape((node, 0))
         few = {self.variables[entry].name: (ROWS, *self.facts.shape(entry)[1:]) for entry in self.batched}
         try:
             return Analysis(original).shapes({**own, **few}).named
@@ -91,7 +93,7 @@ class _Trial:
 
     def difference(self, use: Use) -> float:
         """The largest, relative to the size of the array that it is in."""
-        original, fused = load(self.original), load(self._fused(use))
+        original, fused = symbol_of(self.original), symbol_of(self._fused(use))
         if not set(fused.list_arguments()) <= set(original.list_arguments()):
             raise OperatorError(reason="one of its inputs is computed from another, so it cannot be checked")
         generator = np.random.RandomState(0)

@@ -10,32 +10,24 @@ from __future__ import annotations
 import itertools
 from typing import NamedTuple, Sequence, Union
 
+from mxfix.graph.builder import Edge, Value, make
 from mxfix.graph.loops.sources import FEWEST_STEPS, Source
 from mxfix.graph.model import Entry, Shape
 from mxfix.rewrite.fuse.facts import Facts
 from mxfix.rewrite.fuse.lifting import Operand, lift
-from mxfix.rewrite.fuse.writing import (
-    Value,
-    concat,
-    holding_length,
-    make,
-    move_axis,
-    reshape,
-    reverse_time,
-    total,
-)
+from mxfix.rewrite.fuse.writing import concat, holding_length, move_axis, reshape, reverse_time, total
 
 MOST_DEPTH = 100  # of operators between two sheets
 
 
 class Sheet:
-    def __init__(self, value: Value, length: int) -> None:
+    def __init__(self, value: Edge, length: int) -> None:
         self.value, self.length = value, length
         self._split = holding_length(make("SliceChannel", value, num_outputs=length, axis=0, squeeze_axis=True))
 
-    def step(self, step: int) -> Value:
+    def step(self, step: int) -> Edge:
         if 0 < step < self.length - 1:
-            return self._split[0], step
+            return Value(self._split.term, step)
         begin, end = (0, 1) if step == 0 else (-1, None)
         return reshape(make("slice_axis", self.value, axis=0, begin=begin, end=end), -3, -2)
 
@@ -51,11 +43,11 @@ class Stretch(NamedTuple):
     sheet: Sheet
     steps: range
 
-    def value(self) -> Value:
+    def value(self) -> Edge:
         value, skipped, dropped = self.sheet.value, min(self.steps), self.sheet.length - 1 - max(self.steps)
         if skipped or dropped:
-            value = make("slice_axis", value, axis=0, begin=skipped, end=-dropped or None)
-            value = holding_length(value) if max(skipped, dropped) > 1 else value
+            part = make("slice_axis", value, axis=0, begin=skipped, end=-dropped or None)
+            value = holding_length(part) if max(skipped, dropped) > 1 else part
         return reverse_time(value) if self.steps.step < 0 else value
 
 
@@ -66,17 +58,17 @@ class Sequences:
     def __init__(self, facts: Facts, levels: dict[int, int]) -> None:
         self.facts, self.levels = facts, levels
         self.spots: dict[Entry, Spot] = {}
-        self.replaced: dict[Entry, Value] = {}
+        self.replaced: dict[Entry, Edge] = {}
         self._refused: set[tuple[Entry, ...]] = set()
 
-    def replace(self, entry: Entry) -> Value:
+    def replace(self, entry: Entry) -> Edge:
         """What stands for an old edge. Ask only once all sheets are made, or a dropout might be drawn twice."""
         if entry in self.spots and entry not in self.replaced:
             sheet, step = self.spots[entry]
             self.replaced[entry] = sheet.step(step)
         return self.replaced.get(entry, entry)
 
-    def add_sheet(self, value: Value, entries: Sequence[Entry]) -> None:
+    def add_sheet(self, value: Edge, entries: Sequence[Entry]) -> None:
         sheet = Sheet(value, len(entries))
         self.spots.update({entry: Spot(sheet, step) for step, entry in enumerate(entries)})
 
@@ -98,7 +90,7 @@ class Sequences:
         # An output is named after its node, which for one of a split's cannot be imitated.
         self.replaced.update({entry: entry for entry in self.facts.graph.heads if entry in source.steps})
 
-    def whole(self, entries: Sequence[Entry]) -> Value:
+    def whole(self, entries: Sequence[Entry]) -> Edge:
         """These edges as one tensor with time first."""
         pieces = self.pieces(entries)
         if any(isinstance(piece, Stretch) for piece in pieces):
@@ -209,12 +201,12 @@ def _stretch_at(spots: list[Spot | None], start: int) -> Stretch | None:
     return None
 
 
-def _joined(pieces: list[Piece]) -> Value:
+def _joined(pieces: list[Piece]) -> Edge:
     parts = [each.value() if isinstance(each, Stretch) else make("expand_dims", each, axis=0) for each in pieces]
     return concat(parts, axis=0)
 
 
-def _end_to_end(piece: Piece, axis: int) -> Value:
+def _end_to_end(piece: Piece, axis: int) -> Edge:
     """The piece's steps joined along one of their own axes."""
     if not isinstance(piece, Stretch):
         return piece

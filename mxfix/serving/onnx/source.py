@@ -7,9 +7,9 @@ from typing import Any, Container, Iterable, NamedTuple
 import numpy as np
 
 from mxfix.graph.model import Entry, Graph, Shape, Shapes
+from mxfix.graph.symbols import symbol_of
 from mxfix.host import mx
 from mxfix.host.types import Symbol
-from mxfix.rewrite.documents import symbol_of
 from mxfix.serving.interface import Arrays
 from mxfix.serving.onnx.axes import FreeAxes
 from mxfix.serving.program import Program
@@ -98,7 +98,7 @@ class Source:
     def _infer_dtypes(self, known: dict[str, Any]) -> dict[Entry, Any]:
         read = [entry for node in self.graph.nodes for entry in node.inputs]
         entries = sorted({*self.probes[0], *read, *self.graph.heads})
-        everything = symbol_of(self.graph, entries)
+        everything = symbol_of(self.graph.with_heads(entries))
         found = everything.infer_type(**{name: known[name] for name in everything.list_arguments() if name in known})[1]
         return {entry: np.dtype(dtype) for entry, dtype in zip(entries, found)}
 

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
+from mxfix.graph.builder import Edge, Term, Value, make, rebuilt
 from mxfix.graph.model import Entry, Node, Shape
-from mxfix.graph.writer import Writer, document_of
+from mxfix.graph.symbols import symbol_of
 from mxfix.host.types import Symbol
-from mxfix.rewrite.documents import load
 from mxfix.serving.onnx.source import RESHAPES, unused_name, zero_nodes
 from mxfix.shapes.inference import Survey
 
@@ -38,34 +38,34 @@ class _Exposure:
         self.zeros = zero_nodes(self.graph, [])
         self.made_from = [self._made_from(name) for name in sequences]
         self.taken = {node.name for node in self.graph.nodes}
-        self.writer = Writer.extending(self.graph)
-        self.finals: dict[str, Entry] = {}
+        self.finals: dict[str, Edge] = {}
 
     def result(self) -> Exposed:
+        layers = {}
         for index, node in enumerate(self.graph.nodes):
             if node.op != "RNN":
                 continue
-            node.attrs["state_outputs"] = "True"
+            inputs: list[Edge] = list(node.inputs)
             for slot, letter in zip((2, 3), "hc" if node.attrs["mode"] == "lstm" else "h"):
                 start, final = node.inputs[slot], (index, slot - 1)
                 if not self._hand_back(start, final):
                     name = self._new_name(f"{node.name.rstrip('_')}_{letter}")
                     self.finals[name] = final
-                    node.raw["inputs"][slot] = [*self._start_from(name, node, start), 0]
-        symbol = load(document_of(self.writer.nodes, [*self.graph.heads, *self.finals.values()], self.graph.attrs))
+                    inputs[slot] = self._start_from(name, node, start)
+            layers[index] = Term.like(node, inputs, state_outputs=True)
+        symbol = symbol_of(rebuilt(self.graph, layers, [*self.graph.heads, *self.finals.values()]))
         return Exposed(symbol, self.states, [name + FINAL for name in self.finals])
 
-    def _start_from(self, name: str, layer: Node, own: Entry) -> Entry:
+    def _start_from(self, name: str, layer: Node, own: Entry) -> Edge:
         """A new input. Where the network learned or computes its `own` start, a row of zeros stands for that."""
         if own[0] not in self.zeros and not self._can_resume(layer, own):
             return own
         self.states.append(name)
-        given = self.writer.add("null", name, [])
+        given = Value(Term("null", name))
         if own[0] in self.zeros:
             return given
-        largest = self.writer.add("max", "largest", [self.writer.add("abs", "sizes", [given])], axis=2, keepdims=True)
-        is_new = self.writer.add("_equal_scalar", "is_new", [largest], scalar=0)
-        return self.writer.add("elemwise_add", "start", [given, self.writer.add("broadcast_mul", "own", [own, is_new])])
+        is_new = make("_equal_scalar", make("max", make("abs", given), axis=2, keepdims=True), scalar=0)
+        return make("elemwise_add", given, make("broadcast_mul", own, is_new))
 
     def _can_resume(self, layer: Node, own: Entry) -> bool:
         """Not if the start is made from the sequence that the layer reads, nor if a real state may be all zeros."""
@@ -81,7 +81,7 @@ class _Exposure:
                 found.add(index)
         return found
 
-    def _hand_back(self, start: Entry, final: Entry) -> bool:
+    def _hand_back(self, start: Entry, final: Edge) -> bool:
         """Give each variable that `start` is made of its part of `final`, in the variable's own shape."""
         node = self.graph.nodes[start[0]]
         if node.is_variable and node.name in self.states and node.name not in self.finals:
@@ -95,8 +95,8 @@ class _Exposure:
             part = final
             if len(node.inputs) > 1:
                 end = begin + (1 if node.op == "stack" else self.shapes[source][axis])
-                part, begin = self.writer.add("slice_axis", "part", [final], axis=axis, begin=begin, end=end), end
-            handed.append(self._hand_back(source, self.writer.add("reshape_like", "shaped", [part, source])))
+                part, begin = make("slice_axis", final, axis=axis, begin=begin, end=end), end
+            handed.append(self._hand_back(source, make("reshape_like", part, source)))
         return all(handed)
 
     def _new_name(self, name: str) -> str:

@@ -11,7 +11,7 @@ import onnx
 from mxfix.compat.onnx_view import IR_VERSION, OPSET
 from mxfix.graph.errors import OperatorError
 from mxfix.graph.model import Entry, Node
-from mxfix.rewrite.documents import symbol_of
+from mxfix.graph.symbols import symbol_of
 from mxfix.serving.onnx import arithmetic, moves, recurrent  # noqa: F401
 from mxfix.serving.onnx.options import refusal
 from mxfix.serving.onnx.source import FILLS, Source, run
@@ -83,7 +83,11 @@ class _Translation:
         """MXNet computes whatever depends on the weights alone, so those operators need no converter."""
         entries = sorted(entry for entry in self.needed if entry[0] not in self.varying)
         computed = [entry for entry in entries if not self.graph.nodes[entry[0]].is_variable]
-        arrays = dict(zip(computed, run(symbol_of(self.graph, computed), self.source.weights))) if computed else {}
+        arrays = (
+            dict(zip(computed, run(symbol_of(self.graph.with_heads(computed)), self.source.weights)))
+            if computed
+            else {}
+        )
         for entry in entries:
             node = self.graph.nodes[entry[0]]
             self.writer.scope = node.name
