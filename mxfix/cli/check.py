@@ -152,7 +152,7 @@ def _labels(graph: Graph) -> list[str]:
 def _as_far_as_shapes_go(analysis: Analysis, inputs: Inputs) -> Analysis:
     """CTC can neither infer the shape of its label nor do without it, so the graph is then judged up to its loss."""
     graph = analysis.survey().graph
-    labels = roles.carried(graph, [node.inputs[1] for node in graph.nodes if node.op in roles.CTC_LOSSES])
+    labels = roles.carried(graph, [node.inputs[1] for node in graph.nodes if node.op.endswith("CTCLoss")])
     if all(graph.nodes[index].name in inputs for index in labels):
         return analysis
     cut = Analysis(symbol_of(without_losses(graph)))

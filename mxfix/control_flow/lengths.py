@@ -10,12 +10,12 @@ from typing import Any, Mapping, NamedTuple
 from mxfix import events, host
 from mxfix.errors import GraphError
 from mxfix.graph.model import is_true
+from mxfix.graph.operators import gate_count
 from mxfix.host import mx
 from mxfix.host.types import Symbol
 
 Tensor = Any  # an NDArray or a Symbol
 _NOT_WRITTEN_OUT = "projection_size", "lstm_state_clip_min", "lstm_state_clip_max"
-_GATES = {"rnn_relu": 1, "rnn_tanh": 1, "gru": 3, "lstm": 4}
 
 
 def refusal(name: str, obstacle: str) -> Exception:
@@ -36,7 +36,7 @@ class OverLengths:
         self.F, self.mode, self.width = F, str(attrs["mode"]), int(attrs["state_size"])
         self.layers, self.directions = int(attrs["num_layers"]), 1 + is_true(attrs.get("bidirectional"))
         self.dropout, self.gives_states = float(attrs.get("p") or 0), is_true(attrs.get("state_outputs"))
-        self.rows = _GATES[self.mode] * self.width
+        self.rows = gate_count(self.mode) * self.width
         options = [each for each in _NOT_WRITTEN_OUT if str(attrs.get(each)) != "None"]
         if options or host.rnn_rejects_lengths():
             raise refusal(name, f"together with {options[0]}" if options else "before MXNet 1.7")

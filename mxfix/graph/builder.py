@@ -7,36 +7,29 @@ New nodes are linked Terms, so nobody has to count positions. To turn `x / 35` a
 
 from __future__ import annotations
 
-from typing import Any, Callable, Hashable, Iterable, Mapping, NamedTuple, Sequence, Tuple, Union
+from typing import Any, Callable, Hashable, Iterable, Mapping, NamedTuple, Tuple, Union
 
-from mxfix.graph.model import Entry, Graph, Node, is_true
+from mxfix.graph.model import Entry, Graph, Node, Operation
 
 
-class Term:
+class Term(Operation):
     """A variable or an operator that is still to be written."""
 
     needs_unique_name = False  # if so, a name that is taken gets a number
 
     def __init__(self, op: str, name: str, inputs: Iterable[Edge] = (), **attrs: object) -> None:
-        self.op, self.name = op, name
-        self.inputs = [each if isinstance(each, Value) else Value(OldNode(each[0]), each[1]) for each in inputs]
-        self.attrs = {key: str(value) for key, value in attrs.items()}
+        super().__init__(op, name, {key: str(value) for key, value in attrs.items()}, ())
+        self.inputs: list[Value] = [
+            each if isinstance(each, Value) else Value(OldNode(each[0]), each[1]) for each in inputs
+        ]
         self.after: list[Term] = []  # these are computed too, though it reads nothing of them
-        self.subgraphs: Sequence[Graph] = ()
 
     @classmethod
-    def like(cls, model: Node | Term, inputs: Iterable[Edge] | None = None, **changed: object) -> Term:
+    def like(cls, model: Operation, inputs: Iterable[Edge] | None = None, **changed: object) -> Term:
         """A copy of a node, with other inputs or attributes."""
         term = cls(model.op, model.name, model.inputs if inputs is None else inputs, **changed)
         term.attrs, term.subgraphs = {**model.attrs, **term.attrs}, model.subgraphs
         return term
-
-    @property
-    def is_variable(self) -> bool:
-        return self.op == "null"
-
-    def flag(self, name: str) -> bool:
-        return is_true(self.attrs.get(name))
 
     def as_node(self, inputs: list[Entry], after: list[int], graph_attrs: Mapping[str, Any]) -> Node:
         return Node(self.op, self.name, inputs, self.attrs, self.subgraphs, after)

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from typing import Iterator, NamedTuple
 
-from mxfix.graph.model import SLICES, Entry, Graph, Shape, Shapes
+from mxfix.graph.model import Entry, Graph, Shape, Shapes
+from mxfix.graph.op_info import Action
 
-_READ_ONLY_THE_SHAPE = frozenset(["zeros_like", "ones_like", "shape_array", "size_array"])
 _FEWEST_STEPS = 3
 
 
@@ -45,12 +45,12 @@ def doubt(run: Run, reference: Run | None) -> str | None:
 def unread_tails(run: Run) -> Iterator[Tail]:
     graph = run.graph
     from_data = graph.downstream(graph.variables(run.inputs))
-    sliced: set[Entry] = {node.inputs[0] for node in graph.nodes if node.op in SLICES}
+    sliced: set[Entry] = {node.inputs[0] for node in graph.nodes if node.action is Action.SLICE}
     for entry in sorted(sliced - set(graph.heads)):
         shape = run.shapes.get(entry)
         readers = [graph.nodes[index] for index in graph.readers[entry[0]]]
-        readers = [node for node in readers if entry in node.inputs and node.op not in _READ_ONLY_THE_SHAPE]
-        if not shape or entry[0] not in from_data or any(node.op not in SLICES for node in readers):
+        readers = [node for node in readers if entry in node.inputs and not node.info.reads_only_shapes]
+        if not shape or entry[0] not in from_data or any(node.action is not Action.SLICE for node in readers):
             continue
         ends = [{axis % len(shape): end for axis, (_, end) in node.slice_bounds().items()} for node in readers]
         for axis, extent in enumerate(shape):
@@ -64,7 +64,7 @@ def _is_loop(graph: Graph, tail: Tail) -> bool:
     if not _FEWEST_STEPS <= tail.steps == tail.stop:
         return False
     return any(
-        node.is_variable and sum(graph.nodes[reader].op not in SLICES for reader in readers) >= tail.steps - 1
+        node.is_variable and sum(graph.nodes[reader].action is not Action.SLICE for reader in readers) >= tail.steps - 1
         for node, readers in zip(graph.nodes, graph.readers)
     )
 
@@ -87,7 +87,7 @@ def _regroupings(run: Run, reference: Run) -> Iterator[str]:
         if not old or not new or len(old) != len(new):
             continue
         if node.op == "SliceChannel":
-            axis = node.number("axis", 1)
+            axis = node.axis
             if not node.flag("squeeze_axis") and old[axis] == 1 < new[axis]:
                 yield f"takes {new[axis]} positions of axis {axis} as one step (operator {node.name})"
             continue

@@ -12,11 +12,11 @@ from typing import Collection, Iterable, Iterator, NamedTuple
 
 from mxfix.graph import quantized, roles
 from mxfix.graph.model import Entry, Graph, Node
+from mxfix.graph.op_info import Trait
 from mxfix.graph.quantized import DEQUANTIZE, REQUANTIZE
 
 _ACTIVATIONS = frozenset(["Activation", "LeakyReLU", "clip"])
 _LAYERS = ("Convolution", "FullyConnected")
-_READ_ONLY_SHAPES = ("zeros_like", "ones_like", "shape_array", "size_array")
 _FUSED_LAYERS = ("_sg_mkldnn_conv", "_sg_mkldnn_fully_connected")
 _QUANTIZED = (
     *(*_FUSED_LAYERS, "_sg_mkldnn_selfatt_qk", "_sg_mkldnn_selfatt_valatt"),
@@ -162,7 +162,7 @@ def _changing(graph: Graph, inputs: Collection[str]) -> set[int]:
         return set()
     starts, changing = set(graph.variables(inputs or roles.data_of_layers(graph))), set()
     for index, node in enumerate(graph.nodes):
-        follows = node.op not in _READ_ONLY_SHAPES and any(source in changing for source, _ in node.inputs)
-        if follows or index in starts or (roles.is_random(node) and not is_identity(node)):
+        follows = not node.info.reads_only_shapes and any(source in changing for source, _ in node.inputs)
+        if follows or index in starts or (node.has(Trait.RANDOM) and not is_identity(node)):
             changing.add(index)
     return weights & changing

@@ -7,13 +7,14 @@ import re
 from collections import Counter, defaultdict
 from typing import Hashable, Iterable, NamedTuple, Tuple
 
-from mxfix.graph.model import SLICES, Entry, Graph, Node
+from mxfix.graph.model import Entry, Graph, Node
+from mxfix.graph.op_info import Action
+from mxfix.graph.operators import info_of
 
 Numbers = Tuple[float, ...]
 _NUMBER = re.compile(r"-?\d+\.?\d*(?:e[-+]?\d+)?")
 # A loop this short is wired otherwise than a longer one: no step of it lies between two others.
 _SHORT_LOOP = 2
-_SCALING = ("_mul_scalar", "_div_scalar")
 
 
 class Lengths(NamedTuple):
@@ -85,7 +86,7 @@ def _loops(graph: Graph) -> list[list[Entry]]:
     for index, node in enumerate(graph.nodes):
         if node.op == "SliceChannel":
             loops.append([(index, output) for output in range(node.number("num_outputs", 1))])
-        for axis, (begin, end) in node.slice_bounds().items() if node.op in SLICES else ():
+        for axis, (begin, end) in node.slice_bounds().items() if node.action is Action.SLICE else ():
             if end is not None and end - (begin or 0) == 1:
                 passes[node.inputs[0], axis, end] += 1
                 families[node.inputs[0], axis, passes[node.inputs[0], axis, end]][end] = index, 0
@@ -127,9 +128,10 @@ def _all_agree(op: str, ours: set[Numbers], theirs: set[Numbers], lengths: list[
 
 
 def _agree(op: str, ours: Numbers, theirs: Numbers, lengths: list[Lengths]) -> bool:
-    if op.endswith("_scalar") and op not in _SCALING:
+    scales = info_of(op).is_affine and info_of(op).arithmetic in ("mul", "div")
+    if op.endswith("_scalar") and not scales:
         return ours == theirs
-    follows = _scales_by if op in _SCALING else _counts
+    follows = _scales_by if scales else _counts
     return all(a == b or any(follows(a, b, each) for each in lengths) for a, b in zip(ours, theirs))
 
 

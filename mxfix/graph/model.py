@@ -7,13 +7,14 @@ import json
 import re
 from typing import Any, Dict, Iterable, Mapping, Sequence, Tuple
 
+from mxfix.graph.op_info import Action, OpInfo, Role, Trait
+from mxfix.graph.operators import ALIASES, info_of
+
 Document = Dict[str, Any]  # a graph's JSON, as `json.loads` gives it
 Shape = Tuple[int, ...]
 Entry = Tuple[int, int]  # a node, and which of its outputs
 Shapes = Dict[Entry, Shape]
 
-SLICES = frozenset(["slice_axis", "slice"])
-MERGES = frozenset(["Concat", "stack", "add_n"])
 _ESCAPE = re.compile(r"\\(?:u[0-9a-f]{4}|.)")
 _ESCAPES_OF_MXNET = ("\\r", "\\n", "\\t", '\\"', "\\\\")
 
@@ -34,10 +35,81 @@ def is_true(text: object) -> bool:
     return str(text).lower() in ("1", "true")
 
 
-class Node:
-    """A variable or an operator. Its `control_deps` are nodes that are computed before it, though it reads none."""
+class Operation:
+    """An operator with its attributes. The methods read those, with the defaults from the operator's row."""
 
-    __slots__ = ("attrs", "control_deps", "inputs", "is_variable", "name", "op", "subgraphs")
+    __slots__ = ("attrs", "info", "inputs", "is_variable", "name", "op", "subgraphs")
+    inputs: list[Any]
+
+    def __init__(self, op: str, name: str, attrs: dict[str, str], subgraphs: Sequence[Graph]) -> None:
+        self.op, self.name, self.attrs, self.subgraphs = op, name, attrs, subgraphs
+        self.info: OpInfo = info_of(op)
+        self.is_variable = op == "null"
+
+    @property
+    def action(self) -> Action:
+        return self.info.action
+
+    def has(self, trait: Trait) -> bool:
+        return trait in self.info.traits
+
+    @property
+    def is_merge(self) -> bool:
+        """Whether it takes any number of inputs."""
+        return Trait.VARIADIC in self.info.traits
+
+    @property
+    def may_vary(self) -> bool:
+        """Whether it may give two results for one input."""
+        return self.has(Trait.RANDOM) or self.op == "Custom"
+
+    @property
+    def roles(self) -> list[Role]:
+        """What it takes each input for."""
+        optional = self.info.optional.items()
+        absent = [at for at, (name, value) in optional if self.text(name) != value and not self.flag(name)]
+        known = [role for at, role in enumerate(self.info.inputs) if at not in absent]
+        return (known + [Role.DATA] * len(self.inputs))[: len(self.inputs)]
+
+    def slots(self, *roles: Role) -> list[int]:
+        """The positions of its inputs that have one of these roles."""
+        is_plain = not self.info.inputs and Role.DATA not in roles
+        return [] if is_plain else [slot for slot, role in enumerate(self.roles) if role in roles]
+
+    def text(self, name: str) -> str:
+        return self.attrs.get(name, self.info.defaults.get(name, ""))
+
+    def flag(self, name: str) -> bool:
+        return is_true(self.text(name))
+
+    def number(self, name: str, default: int) -> int:
+        return int(self.attrs.get(name, default))
+
+    def numbers(self, name: str) -> tuple[int | None, ...]:
+        return numbers(self.attrs.get(name, ""))
+
+    def axes(self, name: str = "") -> tuple[int, ...]:
+        """The axes in this attribute, or in its only one. Empty if it works on all axes."""
+        name = name or next(iter(self.info.axes), "axis")
+        given = self.numbers(name) if name in self.attrs else (self.info.axes.get(name),)
+        return tuple(axis for axis in given if axis is not None)
+
+    @property
+    def axis(self) -> int:
+        """The axis of an operator that works along exactly one."""
+        return self.axes()[0]
+
+    def slice_bounds(self) -> dict[int, tuple[int | None, int | None]]:
+        """The begin and end of a slice on each axis that it names."""
+        bounds = list(zip(self.numbers("begin"), self.numbers("end")))
+        return {self.axis: bounds[0]} if self.op == "slice_axis" else dict(enumerate(bounds))
+
+
+class Node(Operation):
+    """A variable or an operator of a Graph. Its `control_deps` are computed before it, though it reads none."""
+
+    __slots__ = ("control_deps",)
+    inputs: list[Entry]
 
     def __init__(
         self,
@@ -48,9 +120,8 @@ class Node:
         subgraphs: Sequence[Graph] = (),
         control_deps: Sequence[int] = (),
     ) -> None:
-        self.op, self.name, self.inputs, self.attrs = op, name, inputs, attrs
-        self.subgraphs, self.control_deps = subgraphs, control_deps
-        self.is_variable = op == "null"
+        super().__init__(op, name, attrs, subgraphs)
+        self.inputs, self.control_deps = inputs, control_deps
 
     @classmethod
     def from_document(cls, fields: Document) -> Node:
@@ -59,7 +130,8 @@ class Node:
             attrs = {**fields.get("param", {}), **fields.get("attr", {})}
         inputs = [(entry[0], entry[1]) for entry in fields["inputs"]]
         subgraphs = [Graph.from_document(each) for each in fields["subgraphs"]] if "subgraphs" in fields else ()
-        return cls(fields["op"], fields["name"], inputs, attrs, subgraphs, fields.get("control_deps", ()))
+        op: str = fields["op"]
+        return cls(ALIASES.get(op, op), fields["name"], inputs, attrs, subgraphs, fields.get("control_deps", ()))
 
     def to_document(self) -> Document:
         fields: Document = {"op": self.op, "name": self.name, "attrs": self.attrs, "inputs": self.inputs}
@@ -68,25 +140,6 @@ class Node:
         if self.subgraphs:
             fields["subgraphs"] = [each.to_document() for each in self.subgraphs]
         return fields
-
-    @property
-    def is_merge(self) -> bool:
-        """Whether it takes any number of inputs."""
-        return self.op in MERGES
-
-    def flag(self, name: str, default: bool = False) -> bool:
-        return is_true(self.attrs[name]) if name in self.attrs else default
-
-    def number(self, name: str, default: int) -> int:
-        return int(self.attrs.get(name, default))
-
-    def numbers(self, name: str) -> tuple[int | None, ...]:
-        return numbers(self.attrs.get(name, ""))
-
-    def slice_bounds(self) -> dict[int, tuple[int | None, int | None]]:
-        """The begin and end of a slice on each axis that it names."""
-        bounds = list(zip(self.numbers("begin"), self.numbers("end")))
-        return {self.number("axis", 0): bounds[0]} if self.op == "slice_axis" else dict(enumerate(bounds))
 
 
 @functools.lru_cache(maxsize=4096)

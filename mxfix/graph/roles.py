@@ -2,72 +2,14 @@
 
 from __future__ import annotations
 
-import re
 from collections import defaultdict
-from typing import Hashable, Iterable, Iterator, NamedTuple
+from typing import Callable, Hashable, Iterable, Iterator, NamedTuple
 
-from mxfix.graph.model import Entry, Graph, Node
+from mxfix.graph.model import Entry, Graph, Node, Operation
+from mxfix.graph.op_info import REARRANGING, Action, Role, Trait
 
-# These give a prediction, and read their label only for the gradient.
-PREDICTING_LOSSES = frozenset(
-    [
-        "SoftmaxOutput",
-        "Softmax",
-        "SVMOutput",
-        "WarpCTC",
-        "LinearRegressionOutput",
-        "MAERegressionOutput",
-        "LogisticRegressionOutput",
-    ]
-)
-CTC_LOSSES = frozenset(["CTCLoss", "ctc_loss", "_contrib_CTCLoss", "_contrib_ctc_loss"])
-# These give the loss itself, which cannot be computed without the label.
-MEASURING_LOSSES = CTC_LOSSES | {"softmax_cross_entropy"}
-LOSSES = PREDICTING_LOSSES | MEASURING_LOSSES
-
-# These rearrange or recode their inputs, which keep their role.
-_CARRIERS = frozenset(
-    [
-        "Reshape",
-        "reshape",
-        "Flatten",
-        "flatten",
-        "expand_dims",
-        "squeeze",
-        "transpose",
-        "SwapAxis",
-        "swapaxes",
-        "reverse",
-        "flip",
-        "Cast",
-        "cast",
-        "amp_cast",
-        "SliceChannel",
-        "split",
-        "_split_v2",
-        "slice",
-        "slice_axis",
-        "crop",
-        "Concat",
-        "concat",
-        "stack",
-        "_copy",
-        "identity",
-        "BlockGrad",
-        "stop_gradient",
-        "one_hot",
-        "_plus_scalar",
-        "_minus_scalar",
-        "_rminus_scalar",
-        "_mul_scalar",
-        "_div_scalar",
-    ]
-)
-_EMBEDDINGS = frozenset(["Embedding", "_contrib_SparseEmbedding"])
-_LAYERS = frozenset(["FullyConnected", "Convolution", "Deconvolution", "dot"])
-_TAKE_WEIGHTS = _LAYERS | _EMBEDDINGS | {"BatchNorm", "LayerNorm", "InstanceNorm", "LeakyReLU", "RNN"}
-_FUSABLE = re.compile(r"FullyConnected|Convolution|BatchNorm|_sg_mkldnn_(conv|fully_connected)")
-_RANDOM = re.compile(r"random|sample|shuffle|Dropout|_npi_(uniform|normal)")
+# The label passes these on its way to a loss, and a weight on its way to a layer.
+_CARRYING = REARRANGING - {Action.CROP, Action.EXPAND, Action.REPEAT}
 
 
 class Use(NamedTuple):
@@ -89,7 +31,7 @@ def labels(graph: Graph) -> list[str]:
 
 def unread_labels(graph: Graph) -> list[str]:
     """The labels whose values no output depends on. A predictor can do without them."""
-    read = {name for node in graph.nodes if node.op in MEASURING_LOSSES for name in _wired(graph, node)}
+    read = {name for node in graph.nodes if measures_loss(node) for name in _wired(graph, node)}
     return [name for name in labels(graph) if name not in read]
 
 
@@ -107,7 +49,7 @@ def in_gradients(graph: Graph) -> list[str]:
 def draws_random_numbers(graph: Graph) -> bool:
     """Whether two passes over one input may differ."""
     bodies = (body for node in graph.nodes for body in node.subgraphs)
-    return any(may_vary(node.op) for node in graph.nodes) or any(map(draws_random_numbers, bodies))
+    return any(node.may_vary for node in graph.nodes) or any(map(draws_random_numbers, bodies))
 
 
 def outputs(graph: Graph) -> list[Output]:
@@ -115,12 +57,12 @@ def outputs(graph: Graph) -> list[Output]:
     wired: list[tuple[str, ...]] = []
     needs_label: list[bool] = []
     for node in graph.nodes:
-        if node.op in LOSSES:
+        if Role.LABEL in node.info.inputs:
             wired.append(tuple(_wired(graph, node)))
         else:
             wired.append(tuple(dict.fromkeys(name for source, _ in node.inputs for name in wired[source])))
-        read = node.inputs[:1] if node.op in PREDICTING_LOSSES else node.inputs
-        needs_label.append(node.op in MEASURING_LOSSES or any(needs_label[source] for source, _ in read))
+        read = node.inputs[:1] if node.info.is_predicting_loss else node.inputs
+        needs_label.append(measures_loss(node) or any(needs_label[source] for source, _ in read))
     return [Output(wired[index], needs_label[index]) for index, _ in graph.heads]
 
 
@@ -128,7 +70,7 @@ def word_ids(graph: Graph) -> dict[str, int]:
     """The variables that an embedding looks up, with the number of words that it knows. They have no gradient."""
     found: dict[str, int] = {}
     for node in graph.nodes:
-        if node.op in _EMBEDDINGS:
+        if is_embedding(node):
             words = node.number("input_dim", 0)
             for name in _names(graph, carried(graph, node.inputs[:1])):
                 found[name] = min(words, found.get(name, words))
@@ -137,55 +79,64 @@ def word_ids(graph: Graph) -> dict[str, int]:
 
 def weights(graph: Graph) -> list[str]:
     """The variables that a layer takes as its weight, bias or statistics. A weight in plain arithmetic is not seen."""
-    return _taken_by(graph, _TAKE_WEIGHTS - {"dot"})
+    return _carried_weights(graph, [node.inputs[slot] for node in graph.nodes for slot in weight_slots(node)])
 
 
 def sources_of_weights(graph: Graph) -> list[str]:
     """The variables and random operators from which come the weights that a fused operator may copy."""
-    fusable = [node for node in graph.nodes if _FUSABLE.match(node.op)]
+    fusable = [node for node in graph.nodes if node.has(Trait.COPIES_WEIGHTS)]
     sources = graph.upstream(index for node in fusable for index, _ in node.inputs[1:])
-    return _names(graph, [at for at in sources if graph.nodes[at].is_variable or may_vary(graph.nodes[at].op)])
+    return _names(graph, [at for at in sources if graph.nodes[at].is_variable or graph.nodes[at].may_vary])
 
 
-def is_random(node: Node) -> bool:
-    return bool(_RANDOM.search(node.op))
+def weight_slots(node: Node) -> list[int]:
+    return node.slots(Role.WEIGHT, Role.STATISTIC)
 
 
-def may_vary(op: str) -> bool:
-    """Whether the operator may give two results for one input."""
-    return bool(_RANDOM.search(op)) or op == "Custom"
+def is_embedding(node: Operation) -> bool:
+    return node.action is Action.EMBED and Role.WEIGHT in node.info.inputs
+
+
+def is_projection(node: Node) -> bool:
+    """Whether it multiplies its data by a matrix."""
+    return node.action is Action.PRODUCT and node.has(Trait.LINEAR)
+
+
+def is_constant_fill(node: Node) -> bool:
+    """Whether it makes an array of one value, in which a size of 0 is left to inference."""
+    return node.action is Action.FILL and node.info.sizes == ("shape",) and not node.may_vary
+
+
+def measures_loss(node: Node) -> bool:
+    """Whether its output is a loss that it computes from a label."""
+    return node.has(Trait.GIVES_THE_LOSS) and Role.LABEL in node.info.inputs
 
 
 def data_of_layers(graph: Graph) -> list[str]:
     """The variables from which a layer's data comes, other than as weights."""
-    seen, waiting = set(), [node.inputs[0][0] for node in graph.nodes if node.op in _LAYERS - {"dot"}]
+    seen = set()
+    waiting = [node.inputs[0][0] for node in graph.nodes if node.has(Trait.LINEAR) and weight_slots(node)]
     while waiting:
         index = waiting.pop()
         if index not in seen:
             seen.add(index)
             node = graph.nodes[index]
-            waiting += [source for source, _ in (node.inputs[:1] if node.op in _TAKE_WEIGHTS else node.inputs)]
+            waiting += [source for source, _ in (node.inputs[:1] if _has_weights(node) else node.inputs)]
     return _names(graph, [index for index in seen if graph.nodes[index].is_variable])
 
 
-def _taken_by(graph: Graph, layers: frozenset[str]) -> list[str]:
-    taken = [
-        entry
-        for node in graph.nodes
-        if node.op in layers
-        for entry in (node.inputs[1:2] if node.op == "RNN" else node.inputs[1:])
-    ]
-    return _names(graph, carried(graph, taken, _CARRIERS | {"Dropout"}))
+def _has_weights(node: Node) -> bool:
+    """The second operand of `dot` counts too."""
+    return node.has(Trait.LINEAR) or Role.WEIGHT in node.info.inputs
+
+
+def _carried_weights(graph: Graph, entries: list[Entry]) -> list[str]:
+    return _names(graph, carried(graph, entries, lambda node: _carries(node) or node.op == "Dropout"))
 
 
 def states(graph: Graph) -> list[str]:
     """The variables that a recurrence starts from. One that was learned is among them: leave out what has a value."""
-    of_operators = [
-        entry
-        for node in graph.nodes
-        if node.op == "RNN"
-        for entry in node.inputs[2 : 4 if node.attrs.get("mode") == "lstm" else 3]
-    ]
+    of_operators = [node.inputs[slot] for node in graph.nodes for slot in node.slots(Role.STATE)]
     found = carried(graph, of_operators) | set(_Recurrences(graph).starts())
     # A cell's `begin_state` marks its variables so, which shows them in a graph of a single step too.
     found.update(
@@ -193,7 +144,7 @@ def states(graph: Graph) -> list[str]:
         for index, node in enumerate(graph.nodes)
         if node.is_variable and node.attrs.get("__layout__") == "NC" and node.numbers("__shape__")[:1] == (0,)
     )
-    inputs = carried(graph, [node.inputs[0] for node in graph.nodes if node.op == "RNN" or node.op in _EMBEDDINGS])
+    inputs = carried(graph, [node.inputs[0] for node in graph.nodes if node.op == "RNN" or is_embedding(node)])
     return _names(graph, found - inputs)
 
 
@@ -202,20 +153,21 @@ def successors(graph: Graph) -> dict[str, Entry]:
     return {graph.nodes[index].name: entry for index, entry in _Recurrences(graph).starts().items()}
 
 
-def label_slots(node: Node) -> list[int]:
-    """Which inputs of a node are labels, or the lengths of labels."""
-    if node.op in CTC_LOSSES and node.flag("use_label_lengths"):
-        return [1, len(node.inputs) - 1]
-    return [1] if node.op in LOSSES and len(node.inputs) > 1 else []
+def _carries(node: Node) -> bool:
+    """Whether it only rearranges or recodes its inputs, which so keep their role."""
+    info = node.info
+    if info.action in _CARRYING or info.action is Action.COPY:
+        return info.keeps_values and Role.SHAPE not in info.inputs
+    return info.is_affine or node.op == "one_hot"
 
 
-def carried(graph: Graph, entries: Iterable[Entry], carriers: frozenset[str] = _CARRIERS) -> set[int]:
+def carried(graph: Graph, entries: Iterable[Entry], carries: Callable[[Node], bool] = _carries) -> set[int]:
     """The variables that arrive at `entries` as they are, or merely rearranged."""
     seen = {index for index, _ in entries}
     waiting = list(seen)
     while waiting:
         node = graph.nodes[waiting.pop()]
-        if node.op in carriers:
+        if carries(node):
             sources = {source for source, _ in node.inputs} - seen
             seen |= sources
             waiting.extend(sources)
@@ -227,15 +179,15 @@ def _names(graph: Graph, variables: Iterable[int]) -> list[str]:
 
 
 def _wired(graph: Graph, loss: Node) -> list[str]:
-    return [name for slot in label_slots(loss) for name in _names(graph, carried(graph, [loss.inputs[slot]]))]
+    return [name for slot in loss.slots(Role.LABEL) for name in _names(graph, carried(graph, [loss.inputs[slot]]))]
 
 
 def _label_nodes(graph: Graph) -> set[int]:
     as_label: list[Entry] = []
     otherwise = list(graph.heads)
     for node in graph.nodes:
-        if node.op not in _CARRIERS:
-            slots = label_slots(node)
+        if not _carries(node):
+            slots = node.slots(Role.LABEL)
             for slot, entry in enumerate(node.inputs):
                 (as_label if slot in slots else otherwise).append(entry)
     # Variables of one name are one argument.
@@ -252,11 +204,12 @@ class _Recurrences:
 
     def __init__(self, graph: Graph) -> None:
         self.graph = graph
-        self.weights = set(graph.variables(_taken_by(graph, _TAKE_WEIGHTS)))
+        factors = [node.inputs[1] for node in graph.nodes if node.op == "dot"]
+        self.weights = set(graph.variables([*weights(graph), *_carried_weights(graph, factors)]))
         self.kinds: list[int] = []
         known: dict[Hashable, int] = {}
         for node in graph.nodes:
-            kind = node.name if node.is_variable else self._part(node, without=0 if node.op in _LAYERS else None)
+            kind = node.name if node.is_variable else self._part(node, without=0 if node.has(Trait.LINEAR) else None)
             self.kinds.append(known.setdefault(kind, len(known)))
 
     def starts(self) -> dict[int, Entry]:
@@ -276,14 +229,14 @@ class _Recurrences:
 
     def _places(self) -> Iterator[tuple[Hashable, Use]]:
         for index, node in enumerate(self.graph.nodes):
-            if node.op in _LAYERS:
+            if node.has(Trait.LINEAR):
                 source = node.inputs[0][0]
                 joined = self.graph.nodes[source]
                 if joined.op == "Concat":
                     yield from (((self.kinds[index], slot), Use(source, slot)) for slot in range(len(joined.inputs)))
                 else:
                     yield self.kinds[index], Use(index, 0)
-            elif node.op in ("elemwise_mul", "_mul", "_Mul", "broadcast_mul"):
+            elif node.info.arithmetic == "mul" and not node.info.scalar:
                 for slot in (0, 1):
                     if self.graph.nodes[node.inputs[1 - slot][0]].op in ("Activation", "sigmoid", "hard_sigmoid"):
                         yield self._part(node, without=slot), Use(index, slot)

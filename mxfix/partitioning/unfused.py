@@ -59,7 +59,7 @@ class _Fused:
 
 def _differs_in_training(node: Node) -> bool:
     if node.op == "Dropout":
-        return float(node.attrs.get("p", 0.5)) > 0
+        return float(node.text("p")) > 0
     return node.op == "BatchNorm" and not node.flag("use_global_stats")
 
 

@@ -14,18 +14,10 @@ from typing import Mapping, NamedTuple
 from mxfix.graph import matching
 from mxfix.graph.builder import Edge, Term, Value, make, rebuilt
 from mxfix.graph.errors import InferenceError, OperatorError
-from mxfix.graph.model import SLICES, Graph, Node, Shape
+from mxfix.graph.model import Graph, Node, Shape
+from mxfix.graph.op_info import Action
 from mxfix.shapes.inference import Analysis
 
-# For each operator with a scalar: its form with two arrays, and whether the scalar comes first.
-_WITH_AN_ARRAY = {
-    "_plus_scalar": ("broadcast_add", False),
-    "_minus_scalar": ("broadcast_sub", False),
-    "_rminus_scalar": ("broadcast_sub", True),
-    "_mul_scalar": ("broadcast_mul", False),
-    "_div_scalar": ("broadcast_div", False),
-    "_rdiv_scalar": ("broadcast_div", True),
-}
 _POWERS: dict[float, list[str]] = {1: [], -1: ["reciprocal"], 0.5: ["sqrt"], -0.5: ["sqrt", "reciprocal"]}
 _OFFSETS = (0, -1, 1, -2, 2)
 
@@ -124,9 +116,9 @@ class _Rewriter:
         self.graph, self.axes, self.shapes, self.dtype = graph, axes, shapes, dtype
 
     def rewrite(self, node: Node, follower: Follower) -> Term | None:
-        if node.op in _WITH_AN_ARRAY:
+        if node.info.scalar and node.info.arithmetic in ("add", "sub", "mul", "div"):
             return self._arithmetic(node, follower)
-        if node.op in SLICES:
+        if node.action is Action.SLICE:
             return self._slice(node, follower.readings)
         return self._reshape(node, follower) if node.op == "Reshape" else None
 
@@ -156,8 +148,9 @@ class _Rewriter:
         for op in _POWERS[power]:
             value = make(op, value)
         operands: list[Edge] = [node.inputs[0], make("_mul_scalar", value, scalar=factor)]
-        op, is_first = _WITH_AN_ARRAY[node.op]
-        return Term(op, node.name, reversed(operands) if is_first else operands)
+        return Term(
+            f"broadcast_{node.info.arithmetic}", node.name, operands[:: -1 if node.info.scalar == "left" else 1]
+        )
 
     def _slice(self, node: Node, readings: list[Reading]) -> Term | None:
         """A bound that keeps its distance from the end counts from there."""

@@ -4,12 +4,11 @@ from __future__ import annotations
 
 from typing import Collection
 
+from mxfix.graph import roles
 from mxfix.graph.builder import Term, make, rebuilt
 from mxfix.graph.symbols import graph_of, symbol_of
 from mxfix.host.types import Symbol
 from mxfix.ordering import ranks
-
-_EMBEDDINGS = ("Embedding", "_contrib_SparseEmbedding")
 
 
 def without_gradients_of_ids(symbol: Symbol, inputs: Collection[str]) -> Symbol:
@@ -19,7 +18,7 @@ def without_gradients_of_ids(symbol: Symbol, inputs: Collection[str]) -> Symbol:
     blocked = {
         index: Term.like(node, [make("BlockGrad", node.inputs[0], name=f"{node.name}_ids"), *node.inputs[1:]])
         for index, node in enumerate(graph.nodes)
-        if node.op in _EMBEDDINGS and node.inputs[0][0] in fed
+        if roles.is_embedding(node) and node.inputs[0][0] in fed
     }
     if not blocked:
         return symbol

@@ -5,9 +5,7 @@ from __future__ import annotations
 from mxfix.graph import roles
 from mxfix.graph.builder import Term, Value, replacing
 from mxfix.graph.model import Entry, Graph, Node
-
-_MAKE_LOSS = frozenset(["MakeLoss", "make_loss"])
-_IDENTITIES = _MAKE_LOSS | {"SVMOutput", "LinearRegressionOutput", "MAERegressionOutput", "IdentityAttachKLSparseReg"}
+from mxfix.graph.op_info import Trait
 
 
 def without_losses(graph: Graph, heads: list[Entry] | None = None) -> Graph:
@@ -31,9 +29,7 @@ def without_losses(graph: Graph, heads: list[Entry] | None = None) -> Graph:
 
 
 def _is_cut(graph: Graph, index: int, measuring: list[int]) -> bool:
-    return (
-        graph.nodes[index].op in roles.PREDICTING_LOSSES or graph.nodes[index].op in _IDENTITIES or index in measuring
-    )
+    return bool(graph.nodes[index].info.predicts) or index in measuring
 
 
 def _predictions(graph: Graph) -> list[Entry]:
@@ -42,7 +38,7 @@ def _predictions(graph: Graph) -> list[Entry]:
     heads = [
         head
         for head, output in zip(graph.heads, outputs)
-        if not output.needs_label and graph.nodes[head[0]].op not in _MAKE_LOSS
+        if not output.needs_label and not graph.nodes[head[0]].has(Trait.GIVES_THE_LOSS)
     ]
     wired = set(graph.variables(name for output in outputs for name in output.labels))
     echoes = [head for head in heads if _variables(graph, [head]) <= wired and roles.carried(graph, [head])]
@@ -52,7 +48,7 @@ def _predictions(graph: Graph) -> list[Entry]:
 
 
 def _judges(graph: Graph) -> list[int]:
-    return [index for index, node in enumerate(graph.nodes) if node.op in roles.MEASURING_LOSSES]
+    return [index for index, node in enumerate(graph.nodes) if roles.measures_loss(node)]
 
 
 def _variables(graph: Graph, heads: list[Entry]) -> set[int]:
@@ -74,10 +70,8 @@ def _needed(graph: Graph, heads: list[Entry], measuring: list[int]) -> list[int]
 
 def _prediction(graph: Graph, loss: Node) -> Term:
     data, scores = loss.inputs[0], graph.nodes[loss.inputs[0][0]]
-    if loss.op in _IDENTITIES:
-        return Term("_copy", loss.name, [data])
-    if loss.op == "LogisticRegressionOutput":
-        return Term("sigmoid", loss.name, [data])
+    if loss.info.predicts not in ("softmax", ""):
+        return Term(loss.info.predicts, loss.name, [data])
     if loss.flag("multi_output"):
         return Term("softmax", loss.name, [data], axis="1")
     if loss.op not in ("SoftmaxOutput", "Softmax") or loss.flag("preserve_shape") or _is_matrix(scores):
@@ -92,4 +86,4 @@ def _is_matrix(node: Node) -> bool:
     if node.op == "Reshape":
         spec = node.numbers("shape")
         return len(spec) == 2 and not {-2, -4} & set(spec)
-    return node.op == "Flatten" or (node.op == "FullyConnected" and node.flag("flatten", default=True))
+    return node.op == "Flatten" or (node.op == "FullyConnected" and node.flag("flatten"))

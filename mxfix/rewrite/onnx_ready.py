@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from typing import Any, Container, NamedTuple
 
-from mxfix.graph import roles
 from mxfix.graph.builder import Term, rebuilt
 from mxfix.graph.errors import InferenceError
 from mxfix.graph.model import Node, Shape
+from mxfix.graph.op_info import Trait
 from mxfix.graph.symbols import graph_of, symbol_of
 from mxfix.host import mx
 from mxfix.host.types import Symbol
@@ -30,7 +30,7 @@ def without_its_losses(export: Export, weights: Container[str], opset: int) -> E
     graph = graph_of(export.symbol)
     # The exporter reads the graph without its mixed-precision casts.
     operators = {node.op for node in graph.nodes} - {"amp_cast", "amp_multicast"}
-    if operators.isdisjoint([*roles.LOSSES, "MakeLoss", "make_loss"]):
+    if not any(node.info.is_predicting_loss or node.has(Trait.GIVES_THE_LOSS) for node in graph.nodes):
         return export
     # The exporter drops the label that is named after the last node.
     dropped = f"{graph.nodes[-1].name}_label"

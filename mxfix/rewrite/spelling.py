@@ -23,13 +23,13 @@ _FLAGS = frozenset(
         "use_sequence_length",
     ]
 )
-# The converters assume other defaults than the operators do.
-_DEFAULTS = {"FullyConnected": {"flatten": "True"}, "LRN": {"knorm": "2"}, "Deconvolution": {"no_bias": "True"}}
+# For these the converters assume other defaults than the operators do.
+_MISASSUMED = ("flatten", "knorm", "no_bias")
 # The converters reject these, though they say no more than the default does.
 _SAY_NOTHING = {("layout", "None"), ("layout", "NCW"), ("target_shape", "()"), ("target_shape", "[]")}
 
 
 def spelled_for_onnx(node: Node) -> dict[str, str]:
-    attrs = {**_DEFAULTS.get(node.op, {}), **node.attrs}
+    attrs = {**{name: node.text(name) for name in _MISASSUMED if name in node.info.defaults}, **node.attrs}
     attrs.update({name: str(node.flag(name)) for name in _FLAGS & set(node.attrs)})
     return {name: value for name, value in attrs.items() if (name, value) not in _SAY_NOTHING}

@@ -11,11 +11,11 @@ import math
 from typing import Iterator, Mapping, NamedTuple
 
 from mxfix.graph.loops.sources import FEWEST_STEPS
-from mxfix.graph.model import SLICES, Entry, Graph, Node, Shapes
+from mxfix.graph.model import Entry, Graph, Node, Shapes
+from mxfix.graph.op_info import Action
 
 _SPLIT = -4  # the code with which a reshape parts one axis in two
 _WIDEST_THINNING = 4
-_KEEP_THE_SCALE = frozenset(["Reshape", "Flatten", "squeeze", "expand_dims", "Dropout", "Cast", "_copy"])
 
 
 class Trace(NamedTuple):
@@ -63,7 +63,7 @@ def _before_folding(graph: Graph, edges: Shapes, entry: Entry) -> Entry | None:
 def along_time(graph: Graph, edges: Shapes, other: Shapes) -> Iterator[Trace]:
     """Means, slices and windows. `other` has the shapes of the edges at another length, which shows their time axes."""
     for index, node in enumerate(graph.nodes):
-        if node.op not in ("sum", "Pooling", "take", *SLICES):
+        if node.op not in ("sum", "Pooling", "take") and node.action is not Action.SLICE:
             continue
         sequence = node.inputs[0]
         shape, removes_time = edges.get(sequence, ()), edges.get((index, 0)) == other.get((index, 0))
@@ -103,13 +103,14 @@ def _bounds(graph: Graph, node: Node) -> Mapping[int, tuple[int | None, int | No
     """Taking a constant index is a slice too."""
     if node.op == "take" and graph.nodes[node.inputs[1][0]].op == "_full":
         step = int(float(graph.nodes[node.inputs[1][0]].attrs["value"]))
-        return {node.number("axis", 0): (step, step + 1)}
-    return node.slice_bounds() if node.op in SLICES else {}
+        return {node.axis: (step, step + 1)}
+    return node.slice_bounds() if node.action is Action.SLICE else {}
 
 
 def _later(graph: Graph, index: int) -> Iterator[int]:
     for reader in graph.readers[index]:
-        yield from _later(graph, reader) if graph.nodes[reader].op in _KEEP_THE_SCALE else [reader]
+        keeps_the_scale = graph.nodes[reader].action in (Action.COPY, Action.RESHAPE)
+        yield from _later(graph, reader) if keeps_the_scale else [reader]
 
 
 def _divisor(node: Node) -> int:

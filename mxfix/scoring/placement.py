@@ -9,86 +9,12 @@ from __future__ import annotations
 from typing import Mapping, NamedTuple
 
 from mxfix.graph import roles
-from mxfix.graph.model import SLICES, Entry, Graph, Node, Shape, Shapes, size
+from mxfix.graph.model import Entry, Graph, Node, Shape, Shapes, size
+from mxfix.graph.op_info import Action
 
-# These keep the values in their order in memory.
-_RESHAPES = frozenset(["Reshape", "Flatten", "expand_dims", "squeeze", "reshape_like"])
-_SPLITS = SLICES | {"SliceChannel", "_split_v2", "slice_like"}
-_REORDERING = frozenset(["reverse", "sort", "argsort", "topk", "_shuffle"])
-# These work on each value by itself.
-VALUE_BY_VALUE = frozenset(
-    [
-        "Activation",
-        "BatchNorm",
-        "BlockGrad",
-        "Cast",
-        "Dropout",
-        "Embedding",
-        "LeakyReLU",
-        "_copy",
-        "_div",
-        "_maximum",
-        "_minimum",
-        "_minus",
-        "_mul",
-        "_plus",
-        "_power",
-        "abs",
-        "add_n",
-        "amp_cast",
-        "clip",
-        "cos",
-        "erf",
-        "exp",
-        "hard_sigmoid",
-        "log",
-        "log1p",
-        "negative",
-        "one_hot",
-        "ones_like",
-        "reciprocal",
-        "relu",
-        "rsqrt",
-        "sigmoid",
-        "sign",
-        "sin",
-        "softsign",
-        "sqrt",
-        "square",
-        "tanh",
-        "where",
-        "zeros_like",
-    ]
-)
-# These keep the order along every axis that they do not remove. So do the families in `_keeps_order`.
-_ORDERLY = VALUE_BY_VALUE.union(
-    roles.PREDICTING_LOSSES,
-    [
-        "Convolution",
-        "FullyConnected",
-        "InstanceNorm",
-        "L2Normalization",
-        "LayerNorm",
-        "MakeLoss",
-        "Pooling",
-        "SoftmaxActivation",
-        "argmax",
-        "argmin",
-        "batch_dot",
-        "dot",
-        "log_softmax",
-        "make_loss",
-        "max",
-        "mean",
-        "min",
-        "norm",
-        "pick",
-        "prod",
-        "smooth_l1",
-        "softmax",
-        "stack",
-        "sum",
-    ],
+# With these actions, an operator may change the order along an axis that it keeps.
+_DISORDERLY = frozenset(
+    Action[name] for name in ("UNKNOWN", "REPEAT", "PAD", "RESIZE", "GATHER", "SEQUENCE", "SCAN", "FILL", "MEASURE")
 )
 
 
@@ -140,7 +66,7 @@ class _Trace:
         if axis is None or self.shapes[result][axis] % self.rows:
             return None
         width = self.shapes[result][axis] // self.rows
-        read = node.inputs[:1] if node.op in roles.PREDICTING_LOSSES or node.op in _RESHAPES else node.inputs
+        read = node.inputs[:1] if node.info.is_predicting_loss or node.action is Action.RESHAPE else node.inputs
         growing = [entry for entry in read if entry in self.found]
         sources = [placement for placement in map(self.found.get, growing) if placement is not None]
         if len(sources) < len(growing):
@@ -148,11 +74,11 @@ class _Trace:
         if not sources:  # an initial state, say
             return Placement(axis) if width == 1 else None
         first = sources[0]
-        if node.op in _RESHAPES:
+        if node.action is Action.RESHAPE:
             return _reshaped(first, self.shapes[growing[0]], self.shapes[result], axis, width)
-        if node.op in _REORDERING and _reorders(node, first.axis, len(self.shapes[growing[0]])):
+        if _reorders(node, first.axis, len(self.shapes[growing[0]])):
             return None
-        if node.op == "Concat" and node.number("dim", 1) % len(self.shapes[result]) == axis:
+        if node.op == "Concat" and node.axis % len(self.shapes[result]) == axis:
             joined = Placement(axis, sum(source.outer for source in sources), first.inner)
             return joined if all(source.inner == first.inner for source in sources) else None
         if width == 1 and all(source.width == 1 for source in sources):
@@ -160,7 +86,7 @@ class _Trace:
         if node.op == "SliceChannel" and width != first.width:  # whole steps of time-major rows
             return Placement(axis, width // first.inner, first.inner) if width % first.inner == 0 else None
         agreed = all((source.outer, source.inner) == (first.outer, first.inner) for source in sources)
-        return first._replace(axis=axis) if agreed and width == first.width and _keeps_order(node.op) else None
+        return first._replace(axis=axis) if agreed and width == first.width and _keeps_order(node) else None
 
 
 def _growing_axis(shape: Shape, doubled: Shape) -> int | None:
@@ -179,10 +105,10 @@ def _reshaped(source: Placement, before: Shape, after: Shape, axis: int, width: 
 
 
 def _reorders(node: Node, axis: int, rank: int) -> bool:
-    along = (0,) if node.op == "_shuffle" else node.numbers("axis") or (-1,)
-    return any(each is None or each % rank == axis for each in along)
+    if node.op == "_shuffle":
+        return axis == 0
+    return node.action in (Action.REVERSE, Action.SORT) and axis in [each % rank for each in node.axes() or [axis]]
 
 
-def _keeps_order(op: str) -> bool:
-    moves_whole_axes = op in _SPLITS or op in _REORDERING or op in ("Concat", "transpose", "SwapAxis")
-    return moves_whole_axes or op in _ORDERLY or op.startswith(("elemwise_", "broadcast_")) or op.endswith("_scalar")
+def _keeps_order(node: Node) -> bool:
+    return node.action not in _DISORDERLY and not roles.measures_loss(node)

@@ -9,6 +9,7 @@ import itertools
 from typing import Callable, Iterator, Mapping, NamedTuple
 
 from mxfix.graph.model import Graph, Node, Shape, size
+from mxfix.graph.operators import gate_count
 from mxfix.host import mx
 from mxfix.serving.interface import Inputs
 from mxfix.serving.original import Original, objection
@@ -18,7 +19,6 @@ ROWS = 2  # fewer than any loop has steps, so that the two axes cannot be mistak
 _ANY_LENGTH = 7
 _MOST_TRIES = 400
 _MOST_WIDTHS = 5
-_GATES = {"lstm": 4, "gru": 3}
 
 
 class _Choice(NamedTuple):
@@ -114,5 +114,5 @@ def _widths(node: Node, weight: Shape) -> list[int]:
     if node.op == "RNN":
         state, directions = node.number("state_size", 1), 2 if node.flag("bidirectional") else 1
         later_layers = (node.number("num_layers", 1) - 1) * (directions * state + state + 2)
-        return [size(weight) // (_GATES.get(node.attrs["mode"], 1) * state * directions) - later_layers - state - 2]
+        return [size(weight) // (gate_count(node.attrs["mode"]) * state * directions) - later_layers - state - 2]
     return {"Convolution": list(weight[1:2]), "dot": [weight[0]]}.get(node.op, [])

@@ -11,17 +11,14 @@ from mxfix import events
 from mxfix.errors import MxfixError, ShapeError
 from mxfix.graph import roles
 from mxfix.graph.model import Entry, Graph, Node, Shape, Shapes
+from mxfix.graph.op_info import Action, Trait
 from mxfix.host import mx
 from mxfix.host.types import NDArray
 
 Inputs = Dict[str, Shape]
 Arrays = Dict[str, np.ndarray]
 
-_KEEP_EVERY_VALUE = frozenset(
-    ["Reshape", "Flatten", "expand_dims", "squeeze", "transpose", "SwapAxis", "reverse", "_copy"]
-)
-_KEEP_THE_WIDTH = frozenset(["Activation", "sigmoid", "hard_sigmoid", "tanh", "Dropout", "_copy", "add_n"])
-_TAKE_LENGTHS = frozenset(["SequenceLast", "SequenceMask", "SequenceReverse"])
+_KEEP_THE_WIDTH = (Action.COPY, Action.ELEMENTWISE, Action.BROADCAST, Action.EXPAND)
 _TYPE_CODES = dict(zip("0123456", ["float32", "float64", "float16", "uint8", "int32", "int8", "int64"]))
 
 
@@ -81,9 +78,9 @@ class Lengths(NamedTuple):
 
 def lengths_of(graph: Graph, shapes: Shapes) -> Iterator[Lengths]:
     for node in graph.nodes:
-        if node.op in _TAKE_LENGTHS and len(node.inputs) > 1 and node.inputs[0] in shapes:
+        if node.action is Action.SEQUENCE and len(node.inputs) > 1 and node.inputs[0] in shapes:
             source = graph.nodes[node.inputs[1][0]]
-            steps = math.inf if node.op == "SequenceMask" else shapes[node.inputs[0]][node.number("axis", 0)]
+            steps = math.inf if node.op == "SequenceMask" else shapes[node.inputs[0]][node.axis]
             if source.is_variable:
                 yield Lengths(source.name, int(node.op == "SequenceLast"), steps)
         elif node.op == "RNN" and node.flag("use_sequence_length") and node.inputs[0] in shapes:
@@ -101,7 +98,7 @@ def vocabulary_size(graph: Graph, entry: Entry) -> int | None:
             continue
         if node.op == "Embedding":
             sizes.append(node.number("input_dim", 0))
-        elif node.op in _KEEP_EVERY_VALUE or node.op == "SliceChannel":
+        elif node.action in (Action.RESHAPE, Action.TRANSPOSE, Action.REVERSE) or node.op in ("_copy", "SliceChannel"):
             parts = [vocabulary_size(graph, (index, output)) or 0 for output in range(node.number("num_outputs", 1))]
             sizes.append(max(parts) if all(parts) else 0)
     return min(filter(None, sizes), default=None)
@@ -120,7 +117,9 @@ def state_of(graph: Graph, name: str, known: Shape | None, weights: Mapping[str,
         is_stacked = len(known) == 3 and all(node.op in ("SliceChannel", "slice_axis") for node in readers)
         return State(known, int(is_stacked and readers[0].number("axis", 1) == 0))
     successor = roles.successors(graph).get(name)
-    is_read_whole = all(node.op in ("FullyConnected", "Concat", "dot") or "_" in node.op for node in readers)
+    is_read_whole = all(
+        node.action in (*_KEEP_THE_WIDTH, Action.PRODUCT, Action.JOIN) or node.op == "expand_dims" for node in readers
+    )
     width = _width(graph, successor, weights) if successor and is_read_whole else None
     return State((0, width), 0) if width else None
 
@@ -135,11 +134,11 @@ def _width(graph: Graph, entry: Entry, weights: Mapping[str, Shape]) -> int | No
             return node.number("num_hidden", 0) // parts
         if node.op == "dot" and graph.nodes[node.inputs[1][0]].name in weights:
             return weights[graph.nodes[node.inputs[1][0]].name][0 if node.flag("transpose_b") else -1] // parts
-        if node.op == "slice_axis" and None not in node.slice_bounds()[node.number("axis", 0)]:
+        if node.op == "slice_axis" and None not in node.slice_bounds()[node.axis]:
             return (node.number("end", 0) - node.number("begin", 0)) // parts
         if node.op == "SliceChannel":
             parts, waiting = parts * node.number("num_outputs", 1), [node.inputs[0]]
-        elif index not in seen and (node.op in _KEEP_THE_WIDTH or node.op.startswith(("elemwise_", "broadcast_", "_"))):
+        elif index not in seen and node.action in _KEEP_THE_WIDTH:
             seen.add(index)
             waiting += reversed(node.inputs)
     return None
@@ -194,8 +193,8 @@ def _dtype(graph: Graph, variable: Node, of_weights: set[np.dtype]) -> np.dtype:
     if declared:
         return np.dtype(declared)
     readers = [graph.nodes[index] for index in graph.readers[graph.variables([variable.name])[0]]]
-    is_converted = variable.name in roles.word_ids(graph) or any(node.op in ("Cast", "amp_cast") for node in readers)
+    is_converted = variable.name in roles.word_ids(graph) or any(node.has(Trait.CONVERTS) for node in readers)
     # Batch normalisation keeps single precision in a network of half precision.
     others = of_weights - {np.dtype("float32")}
-    casts = any(node.op in ("Cast", "amp_cast") for node in graph.nodes) and len(of_weights) > 1
+    casts = any(node.has(Trait.CONVERTS) for node in graph.nodes) and len(of_weights) > 1
     return others.pop() if len(others) == 1 and not is_converted and not casts else np.dtype("float32")

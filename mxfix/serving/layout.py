@@ -5,16 +5,12 @@ from __future__ import annotations
 from typing import Iterable, NamedTuple
 
 from mxfix.graph.errors import InferenceError
+from mxfix.graph.op_info import Action, Trait
 from mxfix.rewrite.following import Axes
 from mxfix.rewrite.traces import Trace, along_time
 from mxfix.serving.interface import Inputs, Interface
 from mxfix.serving.original import Original, objection, resized
 from mxfix.shapes.inference import Analysis
-
-# A convolution that comes before the others runs along the last axis of the input.
-_SETTLE_THE_AXES = frozenset(
-    ["Convolution", "Embedding", "FullyConnected", "transpose", "SwapAxis", "expand_dims", "Reshape"]
-)
 
 
 class Pin(NamedTuple):
@@ -106,8 +102,11 @@ class Layout:
         if self._pools_over(0, name, shapes) and not self._pools_over(1, name, shapes):
             return 0
         graph = self.original.graph
-        later = (graph.nodes[index].op for index in sorted(graph.downstream(graph.variables([name]))))
-        return 2 if next((op for op in later if op in _SETTLE_THE_AXES), None) == "Convolution" else 1
+        # A convolution that comes before all other layers and moves of axes runs along the last axis of the input.
+        for node in map(graph.nodes.__getitem__, sorted(graph.downstream(graph.variables([name])))):
+            if node.has(Trait.LINEAR) or node.action in (Action.EMBED, Action.TRANSPOSE, Action.RESHAPE):
+                return 2 if node.action is Action.SLIDE else 1
+        return 1
 
     def _pools_over(self, axis: int, name: str, shapes: Inputs) -> bool:
         """Whether the outputs keep their shapes when this axis grows."""

@@ -2,34 +2,14 @@
 
 from __future__ import annotations
 
-from mxfix.graph.model import SLICES, Graph, Node, Shape, Shapes
-from mxfix.scoring.placement import VALUE_BY_VALUE
+from mxfix.graph.model import Graph, Node, Shape, Shapes
+from mxfix.graph.op_info import Action, Role, Trait
 
-# Where these leave the rows is followed by `scoring.placement`.
-_MOVING = frozenset(
-    ["Concat", "Flatten", "Reshape", "SwapAxis", "expand_dims", "reshape_like", "squeeze", "stack", "transpose"]
+# These never combine values along an axis. Where they leave the rows is followed by `scoring.placement`.
+_KEEP_APART = frozenset(
+    Action[name] for name in ("COPY", "ELEMENTWISE", "BROADCAST", "EXPAND", "RESHAPE", "TRANSPOSE", "JOIN")
 )
-# These work along the axes in their attribute `axis`, with this default. A reduction has none.
-_ALONG_AN_AXIS = {
-    **dict.fromkeys(["softmax", "log_softmax", "LayerNorm", "pick", "sort", "argsort", "topk"], (-1,)),
-    **dict.fromkeys(["sum", "mean", "max", "min", "prod", "norm", "argmax", "argmin", "reverse"], ()),
-    "SliceChannel": (1,),
-}
-_ROWS_ON_AXIS_0 = frozenset(
-    [
-        "Convolution",
-        "Deconvolution",
-        "FullyConnected",
-        "InstanceNorm",
-        "L2Normalization",
-        "LRN",
-        "Pad",
-        "Pooling",
-        "SoftmaxActivation",
-        "UpSampling",
-        "batch_dot",
-    ]
-)
+_ALONG_AXES = (Action.REDUCE, Action.NORMALISE, Action.SORT, Action.REVERSE, Action.SPLIT)
 
 
 def mixes_rows(graph: Graph, shapes: Shapes, doubled: Shapes) -> bool:
@@ -53,22 +33,21 @@ def _growing(shape: Shape, doubled: Shape) -> list[int]:
 def _keeps_apart(node: Node, slot: int, axis: int, rank: int) -> bool:
     """For an input of this rank that has the rows along `axis`."""
     op = node.op
-    if op == "Embedding":
+    if node.action is Action.EMBED:
         return slot == 0
-    if op in VALUE_BY_VALUE or op in _MOVING or op.startswith(("elemwise_", "broadcast_")) or op.endswith("_scalar"):
+    if node.action in _KEEP_APART:
         return True
-    if op in SLICES:
+    if node.action is Action.SLICE:
         return all(
             along % rank != axis or bounds in ((None, None), (0, None)) for along, bounds in node.slice_bounds().items()
         )
-    if op in _ALONG_AN_AXIS:
-        along = node.numbers("axis") or _ALONG_AN_AXIS[op]
-        is_plain = bool(along) and None not in along and not node.flag("exclude")
-        return (op == "pick" and slot == 1) or (is_plain and all((each or 0) % rank != axis for each in along))
-    if op == "dot" or (op == "FullyConnected" and not node.flag("flatten", default=True)):
+    if node.action in _ALONG_AXES and node.info.axes:
+        is_plain = bool(node.axes()) and not node.flag("exclude")
+        return slot in node.slots(Role.INDEX) or (is_plain and all(each % rank != axis for each in node.axes()))
+    if op == "dot" or (op == "FullyConnected" and not node.flag("flatten")):
         return slot == 0 and axis < rank - 1 and not node.flag("transpose_a")
     if op == "RNN":
         return axis == int(rank > 1)
-    if op in ("SequenceLast", "SequenceMask", "SequenceReverse"):
-        return slot == 1 or axis == 1 - node.number("axis", 0)
-    return op in _ROWS_ON_AXIS_0 and axis == 0 and (slot == 0 or op in ("batch_dot", "UpSampling"))
+    if node.action is Action.SEQUENCE:
+        return slot == 1 or axis == 1 - node.axis
+    return node.has(Trait.BATCH_FIRST) and axis == 0 and (slot == 0 or op in ("batch_dot", "UpSampling"))

@@ -8,6 +8,7 @@ from mxfix.graph import coverage, roles
 from mxfix.graph.errors import InferenceError, OperatorError
 from mxfix.graph.loops.sources import FEWEST_STEPS, Source
 from mxfix.graph.model import Shape
+from mxfix.graph.op_info import Action
 from mxfix.host.types import Symbol
 from mxfix.rewrite.free_batch import Unfolding, free_of_batch_size
 from mxfix.rewrite.traces import Trace, unfoldings, written_sizes
@@ -95,10 +96,10 @@ class Original:
 
         yield from (cut(source.index, source.axis, source.length) for source in self.sources)
         for index, node in enumerate(self.graph.nodes):
-            if node.op in ("RNN", "_foreach"):
+            if node.action is Action.SCAN:
                 yield cut(index, 0, None)
             elif may_be_short and node.op == "SliceChannel" and node.number("num_outputs", 0) < FEWEST_STEPS:
-                yield cut(index, node.number("axis", 1), node.number("num_outputs", 0))
+                yield cut(index, node.axis, node.number("num_outputs", 0))
 
     def cuts_after(self, name: str) -> list[Cut]:
         reached = self.graph.downstream(self.graph.variables([name]))

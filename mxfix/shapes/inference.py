@@ -9,13 +9,12 @@ from mxfix import host
 from mxfix.graph import roles
 from mxfix.graph.errors import InferenceError
 from mxfix.graph.model import Shape, Shapes, size
+from mxfix.graph.operators import may_have_dynamic_shape
 from mxfix.graph.symbols import graph_of
 from mxfix.host import mx
 from mxfix.host.graphs import listing_of, outputs_named
 from mxfix.host.inference import infer_shapes
 
-# Operators whose output shapes may be known only when they run.
-_DYNAMIC = re.compile(r"_contrib_|_np[ix]?_|_while_loop|_foreach|_cond|Custom")
 _PRELU_SLOPE = re.compile(r"\nOp:LeakyReLU, .*\nInputs:\n.*\n\targ\[1\]=(.*)\(0\) version")
 _RESHAPES_SUSPECTED = 8
 
@@ -162,7 +161,7 @@ class Analysis:
         return self._roles
 
     def is_dynamic(self) -> bool:
-        return any(_DYNAMIC.match(op) for op in re.findall(r"\nOp:(\w+),", self.symbol.debug_str()))
+        return any(may_have_dynamic_shape(op) for op in re.findall(r"\nOp:(\w+),", self.symbol.debug_str()))
 
     def survey(self, keep: bool = True) -> Survey:
         """A parsed graph is large, so buckets do not keep theirs."""

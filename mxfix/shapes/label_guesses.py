@@ -7,6 +7,7 @@ from typing import Iterator
 from mxfix.graph import roles
 from mxfix.graph.errors import InferenceError
 from mxfix.graph.model import Shape, size
+from mxfix.graph.op_info import Role
 from mxfix.host import mx
 from mxfix.host.types import DataDesc
 from mxfix.shapes.descriptions import Described, batch_axis, changed, rows_of, with_rows
@@ -39,7 +40,7 @@ def from_the_losses(analysis: Analysis, known: list[DataDesc], absent: list[str]
     graph = survey.graph
     unknown = [index for index in graph.variables(absent) if (index, 0) not in shapes]
     values = dict.fromkeys(unknown, 0)
-    for entry in {node.inputs[slot] for node in graph.nodes for slot in roles.label_slots(node)}:
+    for entry in {node.inputs[slot] for node in graph.nodes for slot in node.slots(Role.LABEL)}:
         for index in roles.carried(graph, [entry]) & values.keys():
             values[index] += size(shapes.get(entry, (rows,)))
     if not rows or not unknown or not all(values.values()):

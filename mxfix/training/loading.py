@@ -17,7 +17,6 @@ from mxfix.training.formats import Params
 from mxfix.training.verdicts import Verdict, how_to_declare, refusal, refusal_of_checkpoint, shapes_of
 
 Initializer = Callable[[str, NDArray], None]
-_ROWS = {"FullyConnected": "num_hidden", "Embedding": "input_dim"}
 
 
 def arranged(symbol: Symbol, given: Params, shapes: Mapping[str, Shape] | None = None) -> Params:
@@ -213,9 +212,9 @@ def before_first_bind(module: Module) -> None:
 def _rows_of_layers(graph: Graph) -> dict[str, int]:
     """The first axis of each weight and bias for which its layer names a size. No input can change that."""
     return {
-        graph.nodes[index].name: node.number(_ROWS[node.op], 0)
+        graph.nodes[index].name: node.number(node.info.width, 0)
         for node in graph.nodes
-        if node.op in _ROWS and node.attrs.get(_ROWS[node.op], "").isdigit() and node.number(_ROWS[node.op], 0)
+        if node.attrs.get(node.info.width, "").isdigit() and node.number(node.info.width, 0)
         for index, _ in node.inputs[1:3]
         if graph.nodes[index].is_variable
     }

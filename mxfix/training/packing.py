@@ -14,10 +14,10 @@ import re
 from typing import Container, Iterable, Mapping
 
 from mxfix.graph.model import Graph, Node, Shape, size
+from mxfix.graph.operators import GATES
 from mxfix.host import mx
 from mxfix.host.types import NDArray
 
-_GATES = {"lstm": "ifco", "gru": "rzo"}
 _FLAT = "parameters"
 _OF_A_CELL = re.compile(r"(?P<stem>.*[ih]2h)_(?P<kind>weight|bias)")
 _FIRST_OF_A_STACK = "l0_i2h_weight"
@@ -88,7 +88,7 @@ class _Packer:
         return []
 
     def stack_gates(self, name: str) -> None:
-        gates = self.gates_of(name, _GATES.values()) if self.is_lacking(name) else []
+        gates = self.gates_of(name, filter(None, GATES.values())) if self.is_lacking(name) else []
         if gates:
             self.made[name] = self.joined([self.given[gate] for gate in gates])
             self.sources[name] = gates
@@ -103,7 +103,7 @@ class _Packer:
 
     def pieces(self, operator: Node, prefix: str) -> list[str]:
         """The given names that make up the operator's vector, in order; none unless all are there and fit."""
-        gates = _GATES.get(operator.attrs["mode"], "")
+        gates = GATES.get(operator.attrs["mode"], "")
         rows = operator.number("state_size", 0) * max(len(gates), 1)
         directions = "lr" if operator.flag("bidirectional") else "l"
         pieces: list[str] = []

@@ -7,31 +7,11 @@ depends on one; neither changes a value. A `while_loop` may run no body at all, 
 
 from __future__ import annotations
 
-import re
 from collections import Counter
 
-from mxfix.graph import roles
 from mxfix.graph.builder import Term, Value
 from mxfix.graph.flow.terms import COND, FOREACH, WHILE, Body, Flow, called, rewrite, walk, walk_all
-
-# No gradient passes through these.
-_STOPS = re.compile(
-    r"BlockGrad|MakeLoss|make_loss|(zeros|ones|_contrib_arange)_like|(shape|size)_array|one_hot|arg(max|min|sort).*"
-    r"|round|rint|ceil|floor|trunc|fix|_(un)?ravel.*|_?(random|sample)_.*|_contrib_index_array"
-    r"|(_|broadcast_)?((not_)?equal|(greater|lesser)(_equal)?|logical_.*)(_scalar)?"
-)
-# Through these it passes only to the inputs in the slice.
-_PASSES_TO = {
-    "where": slice(1, None),
-    "Embedding": slice(1, None),
-    **dict.fromkeys(["reshape_like", "broadcast_like", "slice_like", "_identity_with_attr_like_rhs"], slice(1)),
-    **dict.fromkeys(["take", "pick", "gather_nd", "scatter_nd", "batch_take"], slice(1)),
-}
-_SUMS = ("elemwise_add", "add_n", "_contrib_round_ste", "_contrib_sign_ste")
-# These can add a gradient to what its array holds. Others may fail when asked to, or overwrite it.
-_ADD = ("FullyConnected", "Convolution", "Deconvolution", "dot", "batch_dot", "Embedding", "take", "BlockGrad", "_copy")
-# These fail if they are asked for the gradient of their indices or labels.
-_INDICES = {"Embedding": 0, "_contrib_SparseEmbedding": 0, "take": 1, "softmax_cross_entropy": 1}
+from mxfix.graph.op_info import Role, Trait
 
 
 def give_constants_an_input(graph: Body) -> None:
@@ -94,14 +74,14 @@ def _gate(loop: Flow, ties_shapes: bool) -> None:
     # Up to 1.4, a branch does not hand back the shapes that the loop finds for its weights and states.
     pairs = zip(gate.outputs, loop.inputs)
     loop.inputs = [new.shaped_like(old.then("BlockGrad")) for new, old in pairs] if ties_shapes else gate.outputs
-    if loop.op == WHILE and any(roles.may_vary(term.op) for term in walk_all(loop.bodies[0].heads)):
+    if loop.op == WHILE and any(term.may_vary for term in walk_all(loop.bodies[0].heads)):
         _start_with(loop, runs)
 
 
 def _block_indices(body: Body) -> None:
     for term in walk(body.heads):
-        if term.op in _INDICES:
-            term.inputs[_INDICES[term.op]] = term.inputs[_INDICES[term.op]].then("BlockGrad")
+        for slot in term.slots(Role.INDEX, Role.LABEL) if term.has(Trait.REJECTS_INDEX_GRADIENT) else ():
+            term.inputs[slot] = term.inputs[slot].then("BlockGrad")
 
 
 def _as_flag(condition: Value) -> Value:
@@ -158,10 +138,11 @@ def _own_gradients(flow: Flow, body: Body) -> None:
     copied = {variable for variable, count in Counter(variable for _, variable in readings).items() if count > 4}
     for reader, variable in readings:
         is_summed_up = body.slots[variable] >= flow.scanned and body.slots[variable] not in flow.states
-        if reader.op in _SUMS or (is_summed_up and reader.op not in _ADD and not isinstance(reader, Flow)):
+        can_add = reader.has(Trait.ADDS_TO_GRADIENT) or isinstance(reader, Flow)
+        if reader.has(Trait.SHARES_GRADIENT) or (is_summed_up and not can_add):
             copied.add(variable)
     # A layer that changes its input has to read the variable itself.
-    copied -= {value.term for term in walk(body.heads) if "BatchNorm" in term.op for value in term.inputs[3:]}
+    copied -= {term.inputs[slot].term for term in walk(body.heads) for slot in term.slots(Role.STATISTIC)}
     rewrite(body, lambda term: [Value(term).then("_copy")] if term in copied else None)
 
 
@@ -169,8 +150,9 @@ def _with_gradients(body: Body) -> set[Term]:
     """The terms whose gradient reaches a variable."""
     found = set()
     for term in walk(body.heads):
-        stops = _STOPS.fullmatch(term.op) or term.op in roles.PREDICTING_LOSSES
-        passed = [] if stops and not term.flag("out_grad") else term.inputs[_PASSES_TO.get(term.op, slice(None))]
+        stops = (term.has(Trait.NO_GRADIENT) or term.info.is_predicting_loss) and not term.flag("out_grad")
+        blocked = term.slots(Role.INDEX, Role.CONDITION, Role.SHAPE)
+        passed = [value for slot, value in enumerate(term.inputs) if not stops and slot not in blocked]
         if term.is_variable or any(value.term in found and not _is_index(value) for value in passed):
             found.add(term)
     return found

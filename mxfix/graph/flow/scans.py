@@ -5,6 +5,7 @@ from __future__ import annotations
 from mxfix.graph.builder import Term, Value
 from mxfix.graph.flow.terms import FOREACH, WHILE, Body, Flow, rewrite, walk_all
 from mxfix.graph.flow.wrapping import has_open_shapes
+from mxfix.graph.operators import info_of
 
 
 def with_open_shapes(graph: Body) -> list[Flow]:
@@ -15,7 +16,7 @@ def with_open_shapes(graph: Body) -> list[Flow]:
 def count_steps(scan: Flow, steps: int) -> None:
     """Turn the loop into one that counts its steps, and looks up the rows for each."""
     (body,), scanned, condition = scan.bodies, scan.scanned, Body()
-    scan.op, scan.scanned, scan.bodies = WHILE, 0, [condition, body]
+    scan.op, scan.info, scan.scanned, scan.bodies = WHILE, info_of(WHILE), 0, [condition, body]
     scan.attrs = {key: value for key, value in scan.attrs.items() if key.startswith("__")}
     scan.attrs["max_iterations"] = str(steps)
     slot = scan.add_state(Value(Term("_zeros", f"{scan.name}_step", shape=(1,))))

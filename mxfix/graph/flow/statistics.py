@@ -10,9 +10,7 @@ from typing import Dict, Tuple
 
 from mxfix.graph.builder import Term, Value
 from mxfix.graph.flow.terms import COND, Body, Flow, walk
-
-_NORMS = ("BatchNorm", "BatchNorm_v1", "_contrib_SyncBatchNorm", "_contrib_BatchNormWithReLU")
-_MOMENTUM, _EPSILON = 0.9, 1e-3  # MXNet's defaults
+from mxfix.graph.op_info import Role
 
 Pair = Tuple[Value, Value]  # a mean and a variance
 Running = Dict[Value, Value]  # for each statistic, its value after the layers so far
@@ -21,7 +19,7 @@ Running = Dict[Value, Value]  # for each statistic, its value after the layers s
 def _pairs(term: Term) -> list[Pair]:
     """The inputs of a term that are moving statistics."""
     if not isinstance(term, Flow):
-        return [(term.inputs[3], term.inputs[4])] if term.op in _NORMS else []
+        return [(term.inputs[3], term.inputs[4])] if term.slots(Role.STATISTIC) else []
     return [
         (term.inputs[body.slots[mean.term]], term.inputs[body.slots[variance.term]])
         for body in term.bodies
@@ -80,7 +78,7 @@ def _move(norm: Term, running: Running) -> None:
     if norm.flag("use_global_stats"):
         return
     norm.attrs["output_mean_var"] = "True"
-    momentum, epsilon = float(norm.attrs.get("momentum", _MOMENTUM)), float(norm.attrs.get("eps", _EPSILON))
+    momentum, epsilon = float(norm.text("momentum")), float(norm.text("eps"))
     mean, inverse_deviation = (Value(norm, output).then("BlockGrad") for output in (1, 2))
     variance = inverse_deviation.then("_power_scalar", scalar=-2).then("_minus_scalar", scalar=epsilon)
     for statistic, of_batch in zip(norm.inputs[3:], (mean, variance)):

@@ -9,26 +9,19 @@ from __future__ import annotations
 
 from typing import Iterator, NamedTuple
 
+from mxfix.graph import roles
 from mxfix.graph.errors import OperatorError
 from mxfix.graph.loops.constants import Suspects, values
 from mxfix.graph.loops.description import Run
 from mxfix.graph.loops.draft import Draft
 from mxfix.graph.loops.emit import Witness
 from mxfix.graph.loops.measured import Measured
-from mxfix.graph.loops.positions import COUNTED, MAY_HOLD, Positions
+from mxfix.graph.loops.positions import MAY_HOLD, Positions
 from mxfix.graph.loops.repeats import repeats
 from mxfix.graph.loops.widths import Stated, size_attribute, unpinned
 from mxfix.graph.model import Node, size
-
-# Axes, modes, widths that a weight pins down, and the settings of layers.
-_FREE_ATTRIBUTES = frozenset(
-    """
-    axes axis dim dim1 dim2 keepdims exclude num_args ord reverse squeeze_axis ctx lhs_axes rhs_axes lhs_begin lhs_end
-    rhs_begin rhs_end num_hidden num_filter num_group input_dim output_dim state_size num_layers projection_size
-    workspace eps momentum p slope lower_bound upper_bound ignore_label smooth_alpha nsize knorm p_value
-    lr_mult wd_mult ctx_group mirror_stage force_mirroring
-    """.split()  # noqa: SIM905
-)
+from mxfix.graph.op_info import Action, Trait
+from mxfix.graph.operators import SETTINGS
 
 
 class Doubt(NamedTuple):
@@ -53,7 +46,7 @@ class Account:
             for loop in self.loops.loops
             for recurrence in loop.recurrences()
             for series in recurrence.body
-            if series.node.op in ("FullyConnected", "dot", "Convolution")
+            if series.node.has(Trait.LINEAR)
             for index in series.members.values()
         ]
         self.feeds_a_cell = self.graph.upstream(cells)
@@ -106,7 +99,7 @@ class Account:
                 raise OperatorError(
                     node.name, f"has a table of {node.attrs['input_dim']} positions, too few for {longest}"
                 )
-        if node.op.startswith("broadcast_") and len(inputs) == 2:
+        if node.action in (Action.BROADCAST, Action.EXPAND) and len(inputs) == 2:
             # At length 1, broadcasting would hide that the other operand has kept the old length.
             shapes = [(shape or ())[::-1] for change in inputs for shape in change]
             for old_left, new_left, old_right, new_right in zip(*shapes):
@@ -122,12 +115,9 @@ class Account:
     def _numbers(self, node: Node, witness: Witness) -> str | None:
         if node.op == "Custom" or node.subgraphs:
             return f"is a {node.op}, which is not known to be free of the length"
+        counted = [size_attribute(node)] if size_attribute(node) else node.info.sizes  # judged by their own rules
         for name, text in node.attrs.items():
-            if (
-                name in _FREE_ATTRIBUTES
-                or name.startswith("__")
-                or name in COUNTED.get(node.op, [size_attribute(node)])
-            ):
+            if name in SETTINGS or name.startswith("__") or name in counted:
                 continue
             for value in values(text):
                 if node.op == "_power_scalar":
@@ -157,6 +147,6 @@ class Account:
             made = made[-1:]
         axes = [axis for axis in made if axis + len(shape) not in output.time_axes()]
         axes = [axis for axis in axes if any(shape[axis] % value == 0 for value in suspect)]
-        if node.op in ("_zeros", "_ones", "_full") and shape:
+        if roles.is_constant_fill(node) and shape:
             axes = [axis for axis in axes if node.numbers("shape")[axis]]
         yield from (Stated(witness.old, axis) for axis in axes or ([] if node.op == "broadcast_to" and shape else [0]))

@@ -18,6 +18,7 @@ from mxfix.graph.loops.measured import Measured, Problem
 from mxfix.graph.loops.sources import Source
 from mxfix.graph.loops.widths import size_attribute
 from mxfix.graph.model import Entry, Shapes, size
+from mxfix.graph.op_info import Action
 
 _MOST_TRIALS = 24
 
@@ -157,7 +158,7 @@ class Draft:
         for index in sorted(loops.graph.upstream([objection.node])):
             node, place = loops.graph.nodes[index], loops.place((index, 0))
             attribute = "shape" if node.op == "Reshape" else size_attribute(node)
-            if node.op in ("slice", "slice_axis") and not any(node.numbers("begin")):
+            if node.action is Action.SLICE and not any(node.numbers("begin")):
                 attribute = "end"
             if not attribute or node.name in self.problem.vouched or (place and place.series.is_source):
                 continue

@@ -121,6 +121,6 @@ class Measured:
             if found and tuple(factors.whole(axis).new for axis in found.axes) == new:
                 axes = found.axes
         elif node.op == "Concat" and all(inputs):
-            along = node.number("dim", 1)
+            along = node.axis
             axes[along] = factors.joined(Factor(old[along], new[along]), [each[along] for each in inputs])
         self.axes[witness.new] = axes

@@ -7,17 +7,11 @@ from mxfix.graph.loops.constants import Suspects, values
 from mxfix.graph.loops.draft import Draft
 from mxfix.graph.loops.emit import Witness
 from mxfix.graph.loops.measured import Change, Measured
-from mxfix.graph.model import SLICES, Node
+from mxfix.graph.loops.widths import size_attribute
+from mxfix.graph.model import Node
+from mxfix.graph.op_info import Action
 
-_WINDOWS = frozenset(["kernel", "stride", "pad", "dilate", "adj"])
 _REACH = ("kernel", "pad", "dilate")
-_WINDOWED = frozenset(["Convolution", "Convolution_v1", "Deconvolution", "Pooling", "Pooling_v1"])
-# The attributes that these rules answer for.
-COUNTED = {
-    **{"Reshape": {"shape"}, "SliceChannel": {"num_outputs"}, "topk": {"k"}, "Pad": {"pad_width"}},
-    **{op: {"begin", "end", "step"} for op in SLICES},
-    **{op: set(_WINDOWS) for op in _WINDOWED},
-}
 MAY_HOLD = "which may come from the length"
 
 
@@ -31,18 +25,18 @@ class Positions:
         inputs, output = self.measured.inputs(witness), self.measured.output(witness)
         if node.op == "Reshape":
             return self._reshape(node, witness, output)
-        if node.op in ("Concat", "stack"):
+        if node.action is Action.JOIN:
             return self._filler(node, witness, inputs, output)
         if node.op.startswith("Convolution"):
             return self._convolution(node, witness, inputs[0], output)
-        if node.op not in COUNTED or node.op == "Deconvolution":
+        if not node.info.sizes or size_attribute(node) or node.op == "Deconvolution":
             return None
         if inputs[0].old is None or inputs[0].new is None:
             return "works on an input whose shape was not given"
         time, rank = inputs[0].time_axes(), len(inputs[0].old)
-        if node.op in SLICES:
+        if node.action is Action.SLICE:
             return None if witness.old in self.draft.forced else self._slice(node, inputs[0].old, time)
-        if node.op == "SliceChannel" and node.number("axis", 1) % rank in time:
+        if node.op == "SliceChannel" and node.axis % rank in time:
             return "splits the time axis into a fixed number of parts"
         if node.op == "topk":
             count, axes = node.number("k", 1), node.numbers("axis") or [-1]
@@ -133,13 +127,13 @@ class Positions:
     def _is_a_share(self, node: Node, shape: tuple[int, ...], axis: int) -> bool:
         """Whether the slices of this tensor together take the whole axis."""
         readers = [self.graph.nodes[index] for index in self.graph.readers[node.inputs[0][0]]]
-        bounds = [reader.slice_bounds().get(axis) for reader in readers if reader.op in SLICES]
+        bounds = [reader.slice_bounds().get(axis) for reader in readers if reader.action is Action.SLICE]
         taken = {each for bound in bounds if bound for each in range(shape[axis])[slice(*bound)]}
         return len(taken) == shape[axis]
 
     def _filler(self, node: Node, witness: Witness, inputs: list[Change], output: Change) -> str | None:
         """Zeros joined to a sequence may fill it up to a fixed length."""
-        along = node.number("dim", 1) if node.op == "Concat" else node.number("axis", 0)
+        along = node.axis
         if not output.old or along % len(output.old) not in output.time_axes():
             return None
         is_filler = [self._is_filler(index) for index, _ in node.inputs]
@@ -150,20 +144,20 @@ class Positions:
         step = 1 if any(change.time_axes().count(along % len(output.old)) for change in inputs) else extents[first]
         before = sum(extents[:first]) / step
         after = sum(extent for extent, filler in zip(extents[first:], is_filler[first:]) if filler) / step
-        shifts = before + after == 1 and (before == 1 or self.graph.nodes[node.inputs[first][0]].op in SLICES)
+        shifts = before + after == 1 and (before == 1 or self.graph.nodes[node.inputs[first][0]].action is Action.SLICE)
         if shifts or self._is_margin(witness.old, before, after):
             return None
         return f"pads the time axis by {before + after:g}, {MAY_HOLD}"
 
     def _is_filler(self, index: int) -> bool:
-        return index not in self._from_variables or self.graph.nodes[index].op in ("zeros_like", "ones_like")
+        return index not in self._from_variables or self.graph.nodes[index].info.reads_only_shapes
 
     def _is_margin(self, index: int, before: float, after: float) -> bool:
         """Padding that a window needs, or one step at each end, rather than what fills up to a fixed length."""
         if before == after <= 1:
             return True
         readers = [self.graph.nodes[reader] for reader in self.graph.readers[index]]
-        while len(readers) == 1 and readers[0].op in ("Reshape", "SwapAxis", "transpose", "expand_dims"):
+        while len(readers) == 1 and readers[0].action in (Action.RESHAPE, Action.TRANSPOSE):
             index = self.graph.readers[index][0]
             readers = [self.graph.nodes[reader] for reader in self.graph.readers[index]]
         reaches = [

@@ -13,8 +13,8 @@ from mxfix.graph.loops.description import Description, Fixed, Place
 from mxfix.graph.loops.series import identity
 from mxfix.graph.loops.sources import FEWEST_STEPS
 from mxfix.graph.model import Entry, Graph
+from mxfix.graph.op_info import Action
 
-_MOVES = frozenset(["Reshape", "SwapAxis", "transpose", "expand_dims"])
 _MOST_ALIKE_IN_A_ROUND = 4
 
 
@@ -97,7 +97,8 @@ def _chains(graph: Graph, outside: list[int], from_inputs: set[int], suspects: S
         count = _rounds(path)
         # The first round and the last may look a little different.
         near = any(-3 <= count - length <= 1 or count == length // 2 for length in suspects.lengths)
-        if count >= FEWEST_STEPS and (near or count > max(suspects.lengths)) and graph.nodes[path[0]].op not in _MOVES:
+        only_moves = graph.nodes[path[0]].action in (Action.RESHAPE, Action.TRANSPOSE)
+        if count >= FEWEST_STEPS and (near or count > max(suspects.lengths)) and not only_moves:
             yield Repeat(path, f"is the last of {len(path)} like it in a row; that count may come from the length")
 
 

@@ -14,10 +14,9 @@ from mxfix.graph.errors import OperatorError
 from mxfix.graph.loops.description import Description, Series
 from mxfix.graph.loops.sources import FEWEST_STEPS, Source, candidates
 from mxfix.graph.model import Graph, Node
+from mxfix.graph.op_info import Role, Trait
 
 MOST_SOURCES = 64
-_WEIGHTED = frozenset(["FullyConnected", "Convolution", "Deconvolution", "Embedding", "BatchNorm", "LayerNorm", "dot"])
-_RANDOM = ("Dropout", "Custom", "RNN", "_random", "_sample", "_shuffle")
 _SOURCE_KIND = 0
 
 Labels = Dict[int, Tuple[int, int]]  # each node's kind and step
@@ -63,7 +62,7 @@ class _Finder:
             for index in readers:
                 node = self.graph.nodes[index]
                 # Gates may each read the state with a weight of their own, so the weight is part of the role.
-                weight = self.twins[node.inputs[1][0]] if node.op in _WEIGHTED else None
+                weight = self.twins[node.inputs[1][0]] if _is_weighted(node) else None
                 for slot, entry in enumerate(node.inputs):
                     if entry[0] == source:
                         roles[entry, node.op, weight, slot].append((index, slot))
@@ -124,9 +123,13 @@ class _Finder:
             is_merge = len(timed) >= FEWEST_STEPS and len({each[2] for each in timed}) >= FEWEST_STEPS
             if timed and not is_merge:
                 _, kind, step, slot, output = min(timed)
-                key = (self.identities[index], kind, slot, output, tuple(others) if node.op in _WEIGHTED else ())
+                key = (self.identities[index], kind, slot, output, tuple(others) if _is_weighted(node) else ())
                 labels[index] = kinds.setdefault(key, len(kinds) + 1), -step
         return labels
+
+
+def _is_weighted(node: Node) -> bool:
+    return len(node.inputs) > 1 and (node.has(Trait.LINEAR) or node.info.inputs[1:2] == (Role.WEIGHT,))
 
 
 def identity(node: Node) -> tuple[Any, ...]:
@@ -137,9 +140,8 @@ def _twins(graph: Graph, identities: list[int]) -> list[int]:
     """For each node, the first that computes the same: a loop may transpose one weight anew in each step."""
     seen: dict[Any, int] = {}
     twins: list[int] = []
-    unique = {op for op in {node.op for node in graph.nodes} if op == "null" or op.startswith(_RANDOM)}
     for index, node in enumerate(graph.nodes):
-        if node.op in unique or node.subgraphs:
+        if node.is_variable or node.may_vary or node.op == "RNN" or node.subgraphs:
             twins.append(index)
         else:
             inputs = tuple([(twins[source], output) for source, output in node.inputs])

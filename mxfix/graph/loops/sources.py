@@ -4,14 +4,15 @@ from __future__ import annotations
 
 from typing import Any
 
-from mxfix.graph.model import SLICES, Entry, Graph, Node
+from mxfix.graph import roles
+from mxfix.graph.model import Entry, Graph, Node
+from mxfix.graph.op_info import Action
 
 FEWEST_STEPS = 3
 BUILD_EACH_LENGTH = (
     "Build the graph for each length instead: mx.mod.BucketingModule(lambda length: (network(length), data_names, "
     "label_names), default_bucket_key=longest)."
 )
-_PROJECTIONS = frozenset(["FullyConnected", "dot"])
 
 
 class Source:
@@ -42,10 +43,8 @@ def candidates(graph: Graph) -> list[Source]:
         if node.op == "SliceChannel":
             count = node.number("num_outputs", 0)
             if count >= FEWEST_STEPS and not _divides_gates(graph, node):
-                found.append(
-                    Source(index, node, node.number("axis", 1), {(index, step): step for step in range(count)})
-                )
-        elif node.op in SLICES and set(node.numbers("step")) <= {None, 1}:
+                found.append(Source(index, node, node.axis, {(index, step): step for step in range(count)}))
+        elif node.action is Action.SLICE and set(node.numbers("step")) <= {None, 1}:
             bounds = node.slice_bounds()
             for axis, (begin, end) in bounds.items():
                 if end is not None and end > 0 and end - (begin or 0) == 1:
@@ -64,7 +63,7 @@ def _divides_gates(graph: Graph, split: Node) -> bool:
     if split.flag("squeeze_axis"):
         return False
     node = graph.nodes[split.inputs[0][0]]
-    while node.op in ("elemwise_add", "broadcast_add", "add_n"):
+    while node.info.arithmetic == "add" and not node.info.scalar:
         node = graph.nodes[node.inputs[0][0]]
-    last_axes = (-1, 1) if node.flag("flatten", True) else (-1, 2)
-    return node.op in _PROJECTIONS and split.number("axis", 1) in last_axes
+    last_axes = (-1, 1) if node.op == "dot" or node.flag("flatten") else (-1, 2)
+    return roles.is_projection(node) and split.axis in last_axes

@@ -8,7 +8,8 @@ from mxfix.graph.loops.emit import Witness
 from mxfix.graph.loops.former import TELL_OLD_SHAPES
 from mxfix.graph.loops.measured import Inputs, Measured, Problem
 from mxfix.graph.loops.sources import FEWEST_STEPS
-from mxfix.graph.model import SLICES, Graph, Node, Shape
+from mxfix.graph.model import Graph, Node, Shape
+from mxfix.graph.op_info import Action
 
 
 def check_no_short_loop(problem: Problem, known: Inputs) -> None:
@@ -16,9 +17,7 @@ def check_no_short_loop(problem: Problem, known: Inputs) -> None:
     graph = problem.loops.graph
     from_inputs = graph.downstream(graph.variables(problem.inputs))
     cuts = [
-        index
-        for index in sorted(from_inputs)
-        if graph.nodes[index].op in (*SLICES, "SliceChannel") and not problem.loops.is_repeated(index)
+        index for index in sorted(from_inputs) if _cuts(graph.nodes[index]) and not problem.loops.is_repeated(index)
     ]
     if not cuts or known == problem.inputs:
         return
@@ -27,7 +26,7 @@ def check_no_short_loop(problem: Problem, known: Inputs) -> None:
     for index in cuts:
         node = graph.nodes[index]
         if node.op == "SliceChannel":
-            steps = {node.number("axis", 1): node.number("num_outputs", 0)}
+            steps = {node.axis: node.number("num_outputs", 0)}
         else:
             steps = {axis: end for axis, (begin, end) in node.slice_bounds().items() if end == (begin or 0) + 1}
         now, was = new.get(node.inputs[0]), old.get(node.inputs[0])
@@ -40,6 +39,10 @@ def check_no_short_loop(problem: Problem, known: Inputs) -> None:
                 is_loop = _uses_a_weight_twice(problem, index) if count > 1 else node.op == "SliceChannel"
             if is_loop and not {node.name, node.op} & set(problem.vouched):
                 raise OperatorError(node.name, f"takes {count} steps of {now[axis]}, too few to show how to take more")
+
+
+def _cuts(node: Node) -> bool:
+    return node.action is Action.SLICE or node.op == "SliceChannel"
 
 
 def _uses_a_weight_twice(problem: Problem, cut: int) -> bool:
@@ -101,10 +104,10 @@ def _restores(measured: Measured, witness: Witness, length: int, fed: set[int], 
         if extent != length or not was or extent in was or measured.loops.is_repeated(witness.old):
             continue
         gathers = node.op == "take" and node.inputs[1][0] not in fed
-        if gathers or (node.op in SLICES and _crops(graph, node, axis, len(after), max(was))):
+        if gathers or (node.action is Action.SLICE and _crops(graph, node, axis, len(after), max(was))):
             return f"crops axis {axis} to the old length, {extent}"
         one_step = any(1 in shape[1:] or shape[axis : axis + 1] == (1,) for shape in inputs)
-        if node.op.startswith("broadcast_") and was == {1} and one_step:
+        if node.action in (Action.BROADCAST, Action.EXPAND) and was == {1} and one_step:
             return f"broadcasts axis {axis} to the old length, {extent}"
     return None
 
@@ -121,4 +124,4 @@ def _crops(graph: Graph, node: Node, axis: int, rank: int, extent: int) -> bool:
         return end is None or end < 0
     if end is None:
         return False
-    return 0 < end < extent and not any(bounds(each)[0] == end for each in readers if each.op in SLICES)
+    return 0 < end < extent and not any(bounds(each)[0] == end for each in readers if each.action is Action.SLICE)

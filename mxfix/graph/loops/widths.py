@@ -10,23 +10,17 @@ from typing import NamedTuple
 
 from mxfix.graph import roles
 from mxfix.graph.model import Entry, Graph, Node, Shape, Shapes
+from mxfix.graph.op_info import Action, Role
 
-_SIDE_BY_SIDE = ("elemwise_", "broadcast_", "_maximum", "_minimum", "add_n", "where", "Concat", "stack")
-_REORDERS = frozenset(["transpose", "SwapAxis", "Reshape", "dot", "batch_dot"])
-
-
-# Where an operator states the size of what it makes.
-_SIZES = {
-    **dict.fromkeys(["_zeros", "_ones", "_full", "_random_normal", "_random_uniform", "broadcast_to"], "shape"),
-    **{"broadcast_axis": "size", "tile": "reps", "repeat": "repeats", "one_hot": "depth", "_arange": "stop"},
-}
+_SIDE_BY_SIDE = (Action.ELEMENTWISE, Action.BROADCAST, Action.EXPAND, Action.JOIN)
+_STATE_A_SIZE = (Action.FILL, Action.EXPAND, Action.REPEAT, Action.EMBED)
 
 
 def size_attribute(node: Node) -> str:
     """The attribute in which the node states the size of what it makes, or "" if it has none."""
     if node.op == "_arange" and node.attrs.get("stop", "None") == "None":
         return "start"  # arange(n)
-    return _SIZES.get(node.op, "")
+    return node.info.sizes[0] if node.info.sizes and node.action in _STATE_A_SIZE else ""
 
 
 class Stated(NamedTuple):
@@ -72,26 +66,26 @@ def _holds(node: Node, shape: Shape, axis: int, others: list[Shape]) -> bool:
     if not others:
         return False
     if node.op == "FullyConnected":
-        return axis == -1 or (node.flag("flatten", default=True) and axis != -len(shape))
-    if node.op in ("Convolution", "Deconvolution"):
+        return axis == -1 or (node.flag("flatten") and axis != -len(shape))
+    if node.action is Action.SLIDE:
         return axis == 1 - len(shape)
-    if node.op in roles.LOSSES:
+    if Role.LABEL in node.info.inputs:
         return any(shape[axis] in other for other in others)
     if node.op == "RNN" or (node.op == "dot" and not node.flag("transpose_a")):
         return axis == -1 and any(shape[axis] in other or len(other) == 1 for other in others)
-    if node.op == "Concat" and (node.number("dim", 1) - axis) % len(shape) == 0:
+    if node.op == "Concat" and (node.axis - axis) % len(shape) == 0:
         return False
-    return node.op.startswith(_SIDE_BY_SIDE) and any(
-        len(each) >= -axis and each[axis] == shape[axis] for each in others
-    )
+    is_side_by_side = node.action in _SIDE_BY_SIDE and not roles.weight_slots(node)
+    return is_side_by_side and any(len(each) >= -axis and each[axis] == shape[axis] for each in others)
 
 
 def _onward(node: Node, before: Shape, after: Shape, axis: int) -> int | None:
     """Where the axis is in the node's output."""
-    if len(before) == len(after) and node.op not in _REORDERS:
+    reorders = node.action is Action.TRANSPOSE or node.op in ("Reshape", "dot", "batch_dot")
+    if len(before) == len(after) and not reorders:
         return axis if node.op == "Concat" or after[axis] == before[axis] else None
     if before.count(before[axis]) == after.count(before[axis]) == 1:
         return after.index(before[axis]) - len(after)
     if node.op in ("SliceChannel", "expand_dims", "Reshape") and axis == -1 and after[-1] == before[-1]:
-        return axis if node.op != "SliceChannel" or node.number("axis", 1) % len(before) < len(before) - 1 else None
+        return axis if node.op != "SliceChannel" or node.axis % len(before) < len(before) - 1 else None
     return None

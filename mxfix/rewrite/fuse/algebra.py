@@ -12,7 +12,8 @@ from __future__ import annotations
 from typing import Callable, Collection, Dict, FrozenSet, NamedTuple, Tuple, Union
 
 from mxfix.graph.errors import OperatorError
-from mxfix.graph.model import SLICES, Entry, Node, size
+from mxfix.graph.model import Entry, Node, size
+from mxfix.graph.op_info import Action
 from mxfix.rewrite.fuse.facts import Facts
 
 MOST_TERMS, MOST_NODES = 64, 200
@@ -55,17 +56,6 @@ ONE: Polynomial = {UNIT: 1.0}
 
 FUNCTIONS = frozenset(["sigmoid", "tanh", "relu"])
 _FILLED_WITH = {"_zeros": 0.0, "zeros_like": 0.0, "_ones": 1.0, "ones_like": 1.0}
-_SUMS = frozenset(["elemwise_add", "broadcast_add", "add_n"])
-_DIFFERENCES = frozenset(["elemwise_sub", "broadcast_sub"])
-_PRODUCTS = frozenset(["elemwise_mul", "broadcast_mul"])
-# The factor and the offset, given the operator's scalar.
-_AFFINE: dict[str, Callable[[float], tuple[float, float]]] = {
-    "negative": lambda _: (-1, 0),
-    "_plus_scalar": lambda scalar: (1, scalar),
-    "_minus_scalar": lambda scalar: (1, -scalar),
-    "_rminus_scalar": lambda scalar: (-1, scalar),
-    "_mul_scalar": lambda scalar: (scalar, 0),
-}
 
 
 def single(factor: Factor) -> Polynomial:
@@ -117,6 +107,16 @@ def function_of(node: Node) -> str:
     return node.attrs["act_type"] if node.op == "Activation" else node.op
 
 
+def _affine(node: Node) -> tuple[float, float] | None:
+    """The factor and the offset of an operator that only scales or shifts."""
+    if node.op == "negative":
+        return -1, 0
+    if not node.info.is_affine or node.info.arithmetic == "div":
+        return None
+    scalar, sign = float(node.attrs["scalar"]), -1 if node.info.scalar == "left" else 1
+    return {"add": (1, scalar), "sub": (sign, -sign * scalar), "mul": (scalar, 0)}[node.info.arithmetic]
+
+
 class Expansion:
     """Expands edges of shape (rows, some width) back to the states, and records what it met on the way."""
 
@@ -162,11 +162,11 @@ class Expansion:
 
     def _rule(self, node: Node, width: int) -> Callable[[Entry, int, int], Polynomial] | None:
         shapes = [self.facts.shape(entry) for entry in node.inputs]
-        if function_of(node) in FUNCTIONS or node.op in _AFFINE:
+        if function_of(node) in FUNCTIONS or _affine(node):
             return self._unary
-        if node.op in _SUMS | _DIFFERENCES | _PRODUCTS:
+        if node.info.arithmetic in ("add", "sub", "mul"):
             return self._combined if all(shape[-1] == width for shape in shapes) else None
-        if node.op == "SliceChannel" or node.op in SLICES:
+        if node.op == "SliceChannel" or node.action is Action.SLICE:
             cuts_columns = shapes[0][:-1] == (self.rows,) and set(node.numbers("step")) <= {None, 1}
             is_a_step = self.facts.loops.place(node.inputs[0]) is None
             return self._cut if cuts_columns and not is_a_step else None
@@ -177,18 +177,19 @@ class Expansion:
     def _unary(self, entry: Entry, start: int, width: int) -> Polynomial:
         node = self.facts.node(entry)
         argument = self.of(node.inputs[0], start, width)
-        if node.op not in _AFFINE:
+        affine = _affine(node)
+        if affine is None:
             return single(Applied(function_of(node), frozenset(argument.items())))
-        factor, offset = _AFFINE[node.op](float(node.attrs.get("scalar", 0)))
+        factor, offset = affine
         return add(scale(argument, factor), scale(ONE, offset))
 
     def _combined(self, entry: Entry, start: int, width: int) -> Polynomial:
         node = self.facts.node(entry)
         operands = [self.of(each, start, width) for each in node.inputs]
-        if node.op in _SUMS:
+        if node.info.arithmetic == "add":
             return add(*operands)
         left, right = operands
-        return multiply(left, right) if node.op in _PRODUCTS else add(left, scale(right, -1))
+        return multiply(left, right) if node.info.arithmetic == "mul" else add(left, scale(right, -1))
 
     def _cut(self, entry: Entry, start: int, width: int) -> Polynomial:
         node = self.facts.node(entry)
@@ -224,7 +225,7 @@ class Expansion:
 
     def _joins_a_state(self, entry: Entry) -> bool:
         node = self.facts.node(entry)
-        if node.op != "Concat" or node.number("dim", 1) not in (1, -1):
+        if node.op != "Concat" or node.axis not in (1, -1):
             return False
         return any(part in self.states or self._joins_a_state(part) for part in map(self.facts.bare, node.inputs))
 

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from typing import Hashable, NamedTuple
 
+from mxfix.graph import roles
 from mxfix.graph.errors import OperatorError
 from mxfix.graph.loops.description import BOTH_WAYS, FORWARD, Irregular, Recurrence, Series
 from mxfix.graph.model import Entry, Node
@@ -51,7 +52,7 @@ class _Part(NamedTuple):
 
 def name_of(facts: Facts, recurrence: Recurrence) -> str:
     """An operator by which the user can find the loop."""
-    weighted = [series for series in recurrence.body if series.node.op in ("FullyConnected", "dot")]
+    weighted = [series for series in recurrence.body if roles.is_projection(series.node)]
     series = (weighted or recurrence.body)[0]
     return facts.node(series.entry(series.first)).name
 

@@ -7,8 +7,7 @@ from typing import Iterable
 from mxfix.graph.errors import OperatorError
 from mxfix.graph.loops.description import Description
 from mxfix.graph.model import Entry, Node, Shape, Shapes
-
-_MAY_CHANGE_NOTHING = frozenset(["Reshape", "Flatten", "_copy"])
+from mxfix.graph.op_info import Action
 
 
 class Facts:
@@ -18,7 +17,8 @@ class Facts:
         # For each copy, and each reshape that changes nothing, the edge behind it.
         self.originals: dict[Entry, Entry] = {}
         for index, node in enumerate(self.graph.nodes):
-            if node.op in _MAY_CHANGE_NOTHING and shapes.get((index, 0), ()) == shapes.get(node.inputs[0]):
+            may_change_nothing = node.op == "_copy" or (node.action is Action.RESHAPE and len(node.inputs) == 1)
+            if may_change_nothing and shapes.get((index, 0), ()) == shapes.get(node.inputs[0]):
                 self.originals[index, 0] = self.bare(node.inputs[0])
 
     def is_fed(self, entry: Entry) -> bool:

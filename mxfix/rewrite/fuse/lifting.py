@@ -6,28 +6,11 @@ from typing import Callable, NamedTuple, Sequence
 
 from mxfix.graph.builder import Edge, Term, make
 from mxfix.graph.model import Node, Shape
+from mxfix.graph.op_info import Action, Role
 from mxfix.rewrite.fuse.writing import reshape
 
-# Losses are absent on purpose: they scale their gradients by what they are given at once.
-_VALUE_BY_VALUE = frozenset(
-    """
-    Activation BlockGrad Cast _copy abs clip cos erf exp expm1 hard_sigmoid log log1p negative ones_like reciprocal
-    relu rsqrt sigmoid sign sin smooth_l1 softsign sqrt square tanh zeros_like
-    """.split()  # noqa: SIM905
-)
-_AS_BROADCAST = {
-    **{f"elemwise_{name}": f"broadcast_{name}" for name in ("add", "sub", "mul", "div")},
-    **{f"_{name}": f"broadcast_{name}" for name in ("maximum", "minimum", "power")},
-}
-_REDUCTIONS = frozenset(["sum", "mean", "max", "min", "prod", "argmax", "argmin", "pick", "squeeze"])
-# The attributes that name axes, with their defaults. None has to be given.
-_AXES: dict[str, dict[str, int | None]] = {
-    **{op: {"axis": None} for op in (*_REDUCTIONS, "expand_dims", "slice_axis", "reverse")},
-    **{op: {"axis": -1} for op in ("softmax", "log_softmax", "pick", "LayerNorm")},
-    "Concat": {"dim": 1},
-    "SwapAxis": {"dim1": 0, "dim2": 0},
-    "stack": {"axis": 0},
-}
+# Operators with these actions only need their axes moved up.
+_ALONG_AXES = (Action.RESHAPE, Action.TRANSPOSE, Action.REVERSE, Action.SLICE, Action.REDUCE, Action.NORMALISE)
 _MOST_AXES = 5  # that MXNet broadcasts and transposes
 
 
@@ -53,21 +36,23 @@ def repeated(operand: Operand, like: Edge) -> Edge:
 
 
 def _rule(node: Node, operands: Sequence[Operand]) -> Callable[[Node, Sequence[Operand]], Edge | None] | None:
+    """Losses have none: they scale their gradients by what they are given at once."""
     only_the_first_steps = not any(operand.steps for operand in operands[1:])
-    if node.op in _VALUE_BY_VALUE or (node.op.endswith("_scalar") and len(operands) == 1):
-        return _unchanged
-    if node.op in _AS_BROADCAST or (node.op.startswith("broadcast_") and len(operands) == 2):
-        return None if node.op == "broadcast_like" else _binary
-    if node.op in ("add_n", "Concat", "stack", "pick"):
+    if node.op in _WITH_FIXED_WEIGHTS:
+        return _WITH_FIXED_WEIGHTS[node.op] if only_the_first_steps else None
+    if node.is_merge or node.op == "pick":
         return _side_by_side
-    if not only_the_first_steps:
-        return None
-    return _with_axes_moved if node.op in _AXES else _WITH_FIXED_WEIGHTS.get(node.op)
+    if node.action in (Action.COPY, Action.ELEMENTWISE) and len(operands) == 1:
+        return _unchanged
+    if node.info.arithmetic:
+        return _binary
+    moves_up = node.info.axes and node.action in _ALONG_AXES and not node.slots(Role.LENGTHS)
+    return _with_axes_moved if moves_up and only_the_first_steps else None
 
 
 def _keeps_an_axis(node: Node, operands: Sequence[Operand]) -> bool:
     """MXNet gives (1,) where no axis is left, and would not for all steps at once."""
-    if node.op not in _REDUCTIONS or node.flag("keepdims"):
+    if (node.action is not Action.REDUCE and node.op != "squeeze") or node.flag("keepdims"):
         return not node.flag("exclude")
     return max(1, len(node.numbers("axis"))) < len(operands[0].shape) and not node.flag("exclude")
 
@@ -83,7 +68,7 @@ def _unchanged(node: Node, operands: Sequence[Operand]) -> Edge:
 
 
 def _binary(node: Node, operands: Sequence[Operand]) -> Edge:
-    if all(operand.steps for operand in operands) and node.op in _AS_BROADCAST:
+    if all(operand.steps for operand in operands) and node.action is Action.ELEMENTWISE:
         return _unchanged(node, operands)
     rank = max(len(operand.shape) for operand in operands)
     values = []
@@ -92,7 +77,7 @@ def _binary(node: Node, operands: Sequence[Operand]) -> Edge:
         for _ in range(rank - len(operand.shape) + (not operand.steps)):
             value = make("expand_dims", value, axis=int(operand.steps))
         values.append(value)
-    return make(_AS_BROADCAST.get(node.op, node.op), *values)
+    return make(f"broadcast_{node.info.arithmetic}", *values)
 
 
 def _side_by_side(node: Node, operands: Sequence[Operand]) -> Edge | None:
@@ -103,9 +88,8 @@ def _side_by_side(node: Node, operands: Sequence[Operand]) -> Edge | None:
 
 def _with_axes_moved(node: Node, operands: Sequence[Operand]) -> Edge | None:
     moved: dict[str, object] = {}
-    for name, default in _AXES.get(node.op, {}).items():
-        given = node.numbers(name) if name in node.attrs else (default,)
-        axes = [axis + (axis >= 0) for axis in given if axis is not None]
+    for name in node.info.axes:
+        axes = [axis + (axis >= 0) for axis in node.axes(name)]
         if not axes:
             return None
         moved[name] = axes[0] if len(axes) == 1 else tuple(axes)
@@ -114,7 +98,7 @@ def _with_axes_moved(node: Node, operands: Sequence[Operand]) -> Edge | None:
 
 def _fully_connected(node: Node, operands: Sequence[Operand]) -> Edge:
     data, *weights = operands
-    flattens = node.flag("flatten", default=True) and len(data.shape) != 2
+    flattens = node.flag("flatten") and len(data.shape) != 2
     values = [reshape(data.value, 0, 0, -1) if flattens else data.value, *(each.value for each in weights)]
     return _like(node, values, flatten=False)
 

@@ -6,6 +6,7 @@ from typing import Collection, Mapping, NamedTuple
 
 from mxfix.graph.builder import Builder, Edge, make, rebuilt
 from mxfix.graph.model import Entry
+from mxfix.graph.op_info import Trait
 from mxfix.graph.symbols import graph_of, symbol_of
 from mxfix.host.types import Executor, NDArray, Symbol
 from mxfix.rewrite.fuse.writing import as_output
@@ -34,7 +35,7 @@ def prepack(symbol: Symbol, parameters: Collection[str]) -> Prepacked:
     varying = graph.downstream(
         index
         for index, node in enumerate(graph.nodes)
-        if (node.is_variable and node.name not in parameters) or node.op.startswith(("Dropout", "_random", "_sample"))
+        if (node.is_variable and node.name not in parameters) or node.has(Trait.RANDOM)
     )
     variables: dict[Entry, Edge] = {}
     for node in graph.nodes:

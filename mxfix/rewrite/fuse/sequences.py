@@ -122,7 +122,7 @@ class Sequences:
             sums = [make("sum", each.value(), axis=0) if isinstance(each, Stretch) else each for each in pieces]
             merged = total(sums)
         else:
-            axis = node.number(*(("dim", 1) if node.op == "Concat" else ("axis", 0))) % len(shape)
+            axis = node.axis % len(shape)
             stacked = entries if node.op == "stack" else self._before_expanding(entries, axis, shape)
             pieces = self.pieces(stacked or entries)
             if stacked:
@@ -135,7 +135,7 @@ class Sequences:
     def _before_expanding(self, entries: list[Entry], axis: int, shape: Shape) -> list[Entry]:
         """Concat of expand_dims is how most cells spell `stack`."""
         nodes = [self.facts.node(entry) for entry in entries]
-        expands = all(node.op == "expand_dims" and node.number("axis", 0) % len(shape) == axis for node in nodes)
+        expands = all(node.op == "expand_dims" and node.axis % len(shape) == axis for node in nodes)
         return [node.inputs[0] for node in nodes] if expands else []
 
     def _terms(self, index: int) -> list[Entry]:

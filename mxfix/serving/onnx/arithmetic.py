@@ -5,26 +5,26 @@ from __future__ import annotations
 import numpy as np
 
 from mxfix.graph.errors import OperatorError
+from mxfix.graph.op_info import Action, Trait
 from mxfix.serving.onnx.stock import convert_as_mxnet
 from mxfix.serving.onnx.writer import Call, Value, Writer, converts
 
-_PLAIN = {"sign": "Sign", "erf": "Erf", "softsign": "Softsign", "broadcast_maximum": "Max", "_grad_add": "Add"}
-# MXNet's converters tell `1 - x` from `x - 1` by the node's name.
-_SCALAR_FIRST = {"_rminus_scalar": "Sub", "_rdiv_scalar": "Div", "_rpower_scalar": "Pow"}
-_COMPARISONS = {
-    "_equal": "Equal",
-    "_not_equal": "Equal",
-    "_greater": "Greater",
-    "_greater_equal": "GreaterOrEqual",
-    "_lesser": "Less",
-    "_lesser_equal": "LessOrEqual",
-}
-_REDUCTIONS = {"sum": "ReduceSum", "mean": "ReduceMean", "max": "ReduceMax", "min": "ReduceMin", "prod": "ReduceProd"}
 
-
-@converts(*_PLAIN)
-def plain(writer: Writer, call: Call) -> Value:
-    return writer.add(_PLAIN[call.node.op], *(operand.value for operand in call.inputs))
+def by_its_row(writer: Writer, call: Call) -> Value:
+    """Convert an operator whose row in the table names its counterpart."""
+    node = call.node
+    if node.action is Action.REDUCE:
+        return _reduction(writer, call)
+    operands = [operand.value for operand in call.inputs]
+    if node.info.scalar:
+        scalar = writer.constant(float(node.attrs["scalar"]), call.data.dtype)
+        operands.insert(int(node.info.scalar == "right"), scalar)
+    result = writer.add(node.info.onnx, *operands)
+    if node.info.arithmetic and node.has(Trait.MAKES_MASKS):  # ONNX compares into booleans
+        return writer.cast(
+            writer.add("Not", result) if node.info.arithmetic == "not_equal" else result, call.data.dtype
+        )
+    return result
 
 
 @converts("rsqrt")
@@ -32,36 +32,17 @@ def reciprocal_root(writer: Writer, call: Call) -> Value:
     return writer.add("Reciprocal", writer.add("Sqrt", call.data.value))
 
 
-@converts(*_SCALAR_FIRST)
-def scalar_first(writer: Writer, call: Call) -> Value:
-    return writer.add(_SCALAR_FIRST[call.node.op], _scalar(writer, call), call.data.value)
-
-
-@converts(*_COMPARISONS, *(f"{name}_scalar" for name in _COMPARISONS))
-def comparison(writer: Writer, call: Call) -> Value:
-    """Masks such as `ids != 0` are made of these."""
-    name = call.node.op.replace("_scalar", "")
-    other = call.inputs[1].value if name == call.node.op else _scalar(writer, call)
-    holds = writer.add(_COMPARISONS[name], call.data.value, other)
-    return writer.cast(writer.add("Not", holds) if name == "_not_equal" else holds, call.data.dtype)
-
-
-def _scalar(writer: Writer, call: Call) -> Value:
-    return writer.constant(float(call.node.attrs["scalar"]), call.data.dtype)
-
-
-@converts(*_REDUCTIONS)
-def reduction(writer: Writer, call: Call) -> Value:
+def _reduction(writer: Writer, call: Call) -> Value:
     """MXNet's converters overlook `exclude`."""
     rank, keeps_axes = call.data.rank, call.node.flag("keepdims")
-    named = {axis % rank for axis in call.node.numbers("axis") if axis is not None}
+    named = {axis % rank for axis in call.node.axes()}
     axes = [axis for axis in range(rank) if not named or (axis in named) != call.node.flag("exclude")]
     if not axes:
         return call.data.value
     if call.node.op == "sum":
         result = writer.add("ReduceSum", call.data.value, writer.integers(*axes), keepdims=keeps_axes)
     else:
-        result = writer.add(_REDUCTIONS[call.node.op], call.data.value, axes=axes, keepdims=keeps_axes)
+        result = writer.add(call.node.info.onnx, call.data.value, axes=axes, keepdims=keeps_axes)
     return result if keeps_axes or len(axes) < rank else writer.add("Reshape", result, writer.integers(1))
 
 
@@ -97,7 +78,7 @@ def batch_norm(writer: Writer, call: Call) -> Value:
     data, gamma, *others = call.inputs
     if call.outputs > 1:
         raise OperatorError(reason="ONNX gives no mean and variance in inference")
-    if call.node.flag("fix_gamma", default=True):
+    if call.node.flag("fix_gamma"):
         gamma = gamma._replace(value=writer.constant(np.ones(gamma.shape), gamma.dtype))
     order, axis = list(range(data.rank)), call.node.number("axis", 1)
     order[1], order[axis] = order[axis], order[1]

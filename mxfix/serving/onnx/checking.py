@@ -7,12 +7,13 @@ from typing import Any, Callable, List, Optional
 import numpy as np
 import onnxruntime
 
+from mxfix.graph.model import size
+from mxfix.graph.op_info import Role
 from mxfix.serving.interface import Arrays
 from mxfix.serving.onnx.options import refusal
 from mxfix.serving.onnx.source import Source, run
 
 Reference = Callable[[Arrays], Optional[List[Any]]]
-_TAKE_LENGTHS = ("SequenceMask", "SequenceLast", "SequenceReverse", "softmax")
 _ERRORS_ONLY_AS_EXCEPTIONS = 4
 
 
@@ -89,8 +90,7 @@ def _whole_numbers(source: Source, index: int, slot: int, trial: int) -> range |
     data_shape = source.probes[trial].get(node.inputs[0])
     if slot == 0:
         return range(node.number("input_dim", 0) or node.number("depth", 0)) or None
-    if data_shape and node.op in _TAKE_LENGTHS:
-        return range(1, data_shape[node.number("axis", -1 if node.op == "softmax" else 0)] + 1)
-    if data_shape and node.op in ("take", "pick"):
-        return range(data_shape[node.number("axis", -1 if node.op == "pick" else 0)])
+    if data_shape and node.info.axes and node.roles[slot] in (Role.LENGTHS, Role.INDEX):
+        steps = data_shape[node.axis] if node.axes() else size(data_shape)
+        return range(1, steps + 1) if node.roles[slot] is Role.LENGTHS else range(steps)
     return None

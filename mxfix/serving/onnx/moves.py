@@ -57,7 +57,7 @@ def _sizes(writer: Writer, data: Value, codes: list[int], axes: list[int]) -> It
 @converts("SwapAxis")
 def swap_axes(writer: Writer, call: Call) -> Value:
     """MXNet's converter goes by way of eight axes, which is slow and hides the shape."""
-    order, first, second = list(range(call.data.rank)), call.node.number("dim1", 0), call.node.number("dim2", 0)
+    order, first, second = list(range(call.data.rank)), *call.node.axes("dim1"), *call.node.axes("dim2")
     order[first], order[second] = order[second], order[first]
     return writer.add("Transpose", call.data.value, perm=order)
 
@@ -66,7 +66,7 @@ def swap_axes(writer: Writer, call: Call) -> Value:
 def reverse(writer: Writer, call: Call) -> Value | list[Value]:
     if call.node.flag("use_sequence_length"):
         return convert_as_mxnet(writer, call)
-    axes = [axis or 0 for axis in call.node.numbers("axis") or [0]]
+    axes = call.node.axes()
     last, ends = writer.integers(*[-1] * len(axes)), writer.integers(*[_BEFORE_THE_START] * len(axes))
     return writer.add("Slice", call.data.value, last, ends, writer.integers(*axes), last)
 
@@ -89,7 +89,7 @@ def strided_slice(writer: Writer, call: Call) -> Value | list[Value]:
 
 @converts("SequenceLast")
 def last_step(writer: Writer, call: Call) -> Value:
-    steps, time = call.data.value, call.node.number("axis", 0)
+    steps, time = call.data.value, call.node.axis
     if not call.node.flag("use_sequence_length"):
         return writer.add("Gather", steps, writer.constant(-1, np.int64), axis=time)
     if time == 0:
@@ -116,7 +116,7 @@ def pick(writer: Writer, call: Call) -> Value:
     data, places = call.inputs
     if call.node.attrs.get("mode", "clip") != "clip" or call.node.attrs.get("axis") == "None":
         raise OperatorError(reason="only an axis with the mode 'clip' can be converted")
-    axis = call.node.number("axis", -1) % data.rank
+    axis = call.node.axis % data.rank
     indices = _clipped(writer, places.value, writer.size_of(data.value, axis))
     if places.rank < data.rank:
         indices = writer.add("Unsqueeze", indices, writer.integers(axis))

@@ -6,7 +6,8 @@ from typing import Any, Container, Iterable, NamedTuple
 
 import numpy as np
 
-from mxfix.graph.model import Entry, Graph, Shape, Shapes
+from mxfix.graph.model import Entry, Graph, Node, Shape, Shapes
+from mxfix.graph.op_info import Action, Role, Trait
 from mxfix.graph.symbols import symbol_of
 from mxfix.host import mx
 from mxfix.host.types import Symbol
@@ -14,27 +15,6 @@ from mxfix.serving.interface import Arrays
 from mxfix.serving.onnx.axes import FreeAxes
 from mxfix.serving.program import Program
 from mxfix.shapes.inference import Analysis, Survey
-
-FILLS = frozenset(["_zeros", "_ones", "_full"])
-# These keep the values of their inputs, and their order.
-RESHAPES = frozenset(["Reshape", "Flatten", "expand_dims", "squeeze", "_copy", "BlockGrad", "Cast"])
-_MOVES = RESHAPES | {
-    "Concat",
-    "stack",
-    "SwapAxis",
-    "transpose",
-    "reverse",
-    "SliceChannel",
-    "slice",
-    "slice_axis",
-    "broadcast_to",
-    "broadcast_axis",
-    "tile",
-    "repeat",
-}
-_PASS_IDS_ON = _MOVES | {"_plus_scalar", "_minus_scalar", "SequenceMask", "SequenceReverse", "Pad"}
-_SLOT_OF_IDS = {"Embedding": 0, "_contrib_SparseEmbedding": 0, "one_hot": 0, "take": 1, "pick": 1}
-_MAKE_MASKS = ("equal", "greater", "lesser", "_like", "shape_array", "sign", "clip", "logical")
 
 
 def unused_name(name: str, taken: Container[str]) -> str:
@@ -57,7 +37,7 @@ def zero_nodes(graph: Graph, zeros: Iterable[str]) -> set[int]:
     """The nodes that hold only zeros, if the variables `zeros` do."""
     found = set(graph.variables(zeros))
     for index, node in enumerate(graph.nodes):
-        moves_zeros = node.op in _MOVES and all(source in found for source, _ in node.inputs)
+        moves_zeros = node.info.keeps_values and all(source in found for source, _ in node.inputs)
         if moves_zeros or node.op in ("_zeros", "zeros_like"):
             found.add(index)
     return found
@@ -107,7 +87,7 @@ class Source:
         holders, uses = set(self.graph.variables([name])), []
         for index, node in enumerate(self.graph.nodes):
             for slot in [slot for slot, (source, _) in enumerate(node.inputs) if source in holders]:
-                if node.op in _PASS_IDS_ON and (slot == 0 or node.is_merge):
+                if _passes_ids_on(node) and (slot == 0 or node.is_merge):
                     holders.add(index)
                 else:
                     uses.append((index, slot))
@@ -115,6 +95,16 @@ class Source:
 
     def _holds_only_ids(self, name: str) -> bool:
         """An input with real numbers beside its ids, as in other columns, must keep its type."""
-        operators = [(self.graph.nodes[index].op, slot) for index, slot in self.uses(name)]
-        others = [op for op, slot in operators if _SLOT_OF_IDS.get(op) != slot]
-        return len(others) < len(operators) and all(any(part in op for part in _MAKE_MASKS) for op in others)
+        uses = [(self.graph.nodes[index], slot) for index, slot in self.uses(name)]
+        others = [node for node, slot in uses if not _looks_up(node, slot)]
+        return len(others) < len(uses) and all(node.has(Trait.MAKES_MASKS) or node.slots(Role.SHAPE) for node in others)
+
+
+def _looks_up(node: Node, slot: int) -> bool:
+    return slot in node.slots(Role.INDEX) and (node.action is Action.EMBED or bool(node.info.axes))
+
+
+def _passes_ids_on(node: Node) -> bool:
+    is_shift = node.info.scalar == "right" and node.info.arithmetic in ("add", "sub")
+    only_moves = node.info.keeps_values and not node.slots(Role.SHAPE)
+    return only_moves or is_shift or node.op in ("SequenceMask", "SequenceReverse", "Pad")

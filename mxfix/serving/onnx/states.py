@@ -6,14 +6,13 @@ from typing import NamedTuple
 
 from mxfix.graph.builder import Edge, Term, Value, make, rebuilt
 from mxfix.graph.model import Entry, Node, Shape
+from mxfix.graph.op_info import Action, Role
 from mxfix.graph.symbols import symbol_of
 from mxfix.host.types import Symbol
-from mxfix.serving.onnx.source import RESHAPES, unused_name, zero_nodes
+from mxfix.serving.onnx.source import unused_name, zero_nodes
 from mxfix.shapes.inference import Survey
 
 FINAL = "_final"
-# These take only the shape of their other inputs.
-_INPUTS_READ = {"zeros_like": 0, "ones_like": 0, "shape_array": 0, "broadcast_like": 1, "reshape_like": 1}
 
 
 class Exposed(NamedTuple):
@@ -77,7 +76,7 @@ class _Exposure:
         """The nodes that depend on an input's values, and not merely on its shape."""
         found = set(self.graph.variables([name]))
         for index, node in enumerate(self.graph.nodes):
-            if any(source in found for source, _ in node.inputs[: _INPUTS_READ.get(node.op)]):
+            if any(source in found and role is not Role.SHAPE for (source, _), role in zip(node.inputs, node.roles)):
                 found.add(index)
         return found
 
@@ -87,15 +86,15 @@ class _Exposure:
         if node.is_variable and node.name in self.states and node.name not in self.finals:
             self.finals[node.name] = final
             return True
-        if node.op not in RESHAPES | {"Concat", "stack"}:
+        keeps_the_order = node.action in (Action.COPY, Action.RESHAPE, Action.JOIN) and not node.slots(Role.SHAPE)
+        if not (keeps_the_order and node.info.keeps_values):
             return False
-        axis = node.number("dim", 1) if node.op == "Concat" else node.number("axis", 0)
         begin, handed = 0, []
         for source in node.inputs:
             part = final
             if len(node.inputs) > 1:
-                end = begin + (1 if node.op == "stack" else self.shapes[source][axis])
-                part, begin = make("slice_axis", final, axis=axis, begin=begin, end=end), end
+                end = begin + (1 if node.op == "stack" else self.shapes[source][node.axis])
+                part, begin = make("slice_axis", final, axis=node.axis, begin=begin, end=end), end
             handed.append(self._hand_back(source, make("reshape_like", part, source)))
         return all(handed)
 

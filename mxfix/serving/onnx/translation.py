@@ -9,12 +9,14 @@ import numpy as np
 import onnx
 
 from mxfix.compat.onnx_view import IR_VERSION, OPSET
+from mxfix.graph import roles
 from mxfix.graph.errors import OperatorError
 from mxfix.graph.model import Entry, Node
+from mxfix.graph.op_info import Action, Trait
 from mxfix.graph.symbols import symbol_of
 from mxfix.serving.onnx import arithmetic, moves, recurrent  # noqa: F401
 from mxfix.serving.onnx.options import refusal
-from mxfix.serving.onnx.source import FILLS, Source, run
+from mxfix.serving.onnx.source import Source, run
 from mxfix.serving.onnx.stock import convert_as_mxnet
 from mxfix.serving.onnx.writer import CONVERTERS, Call, Operand, Size, Value, Writer, type_code
 
@@ -61,7 +63,8 @@ class _Translation:
         return [
             index
             for index, node in enumerate(self.graph.nodes)
-            if (node.op in FILLS and 0 in node.numbers("shape")) or node.op.startswith(("_random", "_sample"))
+            if (roles.is_constant_fill(node) and 0 in node.numbers("shape"))
+            or (node.has(Trait.RANDOM) and node.action is not Action.COPY)
         ]
 
     def _read_by(self, node: Node) -> list[Entry]:
@@ -124,12 +127,13 @@ class _Translation:
         dtype = self.source.dtypes.get((index, 0))
         if node.is_variable and node.name in self.source.inputs:
             return self.writer.from_ids(node.name, dtype) if node.name in self.source.ids else node.name
-        if node.is_variable or node.op in FILLS:
+        if node.is_variable or roles.is_constant_fill(node):
             fill = np.array([float(node.attrs.get("value", node.op == "_ones"))], dtype)
             shape = self.writer.shape(self._sizes((index, 0)))
             return self.writer.add("ConstantOfShape", shape, value=onnx.numpy_helper.from_array(fill))
         inputs = [self.operands.get(entry) or self._operand(entry, "") for entry in node.inputs]
-        return CONVERTERS.get(node.op, convert_as_mxnet)(self.writer, Call(node, inputs, self.outputs_of[index]))
+        convert = CONVERTERS.get(node.op, arithmetic.by_its_row if node.info.onnx else convert_as_mxnet)
+        return convert(self.writer, Call(node, inputs, self.outputs_of[index]))
 
     def _sizes(self, entry: Entry) -> list[Size]:
         """MXNet infers the batch size of zeros from their readers. In ONNX it has to come from an input."""

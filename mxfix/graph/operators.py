@@ -1,0 +1,244 @@
+"""What mxfix knows of MXNet's operators, in one table.
+
+To teach it another operator, add a row here and an example in `tests/graph/test_operators.py`. Those tests hold each
+row against MXNet's registry, and against what the operator computes.
+"""
+
+from __future__ import annotations
+
+import functools
+import re
+from typing import Any
+
+from mxfix.graph.op_info import Action, OpInfo, Role, Trait
+
+OPERATORS: dict[str, OpInfo] = {}
+
+
+def _row(names: str, action: Action, *traits: Trait, inputs: str = "", **fields: Any) -> None:
+    roles = tuple(Role[word.upper()] for word in inputs.split())
+    OPERATORS.update(dict.fromkeys(names.split(), OpInfo(action, frozenset(traits), roles, **fields)))
+
+
+def _arithmetic(function: str, elementwise: str, stem: str, *traits: Trait, onnx: str = "") -> None:
+    """The three forms of a function of two values, such as `elemwise_sub`, `broadcast_sub` and `_minus_scalar`."""
+    _row(elementwise, Action.ELEMENTWISE, *traits, arithmetic=function, onnx=onnx)
+    _row(f"broadcast_{function}", Action.BROADCAST, *traits, arithmetic=function)
+    _row(f"_{stem}_scalar", Action.ELEMENTWISE, *traits, arithmetic=function, scalar="right", onnx=onnx)
+
+
+def _also(names: str, *traits: Trait, **fields: Any) -> None:
+    """More about operators that have a row."""
+    for name in names.split():
+        OPERATORS[name] = OPERATORS[name]._replace(traits=OPERATORS[name].traits.union(traits), **fields)
+
+
+_MASKS = Trait.MAKES_MASKS, Trait.NO_GRADIENT
+_LAYER = Trait.LINEAR, Trait.BATCH_FIRST, Trait.ADDS_TO_GRADIENT
+_LAST_AXIS, _ALL_AXES = {"axis": -1}, {"axis": None}
+_WINDOW = "kernel", "stride", "pad"
+
+_row("_copy", Action.COPY, Trait.ADDS_TO_GRADIENT)
+_row("BlockGrad", Action.COPY, Trait.ADDS_TO_GRADIENT, Trait.NO_GRADIENT)
+_row("Cast amp_cast", Action.COPY, Trait.CONVERTS)
+_row("Dropout", Action.COPY, Trait.RANDOM, defaults={"p": "0.5"})
+_row("_identity_with_attr_like_rhs", Action.COPY, inputs="data shape")
+
+_row("Activation abs cbrt clip erfinv exp expm1 gamma gammaln hard_sigmoid log log10 log1p log2", Action.ELEMENTWISE)
+_row("negative rcbrt reciprocal relu rsqrt sigmoid smooth_l1 sqrt square degrees radians", Action.ELEMENTWISE)
+_row("sin cos tan sinh cosh tanh arcsin arccos arctan arcsinh arccosh arctanh", Action.ELEMENTWISE)
+_row("round rint ceil floor trunc fix", Action.ELEMENTWISE, Trait.NO_GRADIENT)
+_row("_contrib_round_ste _contrib_sign_ste", Action.ELEMENTWISE, Trait.SHARES_GRADIENT)
+_row("erf", Action.ELEMENTWISE, onnx="Erf")
+_row("softsign", Action.ELEMENTWISE, onnx="Softsign")
+_row("sign", Action.ELEMENTWISE, Trait.MAKES_MASKS, onnx="Sign")
+_row("logical_not", Action.ELEMENTWISE, *_MASKS)
+_row("zeros_like ones_like", Action.ELEMENTWISE, Trait.NO_GRADIENT, inputs="shape")
+_row("where", Action.ELEMENTWISE, inputs="condition")
+_row("add_n", Action.ELEMENTWISE, Trait.VARIADIC, Trait.SHARES_GRADIENT, arithmetic="add")
+_row("_grad_add", Action.ELEMENTWISE, onnx="Add")
+_row("LeakyReLU", Action.ELEMENTWISE, inputs="data weight")
+_row(
+    "BatchNorm BatchNorm_v1 _contrib_SyncBatchNorm _contrib_BatchNormWithReLU",
+    Action.ELEMENTWISE,
+    inputs="data weight weight statistic statistic",
+    defaults={"fix_gamma": "True", "momentum": "0.9", "eps": "0.001"},
+)
+_also("BatchNorm", Trait.COPIES_WEIGHTS)
+_also("clip", Trait.MAKES_MASKS)
+
+_arithmetic("add", "elemwise_add", "plus")
+_arithmetic("sub", "elemwise_sub", "minus")
+_arithmetic("mul", "elemwise_mul", "mul")
+_arithmetic("div", "elemwise_div", "div")
+for _name in ("mod", "power", "maximum", "minimum", "hypot"):
+    _arithmetic(_name, f"_{_name}", _name)
+for _name in ("logical_and", "logical_or", "logical_xor"):
+    _arithmetic(_name, f"_{_name}", _name, *_MASKS)
+_arithmetic("equal", "_equal", "equal", *_MASKS, onnx="Equal")
+_arithmetic("not_equal", "_not_equal", "not_equal", *_MASKS, onnx="Equal")
+_arithmetic("greater", "_greater", "greater", *_MASKS, onnx="Greater")
+_arithmetic("greater_equal", "_greater_equal", "greater_equal", *_MASKS, onnx="GreaterOrEqual")
+_arithmetic("lesser", "_lesser", "lesser", *_MASKS, onnx="Less")
+_arithmetic("lesser_equal", "_lesser_equal", "lesser_equal", *_MASKS, onnx="LessOrEqual")
+# MXNet's converters tell `1 - x` from `x - 1` by the node's name.
+_row("_rminus_scalar", Action.ELEMENTWISE, arithmetic="sub", scalar="left", onnx="Sub")
+_row("_rdiv_scalar", Action.ELEMENTWISE, arithmetic="div", scalar="left", onnx="Div")
+_row("_rpower_scalar", Action.ELEMENTWISE, arithmetic="power", scalar="left", onnx="Pow")
+_row("_rmod_scalar", Action.ELEMENTWISE, arithmetic="mod", scalar="left")
+_row("_npi_add_scalar _npi_subtract_scalar _npi_rsubtract_scalar _npi_multiply_scalar", Action.ELEMENTWISE)
+_row("_npi_true_divide_scalar _npi_rtrue_divide_scalar _npi_power_scalar _npi_rpower_scalar", Action.ELEMENTWISE)
+_also("elemwise_add", Trait.SHARES_GRADIENT)
+_also("broadcast_maximum", onnx="Max")
+
+_row("Embedding _contrib_SparseEmbedding", Action.EMBED, Trait.REJECTS_INDEX_GRADIENT, inputs="index weight")
+_row("one_hot", Action.EMBED, Trait.NO_GRADIENT, inputs="index", sizes=("depth",))
+_also("Embedding", Trait.ADDS_TO_GRADIENT, width="input_dim")
+
+_row("Reshape", Action.RESHAPE, sizes=("shape",), divisors="shape")
+_row("Flatten", Action.RESHAPE)
+_row("expand_dims squeeze", Action.RESHAPE, axes=_ALL_AXES)
+_row("reshape_like", Action.RESHAPE, inputs="data shape")
+_row("transpose", Action.TRANSPOSE)
+_row("SwapAxis", Action.TRANSPOSE, axes={"dim1": 0, "dim2": 0})
+_row("reverse", Action.REVERSE, axes=_ALL_AXES)
+_row("slice", Action.SLICE, sizes=("begin", "end", "step"))
+_row("slice_axis", Action.SLICE, axes=_ALL_AXES, sizes=("begin", "end"))
+_row("slice_like", Action.CROP, inputs="data shape")
+_row("SliceChannel", Action.SPLIT, axes={"axis": 1}, sizes=("num_outputs",))
+_row("_split_v2", Action.SPLIT, axes={"axis": 1})
+_row("Concat", Action.JOIN, Trait.VARIADIC, axes={"dim": 1})
+_row("stack", Action.JOIN, Trait.VARIADIC, axes={"axis": 0})
+_row("broadcast_to", Action.EXPAND, sizes=("shape",))
+_row("broadcast_axis", Action.EXPAND, sizes=("size",))
+_row("broadcast_like", Action.EXPAND, inputs="data shape")
+_row("tile", Action.REPEAT, sizes=("reps",))
+_row("repeat", Action.REPEAT, sizes=("repeats",))
+
+for _name in ("sum", "mean", "max", "min", "prod"):
+    _row(_name, Action.REDUCE, axes=_ALL_AXES, onnx=f"Reduce{_name.title()}")
+_row("norm nansum nanprod", Action.REDUCE, axes=_ALL_AXES)
+_row("argmax argmin", Action.REDUCE, Trait.NO_GRADIENT, axes=_ALL_AXES)
+_row("pick", Action.REDUCE, inputs="data index", axes=_LAST_AXIS)
+_row("softmax", Action.NORMALISE, inputs="data lengths", axes=_LAST_AXIS)
+_row("log_softmax", Action.NORMALISE, axes=_LAST_AXIS)
+_row("LayerNorm", Action.NORMALISE, inputs="data weight weight", axes=_LAST_AXIS)
+_row("InstanceNorm", Action.NORMALISE, Trait.BATCH_FIRST, inputs="data weight weight")
+_row("L2Normalization SoftmaxActivation", Action.NORMALISE, Trait.BATCH_FIRST)
+_row("LRN", Action.NORMALISE, Trait.BATCH_FIRST, defaults={"knorm": "2"})
+_row("sort", Action.SORT, axes=_LAST_AXIS, divisors="axis")
+_row("argsort", Action.SORT, Trait.NO_GRADIENT, axes=_LAST_AXIS, divisors="axis")
+_row("topk", Action.SORT, axes=_LAST_AXIS, sizes=("k",), divisors="axis")
+
+_row("Convolution Convolution_v1", Action.SLIDE, *_LAYER, inputs="data weight weight", sizes=(*_WINDOW, "dilate"))
+_row("Deconvolution", Action.SLIDE, *_LAYER, inputs="data weight weight", sizes=(*_WINDOW, "dilate", "adj"))
+_row("Pooling Pooling_v1", Action.SLIDE, Trait.BATCH_FIRST, sizes=_WINDOW)
+_row("Pad", Action.PAD, Trait.BATCH_FIRST, sizes=("pad_width",))
+_row("UpSampling", Action.RESIZE, Trait.BATCH_FIRST, divisors=(2, 3))
+_row("FullyConnected", Action.PRODUCT, *_LAYER, inputs="data weight weight", width="num_hidden")
+_row("dot", Action.PRODUCT, Trait.LINEAR, Trait.ADDS_TO_GRADIENT)
+_row("batch_dot", Action.PRODUCT, Trait.BATCH_FIRST, Trait.ADDS_TO_GRADIENT)
+_row("_sg_mkldnn_conv _sg_mkldnn_fully_connected", Action.UNKNOWN, Trait.COPIES_WEIGHTS)
+_also("Convolution", Trait.COPIES_WEIGHTS)
+_also("Deconvolution", defaults={"no_bias": "True"})
+_also("FullyConnected", Trait.COPIES_WEIGHTS, defaults={"flatten": "True"})
+
+_row("take", Action.GATHER, Trait.ADDS_TO_GRADIENT, Trait.REJECTS_INDEX_GRADIENT, inputs="data index", axes={"axis": 0})
+_row("gather_nd scatter_nd", Action.GATHER, inputs="data index")
+_row("batch_take", Action.GATHER, inputs="data index", divisors=(-1,))
+_row("SequenceLast SequenceMask SequenceReverse", Action.SEQUENCE, inputs="data lengths", axes={"axis": 0})
+_row("RNN", Action.SCAN, inputs="data weight state state lengths", optional={3: ("mode", "lstm")})
+_row("_foreach", Action.SCAN)
+
+_row("SoftmaxOutput Softmax", Action.LOSS, inputs="data label", predicts="softmax", divisors=(0, 1))
+_row("WarpCTC", Action.LOSS, inputs="data label", predicts="softmax")
+_row("LogisticRegressionOutput", Action.LOSS, inputs="data label", predicts="sigmoid")
+_row("LinearRegressionOutput MAERegressionOutput SVMOutput", Action.LOSS, inputs="data label", predicts="_copy")
+_row("MakeLoss make_loss", Action.LOSS, Trait.NO_GRADIENT, Trait.GIVES_THE_LOSS, predicts="_copy")
+_row("IdentityAttachKLSparseReg", Action.LOSS, predicts="_copy")
+_row("softmax_cross_entropy", Action.LOSS, Trait.GIVES_THE_LOSS, Trait.REJECTS_INDEX_GRADIENT, inputs="data label")
+_row(
+    "CTCLoss _contrib_CTCLoss",
+    Action.LOSS,
+    Trait.GIVES_THE_LOSS,
+    inputs="data label lengths label",  # the last holds the lengths of the labels
+    optional={2: ("use_data_lengths", "True")},
+)
+
+_row("_zeros _ones _full", Action.FILL, sizes=("shape",))
+_row("_random_normal _random_uniform", Action.FILL, Trait.RANDOM, Trait.NO_GRADIENT, sizes=("shape",))
+_row("_arange", Action.FILL, sizes=("stop", "start"))
+_row("shape_array size_array _contrib_arange_like", Action.MEASURE, Trait.NO_GRADIENT, inputs="shape")
+_row("argmax_channel _ravel_multi_index _unravel_index _contrib_index_array", Action.UNKNOWN, Trait.NO_GRADIENT)
+
+# Other names under which MXNet loads an operator. It writes only the name in the table.
+ALIASES = {
+    alias: name
+    for name, aliases in {
+        "_copy": "identity",
+        "BlockGrad": "stop_gradient",
+        "Cast": "cast",
+        "add_n": "ElementWiseSum",
+        "elemwise_add": "_add _plus _Plus",
+        "elemwise_sub": "_sub _minus _Minus",
+        "elemwise_mul": "_mul _Mul",
+        "elemwise_div": "_div _Div",
+        "_plus_scalar": "_PlusScalar",
+        "_minus_scalar": "_MinusScalar",
+        "_rminus_scalar": "_RMinusScalar",
+        "_mul_scalar": "_MulScalar",
+        "_div_scalar": "_DivScalar",
+        "_rdiv_scalar": "_RDivScalar",
+        "broadcast_add": "broadcast_plus",
+        "broadcast_sub": "broadcast_minus",
+        "broadcast_axis": "broadcast_axes",
+        "Reshape": "reshape",
+        "Flatten": "flatten",
+        "SwapAxis": "swapaxes",
+        "reverse": "flip",
+        "slice": "crop",
+        "SliceChannel": "split",
+        "Concat": "concat",
+        "Pad": "pad",
+        "sum": "sum_axis",
+        "max": "max_axis",
+        "min": "min_axis",
+        "CTCLoss": "ctc_loss",
+        "_contrib_CTCLoss": "_contrib_ctc_loss",
+    }.items()
+    for alias in aliases.split()
+}
+
+# Attributes that hold an axis, a mode, a width that a weight pins down or the setting of a layer, in any operator.
+SETTINGS = frozenset(
+    """
+    axes axis dim dim1 dim2 keepdims exclude num_args ord reverse squeeze_axis ctx lhs_axes rhs_axes lhs_begin lhs_end
+    rhs_begin rhs_end num_hidden num_filter num_group input_dim output_dim state_size num_layers projection_size
+    workspace eps momentum p slope lower_bound upper_bound ignore_label smooth_alpha nsize knorm p_value
+    lr_mult wd_mult ctx_group mirror_stage force_mirroring
+    """.split()  # noqa: SIM905
+)
+
+# The gates of each mode of the RNN operator, in its order and as the weights of cells name them.
+GATES = {"lstm": "ifco", "gru": "rzo", "rnn_tanh": "", "rnn_relu": ""}
+
+_SAMPLER = re.compile(r"_?(random|sample)_")
+_RANDOM = re.compile(r"random|sample|shuffle|_npi_(uniform|normal)")
+_DYNAMIC = re.compile(r"_contrib_|_np[ix]?_|_while_loop|_foreach|_cond|Custom")
+
+
+@functools.lru_cache(maxsize=1024)
+def info_of(op: str) -> OpInfo:
+    """An operator's row. MXNet has dozens that draw random numbers, and those are told by their names."""
+    if op in OPERATORS or not _RANDOM.search(op):
+        return OPERATORS.get(op, OpInfo())
+    return OpInfo(traits=frozenset([Trait.RANDOM, *([Trait.NO_GRADIENT] if _SAMPLER.match(op) else [])]))
+
+
+def gate_count(mode: str) -> int:
+    return len(GATES.get(mode, "")) or 1
+
+
+def may_have_dynamic_shape(op: str) -> bool:
+    """Whether the shape of its output may be known only when it runs."""
+    return bool(_DYNAMIC.match(op))
