@@ -6,8 +6,8 @@ import pytest
 from models import ONE, TWO, Batches, close, draw, mends, needs, on_one_and_two_devices, refused, warned
 
 import mxfix
+from mxfix.graph.analysis import Survey
 from mxfix.scoring.placement import Placement, placements
-from mxfix.shapes.inference import Survey
 
 STEPS, WIDTH = 3, 2
 DATA = mx.sym.var("data")

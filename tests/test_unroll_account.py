@@ -14,9 +14,9 @@ from models import batch, close, draw, infer, needs, ready, refused, warned
 from recurrent import split, structure
 
 import mxfix
+from mxfix.graph.analysis import Analysis
 from mxfix.graph.errors import OperatorError
 from mxfix.rewrite.unroll import unrolled_for
-from mxfix.shapes.inference import Analysis
 
 S = mx.sym
 TRIALS = 5_000 if os.environ.get("MXFIX_PROFILE") == "long" else 50

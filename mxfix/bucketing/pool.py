@@ -11,6 +11,7 @@ from typing import Any, Callable, Hashable, NamedTuple
 
 from mxfix import events, host
 from mxfix.bucketing.keys import Habit, Known, Shapes
+from mxfix.graph.analysis import Analysis
 from mxfix.host import mx
 from mxfix.host.modules import (
     BucketingParts,
@@ -28,7 +29,6 @@ from mxfix.rebind.plan import Plan
 from mxfix.rebind.record import descriptions_of, record_of
 from mxfix.recent import Recent
 from mxfix.settings import settings
-from mxfix.shapes.inference import Analysis
 from mxfix.training.family import Family, share_of
 from mxfix.usage import Usage, usages
 

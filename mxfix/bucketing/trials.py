@@ -8,6 +8,7 @@ from mxfix import host
 from mxfix.bucketing import keys
 from mxfix.bucketing.pool import Pool
 from mxfix.graph import coverage
+from mxfix.graph.analysis import Analysis
 from mxfix.graph.errors import InferenceError
 from mxfix.graph.likeness import Outline
 from mxfix.host.modules import BucketingParts, default_bucket
@@ -17,7 +18,6 @@ from mxfix.rebind.planning import run_of
 from mxfix.rebind.record import record_of
 from mxfix.shapes.descriptions import Inputs, batch_axis, with_rows, with_size
 from mxfix.shapes.fitting import WEIGHTS, ShapeMismatch
-from mxfix.shapes.inference import Analysis
 
 
 class Trials:

@@ -16,6 +16,7 @@ from mxfix import events, host, patching
 from mxfix.cli.usage import UsageError, positive
 from mxfix.errors import CheckpointError, MxfixWarning
 from mxfix.graph import coverage, roles, subgraphs
+from mxfix.graph.analysis import Analysis, Inferred, native_reason
 from mxfix.graph.errors import InferenceError, OperatorError
 from mxfix.graph.loops.measured import Inputs
 from mxfix.graph.loops.sources import BUILD_EACH_LENGTH
@@ -29,7 +30,6 @@ from mxfix.partitioning.findings import wrongly_fused
 from mxfix.rewrite.losses import without_losses
 from mxfix.rewrite.unroll import unrolled_for
 from mxfix.shapes.fitting import UNDECIDED, ShapeMismatch, fit_shapes
-from mxfix.shapes.inference import Analysis, Inferred, native_reason
 from mxfix.training import loading, matching
 from mxfix.training.formats import Params, read_params
 

@@ -9,6 +9,7 @@ from mxfix import events
 from mxfix.control_flow import executors
 from mxfix.control_flow.stand_ins import Special, Use, may_have_bodies, special
 from mxfix.errors import GraphError
+from mxfix.graph.analysis import is_known
 from mxfix.graph.model import Shape
 from mxfix.host import mx
 from mxfix.host.executors import ExecutorParts
@@ -21,7 +22,6 @@ from mxfix.ordering.cached import CachedOp, Choice, Flags, has_static_shape, wit
 from mxfix.ordering.notes import bound_symbol, notes_on, order_of
 from mxfix.recent import Recent
 from mxfix.settings import settings
-from mxfix.shapes.inference import is_known
 
 Inferred = Any  # lists for the arguments, the outputs and the auxiliary states; or three times None
 

@@ -6,6 +6,7 @@ from typing import Any, Mapping, NamedTuple
 
 from mxfix import events, host
 from mxfix.control_flow.lengths import OverLengths, listed_last, only_in_float32
+from mxfix.graph.analysis import is_known
 from mxfix.graph.builder import Term, Value, graph_from
 from mxfix.graph.flow import gradients, scans, statistics, terms, wrapping
 from mxfix.graph.flow.flattening import flattened
@@ -19,7 +20,6 @@ from mxfix.host.types import Symbol
 from mxfix.ordering import loading
 from mxfix.recent import Recent
 from mxfix.settings import settings
-from mxfix.shapes.inference import is_known
 
 _NOTES = "mxfix_control_flow"
 

@@ -9,6 +9,7 @@ from typing import Callable, Mapping
 from mxfix import events, host
 from mxfix.errors import GraphError
 from mxfix.graph import subgraphs
+from mxfix.graph.analysis import infer
 from mxfix.graph.errors import InferenceError
 from mxfix.graph.model import Document, Graph, Shape, dump_json, parse_json
 from mxfix.graph.symbols import symbol_of
@@ -16,7 +17,6 @@ from mxfix.host.types import NDArray, Symbol
 from mxfix.ordering import ranks
 from mxfix.ordering.notes import notes_on
 from mxfix.settings import settings
-from mxfix.shapes.inference import infer
 from mxfix.undo import Temporarily
 
 

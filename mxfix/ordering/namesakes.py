@@ -5,10 +5,10 @@ from __future__ import annotations
 import copy
 from typing import Collection, TypeVar
 
+from mxfix.graph.analysis import Survey
 from mxfix.host.graphs import native_names, rename, variables
 from mxfix.host.types import Symbol
 from mxfix.ordering import ranks
-from mxfix.shapes.inference import Survey
 
 Given = TypeVar("Given")
 

@@ -5,13 +5,13 @@ from __future__ import annotations
 from typing import Any, Callable, Sequence
 
 from mxfix import events
+from mxfix.graph.analysis import infer
 from mxfix.graph.errors import InferenceError
 from mxfix.host import mx
 from mxfix.host.types import Method, NDArray, Symbol
 from mxfix.ordering import ranks
 from mxfix.ordering.calls import rebound
 from mxfix.ordering.namesakes import Distinct
-from mxfix.shapes.inference import infer
 
 
 def _keep_order(distinct: Distinct, result: Symbol) -> None:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any, NamedTuple
 
 from mxfix import events
+from mxfix.graph.analysis import Analysis
 from mxfix.graph.model import Shape
 from mxfix.host import mx
 from mxfix.host.modules import ModuleParts, forget_host_copy, group_of
@@ -24,7 +25,6 @@ from mxfix.rebind.variants import Variants
 from mxfix.settings import settings
 from mxfix.shapes.descriptions import Inputs, as_on_stock, is_bare, parsed
 from mxfix.shapes.fitting import BATCH, UNDECIDED, WEIGHTS, ShapeMismatch, Target, fits
-from mxfix.shapes.inference import Analysis
 from mxfix.training.parameters import level_devices
 
 

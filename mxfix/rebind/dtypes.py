@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 
+from mxfix.graph.analysis import Analysis
 from mxfix.graph.model import size
 from mxfix.host import mx
 from mxfix.host.inference import infer_types
@@ -13,7 +14,6 @@ from mxfix.rebind.plan import Plan
 from mxfix.rebind.record import record_of
 from mxfix.shapes.descriptions import changed
 from mxfix.shapes.fitting import device_rows, share
-from mxfix.shapes.inference import Analysis
 
 
 def with_inherited_dtypes(plan: Plan, analysis: Analysis, lender: Module) -> Plan:

@@ -7,6 +7,7 @@ from typing import Any, Callable, NamedTuple
 
 from mxfix import events, host
 from mxfix.errors import ShapeError
+from mxfix.graph.analysis import Analysis
 from mxfix.graph.model import Shape, size
 from mxfix.host import mx
 from mxfix.host.executors import ExecutorParts, carry_monitor
@@ -15,7 +16,6 @@ from mxfix.rebind.executors import bind_like
 from mxfix.rebind.handoff import calls
 from mxfix.rebind.notes import notes_of
 from mxfix.shapes.fitting import UNDECIDED, WEIGHTS, ShapeMismatch, fit_shapes
-from mxfix.shapes.inference import Analysis
 
 
 class Request(NamedTuple):

@@ -9,13 +9,13 @@ from types import FrameType
 from typing import Any, Callable, Hashable, Iterator, NamedTuple
 
 from mxfix import events
+from mxfix.graph.analysis import Analysis
 from mxfix.graph.model import Shape
 from mxfix.host import mx
 from mxfix.host.modules import SequentialParts
 from mxfix.host.types import Batch, Module
 from mxfix.rebind.plan import Plan
 from mxfix.shapes.batch import Names, Reading, Signature, unless_equal
-from mxfix.shapes.inference import Analysis
 from mxfix.training.family import Family
 
 NO_KEY: Hashable = object()

@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from typing import Hashable
 
+from mxfix.graph.analysis import Analysis
 from mxfix.graph.model import size
 from mxfix.host.executors import Binding, GroupParts
 from mxfix.host.snapshots import Snapshot
@@ -12,7 +13,6 @@ from mxfix.host.types import Executor, ExecutorGroup, NDArray
 from mxfix.rebind.notes import copies_weights, holds_weights, notes_of
 from mxfix.recent import Recent
 from mxfix.settings import settings
-from mxfix.shapes.inference import Analysis
 
 # Traffic is crowded once this many more executors were dropped than were used again.
 _CROWDED = 16

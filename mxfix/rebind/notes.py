@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
+from mxfix.graph.analysis import Analysis
 from mxfix.graph.model import Shape
 from mxfix.host.snapshots import Snapshot
 from mxfix.host.types import Executor
 from mxfix.rebind.variants import Variant
 from mxfix.recent import Recent
-from mxfix.shapes.inference import Analysis
 from mxfix.training.family import Family
 
 NEVER_RUN, UNKNOWN = -1, -2

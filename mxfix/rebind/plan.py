@@ -5,13 +5,13 @@ from __future__ import annotations
 from typing import Any, Hashable, NamedTuple, Sequence
 
 from mxfix import events, host
+from mxfix.graph.analysis import Analysis
 from mxfix.host import mx
 from mxfix.host.modules import group_of
 from mxfix.host.types import Batch, DataDesc, Module, NDArray
 from mxfix.shapes.batch import Content, Reading
 from mxfix.shapes.descriptions import batch_axis
 from mxfix.shapes.fitting import FittedShapes
-from mxfix.shapes.inference import Analysis
 from mxfix.usage import Tally
 
 

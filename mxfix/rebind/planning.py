@@ -7,6 +7,7 @@ from typing import Collection
 from mxfix import events
 from mxfix.errors import ShapeError
 from mxfix.graph import coverage
+from mxfix.graph.analysis import Analysis
 from mxfix.graph.errors import InferenceError
 from mxfix.graph.model import Shape
 from mxfix.host.modules import ModuleParts
@@ -17,7 +18,6 @@ from mxfix.rebind.variants import Variants
 from mxfix.settings import settings
 from mxfix.shapes.descriptions import rows_of, with_rows
 from mxfix.shapes.fitting import BATCH, ShapeMismatch, Target, fit_inputs, headline, likely_layouts
-from mxfix.shapes.inference import Analysis
 
 
 def weight_shapes(module: Module, record: Record) -> dict[str, Shape]:

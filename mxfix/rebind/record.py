@@ -5,6 +5,7 @@ from __future__ import annotations
 import copy
 from typing import Any
 
+from mxfix.graph.analysis import Analysis
 from mxfix.graph.model import Shape
 from mxfix.host.modules import ModuleParts, group_of
 from mxfix.host.types import Executor, Module, Monitor
@@ -16,7 +17,6 @@ from mxfix.rebind.variants import Use, Variant, Variants, feed_of
 from mxfix.recent import Recent
 from mxfix.settings import settings
 from mxfix.shapes.descriptions import Described
-from mxfix.shapes.inference import Analysis
 from mxfix.training.family import Family, Share, share_of
 from mxfix.undo import contents
 from mxfix.usage import Tally

@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from mxfix import events
 from mxfix.errors import UnrollError
+from mxfix.graph.analysis import Analysis, infer
 from mxfix.graph.errors import InferenceError, OperatorError
 from mxfix.graph.loops.sources import BUILD_EACH_LENGTH
 from mxfix.graph.model import Shape
@@ -24,7 +25,6 @@ from mxfix.rewrite.gradients import without_gradients_of_ids
 from mxfix.rewrite.unroll import unrolled_for
 from mxfix.shapes.descriptions import rows_of
 from mxfix.shapes.fitting import FittedShapes, ShapeMismatch, Target, device_rows, fit_inputs, share
-from mxfix.shapes.inference import Analysis, infer
 
 
 class Variant(NamedTuple):

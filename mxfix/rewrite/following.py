@@ -12,11 +12,11 @@ from collections import Counter
 from typing import Mapping, NamedTuple
 
 from mxfix.graph import matching
+from mxfix.graph.analysis import Analysis
 from mxfix.graph.builder import Edge, Term, Value, make, rebuilt
 from mxfix.graph.errors import InferenceError, OperatorError
 from mxfix.graph.model import Graph, Node, Shape
 from mxfix.graph.op_info import Action
-from mxfix.shapes.inference import Analysis
 
 _POWERS: dict[float, list[str]] = {1: [], -1: ["reciprocal"], 0.5: ["sqrt"], -0.5: ["sqrt", "reciprocal"]}
 _OFFSETS = (0, -1, 1, -2, 2)

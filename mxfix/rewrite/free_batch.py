@@ -8,13 +8,13 @@ from __future__ import annotations
 
 import enum
 
+from mxfix.graph.analysis import Analysis
 from mxfix.graph.builder import Term, rebuilt
 from mxfix.graph.errors import InferenceError
 from mxfix.graph.model import Node, Shape
 from mxfix.graph.symbols import symbol_of
 from mxfix.host.types import Symbol
 from mxfix.rewrite.traces import unfoldings, written_sizes
-from mxfix.shapes.inference import Analysis
 
 
 class Unfolding(enum.Enum):

@@ -10,6 +10,7 @@ from __future__ import annotations
 from typing import Callable, Dict, Iterable, Mapping, NamedTuple
 
 from mxfix.graph import matching
+from mxfix.graph.analysis import Analysis
 from mxfix.graph.errors import OperatorError
 from mxfix.graph.model import Shape
 from mxfix.graph.symbols import symbol_of
@@ -17,7 +18,6 @@ from mxfix.rewrite.following import Axes, Follower, Sample, followers_among, fol
 from mxfix.rewrite.fuse.fusing import fused_for
 from mxfix.rewrite.fuse.support import Use
 from mxfix.rewrite.unroll import loops_of
-from mxfix.shapes.inference import Analysis
 
 Inputs = Dict[str, Shape]
 # How many steps are added. Their difference is odd, so that no rounding, as in T // 2, can pass for a straight line.

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Any, Container, NamedTuple
 
+from mxfix.graph.analysis import Survey
 from mxfix.graph.builder import Term, rebuilt
 from mxfix.graph.errors import InferenceError
 from mxfix.graph.model import Node, Shape
@@ -13,7 +14,6 @@ from mxfix.host import mx
 from mxfix.host.types import Symbol
 from mxfix.rewrite.losses import without_losses
 from mxfix.rewrite.spelling import spelled_for_onnx
-from mxfix.shapes.inference import Survey
 
 
 class Export(NamedTuple):

@@ -6,6 +6,7 @@ from typing import Any, Collection, Iterable, Mapping, Sequence
 
 from mxfix import events
 from mxfix.errors import UnrollError
+from mxfix.graph.analysis import Analysis, infer
 from mxfix.graph.errors import InferenceError, OperatorError
 from mxfix.graph.loops.description import Description
 from mxfix.graph.loops.former import TELL_OLD_SHAPES, old_shapes
@@ -22,7 +23,6 @@ from mxfix.ordering import ranks
 from mxfix.recent import Recent
 from mxfix.settings import settings
 from mxfix.shapes.fitting import headline
-from mxfix.shapes.inference import Analysis, infer
 
 # Symbols take neither attributes nor weak references, so the last few are held here.
 _analysed: Recent[Analysis] = Recent(4)

@@ -6,6 +6,7 @@ import re
 from typing import List, NamedTuple, Optional, Sequence
 
 from mxfix.graph import roles
+from mxfix.graph.analysis import Survey
 from mxfix.graph.errors import InferenceError
 from mxfix.graph.model import Entry, Shape, Shapes
 from mxfix.host import mx
@@ -14,7 +15,6 @@ from mxfix.host.modules import BucketingParts, SequentialParts, group_of
 from mxfix.host.types import ExecutorGroup, Module
 from mxfix.recent import Recent
 from mxfix.scoring.placement import Placement, placements
-from mxfix.shapes.inference import Survey
 
 Placements = List[Optional[Placement]]
 _RECORD = "_mxfix_outputs"

@@ -8,12 +8,12 @@ from __future__ import annotations
 import itertools
 from typing import Callable, Iterator, Mapping, NamedTuple
 
+from mxfix.graph.analysis import Analysis
 from mxfix.graph.model import Graph, Node, Shape, size
 from mxfix.graph.operators import gate_count
 from mxfix.host import mx
 from mxfix.serving.interface import Inputs
 from mxfix.serving.original import Original, objection
-from mxfix.shapes.inference import Analysis
 
 ROWS = 2  # fewer than any loop has steps, so that the two axes cannot be mistaken for each other
 _ANY_LENGTH = 7

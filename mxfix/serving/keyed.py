@@ -7,13 +7,13 @@ length belongs.
 
 from __future__ import annotations
 
+from mxfix.graph.analysis import Analysis
 from mxfix.graph.errors import OperatorError
 from mxfix.graph.symbols import symbol_of
 from mxfix.rewrite.following import Sample, followers_among, following
 from mxfix.serving.interface import Inputs
 from mxfix.serving.layout import Layout
 from mxfix.serving.original import Original, objection
-from mxfix.shapes.inference import Analysis
 
 PIN_THE_LENGTH = "If their keys go with the length, give the input shapes of the largest bucket as trained_on."
 

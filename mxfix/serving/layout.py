@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from typing import Iterable, NamedTuple
 
+from mxfix.graph.analysis import Analysis
 from mxfix.graph.errors import InferenceError
 from mxfix.graph.op_info import Action, Trait
 from mxfix.rewrite.following import Axes
 from mxfix.rewrite.traces import Trace, along_time
 from mxfix.serving.interface import Inputs, Interface
 from mxfix.serving.original import Original, objection, resized
-from mxfix.shapes.inference import Analysis
 
 
 class Pin(NamedTuple):

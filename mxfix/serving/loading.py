@@ -12,6 +12,7 @@ import numpy as np
 
 from mxfix.errors import CheckpointError, GraphError
 from mxfix.graph import matching, roles
+from mxfix.graph.analysis import native_reason
 from mxfix.graph.builder import Term, rebuilt
 from mxfix.graph.model import Entry, Graph, Node
 from mxfix.graph.symbols import graph_of, symbol_of
@@ -23,7 +24,6 @@ from mxfix.serving import files
 from mxfix.serving.interface import Inputs, Interface, as_array, refusal
 from mxfix.serving.network import CHOOSE_ONE, Network
 from mxfix.serving.original import Original
-from mxfix.shapes.inference import native_reason
 from mxfix.training.formats import read_params
 from mxfix.training.packing import repack
 

@@ -11,6 +11,7 @@ from typing import Collection, Hashable, Mapping, NamedTuple, Sequence
 import numpy as np
 
 from mxfix.errors import MxfixError, ShapeError, UnrollError
+from mxfix.graph.analysis import Analysis
 from mxfix.graph.errors import OperatorError
 from mxfix.graph.loops.sources import FEWEST_STEPS
 from mxfix.host import zero_is_a_size
@@ -25,7 +26,6 @@ from mxfix.serving.keyed import PIN_THE_LENGTH, free_of_keys, key_is_the_length
 from mxfix.serving.layout import Layout
 from mxfix.serving.original import Original, objection
 from mxfix.serving.unrolling import Unroller
-from mxfix.shapes.inference import Analysis
 
 CHOOSE_ONE = "Choose one: mxfix.Predictor(mx.sym.load(its file), mx.nd.load(the file of weights))."
 _VOUCH = (

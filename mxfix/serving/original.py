@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Collection, Hashable, Iterable, Iterator, NamedTuple
 
 from mxfix.graph import coverage, roles
+from mxfix.graph.analysis import Analysis, infer
 from mxfix.graph.errors import InferenceError, OperatorError
 from mxfix.graph.loops.sources import FEWEST_STEPS, Source
 from mxfix.graph.model import Shape
@@ -14,7 +15,6 @@ from mxfix.rewrite.free_batch import Unfolding, free_of_batch_size
 from mxfix.rewrite.traces import Trace, unfoldings, written_sizes
 from mxfix.rewrite.unroll import loops_of
 from mxfix.serving.interface import Inputs
-from mxfix.shapes.inference import Analysis, infer
 
 
 class Cut(NamedTuple):

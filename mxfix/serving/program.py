@@ -6,13 +6,13 @@ from typing import Mapping
 
 import numpy as np
 
+from mxfix.graph.analysis import Analysis
 from mxfix.host import mx
 from mxfix.host.arrays import copy_of
 from mxfix.host.types import Context, NDArray
 from mxfix.rewrite.fuse.prepacking import prepack
 from mxfix.serving.interface import Arrays, Inputs
 from mxfix.serving.original import objection
-from mxfix.shapes.inference import Analysis
 
 
 class Program:

@@ -8,12 +8,12 @@ from typing import Hashable, NamedTuple
 import numpy as np
 
 from mxfix.errors import MxfixError
+from mxfix.graph.analysis import Analysis, native_reason
 from mxfix.host import mx
 from mxfix.recent import Recent
 from mxfix.serving.interface import Arrays, Inputs, Lengths, lengths_of, listed, refusal
 from mxfix.serving.network import Network
 from mxfix.serving.program import Program
-from mxfix.shapes.inference import Analysis, native_reason
 
 MOST_SHAPES = 1024
 MOST_GRAPHS = 64

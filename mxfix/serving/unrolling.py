@@ -8,13 +8,13 @@ from typing import Collection
 from mxfix import events
 from mxfix.errors import UnrollError
 from mxfix.graph import matching
+from mxfix.graph.analysis import Analysis
 from mxfix.graph.errors import OperatorError
 from mxfix.graph.loops.sources import FEWEST_STEPS
 from mxfix.rewrite.unroll import unrolled_for
 from mxfix.serving.interface import Inputs
 from mxfix.serving.layout import Layout
 from mxfix.serving.original import Original, objection
-from mxfix.shapes.inference import Analysis
 
 _MOST_WITNESSES = 2
 _TELL_OLD_SHAPES = "Give the input shapes of the training as trained_on."

@@ -8,13 +8,13 @@ from typing import Iterator, NamedTuple
 from mxfix import events, host
 from mxfix.errors import MxfixError, ShapeError
 from mxfix.graph import roles
+from mxfix.graph.analysis import Analysis, Inferred
 from mxfix.graph.errors import InferenceError
 from mxfix.graph.model import Shape
 from mxfix.host.executors import divide_rows
 from mxfix.host.types import DataDesc
 from mxfix.shapes import label_guesses
 from mxfix.shapes.descriptions import Described, as_on_stock, batch_axis, changed, rows_of, with_rows
-from mxfix.shapes.inference import Analysis, Inferred
 
 INPUTS, WEIGHTS, BATCH, UNDECIDED = "graph rejects inputs", "weights do not fit", "malformed batch", "unknown shape"
 

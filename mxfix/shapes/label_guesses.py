@@ -5,13 +5,13 @@ from __future__ import annotations
 from typing import Iterator
 
 from mxfix.graph import roles
+from mxfix.graph.analysis import Analysis
 from mxfix.graph.errors import InferenceError
 from mxfix.graph.model import Shape, size
 from mxfix.graph.op_info import Role
 from mxfix.host import mx
 from mxfix.host.types import DataDesc
 from mxfix.shapes.descriptions import Described, batch_axis, changed, rows_of, with_rows
-from mxfix.shapes.inference import Analysis
 
 
 def like_the_bound(bound: Described, data: list[DataDesc], absent: list[str]) -> Iterator[list[DataDesc]]:

@@ -6,6 +6,7 @@ from collections import defaultdict
 from typing import Any, Callable, Hashable, Iterator, NamedTuple
 
 from mxfix.graph import coverage
+from mxfix.graph.analysis import Analysis
 from mxfix.host import mx
 from mxfix.host.types import DataIter
 from mxfix.rebind.matching import match_batch
@@ -13,7 +14,6 @@ from mxfix.rebind.planning import run_of
 from mxfix.shapes.batch import Reading, Signature, Unreadable, Wanted, first_part, read
 from mxfix.shapes.descriptions import described, rows_of, with_rows
 from mxfix.shapes.fitting import WEIGHTS, ShapeMismatch, Target, fit_inputs, misshapen_weights
-from mxfix.shapes.inference import Analysis
 from mxfix.tables import table
 
 _BATCHES_NAMED = 20

@@ -5,13 +5,13 @@ from __future__ import annotations
 from itertools import zip_longest
 from typing import Any
 
+from mxfix.graph.analysis import Analysis
 from mxfix.graph.errors import InferenceError
 from mxfix.graph.model import Shape, size
 from mxfix.host import mx
 from mxfix.host.graphs import will_partition
 from mxfix.host.inference import dtype_of_code
 from mxfix.host.running import run_cached
-from mxfix.shapes.inference import Analysis
 from mxfix.tables import table
 
 

@@ -8,6 +8,7 @@ import numpy as np
 
 from mxfix import events
 from mxfix.errors import ShapeError
+from mxfix.graph.analysis import Analysis, infer
 from mxfix.graph.errors import InferenceError, OperatorError
 from mxfix.graph.model import Shape
 from mxfix.graph.symbols import symbol_of
@@ -21,7 +22,6 @@ from mxfix.rewrite.fuse.levels import levels_of
 from mxfix.rewrite.fuse.replacement import Replacement
 from mxfix.rewrite.fuse.support import Use
 from mxfix.rewrite.unroll import checked_shapes, loops_of
-from mxfix.shapes.inference import Analysis, infer
 
 # By name, as operators give them, and by number, as variables do.
 _OTHER_FLOATS = frozenset(["float64", "float16", "bfloat16", "1", "2", "12"])

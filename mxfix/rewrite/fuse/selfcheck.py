@@ -9,6 +9,7 @@ import os
 
 import numpy as np
 
+from mxfix.graph.analysis import Analysis, native_reason
 from mxfix.graph.builder import Builder, Edge, Term, Value, make
 from mxfix.graph.errors import InferenceError, OperatorError
 from mxfix.graph.model import Entry, Graph, Shape
@@ -21,7 +22,6 @@ from mxfix.rewrite.fuse.facts import Facts
 from mxfix.rewrite.fuse.packing import Packer
 from mxfix.rewrite.fuse.support import Use
 from mxfix.rewrite.fuse.writing import reshape
-from mxfix.shapes.inference import Analysis, native_reason
 
 STEPS, ROWS, TOLERANCE = 3, 2, 1e-4
 

@@ -9,9 +9,9 @@ from __future__ import annotations
 import itertools
 from typing import Callable, Dict, Iterator, Mapping, NamedTuple
 
+from mxfix.graph.analysis import Analysis
 from mxfix.graph.errors import OperatorError
 from mxfix.graph.model import Shape
-from mxfix.shapes.inference import Analysis
 
 BATCH, LENGTH = "batch", "length"
 Trial = Dict[str, int]  # a size for each free axis

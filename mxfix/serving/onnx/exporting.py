@@ -14,6 +14,7 @@ import numpy as np
 import onnx
 
 from mxfix.errors import ShapeError
+from mxfix.graph.analysis import Analysis
 from mxfix.graph.errors import OperatorError
 from mxfix.graph.model import Shape
 from mxfix.host.types import Symbol
@@ -28,7 +29,6 @@ from mxfix.serving.onnx.options import Exported, Options, Tensor, refusal
 from mxfix.serving.onnx.source import Ports, Source, run
 from mxfix.serving.onnx.states import expose_states
 from mxfix.serving.onnx.translation import translate
-from mxfix.shapes.inference import Analysis
 from mxfix.training import saving
 
 _OFFER = "To export it for this one {}, pass --fixed-length (in Python, fixed_length=True)."

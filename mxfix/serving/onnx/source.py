@@ -6,6 +6,7 @@ from typing import Any, Container, Iterable, NamedTuple
 
 import numpy as np
 
+from mxfix.graph.analysis import Analysis, Survey
 from mxfix.graph.model import Entry, Graph, Node, Shape, Shapes
 from mxfix.graph.op_info import Action, Role, Trait
 from mxfix.graph.symbols import symbol_of
@@ -14,7 +15,6 @@ from mxfix.host.types import Symbol
 from mxfix.serving.interface import Arrays
 from mxfix.serving.onnx.axes import FreeAxes
 from mxfix.serving.program import Program
-from mxfix.shapes.inference import Analysis, Survey
 
 
 def unused_name(name: str, taken: Container[str]) -> str:

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
+from mxfix.graph.analysis import Survey
 from mxfix.graph.builder import Edge, Term, Value, make, rebuilt
 from mxfix.graph.model import Entry, Node, Shape
 from mxfix.graph.op_info import Action, Role
 from mxfix.graph.symbols import symbol_of
 from mxfix.host.types import Symbol
 from mxfix.serving.onnx.source import unused_name, zero_nodes
-from mxfix.shapes.inference import Survey
 
 FINAL = "_final"
 
