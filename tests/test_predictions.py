@@ -6,7 +6,7 @@ import pytest
 from models import ONE, TWO, Batches, close, draw, mends, needs, on_one_and_two_devices, refused, warned
 
 import mxfix
-from mxfix.graph.analysis import Survey
+from mxfix.graph.analysis import Internals
 from mxfix.scoring.placement import Placement, placements
 
 STEPS, WIDTH = 3, 2
@@ -257,9 +257,9 @@ def test_a_layout_on_the_output_is_obeyed():
     ],
 )
 def test_a_placement_is_given_only_where_it_is_proven(build, expected):
-    survey = Survey(build())
-    shapes = [survey.shapes({"data": (rows, STEPS, WIDTH)}) for rows in (2, 4)]
-    assert placements(survey.graph, *shapes, {"data": 0}, 2) == [expected]
+    internals = Internals(build())
+    shapes = [internals.shapes({"data": (rows, STEPS, WIDTH)}) for rows in (2, 4)]
+    assert placements(internals.graph, *shapes, {"data": 0}, 2) == [expected]
 
 
 def test_one_device_takes_a_time_major_gradient_whole():

@@ -101,7 +101,7 @@ class Trials:
 
     def outline(self, key: Hashable) -> Outline:
         if key not in self._outlines:
-            self._outlines[key] = Outline(self._analysis(key).survey(keep=False).graph)
+            self._outlines[key] = Outline(self._analysis(key).internals(keep=False).graph)
         return self._outlines[key]
 
     def _analysis(self, key: Hashable) -> Analysis:

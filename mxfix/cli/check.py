@@ -16,8 +16,9 @@ from mxfix import events, host, patching
 from mxfix.cli.usage import UsageError, positive
 from mxfix.errors import CheckpointError, MxfixWarning
 from mxfix.graph import coverage, roles, subgraphs
-from mxfix.graph.analysis import Analysis, Inferred, native_reason
+from mxfix.graph.analysis import Analysis
 from mxfix.graph.errors import InferenceError, OperatorError
+from mxfix.graph.inference import Inferred, native_reason
 from mxfix.graph.loops.measured import Inputs
 from mxfix.graph.loops.sources import BUILD_EACH_LENGTH
 from mxfix.graph.model import Graph, Shape, parse_json
@@ -107,7 +108,7 @@ def _report(analysis: Analysis, inputs: Inputs, trained_on: Inputs, saved: Param
     unknown = sorted({*inputs, *trained_on} - analysis.names)
     if unknown:
         raise UsageError(f"the graph has no input {unknown[0]!r}; its arguments are {', '.join(analysis.arguments)}")
-    graph = analysis.survey().graph
+    graph = analysis.graph
     labels, states = _labels(graph), roles.states(graph)
     judged = _as_far_as_shapes_go(analysis, inputs)
     own = [name for name in analysis.arguments + analysis.auxiliary if name not in [*inputs, *labels]]
@@ -151,7 +152,7 @@ def _labels(graph: Graph) -> list[str]:
 
 def _as_far_as_shapes_go(analysis: Analysis, inputs: Inputs) -> Analysis:
     """CTC can neither infer the shape of its label nor do without it, so the graph is then judged up to its loss."""
-    graph = analysis.survey().graph
+    graph = analysis.graph
     labels = roles.carried(graph, [node.inputs[1] for node in graph.nodes if node.op.endswith("CTCLoss")])
     if all(graph.nodes[index].name in inputs for index in labels):
         return analysis
@@ -188,10 +189,10 @@ def _verdict(analysis: Analysis, inputs: Inputs, trained_on: Inputs, weights: In
 
 def _run(analysis: Analysis, inputs: Inputs) -> coverage.Run:
     try:
-        shapes = analysis.survey().shapes(inputs)
+        shapes = analysis.internals().shapes(inputs)
     except InferenceError as rejection:
         raise UsageError(f"the graph does not run {inputs}: {rejection}") from None
-    return coverage.Run(analysis.survey().graph, shapes, inputs, next(iter(inputs.values()))[0])
+    return coverage.Run(analysis.graph, shapes, inputs, next(iter(inputs.values()))[0])
 
 
 def _unrolled_verdict(
@@ -223,7 +224,7 @@ def _fit(analysis: Analysis, inputs: Inputs, weights: Inputs) -> Inferred:
             raise
         found = analysis.shapes({**weights, **inputs})
         unknown = analysis.names - set(found.named)
-        if not unknown or not unknown <= set(_labels(analysis.survey().graph)):
+        if not unknown or not unknown <= set(_labels(analysis.graph)):
             raise
         return found
 

@@ -9,12 +9,13 @@ from mxfix import events
 from mxfix.control_flow import executors
 from mxfix.control_flow.stand_ins import Special, Use, may_have_bodies, special
 from mxfix.errors import GraphError
-from mxfix.graph.analysis import is_known
+from mxfix.graph.errors import InferenceError
+from mxfix.graph.inference import ShapeProbe, is_known
 from mxfix.graph.model import Shape
 from mxfix.host import mx
 from mxfix.host.executors import ExecutorParts
 from mxfix.host.graphs import Inputs
-from mxfix.host.inference import dtype_of_code, infer_shapes, infer_types
+from mxfix.host.inference import dtype_of_code, infer_types
 from mxfix.host.types import Context, Executor, NDArray, Symbol
 from mxfix.ordering import ranks
 from mxfix.ordering.binding import Bind, SimpleBind
@@ -150,11 +151,9 @@ def _with_types_of_statistics(symbol: Symbol, graph: Special, types: dict[str, A
 def all_shapes(symbol: Symbol, known: dict[str, Shape]) -> dict[str, Shape]:
     """Those of the variables that can be inferred; none if the given ones do not fit."""
     try:
-        arguments, _, auxiliary = infer_shapes(symbol, known, partial=True)
-    except mx.base.MXNetError:
+        return ShapeProbe(symbol).infer(known, strict=False).named
+    except InferenceError:
         return {}
-    named = zip(symbol.list_arguments() + symbol.list_auxiliary_states(), (arguments or []) + (auxiliary or []))
-    return {name: tuple(shape) for name, shape in named if is_known(shape)}
 
 
 def _use(context: Context, wants_gradients: bool) -> Use:

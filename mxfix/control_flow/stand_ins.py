@@ -6,16 +6,16 @@ from typing import Any, Mapping, NamedTuple
 
 from mxfix import events, host
 from mxfix.control_flow.lengths import OverLengths, listed_last, only_in_float32
-from mxfix.graph.analysis import is_known
 from mxfix.graph.builder import Term, Value, graph_from
+from mxfix.graph.errors import InferenceError
 from mxfix.graph.flow import gradients, scans, statistics, terms, wrapping
 from mxfix.graph.flow.flattening import flattened
 from mxfix.graph.flow.terms import Body, Flow
+from mxfix.graph.inference import ShapeProbe, is_known
 from mxfix.graph.model import Shape
 from mxfix.graph.symbols import graph_of, symbol_of
 from mxfix.host import mx
 from mxfix.host.graphs import Inputs, contents_of, has_built_control_flow, native_names
-from mxfix.host.inference import infer_shapes
 from mxfix.host.types import Symbol
 from mxfix.ordering import loading
 from mxfix.recent import Recent
@@ -78,8 +78,8 @@ class Special:
         flat = flattened(graph)
         asked = {**dict(zip(graph.heads, flat.heads)), **flat.results, **{each: each for each in flat.others}}
         try:
-            return dict(zip(asked, infer_shapes(self._symbol(list(asked.values())), dict(known), partial=True)[1]))
-        except mx.base.MXNetError:
+            return dict(zip(asked, ShapeProbe(self._symbol(list(asked.values()))).outputs_as_given(known)))
+        except InferenceError:
             return None
 
     def _known_shapes(self, graph: Body, known: Mapping[str, Shape]) -> dict[Value, Shape]:

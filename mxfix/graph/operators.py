@@ -219,6 +219,9 @@ SETTINGS = frozenset(
     """.split()  # noqa: SIM905
 )
 
+# The codes in a reshape's `shape`.
+COPY, INFER, REST, MERGE, SPLIT = 0, -1, -2, -3, -4
+
 # The gates of each mode of the RNN operator, in its order and as the weights of cells name them.
 GATES = {"lstm": "ifco", "gru": "rzo", "rnn_tanh": "", "rnn_relu": ""}
 

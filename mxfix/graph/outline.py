@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import functools
 import re
-from typing import Collection
+from typing import Collection, Pattern
 
 from mxfix.graph.model import Graph, Node
 
@@ -36,3 +37,19 @@ def outline(listing: str, with_attributes: Collection[str]) -> Graph | None:
     except KeyError:
         return None
     return Graph(nodes, heads, {}) if len(places) == len(nodes) else None
+
+
+def operators(listing: str, ops: tuple[str, ...]) -> list[Node]:
+    """The nodes of these operators in the graph's order, with their attributes but without their inputs."""
+    found = _of_operators(ops).findall(listing)
+    return [Node(op, name, [], dict(_ATTRIBUTE.findall(attributes))) for op, name, attributes in found]
+
+
+def last_operator(listing: str) -> str:
+    """The operator that gives a symbol's only output; empty for a variable."""
+    return listing.partition("\nOp:")[1] and listing.rpartition("\nOp:")[2].partition(",")[0]
+
+
+@functools.lru_cache(maxsize=None)
+def _of_operators(ops: tuple[str, ...]) -> Pattern[str]:
+    return re.compile(rf"\nOp:({'|'.join(ops)}), Name=(.*)\nInputs:(?:\n\t.*)*(?:\nAttrs:((?:\n\t.*)*))?")

@@ -82,6 +82,17 @@ def outputs_named(symbol: Symbol, names: Collection[str]) -> list[Symbol]:
     return [symbol[index] for index, name in enumerate(listed[: count.value]) if name in wanted]
 
 
+def apply_operator(op: str, name: str, data: Symbol, attrs: Mapping[str, str]) -> Symbol:
+    """A new node, made without a trace in the program's name counters, and whatever the class of `data`."""
+    library, creator, handle = mx.base._LIB, ctypes.c_void_p(), ctypes.c_void_p()
+    keys, values = (mx.base.c_str_array(list(each)) for each in (attrs, attrs.values()))
+    mx.base.check_call(library.NNGetOpHandle(op.encode(), ctypes.byref(creator)))
+    mx.base.check_call(library.MXSymbolCreateAtomicSymbol(creator, len(attrs), keys, values, ctypes.byref(handle)))
+    result = mx.sym.Symbol(handle)
+    mx.base.check_call(library.NNSymbolCompose(handle, name.encode(), 1, None, (ctypes.c_void_p * 1)(data.handle)))
+    return result
+
+
 def variables(symbol: Symbol, kind: Inputs = Inputs.ALL) -> list[Symbol]:
     """The symbol's own variable nodes, in the order of C++. Changing one changes the symbol."""
     count, handles = ctypes.c_uint(), ctypes.POINTER(ctypes.c_void_p)()
@@ -175,10 +186,14 @@ class Contents(NamedTuple):
     is_fused: bool  # it has MKLDNN's fused operators
 
 
+def has_control_flow(listing: str) -> bool:
+    return any(map(listing.__contains__, _CONTROL_FLOW))
+
+
 def listing_of(symbol: Symbol) -> str:
     """The text of `debug_str`."""
     listing: str = symbol.debug_str()
-    has_flow = any(map(listing.__contains__, _CONTROL_FLOW))
+    has_flow = has_control_flow(listing)
     vars(symbol.handle)[_CONTENTS] = Contents(
         is_special=has_flow or bool(_LENGTHS.search(listing)),
         runs_subgraphs=has_flow or "\nOp:_CachedOp," in listing,

@@ -9,8 +9,8 @@ from typing import Callable, Mapping
 from mxfix import events, host
 from mxfix.errors import GraphError
 from mxfix.graph import subgraphs
-from mxfix.graph.analysis import infer
 from mxfix.graph.errors import InferenceError
+from mxfix.graph.inference import ShapeProbe
 from mxfix.graph.model import Document, Graph, Shape, dump_json, parse_json
 from mxfix.graph.symbols import symbol_of
 from mxfix.host.types import NDArray, Symbol
@@ -147,6 +147,7 @@ _REJECTED, _INCOMPLETE, _COMPLETE = range(3)
 
 def _how_well_it_fits(symbol: Symbol, known: dict[str, Shape]) -> int:
     try:
-        return _INCOMPLETE if None in infer(symbol, known)[0] else _COMPLETE
+        found = ShapeProbe(symbol).infer(known, strict=False).named
+        return _COMPLETE if found.keys() >= set(symbol.list_arguments()) else _INCOMPLETE
     except InferenceError:
         return _REJECTED

@@ -5,7 +5,7 @@ from __future__ import annotations
 import copy
 from typing import Collection, TypeVar
 
-from mxfix.graph.analysis import Survey
+from mxfix.graph.analysis import Internals
 from mxfix.host.graphs import native_names, rename, variables
 from mxfix.host.types import Symbol
 from mxfix.ordering import ranks
@@ -40,7 +40,7 @@ class Distinct:
 
     def separate_all_nodes(self) -> Distinct:
         self.symbol = copy.copy(self.symbol)
-        self._rename(Survey(self.symbol).nodes())
+        self._rename(Internals(self.symbol).nodes())
         return self
 
     def _rename(self, nodes: list[Symbol]) -> None:
@@ -62,6 +62,6 @@ class Distinct:
         return {**by_name, **{new: by_name[old] for new, old in self.renamed.items() if old in by_name}}
 
     def restore(self, result: Symbol) -> None:
-        for node in Survey(result).nodes() if self.renamed else ():
+        for node in Internals(result).nodes() if self.renamed else ():
             if node.name in self.renamed:
                 rename(node, self.renamed[node.name])

@@ -5,8 +5,8 @@ from __future__ import annotations
 from typing import Any, Callable, Sequence
 
 from mxfix import events
-from mxfix.graph.analysis import infer
 from mxfix.graph.errors import InferenceError
+from mxfix.graph.inference import ShapeProbe
 from mxfix.host import mx
 from mxfix.host.types import Method, NDArray, Symbol
 from mxfix.ordering import ranks
@@ -56,7 +56,7 @@ def optimize_for(
 
 def _fits(symbol: Symbol, arrays: dict[str, NDArray]) -> bool:
     try:
-        infer(symbol, {name: arrays[name].shape for name in symbol.list_arguments() if name in arrays})
+        ShapeProbe(symbol).infer({name: arrays[name].shape for name in symbol.list_arguments() if name in arrays})
     except InferenceError:
         return False
     return True

@@ -61,7 +61,7 @@ def _as_tuple(shape: Any) -> Shape | None:
 
 def _must_ask(executor: Executor, request: Request) -> bool:
     """From 1.5, a Reshape that changes the number of values is bound, and corrupts memory when it runs."""
-    return host.failed_reshape_aborts() or request.partial_shaping or _analysis_of(executor).has_reshapes
+    return host.failed_reshape_aborts() or request.partial_shaping or _analysis_of(executor).probe.has_reshapes
 
 
 def _analysis_of(executor: Executor) -> Analysis:

@@ -107,9 +107,9 @@ def _with_labels(target: Target, names: Collection[str]) -> Target:
 
 
 def run_of(analysis: Analysis, data: list[DataDesc], keep: bool) -> coverage.Run | None:
-    survey = analysis.survey(keep=keep)
+    internals = analysis.internals(keep=keep)
     try:
-        return coverage.Run(survey.graph, survey.shapes(dict(data)), dict(data), rows_of(data))
+        return coverage.Run(internals.graph, internals.shapes(dict(data)), dict(data), rows_of(data))
     except InferenceError:
         return None
 

@@ -10,8 +10,9 @@ from typing import NamedTuple
 
 from mxfix import events
 from mxfix.errors import UnrollError
-from mxfix.graph.analysis import Analysis, infer
+from mxfix.graph.analysis import Analysis
 from mxfix.graph.errors import InferenceError, OperatorError
+from mxfix.graph.inference import ShapeProbe
 from mxfix.graph.loops.sources import BUILD_EACH_LENGTH
 from mxfix.graph.model import Shape
 from mxfix.host.modules import ModuleParts
@@ -142,7 +143,7 @@ def _fused(graph: Analysis, use: Use, unrolled: Analysis | None) -> Variant | No
         return None
     if use.trains:
         return Variant(ordered, unrolled, cells=None if support.has_gradients_after_inference() else graph.symbol)
-    if None in infer(fusion.symbol.get_internals(), dict(feed.shapes))[1]:
+    if None in ShapeProbe(fusion.symbol.get_internals()).infer(dict(feed.shapes), strict=False).outputs:
         return Variant(ordered, unrolled)  # its outputs are new arrays at each run
     prepacked = prepack(fusion.symbol, feed.parameters)
     return Variant(ordered, unrolled, prepacked if prepacked.names else None)

@@ -54,7 +54,7 @@ class Follower(NamedTuple):
 
 def followers_among(samples: list[Sample], name: str, axes: Mapping[str, Axes]) -> list[Follower]:
     """The attributes that differ between samples for several lengths of the input `name`. Raises OperatorError."""
-    graphs = [sample.analysis.survey().graph for sample in samples]
+    graphs = [sample.analysis.graph for sample in samples]
     counterparts = [
         {(each.one, each.attribute): each.other for each in matching.differences(graphs[0], other)}
         for other in graphs[1:]
@@ -62,7 +62,7 @@ def followers_among(samples: list[Sample], name: str, axes: Mapping[str, Axes]) 
     places = sorted(set().union(*counterparts))
     # One more row in the last sample shows which sizes are the batch's.
     samples = [*samples[:-1], _with_another_row(samples[-1], axes)] if places else []
-    edges = [sample.analysis.survey().shapes(dict(sample.shapes)) for sample in samples]
+    edges = [sample.analysis.internals().shapes(dict(sample.shapes)) for sample in samples]
     found = []
     for place in places:
         if not all(place in each for each in counterparts):
@@ -124,7 +124,7 @@ class _Rewriter:
 
     def _ones_along(self, name: str, kept: int | None) -> Value:
         """A vector of ones, as long as one axis of an input."""
-        entry: Edge = self.graph.variables([name])[0], 0
+        entry: Edge = (self.graph.variables([name])[0], 0)
         for axis in range(len(self.shapes[name])):
             if axis != kept:
                 entry = make("slice_axis", entry, axis=axis, begin=0, end=1)

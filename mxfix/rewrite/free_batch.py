@@ -27,11 +27,11 @@ class Unfolding(enum.Enum):
 
 def free_of_batch_size(analysis: Analysis, shapes: dict[str, Shape], rows: int, unfolding: Unfolding) -> Symbol | None:
     """None if nothing changes. At `shapes`, which have `rows` rows, the new graph is the old one."""
-    survey = analysis.survey()
-    edges = survey.shapes(shapes)
+    internals = analysis.internals()
+    edges = internals.shapes(shapes)
     replaced: dict[int, Term] = {}
-    folded = {trace.node: trace.sequence for trace in unfoldings(survey.graph, edges) if trace.holds(edges)}
-    for index, node in enumerate(survey.graph.nodes):
+    folded = {trace.node: trace.sequence for trace in unfoldings(internals.graph, edges) if trace.holds(edges)}
+    for index, node in enumerate(internals.graph.nodes):
         spec: tuple[int | None, ...] | None = None
         if index in folded and unfolding is Unfolding.COPIES_THE_SIZES:
             inputs = [node.inputs[0], folded[index]]
@@ -54,9 +54,9 @@ def free_of_batch_size(analysis: Analysis, shapes: dict[str, Shape], rows: int, 
             replaced[index] = Term.like(node, shape=spec)
     if not replaced:
         return None
-    symbol = symbol_of(rebuilt(survey.graph, replaced))
+    symbol = symbol_of(rebuilt(internals.graph, replaced))
     try:
-        return symbol if Analysis(symbol).survey().shapes(shapes) == edges else None
+        return symbol if Analysis(symbol).internals().shapes(shapes) == edges else None
     except InferenceError:
         return None
 

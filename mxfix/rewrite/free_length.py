@@ -60,7 +60,7 @@ def free_of_length(family: Family, shapes: Inputs, lengths: list[int]) -> Freed:
     followers = _followers(family, base, timed)
     if {(each.one, each.attribute) for each in _differences(base, longer)} != {each.place for each in followers}:
         raise OperatorError(reason="A constant follows the lengths of several inputs.")
-    graph = following(base.fused.survey().graph, followers, family.axes, base.shapes, family.dtype)
+    graph = following(base.fused.graph, followers, family.axes, base.shapes, family.dtype)
     return Freed(Analysis(symbol_of(graph)), measures_inputs=True)
 
 
@@ -110,7 +110,7 @@ def _shifted(family: Family, shapes: Inputs, lengths: list[int], names: list[str
 
 
 def _differences(one: _Witness, other: _Witness) -> list[matching.Difference]:
-    return matching.differences(one.fused.survey().graph, other.fused.survey().graph)
+    return matching.differences(one.fused.graph, other.fused.graph)
 
 
 def _followers(family: Family, base: _Witness, timed: list[str]) -> list[Follower]:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any, Container, NamedTuple
 
-from mxfix.graph.analysis import Survey
+from mxfix.graph.analysis import Internals
 from mxfix.graph.builder import Term, rebuilt
 from mxfix.graph.errors import InferenceError
 from mxfix.graph.model import Node, Shape
@@ -56,19 +56,19 @@ def without_its_losses(export: Export, weights: Container[str], opset: int) -> E
 
 def with_plain_attributes(export: Export, weights: dict[str, Shape]) -> Export:
     """Spell out the attributes that the exporter would misread, such as the `flatten` of `FullyConnected`."""
-    survey = Survey(export.symbol)
+    internals = Internals(export.symbol)
     inputs = [name for name in export.symbol.list_inputs() if name not in weights]
     try:
-        shapes = survey.shapes({**weights, **dict(zip(inputs, map(tuple, export.shapes)))})
+        shapes = internals.shapes({**weights, **dict(zip(inputs, map(tuple, export.shapes)))})
     except InferenceError:
         return export
     respelled = {}
-    for index, node in enumerate(survey.graph.nodes):
+    for index, node in enumerate(internals.graph.nodes):
         attrs = _plain_attributes(node, len(shapes.get(node.inputs[0], ())) if node.inputs else 0)
         if attrs != node.attrs:
             respelled[index] = Term.like(node)
             respelled[index].attrs = attrs
-    return export._replace(symbol=symbol_of(rebuilt(survey.graph, respelled))) if respelled else export
+    return export._replace(symbol=symbol_of(rebuilt(internals.graph, respelled))) if respelled else export
 
 
 def _plain_attributes(node: Node, input_rank: int) -> dict[str, str]:

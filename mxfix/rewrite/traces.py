@@ -13,8 +13,8 @@ from typing import Iterator, Mapping, NamedTuple
 from mxfix.graph.loops.sources import FEWEST_STEPS
 from mxfix.graph.model import Entry, Graph, Node, Shapes
 from mxfix.graph.op_info import Action
+from mxfix.graph.operators import SPLIT
 
-_SPLIT = -4  # the code with which a reshape parts one axis in two
 _WIDEST_THINNING = 4
 
 
@@ -33,7 +33,7 @@ class Trace(NamedTuple):
 def written_sizes(node: Node) -> dict[int, int]:
     """The sizes above 1 that a reshape spells out for its first two axes."""
     spec = node.numbers("shape") if node.op == "Reshape" and not node.flag("reverse") else ()
-    sizes = spec[1:3] if spec[:1] == (_SPLIT,) else spec[:2] if len(spec) > 1 else ()
+    sizes = spec[1:3] if spec[:1] == (SPLIT,) else spec[:2] if len(spec) > 1 else ()
     return {axis: size for axis, size in enumerate(sizes) if size and size > 1}
 
 

@@ -6,17 +6,15 @@ from typing import Any, Collection, Iterable, Mapping, Sequence
 
 from mxfix import events
 from mxfix.errors import UnrollError
-from mxfix.graph.analysis import Analysis, infer
+from mxfix.graph.analysis import Analysis
 from mxfix.graph.errors import InferenceError, OperatorError
 from mxfix.graph.loops.description import Description
 from mxfix.graph.loops.former import TELL_OLD_SHAPES, old_shapes
-from mxfix.graph.loops.measured import Inputs, Loaded, Problem
+from mxfix.graph.loops.measured import Inputs, Problem
 from mxfix.graph.loops.recovery import describe
 from mxfix.graph.loops.reroll import Rerolled, reroll
 from mxfix.graph.loops.settle import Evidence
 from mxfix.graph.loops.sources import BUILD_EACH_LENGTH
-from mxfix.graph.model import Graph, Shape, Shapes
-from mxfix.graph.symbols import symbol_of
 from mxfix.host import mx
 from mxfix.host.types import Symbol
 from mxfix.ordering import ranks
@@ -90,9 +88,9 @@ def _check_runs(analysis: Analysis, inputs: Inputs) -> None:
 
 
 def loops_of(analysis: Analysis) -> Description:
-    """Recovered once for each symbol. Its node indices are those of `analysis.survey()`."""
+    """Recovered once for each symbol. Its node indices are those of `analysis.internals()`."""
     if analysis.loops is None:
-        analysis.loops = describe(analysis.survey().graph)
+        analysis.loops = describe(analysis.graph)
     return analysis.loops
 
 
@@ -113,14 +111,8 @@ def unrolled_for(
     """
     loops = loops_of(analysis)
 
-    def of_old_graph(shapes: Inputs) -> Shapes | None:
-        try:
-            return analysis.survey().shapes(shapes)
-        except InferenceError:
-            return None
-
     evidence = Evidence(loops, map(loops_of, others))
-    problem = Problem(loops, inputs, weights or {}, _load, of_old_graph, vouched, evidence, settings.max_unroll_steps)
+    problem = Problem(loops, inputs, weights or {}, analysis, vouched, evidence, settings.max_unroll_steps)
     if not trained_on and bound and old_shapes(problem, bound) is not None:
         trained_on = bound
     result = reroll(problem, trained_on or {})
@@ -129,13 +121,3 @@ def unrolled_for(
     symbol = mx.sym.Group([result.symbol[index] for index in range(result.outputs)])
     ranks.impose(symbol, analysis.symbol.list_inputs())
     return symbol, result
-
-
-def _load(graph: Graph) -> Loaded:
-    symbol = symbol_of(graph)
-    names = {node.name for node in graph.nodes if node.is_variable}
-
-    def measure(shapes: Inputs) -> list[Shape | None]:
-        return infer(symbol, {name: shape for name, shape in shapes.items() if name in names})[1]
-
-    return Loaded(symbol, measure)

@@ -6,7 +6,7 @@ import re
 from typing import List, NamedTuple, Optional, Sequence
 
 from mxfix.graph import roles
-from mxfix.graph.analysis import Survey
+from mxfix.graph.analysis import Internals
 from mxfix.graph.errors import InferenceError
 from mxfix.graph.model import Entry, Shape, Shapes
 from mxfix.host import mx
@@ -100,24 +100,26 @@ def _inputs(group: ExecutorGroup, data: Sequence[Placement | None] | None) -> tu
 
 
 def _trace(group: ExecutorGroup, inputs: tuple[Input, ...]) -> _Traced:
-    survey = _survey(group)
+    internals = _internals(group)
     rows = 2  # one row would be broadcast and squeezed
     try:
-        shapes, doubled = (survey.shapes({each.name: each.shape_for(n) for each in inputs}) for n in (rows, 2 * rows))
+        shapes, doubled = (
+            internals.shapes({each.name: each.shape_for(n) for each in inputs}) for n in (rows, 2 * rows)
+        )
     except InferenceError:  # the batch size is written into the graph
-        return _Traced([None] * len(survey.graph.heads))
+        return _Traced([None] * len(internals.graph.heads))
     given = {each.name: each.placement for each in inputs if each.placement}
     # From 1.5, inference lets a Reshape with the batch size written into it give the same shape for any batch.
-    written_in = survey.graph.downstream(
+    written_in = internals.graph.downstream(
         index
-        for index, node in enumerate(survey.graph.nodes)
+        for index, node in enumerate(internals.graph.nodes)
         if node.op == "Reshape"
         and _follows(node.inputs[0], shapes, doubled)
         and not _follows((index, 0), shapes, doubled)
     )
-    heads = enumerate(survey.graph.heads)
+    heads = enumerate(internals.graph.heads)
     fixed = [at for at, head in heads if head[0] not in written_in and not _follows(head, shapes, doubled)]
-    return _Traced(placements(survey.graph, shapes, doubled, given, rows), frozenset(fixed))
+    return _Traced(placements(internals.graph, shapes, doubled, given, rows), frozenset(fixed))
 
 
 def _follows(entry: Entry, shapes: Shapes, doubled: Shapes) -> bool:
@@ -129,7 +131,7 @@ def wired_labels(group: ExecutorGroup) -> list[str | None]:
     """For each output, the bound label that its loss compares it with."""
     key, cache = (tuple(group.output_names), tuple(group.label_names)), known_of(group).wiring
     if key not in cache:
-        outputs = roles.outputs(_survey(group).graph)
+        outputs = roles.outputs(_internals(group).graph)
         bound = [
             [] if each.needs_label else [name for name in each.labels if name in group.label_names] for each in outputs
         ]
@@ -137,9 +139,9 @@ def wired_labels(group: ExecutorGroup) -> list[str | None]:
     return cache[key]
 
 
-def _survey(group: ExecutorGroup) -> Survey:
+def _internals(group: ExecutorGroup) -> Internals:
     """Of the graph that is really bound, which may have been unrolled again."""
-    return Survey(ExecutorParts(group.execs[0]).symbol)
+    return Internals(ExecutorParts(group.execs[0]).symbol)
 
 
 def is_plainly_batch_first(shape: Shape, rows: int) -> bool:

@@ -51,7 +51,7 @@ def _part_without(original: Original, inputs: list[str]) -> Analysis | None:
     later = graph.downstream(graph.variables(inputs))
     ends = [
         symbol
-        for index, symbol in enumerate(original.analysis.survey().nodes())
+        for index, symbol in enumerate(original.analysis.internals().nodes())
         if graph.nodes[index].inputs and index not in later and later.issuperset(graph.readers[index])
     ]
     return Analysis(mx.sym.Group(ends)) if ends else None

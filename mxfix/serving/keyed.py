@@ -26,7 +26,7 @@ def key_is_the_length(original: Original, layout: Layout, shapes: Inputs) -> boo
     own = layout.longer(shapes, original.key - length)
     if objection(original.analysis, own):
         return False
-    edges = original.analysis.survey().shapes(own)
+    edges = original.analysis.internals().shapes(own)
     traces = [*layout.traces(original, own), *original.unfoldings(own)]
     return bool(traces) and all(trace.holds(edges) for trace in traces)
 

@@ -135,13 +135,15 @@ class Layout:
         """Of the length, in a graph without unrolled loops. `shapes` are any that it accepts."""
         key = original.analysis, self.ranks(shapes)
         if key not in self._traces:
-            survey = original.analysis.survey()
+            internals = original.analysis.internals()
             times = {name: axes.time for name, axes in self.axes(shapes).items() if axes.time is not None}
             # A multiple of the length keeps every division whole, and a neighbour of it keeps a count of windows.
             doubled = {name: resized(shapes[name], axis, 2 * shapes[name][axis]) for name, axis in times.items()}
             for other in ({**shapes, **doubled}, self.longer(shapes, 1), self.longer(shapes, -1)):
                 if not objection(original.analysis, other):
-                    self._traces[key] = list(along_time(survey.graph, survey.shapes(shapes), survey.shapes(other)))
+                    self._traces[key] = list(
+                        along_time(internals.graph, internals.shapes(shapes), internals.shapes(other))
+                    )
                     break
         return self._traces.get(key, [])
 

@@ -12,8 +12,8 @@ import numpy as np
 
 from mxfix.errors import CheckpointError, GraphError
 from mxfix.graph import matching, roles
-from mxfix.graph.analysis import native_reason
 from mxfix.graph.builder import Term, rebuilt
+from mxfix.graph.inference import native_reason
 from mxfix.graph.model import Entry, Graph, Node
 from mxfix.graph.symbols import graph_of, symbol_of
 from mxfix.host import mx

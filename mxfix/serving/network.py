@@ -118,7 +118,7 @@ class Network:
 
     def _at_its_own_length(self, guessed: Inputs) -> Inputs | None:
         """A guess takes any length that the graph accepts, which need not be one that it is right for."""
-        edges = self.longest.analysis.survey().shapes(guessed)
+        edges = self.longest.analysis.internals().shapes(guessed)
         gaps = [each.size - edges[each.sequence][each.axis] for each in self.layout.traces(self.longest, guessed)]
         candidates = (self.layout.longer(guessed, gap) for gap in [0, *gaps])
         found = next((shapes for shapes in candidates if not self.misfit(self.longest, shapes)), None)

@@ -5,8 +5,9 @@ from __future__ import annotations
 from typing import Collection, Hashable, Iterable, Iterator, NamedTuple
 
 from mxfix.graph import coverage, roles
-from mxfix.graph.analysis import Analysis, infer
+from mxfix.graph.analysis import Analysis
 from mxfix.graph.errors import InferenceError, OperatorError
+from mxfix.graph.inference import ShapeProbe
 from mxfix.graph.loops.sources import FEWEST_STEPS, Source
 from mxfix.graph.model import Shape
 from mxfix.graph.op_info import Action
@@ -22,16 +23,15 @@ class Cut(NamedTuple):
 
     node: int
     name: str
-    sequence: Symbol
+    sequence: ShapeProbe
     axis: int
     steps: int | None  # None for an operator that takes any number
     is_split: bool = False
 
     def shape(self, shapes: Inputs) -> Shape | None:
         """The sequence's shape for these inputs, whether or not the rest of the graph would run them."""
-        names = self.sequence.list_inputs()
         try:
-            shape = infer(self.sequence, {name: shape for name, shape in shapes.items() if name in names})[1][0]
+            shape = self.sequence.infer(shapes, strict=False).outputs[0]
         except InferenceError:
             return None
         return shape if shape and -len(shape) <= self.axis < len(shape) else None
@@ -61,7 +61,7 @@ class Original:
 
     def _read(self, symbol: Symbol) -> None:
         self.analysis = Analysis(symbol)
-        self.graph = self.analysis.survey().graph
+        self.graph = self.analysis.graph
         try:
             self.sources: list[Source] = loops_of(self.analysis).sources
         except OperatorError:
@@ -87,12 +87,14 @@ class Original:
         return symbol is not None
 
     def _cuts(self) -> Iterator[Cut]:
-        symbols = self.analysis.survey().nodes()
+        symbols = self.analysis.internals().nodes()
         may_be_short = self.has_siblings and not self.sources  # a bucket of one or two steps shows no loop
 
         def cut(index: int, axis: int, steps: int | None) -> Cut:
             node = self.graph.nodes[index]
-            return Cut(index, node.name, symbols[index].get_children()[0], axis, steps, node.op == "SliceChannel")
+            return Cut(
+                index, node.name, ShapeProbe(symbols[index].get_children()[0]), axis, steps, node.op == "SliceChannel"
+            )
 
         yield from (cut(source.index, source.axis, source.length) for source in self.sources)
         for index, node in enumerate(self.graph.nodes):
@@ -120,16 +122,16 @@ class Original:
 
     def unfoldings(self, shapes: Inputs) -> list[Trace]:
         may_unfold = any(map(written_sizes, self.graph.nodes))
-        return list(unfoldings(self.graph, self.analysis.survey().shapes(shapes))) if may_unfold else []
+        return list(unfoldings(self.graph, self.analysis.internals().shapes(shapes))) if may_unfold else []
 
     def against(self, traces: Iterable[Trace], shapes: Inputs) -> str | None:
         """The first trace that these shapes contradict. One that the training contradicted too is a coincidence."""
-        survey = self.analysis.survey()
+        internals = self.analysis.internals()
         for trace in traces:
-            node, edges = self.graph.nodes[trace.node], survey.shapes(shapes)
+            node, edges = self.graph.nodes[trace.node], internals.shapes(shapes)
             if trace.holds(edges) or node.name in self.length_free or node.op in self.length_free:
                 continue
-            if not self.trained_on or trace.holds(survey.shapes(self.trained_on)):
+            if not self.trained_on or trace.holds(internals.shapes(self.trained_on)):
                 size = edges[trace.sequence][trace.axis]
                 return f"Operator {node.name} seems written for an axis of {trace.size}, where the request has {size}."
         return None
@@ -171,7 +173,7 @@ class Original:
 
     def _run(self, shapes: Inputs) -> coverage.Run:
         rows = next(iter(shapes.values()))[0]
-        return coverage.Run(self.graph, self.analysis.survey().shapes(shapes), shapes, rows)
+        return coverage.Run(self.graph, self.analysis.internals().shapes(shapes), shapes, rows)
 
     def _shares_weights(self) -> bool:
         return any(len(self.graph.readers[index]) > 1 for index in self.graph.variables(roles.weights(self.graph)))

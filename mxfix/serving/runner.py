@@ -8,7 +8,8 @@ from typing import Hashable, NamedTuple
 import numpy as np
 
 from mxfix.errors import MxfixError
-from mxfix.graph.analysis import Analysis, native_reason
+from mxfix.graph.analysis import Analysis
+from mxfix.graph.inference import native_reason
 from mxfix.host import mx
 from mxfix.recent import Recent
 from mxfix.serving.interface import Arrays, Inputs, Lengths, lengths_of, listed, refusal
@@ -104,5 +105,7 @@ class Runner:
     def _lengths(self, analysis: Analysis, shapes: Inputs) -> list[Lengths]:
         if not self.network.interface.takes_lengths:
             return []
-        survey = analysis.survey(keep=False)
-        return [each for each in lengths_of(survey.graph, survey.shapes(shapes)) if each.name in self.network.inputs]
+        internals = analysis.internals(keep=False)
+        return [
+            each for each in lengths_of(internals.graph, internals.shapes(shapes)) if each.name in self.network.inputs
+        ]

@@ -72,14 +72,16 @@ class _Group:
 
     def _placements(self, shapes: Inputs) -> tuple[list[Placement | None], bool]:
         """Where each output holds the rows, and whether it is proven that they do not affect each other."""
-        network, survey = self.runner.network, self.runner.prepare(shapes).program.analysis.survey(keep=False)
+        network, internals = self.runner.network, self.runner.prepare(shapes).program.analysis.internals(keep=False)
         try:
             # At a single row, broadcasting would hide which axes are the batch.
-            two, four = (survey.shapes(network.with_states(network.layout.with_rows(shapes, rows))) for rows in (2, 4))
+            two, four = (
+                internals.shapes(network.with_states(network.layout.with_rows(shapes, rows))) for rows in (2, 4)
+            )
         except InferenceError:
-            return [None] * len(survey.graph.heads), False
-        found = placements(survey.graph, two, four, self.axes, 2)
-        return found, None not in found and not mixes_rows(survey.graph, two, four)
+            return [None] * len(internals.graph.heads), False
+        found = placements(internals.graph, two, four, self.axes, 2)
+        return found, None not in found and not mixes_rows(internals.graph, two, four)
 
     def _look_at_a_longer_sequence(self, shapes: Inputs) -> None:
         """A single step that is folded into the batch axis looks like no step at all, but has to keep its axis."""

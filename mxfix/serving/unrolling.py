@@ -105,4 +105,4 @@ class Unroller:
 
     def _difference(self, unrolled: Analysis, other: Original, shapes: Inputs, witnesses: list[Original]) -> str | None:
         theirs = self._unroll(other, shapes, witnesses) or other.analysis
-        return matching.first_difference(unrolled.survey().graph, theirs.survey().graph)
+        return matching.first_difference(unrolled.graph, theirs.graph)

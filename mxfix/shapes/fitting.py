@@ -8,8 +8,9 @@ from typing import Iterator, NamedTuple
 from mxfix import events, host
 from mxfix.errors import MxfixError, ShapeError
 from mxfix.graph import roles
-from mxfix.graph.analysis import Analysis, Inferred
+from mxfix.graph.analysis import Analysis
 from mxfix.graph.errors import InferenceError
+from mxfix.graph.inference import Inferred
 from mxfix.graph.model import Shape
 from mxfix.host.executors import divide_rows
 from mxfix.host.types import DataDesc
@@ -239,9 +240,9 @@ def misshapen_weights(analysis: Analysis, inputs: dict[str, Shape], weights: dic
     wrong = {name: shape for name, shape in needed.items() if name not in inputs and weights.get(name, shape) != shape}
     if not wrong:
         return {}
-    survey = analysis.survey(keep=False)
+    internals = analysis.internals(keep=False)
     return {
-        name: f"{name!r} is {weights[name]} and would have to be {shape} (operator {survey.first_reader(name)})."
+        name: f"{name!r} is {weights[name]} and would have to be {shape} (operator {internals.first_reader(name)})."
         for name, shape in wrong.items()
     }
 
@@ -252,7 +253,7 @@ def _blame(
     """Is it the inputs or a weight? Another bucket may take the inputs; a wrong weight is another network."""
     for name, reason in misshapen_weights(analysis, inputs, weights).items():
         remedy = "Check the number of features; if it is the length that varies, pool over time before that operator."
-        if name in roles.states(analysis.survey(keep=False).graph):
+        if name in roles.states(analysis.internals(keep=False).graph):
             remedy = f"The graph starts a recurrence from {name!r}. Unless it is learned, list it in state_names."
         elif name in analysis.roles.labels:
             remedy = f"The graph reads {name!r} as a label: list it in label_names."
@@ -270,5 +271,5 @@ def _needed_by_operator(analysis: Analysis, weights: dict[str, Shape], rejection
     if not found:
         return {}
     provided, needed = (tuple(map(int, re.findall(r"\d+", text))) for text in found.groups())
-    read = analysis.survey(keep=False).variables_of(rejection.operator)
+    read = analysis.internals(keep=False).variables_of(rejection.operator)
     return {name: needed for name in read if weights.get(name) == provided}

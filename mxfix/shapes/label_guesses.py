@@ -32,12 +32,12 @@ def like_the_bound(bound: Described, data: list[DataDesc], absent: list[str]) ->
 def from_the_losses(analysis: Analysis, known: list[DataDesc], absent: list[str]) -> Iterator[list[DataDesc]]:
     """Shapes with as many values as the losses take. Inference cannot see back through a reshape or a split."""
     rows = rows_of(known)
-    survey = analysis.survey(keep=False)
+    internals = analysis.internals(keep=False)
     try:
-        shapes = survey.shapes(dict(known))
+        shapes = internals.shapes(dict(known))
     except InferenceError:  # Concat and CTC reject a label of unknown shape
         shapes = {}
-    graph = survey.graph
+    graph = internals.graph
     unknown = [index for index in graph.variables(absent) if (index, 0) not in shapes]
     values = dict.fromkeys(unknown, 0)
     for entry in {node.inputs[slot] for node in graph.nodes for slot in node.slots(Role.LABEL)}:

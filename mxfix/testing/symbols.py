@@ -71,7 +71,7 @@ def _all_shapes(analysis: Analysis, given: dict[str, Shape]) -> dict[str, Shape]
 def _random_values(analysis: Analysis, shapes: dict[str, Shape], inputs: set[str], lowest: float) -> dict[str, Any]:
     import numpy
 
-    graph, random = analysis.survey().graph, numpy.random.RandomState(0)
+    graph, random = analysis.graph, numpy.random.RandomState(0)
     vocabularies = {
         graph.nodes[node.inputs[0][0]].name: node.number("input_dim", 1)
         for node in graph.nodes

@@ -11,9 +11,11 @@ from typing import FrozenSet, Iterator, NamedTuple, Tuple
 
 from mxfix.graph.builder import rebuilt
 from mxfix.graph.errors import InferenceError, OperatorError
+from mxfix.graph.inference import ShapeProbe
 from mxfix.graph.loops.measured import Inputs, Problem
 from mxfix.graph.loops.sources import Source
 from mxfix.graph.model import Shape, Shapes, size
+from mxfix.graph.symbols import symbol_of
 
 Axes = FrozenSet[Tuple[str, int]]  # each is an input's name and one of its axes
 MOST_INFERENCES = 1000
@@ -117,14 +119,14 @@ class _Probe:
     """Measures the axis that one source cuts. `stated` are the sizes in the reshapes in front of it."""
 
     def __init__(self, problem: Problem, source: Source, stated: set[int], inferences: Iterator[int]) -> None:
-        self.source, self.weights, self.stated, self.inferences = source, problem.weights, stated, inferences
-        self.measure = problem.load(rebuilt(problem.loops.graph, {}, [source.sequence])).measure
+        self.source, self.problem, self.stated, self.inferences = source, problem, stated, inferences
+        self.probe = ShapeProbe(symbol_of(rebuilt(problem.loops.graph, {}, [source.sequence])))
 
     def extent(self, guess: Guess) -> int | None:
         if next(self.inferences) > MOST_INFERENCES:
             return _REJECTED
         try:
-            shape = self.measure({**self.weights, **guess.inputs})[0]
+            shape = self.problem.measure(self.probe, guess.inputs)[0]
         except InferenceError:
             return _REJECTED
         if shape is not None and not -len(shape) <= self.source.axis < len(shape):

@@ -3,38 +3,43 @@
 from __future__ import annotations
 
 import re
-from typing import Any, Callable, Collection, Dict, NamedTuple
+from typing import Collection, Dict, NamedTuple
 
+from mxfix.graph.analysis import Analysis
 from mxfix.graph.builder import Term, rebuilt
 from mxfix.graph.errors import InferenceError, OperatorError
+from mxfix.graph.inference import ShapeProbe
 from mxfix.graph.loops import factors
 from mxfix.graph.loops.description import Description
 from mxfix.graph.loops.emit import Emitter, Witness
 from mxfix.graph.loops.factors import Axis, Factor
 from mxfix.graph.loops.settle import Evidence
 from mxfix.graph.model import Entry, Graph, Shape, Shapes
+from mxfix.graph.symbols import symbol_of
 
 Inputs = Dict[str, Shape]
 
 _POSITION = re.compile(r"#(\d+)#")
 
 
-class Loaded(NamedTuple):
-    """A document as MXNet has read it."""
-
-    symbol: Any
-    measure: Callable[[Inputs], list[Shape | None]]  # gives the shapes of the heads, or raises an InferenceError
-
-
 class Problem(NamedTuple):
     loops: Description
     inputs: Inputs
     weights: Inputs
-    load: Callable[[Graph], Loaded]
-    of_old_graph: Callable[[Inputs], Shapes | None]
+    analysis: Analysis  # of the old graph
     vouched: Collection[str]
     evidence: Evidence
     limit: int
+
+    def of_old_graph(self, shapes: Inputs) -> Shapes | None:
+        try:
+            return self.analysis.internals().shapes(shapes)
+        except InferenceError:
+            return None
+
+    def measure(self, probe: ShapeProbe, inputs: Inputs) -> list[Shape | None]:
+        """The shapes of a probe's outputs, for these inputs and the problem's weights."""
+        return probe.infer({**self.weights, **inputs}, strict=False).outputs
 
 
 class Change(NamedTuple):
@@ -65,9 +70,9 @@ class Measured:
                 node.attrs = {name: value for name, value in node.attrs.items() if name != "__shape__"}
         graph = graph.with_heads(heads)
         # Loading is the dearest step, so what is measured is also the result. Its first outputs are `self.heads`.
-        self.symbol, measure = problem.load(graph)
+        self.symbol = symbol_of(graph)
         try:
-            self.new = dict(zip(heads, measure({**problem.weights, **problem.inputs})))
+            self.new = dict(zip(heads, problem.measure(ShapeProbe(self.symbol), problem.inputs)))
         except InferenceError as objection:
             raise self._located(problem, graph, objection) from None
         self.axes: dict[int, list[Axis]] = {}
@@ -81,7 +86,7 @@ class Measured:
         for at, term in numbered.items():
             term.name = f"#{at}#"
         try:
-            problem.load(rebuilt(graph, numbered)).measure({**problem.weights, **problem.inputs})
+            problem.measure(ShapeProbe(symbol_of(rebuilt(graph, numbered))), problem.inputs)
         except InferenceError as anonymous:
             position = _POSITION.fullmatch(anonymous.operator)
             objection.node = self.emitter.witness_of(int(position[1])).old if position else -1

@@ -8,8 +8,9 @@ import numpy as np
 
 from mxfix import events
 from mxfix.errors import ShapeError
-from mxfix.graph.analysis import Analysis, infer
+from mxfix.graph.analysis import Analysis
 from mxfix.graph.errors import InferenceError, OperatorError
+from mxfix.graph.inference import ShapeProbe
 from mxfix.graph.model import Shape
 from mxfix.graph.symbols import symbol_of
 from mxfix.host import mx
@@ -95,7 +96,7 @@ def fused_for(analysis: Analysis, inputs: dict[str, Shape], use: Use = Use()) ->
     unchanged = Fusion(analysis.symbol, [], [], [source.node.name for source in loops.sources])
     if not loops.sources:
         return unchanged
-    facts = Facts(loops, analysis.survey().shapes(inputs), inputs)
+    facts = Facts(loops, analysis.internals().shapes(inputs), inputs)
     objection = support.objection(use) or (_shared_statistics(analysis, facts) if use.gradients else None)
     if objection:
         return unchanged._replace(left=[Left(name_of(facts, each), objection) for each in recurrences])
@@ -163,8 +164,8 @@ def _names_only_float32(facts: Facts, use: Use) -> bool:
 
 
 def _dtype_of(chain: Chain, analysis: Analysis, inputs: dict[str, Shape], use: Use) -> str:
-    nodes = analysis.survey().graph.nodes
-    output = analysis.survey().nodes()[chain.steps[-1].output[0]]
+    nodes = analysis.graph.nodes
+    output = analysis.internals().nodes()[chain.steps[-1].output[0]]
     declared = {node.name for node in nodes if node.is_variable and "__dtype__" in node.attrs}
     known = {**dict.fromkeys(inputs.keys() - declared, "float32"), **use.dtypes}
     try:
@@ -180,15 +181,14 @@ def _is_interchangeable(symbol: Symbol, analysis: Analysis, facts: Facts, inputs
     if (sorted(arguments), sorted(auxiliary)) != (sorted(analysis.arguments), sorted(analysis.auxiliary)):
         return False
     try:
-        of_arguments, of_outputs, of_auxiliary = infer(symbol, inputs)
+        shapes, of_outputs = ShapeProbe(symbol).infer(inputs, strict=False)
     except InferenceError:
         return False
-    shapes = dict(zip(arguments + auxiliary, of_arguments + of_auxiliary))
-    variables = facts.graph.variables(shapes)
+    variables = facts.graph.variables(arguments + auxiliary)
     return (
         symbol.list_outputs() == analysis.symbol.list_outputs()
         and of_outputs == [facts.shapes.get(head) for head in facts.graph.heads]
-        and all(shapes[facts.graph.nodes[index].name] == facts.shapes.get((index, 0)) for index in variables)
+        and all(shapes.get(facts.graph.nodes[index].name) == facts.shapes.get((index, 0)) for index in variables)
     )
 
 

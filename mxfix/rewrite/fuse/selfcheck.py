@@ -9,9 +9,10 @@ import os
 
 import numpy as np
 
-from mxfix.graph.analysis import Analysis, native_reason
+from mxfix.graph.analysis import Analysis
 from mxfix.graph.builder import Builder, Edge, Term, Value, make
 from mxfix.graph.errors import InferenceError, OperatorError
+from mxfix.graph.inference import native_reason
 from mxfix.graph.model import Entry, Graph, Shape
 from mxfix.graph.symbols import symbol_of
 from mxfix.host import mx

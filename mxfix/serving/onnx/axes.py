@@ -80,7 +80,7 @@ class FreeAxes:
 
     def _note(self, place: Place, objection: OperatorError) -> None:
         """The operator to blame is the last that a change of size reaches. Earlier ones only missed its company."""
-        order = [node.name for node in self._analysis.survey().graph.nodes]
+        order = [node.name for node in self._analysis.graph.nodes]
         known = self.objections.get(place, objection)
         self.objections[place] = max(known, objection, key=lambda each: _position(each.operator, order))
 

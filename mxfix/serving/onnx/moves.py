@@ -7,10 +7,10 @@ from typing import Iterator
 import numpy as np
 
 from mxfix.graph.errors import OperatorError
+from mxfix.graph.operators import COPY, INFER, MERGE, REST, SPLIT
 from mxfix.serving.onnx.stock import convert_as_mxnet
 from mxfix.serving.onnx.writer import Call, Size, Value, Writer, converts
 
-_COPY, _INFER, _REST, _MERGE, _SPLIT = 0, -1, -2, -3, -4
 _BEFORE_THE_START = int(np.iinfo(np.int64).min)
 _PAST_THE_END = int(np.iinfo(np.int64).max)
 
@@ -29,7 +29,7 @@ def reshape(writer: Writer, call: Call) -> Value:
     axes = list(range(call.data.rank))
     if call.node.flag("reverse"):
         sizes = list(_sizes(writer, call.data.value, codes[::-1], axes[::-1]))[::-1]
-    elif all(code >= _INFER for code in codes):
+    elif all(code >= INFER for code in codes):
         sizes = list(codes)  # ONNX reads these codes as MXNet does
     else:
         sizes = list(_sizes(writer, call.data.value, codes, axes))
@@ -39,16 +39,16 @@ def reshape(writer: Writer, call: Call) -> Value:
 def _sizes(writer: Writer, data: Value, codes: list[int], axes: list[int]) -> Iterator[Size]:
     codes_left, axes_left = iter(codes), iter(axes)
     for code in codes_left:
-        if code == _COPY:
+        if code == COPY:
             yield writer.size_of(data, next(axes_left))
-        elif code == _REST:
+        elif code == REST:
             yield from (writer.size_of(data, axis) for axis in axes_left)
-        elif code == _MERGE:
+        elif code == MERGE:
             yield writer.add("Mul", writer.size_of(data, next(axes_left)), writer.size_of(data, next(axes_left)))
-        elif code == _SPLIT:
+        elif code == SPLIT:
             whole, parts = writer.size_of(data, next(axes_left)), [next(codes_left), next(codes_left)]
             for part in parts:
-                yield writer.add("Div", whole, writer.integers(max(parts))) if part == _INFER else part
+                yield writer.add("Div", whole, writer.integers(max(parts))) if part == INFER else part
         else:
             next(axes_left, None)
             yield code

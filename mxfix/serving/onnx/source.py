@@ -6,7 +6,7 @@ from typing import Any, Container, Iterable, NamedTuple
 
 import numpy as np
 
-from mxfix.graph.analysis import Analysis, Survey
+from mxfix.graph.analysis import Analysis, Internals
 from mxfix.graph.model import Entry, Graph, Node, Shape, Shapes
 from mxfix.graph.op_info import Action, Role, Trait
 from mxfix.graph.symbols import symbol_of
@@ -53,8 +53,8 @@ class Ports(NamedTuple):
 
 class Source:
     def __init__(self, symbol: Symbol, weights: Arrays, axes: FreeAxes, ports: Ports) -> None:
-        survey = Survey(symbol)
-        self.symbol, self.graph, self.weights, self.axes = symbol, survey.graph, weights, axes
+        internals = Internals(symbol)
+        self.symbol, self.graph, self.weights, self.axes = symbol, internals.graph, weights, axes
         self.data, self.states, self.zeros = ports.data, ports.states, ports.zeros
         self.inputs = [*self.data, *self.states]
         self.outputs: list[str] = []
@@ -62,7 +62,7 @@ class Source:
             self.outputs.append(unused_name(name, [*self.inputs, *weights, *self.outputs]))
         self.zero_nodes = zero_nodes(self.graph, self.zeros)
         of_weights = {name: array.shape for name, array in weights.items()}
-        self.probes: list[Shapes] = [survey.shapes({**of_weights, **axes.shapes(trial)}) for trial in axes.trials]
+        self.probes: list[Shapes] = [internals.shapes({**of_weights, **axes.shapes(trial)}) for trial in axes.trials]
         self.dtypes = self._infer_dtypes({**ports.dtypes, **{name: weights[name].dtype for name in weights}})
         self.ids = [name for name in self.data if self._holds_only_ids(name)]
 

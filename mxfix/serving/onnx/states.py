@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from mxfix.graph.analysis import Survey
+from mxfix.graph.analysis import Internals
 from mxfix.graph.builder import Edge, Term, Value, make, rebuilt
 from mxfix.graph.model import Entry, Node, Shape
 from mxfix.graph.op_info import Action, Role
@@ -31,8 +31,8 @@ def expose_states(symbol: Symbol, states: list[str], sequences: list[str], shape
 
 class _Exposure:
     def __init__(self, symbol: Symbol, states: list[str], sequences: list[str], shapes: dict[str, Shape]) -> None:
-        survey = Survey(symbol)
-        self.graph, self.shapes = survey.graph, survey.shapes(shapes)
+        internals = Internals(symbol)
+        self.graph, self.shapes = internals.graph, internals.shapes(shapes)
         self.states = list(states)
         self.zeros = zero_nodes(self.graph, [])
         self.made_from = [self._made_from(name) for name in sequences]
