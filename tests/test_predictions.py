@@ -7,7 +7,7 @@ from models import ONE, TWO, Batches, close, draw, mends, needs, on_one_and_two_
 
 import mxfix
 from mxfix.graph.analysis import Internals
-from mxfix.scoring.placement import Placement, placements
+from mxfix.graph.batch_axes import BatchAxes, Placement
 
 STEPS, WIDTH = 3, 2
 DATA = mx.sym.var("data")
@@ -257,9 +257,8 @@ def test_a_layout_on_the_output_is_obeyed():
     ],
 )
 def test_a_placement_is_given_only_where_it_is_proven(build, expected):
-    internals = Internals(build())
-    shapes = [internals.shapes({"data": (rows, STEPS, WIDTH)}) for rows in (2, 4)]
-    assert placements(internals.graph, *shapes, {"data": 0}, 2) == [expected]
+    axes = BatchAxes(Internals(build()), lambda rows: {"data": (rows, STEPS, WIDTH)}, {"data": Placement(0)})
+    assert axes.placements() == [expected]
 
 
 def test_one_device_takes_a_time_major_gradient_whole():

@@ -7,12 +7,12 @@ import numbers
 import re
 from typing import Any, Dict, Hashable, Iterable, Iterator, NamedTuple
 
-from mxfix.graph.model import Shape
+from mxfix.graph.model import InputShapes
+from mxfix.graph.sizes import InputAxis
 from mxfix.host.types import DataDesc
 from mxfix.shapes.descriptions import batch_axis
 
-Shapes = Dict[str, Shape]
-Known = Dict[Hashable, Shapes]
+Known = Dict[Hashable, InputShapes]
 MOST_CANDIDATES = 64
 _MOST_MODELS = 3
 _LARGEST_INDEX = 56
@@ -22,24 +22,16 @@ _LARGEST_OFFSET_OF_A_LENGTH = 2
 _PIECES = re.compile(r"\d{1,18}|[^\W\d_]+|[\W_]+")
 
 
-class Axis(NamedTuple):
-    name: str
-    number: int
-
-    def size_in(self, shapes: Shapes) -> int:
-        return shapes[self.name][self.number]
+def all_axes(shapes: InputShapes) -> list[InputAxis]:
+    return [InputAxis(name, number) for name, shape in shapes.items() for number in range(len(shape))]
 
 
-def all_axes(shapes: Shapes) -> list[Axis]:
-    return [Axis(name, number) for name, shape in shapes.items() for number in range(len(shape))]
-
-
-def axes_of(inputs: list[DataDesc], of_the_batch: bool) -> list[Axis]:
+def axes_of(inputs: list[DataDesc], of_the_batch: bool) -> list[InputAxis]:
     """The batch axes, or all the others."""
     found = []
     for each in inputs:
         rows = batch_axis(each)
-        found += [Axis(each.name, number) for number in range(len(each.shape)) if (number == rows) == of_the_batch]
+        found += [InputAxis(each.name, number) for number in range(len(each.shape)) if (number == rows) == of_the_batch]
     return found
 
 
@@ -83,7 +75,7 @@ def _filled(pattern: Any, supply: Iterator[Any]) -> Any:
     return pattern if part == pattern else part
 
 
-def changed_axes(known: Known, shapes: Shapes, axes: Iterable[Axis]) -> list[Axis]:
+def changed_axes(known: Known, shapes: InputShapes, axes: Iterable[InputAxis]) -> list[InputAxis]:
     """Those that every known bucket has, and on which some of them differ from `shapes`."""
     ranks_agree = [a for a in axes if all(len(old.get(a.name, ())) == len(shapes[a.name]) for old in known.values())]
     return [axis for axis in ranks_agree if any(axis.size_in(old) != axis.size_in(shapes) for old in known.values())]
@@ -92,7 +84,7 @@ def changed_axes(known: Known, shapes: Shapes, axes: Iterable[Axis]) -> list[Axi
 class Relation(NamedTuple):
     """In every known key, one part is the size of this axis plus an offset."""
 
-    axis: Axis
+    axis: InputAxis
     offset: int
     sizes_seen: int
 
@@ -110,11 +102,11 @@ class Relation(NamedTuple):
         """Two positions in a list of lengths may well have the same small offset."""
         return self.sizes_seen > (1 if self.offset == 0 else 2)
 
-    def part_for(self, shapes: Shapes) -> int:
+    def part_for(self, shapes: InputShapes) -> int:
         return self.axis.size_in(shapes) + self.offset
 
 
-def relations(known: Known, pattern: Hashable, axes: list[Axis]) -> list[list[Relation]]:
+def relations(known: Known, pattern: Hashable, axes: list[InputAxis]) -> list[list[Relation]]:
     """For each part of a key like `pattern`, the relations that all known keys of that form keep."""
     form = form_of(pattern)
     rows = [(parts_of(key), shapes) for key, shapes in known.items() if form_of(key) == form]
@@ -135,7 +127,7 @@ class Habit:
         self.known = known
         self._expected: dict[Hashable, list[tuple[list[Relation], set[Any]]]] = {}
 
-    def explains(self, key: Hashable, shapes: Shapes, axes: list[Axis]) -> bool:
+    def explains(self, key: Hashable, shapes: InputShapes, axes: list[InputAxis]) -> bool:
         """Whether each part keeps its relation to a size, or else is as in all the known keys."""
         lookup = form_of(key), tuple(axes)
         if lookup not in self._expected:
@@ -158,7 +150,7 @@ def spliced(origin: Hashable, donors: list[Hashable]) -> list[Hashable]:
     return [*donors, *mixed]
 
 
-def derived(origin: Hashable, known: Known, shapes: Shapes, axes: list[Axis]) -> list[Hashable]:
+def derived(origin: Hashable, known: Known, shapes: InputShapes, axes: list[InputAxis]) -> list[Hashable]:
     """The origin with some numbers moved as far as an axis has, or in proportion to it."""
     alike = [key for key in known if form_of(key) == form_of(origin)]
     models = [origin] if origin in known else alike[:_MOST_MODELS]
@@ -188,7 +180,7 @@ def neighbours(key: Hashable) -> list[Hashable]:
     ]
 
 
-def indices(known: Known, axes: list[Axis]) -> list[int]:
+def indices(known: Known, axes: list[InputAxis]) -> list[int]:
     """If the keys look like positions in a list of lengths, the positions that have not been seen."""
     keys: list[Any] = list(known)
     if not axes or not all(isinstance(key, numbers.Integral) and 0 <= int(key) <= _LARGEST_INDEX for key in keys):

@@ -14,6 +14,7 @@ from mxfix.bucketing.pool import Choice
 from mxfix.bucketing.proof import Proof
 from mxfix.bucketing.trials import Trials
 from mxfix.errors import BucketError, MxfixError
+from mxfix.graph.sizes import InputAxis
 from mxfix.host.modules import buckets_of
 from mxfix.rebind.plan import Plan
 from mxfix.shapes.descriptions import rows_of
@@ -70,7 +71,7 @@ class Ladder:
         notice = events.Notice(events.WARN, "bucket key in doubt", message, remedy, BucketError)
         return Choice(key, plan, notice, trusted=False)
 
-    def _rungs(self, origin: Hashable, lengths: list[keys.Axis], rows: list[keys.Axis]) -> Iterator[list[Hashable]]:
+    def _rungs(self, origin: Hashable, lengths: list[InputAxis], rows: list[InputAxis]) -> Iterator[list[Hashable]]:
         trials, known = self.trials, self.pool.known
         yield keys.spliced(origin, [key for key in known if trials.has_run_the_like(key)])
         yield keys.derived(origin, known, trials.shapes, lengths)

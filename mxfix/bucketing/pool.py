@@ -10,8 +10,9 @@ import operator
 from typing import Any, Callable, Hashable, NamedTuple
 
 from mxfix import events, host
-from mxfix.bucketing.keys import Habit, Known, Shapes
+from mxfix.bucketing.keys import Habit, Known
 from mxfix.graph.analysis import Analysis
+from mxfix.graph.model import InputShapes
 from mxfix.host import mx
 from mxfix.host.modules import (
     BucketingParts,
@@ -32,7 +33,7 @@ from mxfix.settings import settings
 from mxfix.training.family import Family, share_of
 from mxfix.usage import Usage, usages
 
-KeyRule = Callable[[Shapes], Hashable]
+KeyRule = Callable[[InputShapes], Hashable]
 _SAMPLE = 4
 
 
@@ -186,7 +187,7 @@ class Pool:
             move_monitors(record_of(bucket), group_of(bucket).execs, [])
 
 
-def _input_shapes(bucket: Module) -> Shapes:
+def _input_shapes(bucket: Module) -> InputShapes:
     return {name: tuple(each.shape) for name, each in descriptions_of(bucket).items()}
 
 

@@ -9,9 +9,10 @@ from __future__ import annotations
 from typing import Hashable
 
 from mxfix.bucketing import keys
-from mxfix.bucketing.keys import Axis, Relation
+from mxfix.bucketing.keys import Relation
 from mxfix.bucketing.trials import Trials
 from mxfix.graph.likeness import Lengths, same_network
+from mxfix.graph.sizes import InputAxis
 
 _MOST_SIZES_TRIED = 4
 
@@ -19,7 +20,7 @@ _MOST_SIZES_TRIED = 4
 class Proof:
     """`lengths` and `rows` are the axes that have changed. Without a layout, time may lie on one of the latter."""
 
-    def __init__(self, trials: Trials, lengths: list[Axis], rows: list[Axis]) -> None:
+    def __init__(self, trials: Trials, lengths: list[InputAxis], rows: list[InputAxis]) -> None:
         self.trials, self.known, self.lengths, self.axes = trials, trials.pool.known, lengths, lengths + rows
         self._relations: dict[Hashable, list[list[Relation]]] = {}
 
@@ -89,7 +90,7 @@ class Proof:
         sizes = {axis.size_in(shapes) for axis in axes}
         return any(self._insists(key, {axis: size for axis in axes if axis.size_in(shapes) == size}) for size in sizes)
 
-    def _insists(self, key: Hashable, sizes: dict[Axis, int]) -> bool:
+    def _insists(self, key: Hashable, sizes: dict[InputAxis, int]) -> bool:
         """Whether the graph turns down a slightly shorter or a much longer batch."""
         shorter = {axis: size - 1 for axis, size in sizes.items() if size > 1}
         longer = {axis: 2 * size + 1 for axis, size in sizes.items()}
@@ -110,7 +111,7 @@ class Proof:
 
     def _are_lengths(self, origin: Hashable, key: Hashable, changed: list[int]) -> bool:
         """Whether each changed number is a length in the known keys, in the new one and in the origin."""
-        sizes: dict[Axis, int] = {}
+        sizes: dict[InputAxis, int] = {}
         for position in changed:
             kept = [each for each in self._kept(key, position) if each.is_the_length]
             for relation in kept:
@@ -124,7 +125,7 @@ class Proof:
         is_established = all(any(each.is_beyond_chance for each in self._kept(key, position)) for position in changed)
         return is_established or any(self._next_key_takes_next_length(key, changed, list(sizes), by) for by in (-1, 1))
 
-    def _next_key_takes_next_length(self, key: Hashable, changed: list[int], axes: list[Axis], by: int) -> bool:
+    def _next_key_takes_next_length(self, key: Hashable, changed: list[int], axes: list[InputAxis], by: int) -> bool:
         """Two positions in a list may be near their lengths by chance. A third point shows that these are lengths."""
         parts = [part + by if position in changed else part for position, part in enumerate(keys.parts_of(key))]
         sizes = {axis: axis.size_in(self.trials.shapes) + by for axis in axes}

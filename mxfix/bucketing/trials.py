@@ -11,6 +11,8 @@ from mxfix.graph import coverage
 from mxfix.graph.analysis import Analysis
 from mxfix.graph.errors import InferenceError
 from mxfix.graph.likeness import Outline
+from mxfix.graph.model import InputShapes
+from mxfix.graph.sizes import InputAxis
 from mxfix.host.modules import BucketingParts, default_bucket
 from mxfix.host.types import BucketingModule, DataDesc
 from mxfix.rebind.plan import Plan
@@ -27,20 +29,20 @@ class Trials:
         self, module: BucketingModule, pool: Pool, attempt: Callable[[Hashable], Plan], inputs: Inputs
     ) -> None:
         self.module, self.pool, self.attempt, self.data, self.labels = module, pool, attempt, *inputs
-        self.shapes: keys.Shapes = dict([*self.data, *self.labels])
+        self.shapes: InputShapes = dict([*self.data, *self.labels])
         self.default_key = BucketingParts(module).default_key
         self.bound = record_of(default_bucket(module)).descriptions
         self.weight_misfits: dict[Hashable, ShapeMismatch] = {}
         self._plans: dict[Hashable, Plan | None] = {}
         self._outlines: dict[Hashable, Outline] = {}
 
-    def changed_axes(self, known: keys.Known, of_the_batch: bool) -> list[keys.Axis]:
+    def changed_axes(self, known: keys.Known, of_the_batch: bool) -> list[InputAxis]:
         return keys.changed_axes(known, self.shapes, keys.axes_of([*self.data, *self.labels], of_the_batch))
 
-    def batch_axes(self) -> list[keys.Axis]:
+    def batch_axes(self) -> list[InputAxis]:
         return keys.axes_of(self.data, of_the_batch=True)
 
-    def is_like(self, shapes: keys.Shapes) -> bool:
+    def is_like(self, shapes: InputShapes) -> bool:
         """The same shapes, batch size aside."""
         return all(
             each.name in shapes
@@ -83,7 +85,7 @@ class Trials:
         run = run_of(analysis, data, keep=False)
         return coverage.doubt(run, reference) if run else None
 
-    def takes(self, key: Hashable, sizes: dict[keys.Axis, int]) -> bool | None:
+    def takes(self, key: Hashable, sizes: dict[InputAxis, int]) -> bool | None:
         """Whether the graph would use all of a batch with these other sizes. None if sym_gen does not know the key."""
         data = self.data
         for axis, size in sizes.items():

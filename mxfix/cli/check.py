@@ -19,9 +19,8 @@ from mxfix.graph import coverage, roles, subgraphs
 from mxfix.graph.analysis import Analysis
 from mxfix.graph.errors import InferenceError, OperatorError
 from mxfix.graph.inference import Inferred, native_reason
-from mxfix.graph.loops.measured import Inputs
 from mxfix.graph.loops.sources import BUILD_EACH_LENGTH
-from mxfix.graph.model import Graph, Shape, parse_json
+from mxfix.graph.model import Graph, InputShapes, Shape, parse_json
 from mxfix.graph.symbols import symbol_of
 from mxfix.host import mx
 from mxfix.host.graphs import stock_partition
@@ -104,7 +103,7 @@ def _load(graph: str, params: str | None) -> tuple[Symbol, Params | None]:
         raise UsageError(native_reason(error)) from None
 
 
-def _report(analysis: Analysis, inputs: Inputs, trained_on: Inputs, saved: Params | None) -> bool:
+def _report(analysis: Analysis, inputs: InputShapes, trained_on: InputShapes, saved: Params | None) -> bool:
     unknown = sorted({*inputs, *trained_on} - analysis.names)
     if unknown:
         raise UsageError(f"the graph has no input {unknown[0]!r}; its arguments are {', '.join(analysis.arguments)}")
@@ -150,7 +149,7 @@ def _labels(graph: Graph) -> list[str]:
     return list(dict.fromkeys([*roles.labels(graph), *(graph.nodes[index].name for index in sorted(picked))]))
 
 
-def _as_far_as_shapes_go(analysis: Analysis, inputs: Inputs) -> Analysis:
+def _as_far_as_shapes_go(analysis: Analysis, inputs: InputShapes) -> Analysis:
     """CTC can neither infer the shape of its label nor do without it, so the graph is then judged up to its loss."""
     graph = analysis.graph
     labels = roles.carried(graph, [node.inputs[1] for node in graph.nodes if node.op.endswith("CTCLoss")])
@@ -160,24 +159,24 @@ def _as_far_as_shapes_go(analysis: Analysis, inputs: Inputs) -> Analysis:
     return cut if cut.names & set(inputs) else analysis
 
 
-def _read_by(analysis: Analysis, shapes: Inputs) -> Inputs:
+def _read_by(analysis: Analysis, shapes: InputShapes) -> InputShapes:
     return {name: shape for name, shape in shapes.items() if name in analysis.names}
 
 
-def _shapes_if_it_runs(analysis: Analysis, inputs: Inputs) -> Inputs:
+def _shapes_if_it_runs(analysis: Analysis, inputs: InputShapes) -> InputShapes:
     try:
         return analysis.shapes(inputs).named
     except InferenceError:
         return {}
 
 
-def _in_packing_of(symbol: Symbol, saved: Params, shapes: Inputs) -> Inputs:
+def _in_packing_of(symbol: Symbol, saved: Params, shapes: InputShapes) -> InputShapes:
     """The shapes of the saved weights, with gates joined or parted as the graph has them."""
     arranged = loading.arranged(symbol, saved, shapes)
     return {name: array.shape for name, array in {**arranged.arguments, **arranged.auxiliary}.items()}
 
 
-def _verdict(analysis: Analysis, inputs: Inputs, trained_on: Inputs, weights: Inputs) -> Verdict:
+def _verdict(analysis: Analysis, inputs: InputShapes, trained_on: InputShapes, weights: InputShapes) -> Verdict:
     try:
         shapes = _fit(analysis, inputs, weights)
     except ShapeMismatch as misfit:
@@ -187,7 +186,7 @@ def _verdict(analysis: Analysis, inputs: Inputs, trained_on: Inputs, weights: In
     return Verdict("Runs.", details, shapes)
 
 
-def _run(analysis: Analysis, inputs: Inputs) -> coverage.Run:
+def _run(analysis: Analysis, inputs: InputShapes) -> coverage.Run:
     try:
         shapes = analysis.internals().shapes(inputs)
     except InferenceError as rejection:
@@ -196,7 +195,7 @@ def _run(analysis: Analysis, inputs: Inputs) -> coverage.Run:
 
 
 def _unrolled_verdict(
-    analysis: Analysis, inputs: Inputs, trained_on: Inputs, weights: Inputs, misfit: ShapeMismatch
+    analysis: Analysis, inputs: InputShapes, trained_on: InputShapes, weights: InputShapes, misfit: ShapeMismatch
 ) -> Verdict:
     reasons = misfit.reason.splitlines()
     try:
@@ -215,7 +214,7 @@ def _unrolled_verdict(
     return Verdict("Would be unrolled again.", details, shapes)
 
 
-def _fit(analysis: Analysis, inputs: Inputs, weights: Inputs) -> Inferred:
+def _fit(analysis: Analysis, inputs: InputShapes, weights: InputShapes) -> Inferred:
     """The shapes of labels may stay unknown."""
     try:
         return fit_shapes(analysis, inputs, weights)

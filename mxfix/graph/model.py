@@ -14,6 +14,7 @@ Document = Dict[str, Any]  # a graph's JSON, as `json.loads` gives it
 Shape = Tuple[int, ...]
 Entry = Tuple[int, int]  # a node, and which of its outputs
 Shapes = Dict[Entry, Shape]
+InputShapes = Dict[str, Shape]
 
 _ESCAPE = re.compile(r"\\(?:u[0-9a-f]{4}|.)")
 _ESCAPES_OF_MXNET = ("\\r", "\\n", "\\t", '\\"', "\\\\")

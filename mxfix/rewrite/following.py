@@ -17,6 +17,7 @@ from mxfix.graph.builder import Edge, Term, Value, make, rebuilt
 from mxfix.graph.errors import InferenceError, OperatorError
 from mxfix.graph.model import Graph, Node, Shape
 from mxfix.graph.op_info import Action
+from mxfix.graph.sizes import InputAxis, resized
 
 _POWERS: dict[float, list[str]] = {1: [], -1: ["reciprocal"], 0.5: ["sqrt"], -0.5: ["sqrt", "reciprocal"]}
 _OFFSETS = (0, -1, 1, -2, 2)
@@ -81,10 +82,8 @@ def followers_among(samples: list[Sample], name: str, axes: Mapping[str, Axes]) 
 
 
 def _with_another_row(sample: Sample, axes: Mapping[str, Axes]) -> Sample:
-    shapes = {
-        name: tuple(size + (axis == axes[name].batch) for axis, size in enumerate(shape))
-        for name, shape in sample.shapes.items()
-    }
+    batch = [InputAxis(name, axes[name].batch) for name in sample.shapes]
+    shapes = resized(sample.shapes, {axis: axis.size_in(sample.shapes) + 1 for axis in batch})
     try:
         sample.analysis.shapes(shapes)
     except InferenceError:

@@ -7,19 +7,19 @@ rewrites those operators to measure the length themselves.
 
 from __future__ import annotations
 
-from typing import Callable, Dict, Iterable, Mapping, NamedTuple
+from typing import Callable, Iterable, Mapping, NamedTuple
 
 from mxfix.graph import matching
 from mxfix.graph.analysis import Analysis
 from mxfix.graph.errors import OperatorError
-from mxfix.graph.model import Shape
+from mxfix.graph.model import InputShapes
+from mxfix.graph.sizes import InputAxis, resized
 from mxfix.graph.symbols import symbol_of
 from mxfix.rewrite.following import Axes, Follower, Sample, followers_among, following
 from mxfix.rewrite.fuse.fusing import fused_for
 from mxfix.rewrite.fuse.support import Use
 from mxfix.rewrite.unroll import loops_of
 
-Inputs = Dict[str, Shape]
 # How many steps are added. Their difference is odd, so that no rounding, as in T // 2, can pass for a straight line.
 _GROWTHS = (4, 7)
 _SHORT = 5
@@ -28,7 +28,7 @@ _SHORT = 5
 class Family(NamedTuple):
     """A network, as its graphs for all lengths."""
 
-    graph_for: Callable[[Inputs], Analysis]  # with its loops as cells; raises OperatorError
+    graph_for: Callable[[InputShapes], Analysis]  # with its loops as cells; raises OperatorError
     axes: Mapping[str, Axes]
     dtype: str
     use: Use
@@ -40,12 +40,12 @@ class Freed(NamedTuple):
 
 
 class _Witness(NamedTuple):
-    shapes: Inputs
+    shapes: InputShapes
     lengths: list[int]
     fused: Analysis
 
 
-def free_of_length(family: Family, shapes: Inputs, lengths: list[int]) -> Freed:
+def free_of_length(family: Family, shapes: InputShapes, lengths: list[int]) -> Freed:
     """Return the one graph for all lengths, or raise an OperatorError.
 
     `shapes` are any at which the network runs, with loops of these `lengths`, of three or more.
@@ -64,7 +64,7 @@ def free_of_length(family: Family, shapes: Inputs, lengths: list[int]) -> Freed:
     return Freed(Analysis(symbol_of(graph)), measures_inputs=True)
 
 
-def _witness(family: Family, shapes: Inputs, cells: Analysis) -> _Witness:
+def _witness(family: Family, shapes: InputShapes, cells: Analysis) -> _Witness:
     fusion = fused_for(cells, shapes, family.use)
     if fusion.left:
         raise OperatorError(reason=str(fusion.left[0]))
@@ -73,7 +73,7 @@ def _witness(family: Family, shapes: Inputs, cells: Analysis) -> _Witness:
     return _Witness(shapes, [source.length for source in loops_of(cells).sources], Analysis(fusion.symbol))
 
 
-def _short_witness(family: Family, shapes: Inputs, lengths: list[int], timed: list[str]) -> _Witness | None:
+def _short_witness(family: Family, shapes: InputShapes, lengths: list[int], timed: list[str]) -> _Witness | None:
     """Any length is as good a witness as the graph's own, and a short one is quicker to fuse."""
     if min(lengths, default=0) <= _SHORT + _GROWTHS[0]:
         return None
@@ -97,16 +97,16 @@ def _witnesses(family: Family, samples: list[Sample]) -> list[_Witness]:
     return [_witness(family, dict(each.shapes), each.analysis) for each in samples]
 
 
-def _shifted(family: Family, shapes: Inputs, lengths: list[int], names: list[str], steps: int) -> Inputs:
-    shifted = dict(shapes)
+def _shifted(family: Family, shapes: InputShapes, lengths: list[int], names: list[str], steps: int) -> InputShapes:
+    sizes = {}
     for name in names:
-        axis = family.axes[name].time or 0
-        extent = shapes[name][axis]
+        axis = InputAxis(name, family.axes[name].time or 0)
+        extent = axis.size_in(shapes)
         # An input may hold several values for each step, flattened or ahead of a stride.
         is_near = any(abs(extent - length) <= 2 for length in lengths)
         values = 1 if is_near else max(1, round(extent / max(lengths)))
-        shifted[name] = (*shapes[name][:axis], max(1, extent + steps * values), *shapes[name][axis + 1 :])
-    return shifted
+        sizes[axis] = max(1, extent + steps * values)
+    return resized(shapes, sizes)
 
 
 def _differences(one: _Witness, other: _Witness) -> list[matching.Difference]:

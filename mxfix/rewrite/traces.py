@@ -14,6 +14,7 @@ from mxfix.graph.loops.sources import FEWEST_STEPS
 from mxfix.graph.model import Entry, Graph, Node, Shapes
 from mxfix.graph.op_info import Action
 from mxfix.graph.operators import SPLIT
+from mxfix.graph.sizes import ShapeChange
 
 _WIDEST_THINNING = 4
 
@@ -66,8 +67,8 @@ def along_time(graph: Graph, edges: Shapes, other: Shapes) -> Iterator[Trace]:
         if node.op not in ("sum", "Pooling", "take") and node.action is not Action.SLICE:
             continue
         sequence = node.inputs[0]
-        shape, removes_time = edges.get(sequence, ()), edges.get((index, 0)) == other.get((index, 0))
-        for axis in [axis for axis, (old, new) in enumerate(zip(shape, other.get(sequence, ()))) if old != new]:
+        shape, removes_time = edges.get(sequence, ()), not ShapeChange.at((index, 0), edges, other).varies
+        for axis in ShapeChange.at(sequence, edges, other).varying_axes():
             if node.op == "sum":
                 found = [(at, _divisor(graph.nodes[at])) for at in [sequence[0], *_later(graph, index)] if removes_time]
             elif node.op == "Pooling":

@@ -10,11 +10,12 @@ from mxfix.graph.analysis import Analysis
 from mxfix.graph.errors import InferenceError, OperatorError
 from mxfix.graph.loops.description import Description
 from mxfix.graph.loops.former import TELL_OLD_SHAPES, old_shapes
-from mxfix.graph.loops.measured import Inputs, Problem
+from mxfix.graph.loops.measured import Problem
 from mxfix.graph.loops.recovery import describe
 from mxfix.graph.loops.reroll import Rerolled, reroll
 from mxfix.graph.loops.settle import Evidence
 from mxfix.graph.loops.sources import BUILD_EACH_LENGTH
+from mxfix.graph.model import InputShapes
 from mxfix.host import mx
 from mxfix.host.types import Symbol
 from mxfix.ordering import ranks
@@ -71,7 +72,7 @@ def unroll(
     return result
 
 
-def checked_shapes(analysis: Analysis, shapes: Mapping[str, Any]) -> Inputs:
+def checked_shapes(analysis: Analysis, shapes: Mapping[str, Any]) -> InputShapes:
     """The shapes that a user gave by name, as tuples."""
     checked = {name: tuple(map(int, shape)) for name, shape in shapes.items()}
     if not checked or set(checked) - analysis.names or any(min(shape, default=0) < 1 for shape in checked.values()):
@@ -79,7 +80,7 @@ def checked_shapes(analysis: Analysis, shapes: Mapping[str, Any]) -> Inputs:
     return checked
 
 
-def _check_runs(analysis: Analysis, inputs: Inputs) -> None:
+def _check_runs(analysis: Analysis, inputs: InputShapes) -> None:
     try:
         analysis.shapes(inputs)
     except InferenceError as rejection:
@@ -96,13 +97,13 @@ def loops_of(analysis: Analysis) -> Description:
 
 def unrolled_for(
     analysis: Analysis,
-    inputs: Inputs,
-    bound: Inputs | None,
+    inputs: InputShapes,
+    bound: InputShapes | None,
     vouched: Collection[str] = (),
     *,
-    trained_on: Inputs | None = None,
+    trained_on: InputShapes | None = None,
     others: Iterable[Analysis] = (),
-    weights: Inputs | None = None,
+    weights: InputShapes | None = None,
 ) -> tuple[Symbol, Rerolled] | None:
     """The graph for these inputs, or None if no loop changes its length. Raises an OperatorError if there is none.
 

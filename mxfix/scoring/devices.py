@@ -10,10 +10,10 @@ from itertools import accumulate
 from typing import Callable, Sequence
 
 from mxfix import events
+from mxfix.graph.batch_axes import Placement
 from mxfix.host.callers import calling_chains
 from mxfix.host.types import ExecutorGroup, NDArray
 from mxfix.scoring.outputs import Placements, fixed_outputs, groups_of, is_plainly_batch_first, output_placements
-from mxfix.scoring.placement import Placement
 from mxfix.scoring.rows import join_rows
 from mxfix.undo import Temporarily
 

@@ -7,6 +7,7 @@ from collections import OrderedDict
 from typing import Iterator, NamedTuple
 
 from mxfix import events
+from mxfix.graph.batch_axes import Placement
 from mxfix.host import mx
 from mxfix.host.metrics import (
     averages_over_batches,
@@ -20,7 +21,6 @@ from mxfix.host.types import Executor, ExecutorGroup, Metric, NDArray
 from mxfix.scoring.mean_errors import MeanErrors, Named
 from mxfix.scoring.outputs import fixed_outputs, is_plainly_batch_first, known_of, output_placements, wired_labels
 from mxfix.scoring.padding import warn_of_kept_padding
-from mxfix.scoring.placement import Placement
 from mxfix.scoring.rows import take_rows
 from mxfix.settings import settings
 

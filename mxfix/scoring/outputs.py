@@ -7,14 +7,14 @@ from typing import List, NamedTuple, Optional, Sequence
 
 from mxfix.graph import roles
 from mxfix.graph.analysis import Internals
+from mxfix.graph.batch_axes import BatchAxes, Placement
 from mxfix.graph.errors import InferenceError
-from mxfix.graph.model import Entry, Shape, Shapes
+from mxfix.graph.model import Shape
 from mxfix.host import mx
 from mxfix.host.executors import ExecutorParts
 from mxfix.host.modules import BucketingParts, SequentialParts, group_of
 from mxfix.host.types import ExecutorGroup, Module
 from mxfix.recent import Recent
-from mxfix.scoring.placement import Placement, placements
 
 Placements = List[Optional[Placement]]
 _RECORD = "_mxfix_outputs"
@@ -101,30 +101,12 @@ def _inputs(group: ExecutorGroup, data: Sequence[Placement | None] | None) -> tu
 
 def _trace(group: ExecutorGroup, inputs: tuple[Input, ...]) -> _Traced:
     internals = _internals(group)
-    rows = 2  # one row would be broadcast and squeezed
+    given = {each.name: each.placement for each in inputs if each.placement}
     try:
-        shapes, doubled = (
-            internals.shapes({each.name: each.shape_for(n) for each in inputs}) for n in (rows, 2 * rows)
-        )
+        axes = BatchAxes(internals, lambda rows: {each.name: each.shape_for(rows) for each in inputs}, given)
     except InferenceError:  # the batch size is written into the graph
         return _Traced([None] * len(internals.graph.heads))
-    given = {each.name: each.placement for each in inputs if each.placement}
-    # From 1.5, inference lets a Reshape with the batch size written into it give the same shape for any batch.
-    written_in = internals.graph.downstream(
-        index
-        for index, node in enumerate(internals.graph.nodes)
-        if node.op == "Reshape"
-        and _follows(node.inputs[0], shapes, doubled)
-        and not _follows((index, 0), shapes, doubled)
-    )
-    heads = enumerate(internals.graph.heads)
-    fixed = [at for at, head in heads if head[0] not in written_in and not _follows(head, shapes, doubled)]
-    return _Traced(placements(internals.graph, shapes, doubled, given, rows), frozenset(fixed))
-
-
-def _follows(entry: Entry, shapes: Shapes, doubled: Shapes) -> bool:
-    """Whether its shape follows the batch size, or may."""
-    return entry not in shapes or shapes[entry] != doubled.get(entry)
+    return _Traced(axes.placements(), axes.fixed_outputs())
 
 
 def wired_labels(group: ExecutorGroup) -> list[str | None]:

@@ -11,6 +11,7 @@ from typing import Any, Callable, Iterator, NamedTuple
 from mxfix import events
 from mxfix.data.unpadded import counts_each_row
 from mxfix.errors import ShapeError
+from mxfix.graph.batch_axes import Placement
 from mxfix.graph.model import Shape
 from mxfix.host import mx
 from mxfix.host.modules import SequentialParts
@@ -20,7 +21,6 @@ from mxfix.rebind.handoff import Loop
 from mxfix.scoring import padding
 from mxfix.scoring.devices import as_joined, hands_parts_on
 from mxfix.scoring.outputs import Placements, fixed_outputs, groups_of, is_plainly_batch_first, output_placements
-from mxfix.scoring.placement import Placement
 from mxfix.scoring.rows import join_rows, take_rows
 from mxfix.settings import settings
 

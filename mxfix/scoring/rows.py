@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from typing import Sequence
 
+from mxfix.graph.batch_axes import Placement
 from mxfix.graph.model import Shape, size
 from mxfix.host import mx
 from mxfix.host.types import NDArray
-from mxfix.scoring.placement import Placement
 
 
 def take_rows(array: NDArray, placement: Placement, start: int, stop: int) -> NDArray:

@@ -9,10 +9,9 @@ import itertools
 from typing import Callable, Iterator, Mapping, NamedTuple
 
 from mxfix.graph.analysis import Analysis
-from mxfix.graph.model import Graph, Node, Shape, size
+from mxfix.graph.model import Graph, InputShapes, Node, Shape, size
 from mxfix.graph.operators import gate_count
 from mxfix.host import mx
-from mxfix.serving.interface import Inputs
 from mxfix.serving.original import Original, objection
 
 ROWS = 2  # fewer than any loop has steps, so that the two axes cannot be mistaken for each other
@@ -28,8 +27,11 @@ class _Choice(NamedTuple):
 
 
 def guess(
-    original: Original, inputs: list[str], weights: Mapping[str, Shape], with_states: Callable[[Inputs, int], Inputs]
-) -> Inputs | None:
+    original: Original,
+    inputs: list[str],
+    weights: Mapping[str, Shape],
+    with_states: Callable[[InputShapes, int], InputShapes],
+) -> InputShapes | None:
     if not original.cuts:
         return None
     parts = [_part_without(original, inputs[position + 1 :]) for position in range(len(inputs))]
@@ -57,7 +59,7 @@ def _part_without(original: Original, inputs: list[str]) -> Analysis | None:
     return Analysis(mx.sym.Group(ends)) if ends else None
 
 
-def _combinations(choices: list[_Choice], chosen: Inputs, tries: Iterator[int]) -> Iterator[Inputs]:
+def _combinations(choices: list[_Choice], chosen: InputShapes, tries: Iterator[int]) -> Iterator[InputShapes]:
     """One input after another, dropping each shape that inference already rejects."""
     if not choices:
         yield chosen

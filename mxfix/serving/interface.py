@@ -10,12 +10,11 @@ import numpy as np
 from mxfix import events
 from mxfix.errors import MxfixError, ShapeError
 from mxfix.graph import roles
-from mxfix.graph.model import Entry, Graph, Node, Shape, Shapes
+from mxfix.graph.model import Entry, Graph, InputShapes, Node, Shape, Shapes
 from mxfix.graph.op_info import Action, Trait
 from mxfix.host import mx
 from mxfix.host.types import NDArray
 
-Inputs = Dict[str, Shape]
 Arrays = Dict[str, np.ndarray]
 
 _KEEP_THE_WIDTH = (Action.COPY, Action.ELEMENTWISE, Action.BROADCAST, Action.EXPAND)
@@ -36,7 +35,7 @@ def refusal(message: str, remedy: str = "", error: type[MxfixError] = ShapeError
     return events.refusal(events.Notice(events.REFUSE, "cannot serve", message, remedy, error, (ValueError,)))
 
 
-def listed(shapes: Inputs) -> str:
+def listed(shapes: InputShapes) -> str:
     return ", ".join(f"{name!r} of shape {shape}" for name, shape in shapes.items())
 
 
@@ -147,7 +146,7 @@ def _width(graph: Graph, entry: Entry, weights: Mapping[str, Shape]) -> int | No
 class Interface:
     """Every variable that has no weight is an input, or else a state that starts at zero."""
 
-    def __init__(self, graph: Graph, weights: Mapping[str, NDArray], known: Inputs) -> None:
+    def __init__(self, graph: Graph, weights: Mapping[str, NDArray], known: InputShapes) -> None:
         variables = {node.name: node for node in graph.nodes if node.is_variable and node.name not in weights}
         shapes = {name: weight.shape for name, weight in weights.items()}
         found = {
@@ -161,7 +160,7 @@ class Interface:
         floats = {np.dtype(weight.dtype) for weight in weights.values() if np.dtype(weight.dtype).kind == "f"}
         self.dtypes = {name: _dtype(graph, node, floats) for name, node in variables.items()}
 
-    def with_states(self, shapes: Inputs, rows: int) -> Inputs:
+    def with_states(self, shapes: InputShapes, rows: int) -> InputShapes:
         return {**{name: state.shape(rows) for name, state in self.states.items()}, **shapes}
 
     def read(self, arrays: Sequence[Any], named: Mapping[str, Any], *, has_batch_axis: bool = True) -> Arrays:

@@ -9,16 +9,16 @@ from __future__ import annotations
 
 from mxfix.graph.analysis import Analysis
 from mxfix.graph.errors import OperatorError
+from mxfix.graph.model import InputShapes
 from mxfix.graph.symbols import symbol_of
 from mxfix.rewrite.following import Sample, followers_among, following
-from mxfix.serving.interface import Inputs
 from mxfix.serving.layout import Layout
 from mxfix.serving.original import Original, objection
 
 PIN_THE_LENGTH = "If their keys go with the length, give the input shapes of the largest bucket as trained_on."
 
 
-def key_is_the_length(original: Original, layout: Layout, shapes: Inputs) -> bool:
+def key_is_the_length(original: Original, layout: Layout, shapes: InputShapes) -> bool:
     """Whether the graph bears out that it was written for inputs as long as its key. `shapes` have any length."""
     length = layout.length(shapes)
     if length is None or not isinstance(original.key, int) or original.key < 1:
@@ -31,7 +31,7 @@ def key_is_the_length(original: Original, layout: Layout, shapes: Inputs) -> boo
     return bool(traces) and all(trace.holds(edges) for trace in traces)
 
 
-def free_of_keys(originals: list[Original], layout: Layout, shapes: Inputs, dtype: str) -> Analysis:
+def free_of_keys(originals: list[Original], layout: Layout, shapes: InputShapes, dtype: str) -> Analysis:
     """The first of `originals` has the largest key. `shapes` have any length. Raises OperatorError."""
     keys = [each.key for each in originals if isinstance(each.key, int)]
     length = layout.length(shapes)
@@ -45,7 +45,7 @@ def free_of_keys(originals: list[Original], layout: Layout, shapes: Inputs, dtyp
     return Analysis(symbol_of(graph))
 
 
-def _surplus(originals: list[Original], keys: list[int], layout: Layout, shapes: Inputs) -> int:
+def _surplus(originals: list[Original], keys: list[int], layout: Layout, shapes: InputShapes) -> int:
     """How much longer a bucket's inputs are than its key."""
     for original, key in zip(originals, keys):
         length = original.trained_on and layout.length(original.trained_on)

@@ -5,12 +5,13 @@ from __future__ import annotations
 from typing import Iterable, NamedTuple
 
 from mxfix.graph.analysis import Analysis
-from mxfix.graph.errors import InferenceError
+from mxfix.graph.model import InputShapes
 from mxfix.graph.op_info import Action, Trait
+from mxfix.graph.sizes import InputAxis, outputs_vary, resized
 from mxfix.rewrite.following import Axes
 from mxfix.rewrite.traces import Trace, along_time
-from mxfix.serving.interface import Inputs, Interface
-from mxfix.serving.original import Original, objection, resized
+from mxfix.serving.interface import Interface
+from mxfix.serving.original import Original, objection
 
 
 class Pin(NamedTuple):
@@ -24,7 +25,7 @@ class Pin(NamedTuple):
 class Layout:
     """The batch is axis 0, unless a loop runs along that, or the network pools over it."""
 
-    def __init__(self, original: Original, interface: Interface, example: Inputs | None) -> None:
+    def __init__(self, original: Original, interface: Interface, example: InputShapes | None) -> None:
         self.original, self.interface = original, interface
         self._settled: dict[tuple[int, ...], dict[str, Axes]] = {}
         self._pinned: dict[str, Pin] = {}
@@ -34,7 +35,7 @@ class Layout:
             self._pinned = self._pins(example)
             self.axes(example)
 
-    def _pins(self, example: Inputs) -> dict[str, Pin]:
+    def _pins(self, example: InputShapes) -> dict[str, Pin]:
         found = {}
         for name in self.interface.inputs:
             cut = next(iter(self.original.cuts_after(name)), None)
@@ -46,7 +47,7 @@ class Layout:
                     found[name] = Pin(len(shape), axis, shape[axis] - cut.steps)
         return found
 
-    def other_length(self, original: Original, shapes: Inputs) -> str | None:
+    def other_length(self, original: Original, shapes: InputShapes) -> str | None:
         """A pinned loop runs whatever the input's length, by broadcasting or by taking rows for steps."""
         for name, pin in self._pinned.items():
             cut = next(iter(original.cuts_after(name)), None)
@@ -59,10 +60,10 @@ class Layout:
                 return f"Operator {cut.name} takes {cut.steps} steps, whatever the length of {name!r}."
         return None
 
-    def ranks(self, shapes: Inputs) -> tuple[int, ...]:
+    def ranks(self, shapes: InputShapes) -> tuple[int, ...]:
         return tuple(len(shapes[name]) for name in self.interface.inputs)
 
-    def axes(self, shapes: Inputs) -> dict[str, Axes]:
+    def axes(self, shapes: InputShapes) -> dict[str, Axes]:
         """Of inputs and states. The first shapes that show a time axis settle it for all of their ranks."""
         ranks = self.ranks(shapes)
         if ranks in self._settled:
@@ -75,7 +76,7 @@ class Layout:
             self._settled[ranks] = axes
         return axes
 
-    def _fits(self, shapes: Inputs, axes: dict[str, Axes]) -> bool:
+    def _fits(self, shapes: InputShapes, axes: dict[str, Axes]) -> bool:
         """A bad request must not decide for later ones."""
         if not self.original.cuts:
             return not objection(self.original.analysis, shapes, partial=True)
@@ -83,7 +84,7 @@ class Layout:
         whole = self.interface.with_states(shapes, min(sizes))
         return len(sizes) == 1 and not self.original.misfit(whole)
 
-    def _time_axes(self, shapes: Inputs) -> dict[str, int | None]:
+    def _time_axes(self, shapes: InputShapes) -> dict[str, int | None]:
         if not self.original.cuts:
             return {name: self._time_axis_without_a_loop(name, shapes) for name in shapes}
         times = {name: self.original.time_axis(name, shapes) for name in shapes}
@@ -95,7 +96,7 @@ class Layout:
                 times[name] = next((axis for other, axis in looped if shape[:2] == other[:2]), None)
         return times
 
-    def _time_axis_without_a_loop(self, name: str, shapes: Inputs) -> int | None:
+    def _time_axis_without_a_loop(self, name: str, shapes: InputShapes) -> int | None:
         """Rows of words and of vectors are sequences. Images and plain features are not."""
         if len(shapes[name]) != 3 and not (self.interface.vocabularies[name] and shapes[name][1:]):
             return None
@@ -108,17 +109,14 @@ class Layout:
                 return 2 if node.action is Action.SLIDE else 1
         return 1
 
-    def _pools_over(self, axis: int, name: str, shapes: Inputs) -> bool:
+    def _pools_over(self, axis: int, name: str, shapes: InputShapes) -> bool:
         """Whether the outputs keep their shapes when this axis grows."""
-        grown = {**shapes, name: resized(shapes[name], axis, 2 * shapes[name][axis])}
-        try:
-            return self.original.analysis.shapes(grown).outputs == self.original.analysis.shapes(shapes).outputs
-        except InferenceError:
-            return False
+        grown = resized(shapes, {InputAxis(name, axis): 2 * shapes[name][axis]})
+        return outputs_vary(self.original.analysis.probe, shapes, grown) is False
 
-    def masks(self, shapes: Inputs) -> list[str]:
+    def masks(self, shapes: InputShapes) -> list[str]:
         """The inputs that no loop reads, and that are taken to follow the length since they are shaped like one."""
-        timed = [name for name, axes in self.axes(shapes).items() if axes.time is not None]
+        timed = [name for name, _ in self.times(shapes)]
         return [name for name in timed if self.original.cuts and not self.original.cuts_after(name)]
 
     def take_for_features(self, names: Iterable[str]) -> None:
@@ -126,20 +124,22 @@ class Layout:
         self._features.update(names)
         self._settled.clear()
 
-    def length(self, shapes: Inputs) -> int | None:
+    def times(self, shapes: InputShapes) -> list[InputAxis]:
+        return [InputAxis(name, axes.time) for name, axes in self.axes(shapes).items() if axes.time is not None]
+
+    def length(self, shapes: InputShapes) -> int | None:
         """None unless the inputs have one length."""
-        lengths = {shapes[name][axes.time] for name, axes in self.axes(shapes).items() if axes.time is not None}
+        lengths = {axis.size_in(shapes) for axis in self.times(shapes)}
         return lengths.pop() if len(lengths) == 1 else None
 
-    def traces(self, original: Original, shapes: Inputs) -> list[Trace]:
+    def traces(self, original: Original, shapes: InputShapes) -> list[Trace]:
         """Of the length, in a graph without unrolled loops. `shapes` are any that it accepts."""
         key = original.analysis, self.ranks(shapes)
         if key not in self._traces:
             internals = original.analysis.internals()
-            times = {name: axes.time for name, axes in self.axes(shapes).items() if axes.time is not None}
             # A multiple of the length keeps every division whole, and a neighbour of it keeps a count of windows.
-            doubled = {name: resized(shapes[name], axis, 2 * shapes[name][axis]) for name, axis in times.items()}
-            for other in ({**shapes, **doubled}, self.longer(shapes, 1), self.longer(shapes, -1)):
+            doubled = resized(shapes, {axis: 2 * axis.size_in(shapes) for axis in self.times(shapes)})
+            for other in (doubled, self.longer(shapes, 1), self.longer(shapes, -1)):
                 if not objection(original.analysis, other):
                     self._traces[key] = list(
                         along_time(internals.graph, internals.shapes(shapes), internals.shapes(other))
@@ -147,15 +147,15 @@ class Layout:
                     break
         return self._traces.get(key, [])
 
-    def rows(self, shapes: Inputs) -> int:
+    def rows(self, shapes: InputShapes) -> int:
         name = self.interface.inputs[0]
         return shapes[name][self.axes(shapes)[name].batch]
 
-    def with_rows(self, shapes: Inputs, rows: int) -> Inputs:
+    def with_rows(self, shapes: InputShapes, rows: int) -> InputShapes:
         axes = self.axes(shapes)
-        return {name: resized(shape, axes[name].batch, rows) for name, shape in shapes.items()}
+        return resized(shapes, {InputAxis(name, axes[name].batch): rows for name in shapes})
 
-    def is_like(self, shapes: Inputs, other: Inputs) -> bool:
+    def is_like(self, shapes: InputShapes, other: InputShapes) -> bool:
         """Whether the inputs differ only in their batch size and length."""
         axes = self.axes(other)
         return self.ranks(shapes) == self.ranks(other) and all(
@@ -164,9 +164,5 @@ class Layout:
             for axis, size in enumerate(shapes[name])
         )
 
-    def longer(self, shapes: Inputs, steps: int) -> Inputs:
-        times = {name: axes.time for name, axes in self.axes(shapes).items() if axes.time is not None}
-        return {
-            **shapes,
-            **{name: resized(shapes[name], axis, shapes[name][axis] + steps) for name, axis in times.items()},
-        }
+    def longer(self, shapes: InputShapes, steps: int) -> InputShapes:
+        return resized(shapes, {axis: axis.size_in(shapes) + steps for axis in self.times(shapes)})

@@ -14,14 +14,14 @@ from mxfix.errors import CheckpointError, GraphError
 from mxfix.graph import matching, roles
 from mxfix.graph.builder import Term, rebuilt
 from mxfix.graph.inference import native_reason
-from mxfix.graph.model import Entry, Graph, Node
+from mxfix.graph.model import Entry, Graph, InputShapes, Node
 from mxfix.graph.symbols import graph_of, symbol_of
 from mxfix.host import mx
 from mxfix.host.arrays import shape_semantics
 from mxfix.host.types import Context, NDArray, Symbol
 from mxfix.rewrite.losses import without_losses
 from mxfix.serving import files
-from mxfix.serving.interface import Inputs, Interface, as_array, refusal
+from mxfix.serving.interface import Interface, as_array, refusal
 from mxfix.serving.network import CHOOSE_ONE, Network
 from mxfix.serving.original import Original
 from mxfix.training.formats import read_params
@@ -121,7 +121,7 @@ def _check_inputs(graphs: Iterable[Graph], weights: Weights, interface: Interfac
             raise refusal(message, CHOOSE_ONE, CheckpointError)
 
 
-def _declared(graph: Graph) -> Inputs:
+def _declared(graph: Graph) -> InputShapes:
     shapes = {name: node.numbers("__shape__") for name, node in _variables(graph).items()}
     return {name: tuple(size or 0 for size in shape) for name, shape in shapes.items() if shape}
 
@@ -180,11 +180,11 @@ def _distinct(graphs: dict[Hashable, Graph]) -> dict[Hashable, Graph]:
     return kept if len(kept) in (1, len(graphs)) else {repr(key): graph for key, graph in kept.items()}
 
 
-def _missing(graph: Graph, named: Collection[str], given: Inputs) -> list[str]:
+def _missing(graph: Graph, named: Collection[str], given: InputShapes) -> list[str]:
     return [name for name in roles.weights(graph) if name not in named and name not in given]
 
 
-def _weights(graphs: list[Graph], named: Weights, given: Inputs, context: Context) -> Weights:
+def _weights(graphs: list[Graph], named: Weights, given: InputShapes, context: Context) -> Weights:
     """Copies, so that training on does not change the predictor."""
     missing = _missing(graphs[0], named, given)
     if missing:
@@ -209,7 +209,7 @@ def _stamped(graph: Graph, weights: Weights) -> Graph:
     return rebuilt(graph, stamped)
 
 
-def _shapes_given(trained_on: Any) -> Inputs:
+def _shapes_given(trained_on: Any) -> InputShapes:
     """From a dict, or a list such as an iterator's `provide_data`. A bare shape gets the name ""."""
     try:
         if trained_on is None or isinstance(trained_on, Mapping):
@@ -221,7 +221,7 @@ def _shapes_given(trained_on: Any) -> Inputs:
         raise TypeError(f"Expected trained_on like {{'data': (32, 35)}}, not {trained_on!r}.") from None
 
 
-def _trained_on(given: Inputs, known: Inputs, interface: Interface, whole: Graph) -> Inputs | None:
+def _trained_on(given: InputShapes, known: InputShapes, interface: Interface, whole: Graph) -> InputShapes | None:
     """Without `given`, the shapes that the graph's inputs declare, if they are whole."""
     if "" in given and len(interface.inputs) == 1:
         given = known = {interface.inputs[0]: given[""]}

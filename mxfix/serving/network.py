@@ -14,6 +14,7 @@ from mxfix.errors import MxfixError, ShapeError, UnrollError
 from mxfix.graph.analysis import Analysis
 from mxfix.graph.errors import OperatorError
 from mxfix.graph.loops.sources import FEWEST_STEPS
+from mxfix.graph.model import InputShapes
 from mxfix.host import zero_is_a_size
 from mxfix.host.types import Context, NDArray, Symbol
 from mxfix.rewrite.following import Axes
@@ -21,7 +22,7 @@ from mxfix.rewrite.free_length import Family, free_of_length
 from mxfix.rewrite.fuse.support import Use
 from mxfix.rewrite.unroll import loops_of
 from mxfix.serving import examples
-from mxfix.serving.interface import Inputs, Interface, listed, refusal
+from mxfix.serving.interface import Interface, listed, refusal
 from mxfix.serving.keyed import PIN_THE_LENGTH, free_of_keys, key_is_the_length
 from mxfix.serving.layout import Layout
 from mxfix.serving.original import Original, objection
@@ -41,7 +42,7 @@ class Free(NamedTuple):
 
     analysis: Analysis | None
     reason: str = ""
-    like: Inputs | None = None  # if it measures the length of its inputs, their other sizes have to be these
+    like: InputShapes | None = None  # if it measures the length of its inputs, their other sizes have to be these
 
     @property
     def symbol(self) -> Symbol | None:
@@ -56,7 +57,7 @@ class Network:
         originals: list[Original],
         weights: dict[str, NDArray],
         interface: Interface,
-        trained_on: Inputs | None,
+        trained_on: InputShapes | None,
         length_free: Collection[str],
         context: Context,
         trained_key: Hashable = None,
@@ -93,13 +94,13 @@ class Network:
         originals = list(map(copy.copy, self.originals))
         return Network(originals, self.weights, self.interface, trained_on, self.length_free, self.context)
 
-    def _weight_shapes(self) -> Inputs:
+    def _weight_shapes(self) -> InputShapes:
         return {name: weight.shape for name, weight in self.weights.items()}
 
-    def _guess(self, original: Original) -> Inputs | None:
+    def _guess(self, original: Original) -> InputShapes | None:
         return examples.guess(original, self.inputs, self._weight_shapes(), self.interface.with_states)
 
-    def _settle(self, shapes: Inputs, key: Hashable) -> None:
+    def _settle(self, shapes: InputShapes, key: Hashable) -> None:
         """Finds the graph that the example belongs to, and takes the batch size out of every graph."""
         fitting = [each for each in self.originals if self.trained_on and not objection(each.analysis, shapes)]
         if self.trained_on and not fitting:
@@ -116,7 +117,7 @@ class Network:
                 if own:
                     other.free_the_batch_size(self.with_states(own), self.layout.rows(own))
 
-    def _at_its_own_length(self, guessed: Inputs) -> Inputs | None:
+    def _at_its_own_length(self, guessed: InputShapes) -> InputShapes | None:
         """A guess takes any length that the graph accepts, which need not be one that it is right for."""
         edges = self.longest.analysis.internals().shapes(guessed)
         gaps = [each.size - edges[each.sequence][each.axis] for each in self.layout.traces(self.longest, guessed)]
@@ -124,7 +125,7 @@ class Network:
         found = next((shapes for shapes in candidates if not self.misfit(self.longest, shapes)), None)
         return found and {name: found[name] for name in self.inputs}
 
-    def _owner(self, fitting: list[Original], shapes: Inputs, key: Hashable) -> Original:
+    def _owner(self, fitting: list[Original], shapes: InputShapes, key: Hashable) -> Original:
         """The bucket that was trained on these shapes. Without unrolled loops, several may accept them."""
         candidates = fitting
         if not self.longest.sources and len(fitting) > 1:
@@ -133,7 +134,7 @@ class Network:
             candidates = [each for each in fitting if each.key == key] or shown or fitting
         return next((each for each in candidates if not each.misfit(shapes)), candidates[0])
 
-    def _tell_masks_from_features(self, shapes: Inputs) -> None:
+    def _tell_masks_from_features(self, shapes: InputShapes) -> None:
         """An input that is shaped like the sequence is a mask, unless the graph grows only if that input does not."""
         masks = self.layout.masks(shapes)[:_MOST_MASKS]
         choices = [names for count in range(len(masks) + 1) for names in itertools.combinations(masks, count)]
@@ -144,16 +145,16 @@ class Network:
                     self.layout.take_for_features(features)
                     return
 
-    def axes(self, shapes: Inputs) -> dict[str, Axes]:
+    def axes(self, shapes: InputShapes) -> dict[str, Axes]:
         return self.layout.axes(shapes)
 
-    def with_states(self, shapes: Inputs) -> Inputs:
+    def with_states(self, shapes: InputShapes) -> InputShapes:
         return {**self.interface.with_states(shapes, self.layout.rows(shapes)), **shapes} if self.states else shapes
 
-    def symbol_for(self, shapes: Inputs) -> Symbol:
+    def symbol_for(self, shapes: InputShapes) -> Symbol:
         return self.analysis_for(shapes).symbol
 
-    def analysis_for(self, shapes: Inputs) -> Analysis:
+    def analysis_for(self, shapes: InputShapes) -> Analysis:
         """The graph for these shapes, with its loops as cells: one that was saved, or else one unrolled again."""
         shapes = self.with_states(shapes)
         free = self.free(shapes).analysis if len(self.originals) > 1 and not self.longest.sources else None
@@ -183,7 +184,7 @@ class Network:
             raise self.cannot_run(shapes, str(obstacle))
         raise self.cannot_run(shapes, f"{obstacle}\nIt was saved for {self.saved_lengths()}.", _VOUCH, UnrollError)
 
-    def misfit(self, original: Original, shapes: Inputs) -> str | None:
+    def misfit(self, original: Original, shapes: InputShapes) -> str | None:
         """Why a saved graph, as it is, is not the one for these shapes."""
         reason = original.misfit(shapes) or self.layout.other_length(original, shapes)
         # Among buckets a trace must not choose the graph: the 6 of `total / (T - 1)` belongs to another one.
@@ -191,7 +192,7 @@ class Network:
             return reason
         return original.against(self.layout.traces(original, shapes), shapes)
 
-    def _saved(self, originals: list[Original], shapes: Inputs) -> Analysis | None:
+    def _saved(self, originals: list[Original], shapes: InputShapes) -> Analysis | None:
         fitting = [each for each in originals if not self.misfit(each, shapes)]
         if len(fitting) > 1:
             message = f"{len(fitting)} different graphs of this checkpoint accept {listed(shapes)}."
@@ -199,7 +200,7 @@ class Network:
         return fitting[0].analysis if fitting else None
 
     def cannot_run(
-        self, shapes: Inputs, reason: str | None, remedy: str = "", error: type[MxfixError] = ShapeError
+        self, shapes: InputShapes, reason: str | None, remedy: str = "", error: type[MxfixError] = ShapeError
     ) -> MxfixError:
         usual = f"It runs, for instance, {listed(self.example)}." if self.example else ""
         usual_states = self.interface.with_states({}, self.layout.rows(shapes))
@@ -210,7 +211,7 @@ class Network:
         lengths = sorted({each.lengths for each in self.originals if each.sources})
         return ", ".join("/".join(map(str, dict.fromkeys(each))) for each in lengths) + " steps"
 
-    def free(self, shapes: Inputs) -> Free:
+    def free(self, shapes: InputShapes) -> Free:
         """The answer holds for all inputs of these ranks."""
         if not self.longest.sources and len(self.originals) == 1:
             return Free(self.longest.analysis)
@@ -233,17 +234,17 @@ class Network:
             return Free(None, f"Its length is free only for inputs like {listed(free.like)}.")
         return free
 
-    def _shows_loops(self, shapes: Inputs) -> bool:
+    def _shows_loops(self, shapes: InputShapes) -> bool:
         sources = loops_of(self.analysis_for(shapes)).sources
         return len(sources) >= len(self.longest.sources) and all(source.length > FEWEST_STEPS for source in sources)
 
-    def _free_of_length(self, shapes: Inputs) -> Free:
+    def _free_of_length(self, shapes: InputShapes) -> Free:
         types = {np.dtype(weight.dtype).name for weight in self.weights.values()}
         dtype = types.pop() if len(types) == 1 else "float32"
         if not self.longest.sources:
             return Free(free_of_keys(self.originals, self.layout, shapes, dtype))
 
-        def graph_for(probe: Inputs) -> Analysis:
+        def graph_for(probe: InputShapes) -> Analysis:
             return self._unroller.unrolled(probe) or self.longest.analysis
 
         use = Use(self.context, dtypes={name: each.name for name, each in self.dtypes.items()})

@@ -9,13 +9,13 @@ from mxfix.graph.analysis import Analysis
 from mxfix.graph.errors import InferenceError, OperatorError
 from mxfix.graph.inference import ShapeProbe
 from mxfix.graph.loops.sources import FEWEST_STEPS, Source
-from mxfix.graph.model import Shape
+from mxfix.graph.model import InputShapes, Shape
 from mxfix.graph.op_info import Action
+from mxfix.graph.sizes import InputAxis, resized
 from mxfix.host.types import Symbol
 from mxfix.rewrite.free_batch import Unfolding, free_of_batch_size
 from mxfix.rewrite.traces import Trace, unfoldings, written_sizes
 from mxfix.rewrite.unroll import loops_of
-from mxfix.serving.interface import Inputs
 
 
 class Cut(NamedTuple):
@@ -28,7 +28,7 @@ class Cut(NamedTuple):
     steps: int | None  # None for an operator that takes any number
     is_split: bool = False
 
-    def shape(self, shapes: Inputs) -> Shape | None:
+    def shape(self, shapes: InputShapes) -> Shape | None:
         """The sequence's shape for these inputs, whether or not the rest of the graph would run them."""
         try:
             shape = self.sequence.infer(shapes, strict=False).outputs[0]
@@ -36,27 +36,23 @@ class Cut(NamedTuple):
             return None
         return shape if shape and -len(shape) <= self.axis < len(shape) else None
 
-    def extent(self, shapes: Inputs) -> int | None:
+    def extent(self, shapes: InputShapes) -> int | None:
         shape = self.shape(shapes)
         return shape[self.axis] if shape else None
 
-    def axis_of(self, name: str, shapes: Inputs) -> int | None:
+    def axis_of(self, name: str, shapes: InputShapes) -> int | None:
         """The axis of an input that the number of steps follows."""
         extent = self.extent(shapes)
         for axis, size in enumerate(shapes[name]):
-            if self.extent({**shapes, name: resized(shapes[name], axis, 2 * size + 8)}) not in (extent, None):
+            if self.extent(resized(shapes, {InputAxis(name, axis): 2 * size + 8})) not in (extent, None):
                 return axis
         return None
-
-
-def resized(shape: Shape, axis: int, size: int) -> Shape:
-    return (*shape[:axis], size, *shape[axis + 1 :])
 
 
 class Original:
     def __init__(self, symbol: Symbol, key: Hashable, length_free: Collection[str], *, has_siblings: bool) -> None:
         self.key, self.length_free, self.has_siblings = key, length_free, has_siblings
-        self.trained_on: Inputs | None = None
+        self.trained_on: InputShapes | None = None
         self._read(symbol)
 
     def _read(self, symbol: Symbol) -> None:
@@ -77,7 +73,7 @@ class Original:
         """Among buckets, the highest shows most of the network."""
         return min(self.lengths, default=0), len(self.graph.nodes), self.key if isinstance(self.key, int) else 0
 
-    def free_the_batch_size(self, shapes: Inputs, rows: int) -> bool:
+    def free_the_batch_size(self, shapes: InputShapes, rows: int) -> bool:
         """Whether the graph had it written in."""
         without_loops = Unfolding.STAYS if self.has_siblings else Unfolding.COPIES_THE_SIZES
         unfolding = Unfolding.SPELLS_THE_LENGTH if self.sources else without_loops
@@ -107,11 +103,11 @@ class Original:
         reached = self.graph.downstream(self.graph.variables([name]))
         return [cut for cut in self.cuts if self.graph.nodes[cut.node].inputs[0][0] in reached]
 
-    def time_axis(self, name: str, shapes: Inputs) -> int | None:
+    def time_axis(self, name: str, shapes: InputShapes) -> int | None:
         """The axis of an input that the first loop to read it runs along."""
         return next((cut.axis_of(name, shapes) for cut in self.cuts_after(name)), None)
 
-    def misfit(self, shapes: Inputs) -> str | None:
+    def misfit(self, shapes: InputShapes) -> str | None:
         """Why this graph, as it is, is not the one for these shapes."""
         return (
             objection(self.analysis, shapes)
@@ -120,11 +116,11 @@ class Original:
             or self.against(self.unfoldings(shapes), shapes)
         )
 
-    def unfoldings(self, shapes: Inputs) -> list[Trace]:
+    def unfoldings(self, shapes: InputShapes) -> list[Trace]:
         may_unfold = any(map(written_sizes, self.graph.nodes))
         return list(unfoldings(self.graph, self.analysis.internals().shapes(shapes))) if may_unfold else []
 
-    def against(self, traces: Iterable[Trace], shapes: Inputs) -> str | None:
+    def against(self, traces: Iterable[Trace], shapes: InputShapes) -> str | None:
         """The first trace that these shapes contradict. One that the training contradicted too is a coincidence."""
         internals = self.analysis.internals()
         for trace in traces:
@@ -136,7 +132,7 @@ class Original:
                 return f"Operator {node.name} seems written for an axis of {trace.size}, where the request has {size}."
         return None
 
-    def _other_steps(self, shapes: Inputs) -> str | None:
+    def _other_steps(self, shapes: InputShapes) -> str | None:
         """Slices accept a longer sequence, and a split accepts a multiple of its length."""
         for cut in self.cuts:
             extent = cut.extent(shapes) if cut.steps else None
@@ -151,12 +147,12 @@ class Original:
                 if not cut.is_split:
                     return f"Operator {cut.name} is one of the slices that read {cut.steps} steps of {extent}."
                 # If it would run with one value for each step too, no weight vouches for several.
-                single = resized(shape, axis, max(1, shape[axis] * cut.steps // extent))
-                if self.trained_on or not objection(self.analysis, {name: single}, partial=True):
+                single = resized({name: shape}, {InputAxis(name, axis): max(1, shape[axis] * cut.steps // extent)})
+                if self.trained_on or not objection(self.analysis, single, partial=True):
                     return f"Operator {cut.name} splits a sequence into {cut.steps} steps; the request has {extent}."
         return None
 
-    def _doubt(self, shapes: Inputs) -> str | None:
+    def _doubt(self, shapes: InputShapes) -> str | None:
         if self.sources or not (self.analysis.slices or self.trained_on):
             return None
         run = self._run(shapes)
@@ -171,14 +167,14 @@ class Original:
                 return f"Operator {tail.operator} is one of the slices that read {tail.stop} steps of {tail.size}."
         return None
 
-    def _run(self, shapes: Inputs) -> coverage.Run:
+    def _run(self, shapes: InputShapes) -> coverage.Run:
         rows = next(iter(shapes.values()))[0]
         return coverage.Run(self.graph, self.analysis.internals().shapes(shapes), shapes, rows)
 
     def _shares_weights(self) -> bool:
         return any(len(self.graph.readers[index]) > 1 for index in self.graph.variables(roles.weights(self.graph)))
 
-    def _old_length(self, shapes: Inputs, trained_on: Inputs) -> str | None:
+    def _old_length(self, shapes: InputShapes, trained_on: InputShapes) -> str | None:
         """An RNN operator or an embedding takes any length, but arithmetic behind it may hold the old one."""
         lengths = {cut.extent(trained_on) for cut in self.cuts if cut.extent(trained_on) != cut.extent(shapes)}
         sequences = {name for name, shape in trained_on.items() if len(shape) == 3} | roles.word_ids(self.graph).keys()
@@ -194,7 +190,7 @@ class Original:
         return None
 
 
-def objection(analysis: Analysis, shapes: Inputs, *, partial: bool = False) -> str | None:
+def objection(analysis: Analysis, shapes: InputShapes, *, partial: bool = False) -> str | None:
     """What shape inference has against these inputs. With `partial`, others are still to come."""
     try:
         outputs = analysis.shapes(shapes).outputs

@@ -7,11 +7,12 @@ from typing import Mapping
 import numpy as np
 
 from mxfix.graph.analysis import Analysis
+from mxfix.graph.model import InputShapes
 from mxfix.host import mx
 from mxfix.host.arrays import copy_of
 from mxfix.host.types import Context, NDArray
 from mxfix.rewrite.fuse.prepacking import prepack
-from mxfix.serving.interface import Arrays, Inputs
+from mxfix.serving.interface import Arrays
 from mxfix.serving.original import objection
 
 
@@ -20,7 +21,7 @@ class Program:
 
     def __init__(self, analysis: Analysis, weights: Mapping[str, NDArray], context: Context, *, packs: bool) -> None:
         self.analysis, symbol = analysis, analysis.symbol
-        self._packed: Inputs = {}
+        self._packed: InputShapes = {}
         self._as_run = analysis
         if packs:
             packed = prepack(symbol, weights)
@@ -33,7 +34,7 @@ class Program:
         self._names: list[str] = outputs.list_inputs()
         self._weights, self._context = weights, context
 
-    def objection(self, shapes: Inputs) -> str | None:
+    def objection(self, shapes: InputShapes) -> str | None:
         """Asks the graph without the operators that join weights, which is half the work."""
         return objection(self._as_run, {**shapes, **self._packed})
 

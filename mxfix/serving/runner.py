@@ -10,9 +10,10 @@ import numpy as np
 from mxfix.errors import MxfixError
 from mxfix.graph.analysis import Analysis
 from mxfix.graph.inference import native_reason
+from mxfix.graph.model import InputShapes
 from mxfix.host import mx
 from mxfix.recent import Recent
-from mxfix.serving.interface import Arrays, Inputs, Lengths, lengths_of, listed, refusal
+from mxfix.serving.interface import Arrays, Lengths, lengths_of, listed, refusal
 from mxfix.serving.network import Network
 from mxfix.serving.program import Program
 
@@ -25,7 +26,7 @@ class Plan(NamedTuple):
     """What was settled about one set of shapes."""
 
     key: Hashable  # of its program
-    zeros: Inputs  # the states that were not passed
+    zeros: InputShapes  # the states that were not passed
     lengths: list[Lengths]
 
 
@@ -44,7 +45,7 @@ class Runner:
         if network.example and (network.longest.sources or len(network.originals) == 1):
             self._warm_up(network.example)
 
-    def _warm_up(self, example: Inputs) -> None:
+    def _warm_up(self, example: InputShapes) -> None:
         """MKLDNN compiles kernels for small and for large matrices at their first use. No request should wait."""
         program, _ = self.prepare(example)
         if not program.has_rnn_operators:
@@ -66,7 +67,7 @@ class Runner:
         except mx.base.MXNetError as error:
             raise refusal(f"MXNet failed on {listed(shapes)}: {native_reason(error)}", error=MxfixError) from error
 
-    def prepare(self, shapes: Inputs) -> Prepared:
+    def prepare(self, shapes: InputShapes) -> Prepared:
         plan = self._plans.get(tuple(shapes.items()))
         if plan is None or plan.key not in self._programs:
             whole = self.network.with_states(shapes)
@@ -76,7 +77,7 @@ class Runner:
             plan = self._plans.add(tuple(shapes.items()), Plan(key, zeros, lengths))
         return Prepared(self._programs[plan.key], plan)
 
-    def _choose(self, shapes: Inputs) -> Hashable:
+    def _choose(self, shapes: InputShapes) -> Hashable:
         """Checks the shapes against their graph, and returns the key of its program."""
         network = self.network
         free = network.free(shapes).analysis
@@ -102,7 +103,7 @@ class Runner:
             self._programs.add(key, Program(analysis, self.network.weights, self.network.context, packs=packs))
         return key
 
-    def _lengths(self, analysis: Analysis, shapes: Inputs) -> list[Lengths]:
+    def _lengths(self, analysis: Analysis, shapes: InputShapes) -> list[Lengths]:
         if not self.network.interface.takes_lengths:
             return []
         internals = analysis.internals(keep=False)

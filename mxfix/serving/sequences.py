@@ -8,12 +8,11 @@ from typing import Any, Callable, ContextManager, Iterable, Iterator, Mapping
 import numpy as np
 
 from mxfix.errors import MxfixError
+from mxfix.graph.batch_axes import BatchAxes, Placement
 from mxfix.graph.errors import InferenceError
-from mxfix.graph.model import size
+from mxfix.graph.model import InputShapes, size
 from mxfix.progress import with_progress
-from mxfix.scoring.placement import Placement, placements
-from mxfix.serving.interface import Arrays, Inputs
-from mxfix.serving.mixing import mixes_rows
+from mxfix.serving.interface import Arrays
 from mxfix.serving.runner import Runner
 
 _SHORT = 4  # steps; a graph may drop one at either end
@@ -70,23 +69,21 @@ class _Group:
         self.is_folded = [placement is not None and placement.width > 1 for placement in self.placements]
         self._look_at_a_longer_sequence(shapes)
 
-    def _placements(self, shapes: Inputs) -> tuple[list[Placement | None], bool]:
+    def _placements(self, shapes: InputShapes) -> tuple[list[Placement | None], bool]:
         """Where each output holds the rows, and whether it is proven that they do not affect each other."""
         network, internals = self.runner.network, self.runner.prepare(shapes).program.analysis.internals(keep=False)
+        given = {name: Placement(axis) for name, axis in self.axes.items()}
         try:
-            # At a single row, broadcasting would hide which axes are the batch.
-            two, four = (
-                internals.shapes(network.with_states(network.layout.with_rows(shapes, rows))) for rows in (2, 4)
-            )
+            axes = BatchAxes(internals, lambda rows: network.with_states(network.layout.with_rows(shapes, rows)), given)
         except InferenceError:
             return [None] * len(internals.graph.heads), False
-        found = placements(internals.graph, two, four, self.axes, 2)
-        return found, None not in found and not mixes_rows(internals.graph, two, four)
+        found = axes.placements()
+        return found, None not in found and not axes.mixes_rows()
 
-    def _look_at_a_longer_sequence(self, shapes: Inputs) -> None:
+    def _look_at_a_longer_sequence(self, shapes: InputShapes) -> None:
         """A single step that is folded into the batch axis looks like no step at all, but has to keep its axis."""
         network = self.runner.network
-        lengths = [shapes[name][axes.time] for name, axes in network.axes(shapes).items() if axes.time is not None]
+        lengths = [axis.size_in(shapes) for axis in network.layout.times(shapes)]
         if all(self.is_folded) or min(lengths, default=_SHORT) >= _SHORT:
             return
         for other in (network.layout.longer(shapes, _SHORT), network.example):

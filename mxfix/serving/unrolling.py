@@ -11,8 +11,8 @@ from mxfix.graph import matching
 from mxfix.graph.analysis import Analysis
 from mxfix.graph.errors import OperatorError
 from mxfix.graph.loops.sources import FEWEST_STEPS
+from mxfix.graph.model import InputShapes
 from mxfix.rewrite.unroll import unrolled_for
-from mxfix.serving.interface import Inputs
 from mxfix.serving.layout import Layout
 from mxfix.serving.original import Original, objection
 
@@ -27,8 +27,8 @@ class Unroller:
         self,
         originals: list[Original],
         layout: Layout,
-        example: Inputs | None,
-        weights: Inputs,
+        example: InputShapes | None,
+        weights: InputShapes,
         vouched: Collection[str],
     ) -> None:
         self.originals, self.layout, self.example = originals, layout, example
@@ -36,7 +36,7 @@ class Unroller:
         self._warned: dict[str, set[str]] = {}
         self._buckets_agree = False
 
-    def unrolled(self, shapes: Inputs) -> Analysis | None:
+    def unrolled(self, shapes: InputShapes) -> Analysis | None:
         """None if no loop changes its length. Raises OperatorError."""
         analysis = (
             self._unroll(self.originals[0], shapes, self._witnesses(self.originals[0])) if self.originals else None
@@ -56,7 +56,7 @@ class Unroller:
         others = [each for each in self.originals[::-1] if each is not original]
         return [each for each in others if min(each.lengths) > FEWEST_STEPS][:_MOST_WITNESSES] or others
 
-    def _unroll(self, original: Original, shapes: Inputs, witnesses: list[Original]) -> Analysis | None:
+    def _unroll(self, original: Original, shapes: InputShapes, witnesses: list[Original]) -> Analysis | None:
         found = unrolled_for(
             original.analysis,
             shapes,
@@ -75,7 +75,7 @@ class Unroller:
             events.emit(notice, self._warned)
         return Analysis(symbol)
 
-    def _old_shapes(self, original: Original, shapes: Inputs) -> Inputs | None:
+    def _old_shapes(self, original: Original, shapes: InputShapes) -> InputShapes | None:
         """The shapes that this graph was written for, at the request's batch size. They count only if it runs them."""
         owner = next((each for each in self.originals if each.trained_on), self.originals[0])
         # A guess cannot tell how many values make one step of a split that keeps its axis.
@@ -86,7 +86,7 @@ class Unroller:
         own = self.layout.longer(known, original.lengths[0] - owner.lengths[0])
         return self.layout.with_rows(own, self.layout.rows(shapes))
 
-    def _compare_buckets(self, unrolled: Analysis, shapes: Inputs) -> None:
+    def _compare_buckets(self, unrolled: Analysis, shapes: InputShapes) -> None:
         """Every bucket has to unroll to the same graph, or the program did not treat all lengths alike."""
         longest, *others = self.originals
         for other in others:
@@ -103,6 +103,8 @@ class Unroller:
             if operator:
                 raise OperatorError(operator, f"is not the same in the buckets {longest.key!r} and {other.key!r}")
 
-    def _difference(self, unrolled: Analysis, other: Original, shapes: Inputs, witnesses: list[Original]) -> str | None:
+    def _difference(
+        self, unrolled: Analysis, other: Original, shapes: InputShapes, witnesses: list[Original]
+    ) -> str | None:
         theirs = self._unroll(other, shapes, witnesses) or other.analysis
         return matching.first_difference(unrolled.graph, theirs.graph)

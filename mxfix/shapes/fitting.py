@@ -12,6 +12,7 @@ from mxfix.graph.analysis import Analysis
 from mxfix.graph.errors import InferenceError
 from mxfix.graph.inference import Inferred
 from mxfix.graph.model import Shape
+from mxfix.graph.sizes import outputs_vary
 from mxfix.host.executors import divide_rows
 from mxfix.host.types import DataDesc
 from mxfix.shapes import label_guesses
@@ -164,11 +165,7 @@ def time_major_remedy(inputs: list[DataDesc]) -> str:
 
 def rows_reach_outputs(analysis: Analysis, data: list[DataDesc]) -> bool:
     """Whether more rows, on the axes that the layouts name, give larger outputs. If not, those are no batch axes."""
-    try:
-        few, many = (analysis.shapes(share(data, rows_of(data) * times)).outputs for times in (1, 2))
-    except InferenceError:
-        return False
-    return few != many
+    return bool(outputs_vary(analysis.probe, *(share(data, rows_of(data) * times) for times in (1, 2))))
 
 
 def likely_layouts(

@@ -6,7 +6,6 @@ series       which nodes repeat once for each step
 recovery     what each series reads, which completes the description
 emit         the graph for new lengths
 former       the input shapes that the graph was written for
-factors      time, followed through reshapes
 settle       what graphs for other lengths say about constants
 measured     a new graph, with old and new shapes side by side
 draft        the new lengths, and the sizes that follow them

@@ -19,9 +19,10 @@ from mxfix.graph.loops.measured import Measured
 from mxfix.graph.loops.positions import MAY_HOLD, Positions
 from mxfix.graph.loops.repeats import repeats
 from mxfix.graph.loops.widths import Stated, size_attribute, unpinned
-from mxfix.graph.model import Node, size
+from mxfix.graph.model import Node
 from mxfix.graph.op_info import Action, Trait
 from mxfix.graph.operators import SETTINGS
+from mxfix.graph.sizes import loses_values
 
 
 class Doubt(NamedTuple):
@@ -53,7 +54,7 @@ class Account:
 
     def _old_lengths(self) -> Iterator[int]:
         yield from (each.old for each in self.draft.changes())
-        yield from (each.old for axes in self.measured.axes.values() for axis in axes for each in axis if each.varies)
+        yield from (each.old for dims in self.measured.dims.values() for dim in dims for each in dim if each.varies)
         for witness in self.measured.witnesses:
             if self.graph.nodes[witness.old].is_merge and not self.loops.is_repeated(witness.old):
                 runs = [read for read in self.loops.reads(witness.old) if isinstance(read, Run)]
@@ -91,10 +92,10 @@ class Account:
 
     def _check_shapes(self, node: Node, witness: Witness) -> None:
         inputs, output = self.measured.inputs(witness), self.measured.output(witness)
-        if node.op == "Reshape" and output.new and inputs[0].new and size(output.new) != size(inputs[0].new):
+        if inputs and loses_values(node, inputs[0].new, output.new):
             raise OperatorError(node.name, f"reshapes to {node.attrs.get('shape')}, which holds the old length")
         if node.op == "Embedding" and inputs[0].new and self._numbers_the_steps(node.inputs[0][0]):
-            longest = max((inputs[0].new[axis] for axis in inputs[0].time_axes()), default=0)
+            longest = max((inputs[0].new[axis] for axis in inputs[0].varying_axes()), default=0)
             if longest > node.number("input_dim", 0):
                 raise OperatorError(
                     node.name, f"has a table of {node.attrs['input_dim']} positions, too few for {longest}"
@@ -145,7 +146,7 @@ class Account:
         made = [axis for axis in range(-len(shape), 0) if before[axis:][:1] != (shape[axis],) or len(before) < -axis]
         if node.op == "one_hot":
             made = made[-1:]
-        axes = [axis for axis in made if axis + len(shape) not in output.time_axes()]
+        axes = [axis for axis in made if axis + len(shape) not in output.varying_axes()]
         axes = [axis for axis in axes if any(shape[axis] % value == 0 for value in suspect)]
         if roles.is_constant_fill(node) and shape:
             axes = [axis for axis in axes if node.numbers("shape")[axis]]

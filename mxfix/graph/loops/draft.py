@@ -9,16 +9,15 @@ from typing import Iterator
 
 from mxfix.graph import roles
 from mxfix.graph.errors import InferenceError, OperatorError
-from mxfix.graph.loops import factors
 from mxfix.graph.loops.constants import values, with_value
 from mxfix.graph.loops.description import stepping
 from mxfix.graph.loops.emit import Emitter, Rewrites
-from mxfix.graph.loops.factors import Factor
 from mxfix.graph.loops.measured import Measured, Problem
 from mxfix.graph.loops.sources import Source
 from mxfix.graph.loops.widths import size_attribute
 from mxfix.graph.model import Entry, Shapes, size
 from mxfix.graph.op_info import Action
+from mxfix.graph.sizes import Factor, loses_values, spelled_out
 
 _MOST_TRIALS = 24
 
@@ -125,11 +124,11 @@ class Draft:
         if not any(value > 1 and value % each.old == 0 for value in values(text) for each in self._suspected()):
             return
         measured = self.measure([node.inputs[0]])
-        found = measured.regroup(index, measured.axes_of(node.inputs[0], measured.heads[0]))
+        found = measured.regroup(index, measured.dims_of(node.inputs[0], measured.heads[0]))
         if found is None or not measured.new[measured.heads[0]]:
             return
-        wanted = [factors.whole(axis).new for axis in found.axes]
-        stated = factors.spelled_out(node, len(wanted))
+        wanted = found.new_shape
+        stated = spelled_out(node, len(wanted))
         vouched = {node.op, node.name} & set(self.problem.vouched)
         if vouched and -1 in values(text) and size(wanted) % size(self.old[index, 0][axis] for axis in stated) == 0:
             return  # the user's word holds where it can
@@ -141,12 +140,10 @@ class Draft:
     def loses_values(self, measured: Measured) -> bool:
         """From 1.5, inference lets a reshape that was forced to the new length read a tensor of the old one."""
         nodes = self.problem.loops.graph.nodes
-        for witness in measured.witnesses:
-            if witness.old in self.forced and nodes[witness.old].op == "Reshape":
-                before, after = measured.inputs(witness)[0].new, measured.output(witness).new
-                if before and after and size(before) != size(after):
-                    return True
-        return False
+        forced = (each for each in measured.witnesses if each.old in self.forced and each.inputs)
+        return any(
+            loses_values(nodes[each.old], measured.inputs(each)[0].new, measured.output(each).new) for each in forced
+        )
 
     def _suspected(self) -> set[Factor]:
         return self.changes() | {Factor(source.length, 0) for source in self.problem.loops.sources}

@@ -7,17 +7,19 @@ follows. The remaining inputs, such as labels, are then changed to match.
 from __future__ import annotations
 
 import itertools
-from typing import FrozenSet, Iterator, NamedTuple, Tuple
+from typing import FrozenSet, Iterator, NamedTuple
 
 from mxfix.graph.builder import rebuilt
 from mxfix.graph.errors import InferenceError, OperatorError
 from mxfix.graph.inference import ShapeProbe
-from mxfix.graph.loops.measured import Inputs, Problem
+from mxfix.graph.loops.measured import Problem
 from mxfix.graph.loops.sources import Source
-from mxfix.graph.model import Shape, Shapes, size
+from mxfix.graph.model import InputShapes, Shape, Shapes
+from mxfix.graph.sizes import InputAxis, loses_values, resized
 from mxfix.graph.symbols import symbol_of
 
-Axes = FrozenSet[Tuple[str, int]]  # each is an input's name and one of its axes
+Axes = FrozenSet[InputAxis]
+
 MOST_INFERENCES = 1000
 _MOST_TRIED_APART = 12
 _REJECTED = -1
@@ -25,7 +27,7 @@ TELL_OLD_SHAPES = "Say what the graph was written for: mxfix.unroll(symbol, trai
 
 
 class Guess(NamedTuple):
-    inputs: Inputs
+    inputs: InputShapes
     settled: Axes
     # Old sizes that would do as well, as 11 does beside 12 in front of a stride of 2.
     alike: frozenset[int] = frozenset()
@@ -35,11 +37,7 @@ class Guess(NamedTuple):
     is_plainest: bool = True  # one value for each step, with no reshape read as the length
 
     def moved(self, axes: Axes, extent: int) -> Guess:
-        inputs = {
-            name: tuple(extent if (name, axis) in axes else each for axis, each in enumerate(shape))
-            for name, shape in self.inputs.items()
-        }
-        return self._replace(inputs=inputs, settled=self.settled | axes)
+        return self._replace(inputs=resized(self.inputs, dict.fromkeys(axes, extent)), settled=self.settled | axes)
 
 
 class Reading(NamedTuple):
@@ -47,25 +45,25 @@ class Reading(NamedTuple):
     shapes: Shapes  # of the old graph's edges
 
 
-def old_shapes(problem: Problem, inputs: Inputs) -> Shapes | None:
+def old_shapes(problem: Problem, inputs: InputShapes) -> Shapes | None:
     """None unless the old graph runs these inputs. From 1.5, inference lets a reshape lose values."""
     shapes = problem.of_old_graph({**problem.weights, **inputs})
     if shapes is None:
         return None
-    nodes = problem.loops.graph.nodes
-    reshapes = [(node.inputs[0], (index, 0)) for index, node in enumerate(nodes) if node.op == "Reshape"]
-    counts = [(size(shapes[one]), size(shapes[other])) for one, other in reshapes if one in shapes and other in shapes]
-    return shapes if all(before == after for before, after in counts) else None
+    nodes = [(node, (index, 0)) for index, node in enumerate(problem.loops.graph.nodes) if node.inputs]
+    return (
+        None if any(loses_values(node, shapes.get(node.inputs[0]), shapes.get(own)) for node, own in nodes) else shapes
+    )
 
 
 class Search:
-    def __init__(self, problem: Problem, known: Inputs) -> None:
+    def __init__(self, problem: Problem, known: InputShapes) -> None:
         self.problem, self.graph, self.known = problem, problem.loops.graph, known
         self._inferences = itertools.count()
 
     def readings(self) -> Iterator[Reading]:
         """The likeliest first."""
-        settled = frozenset((name, axis) for name, shape in self.known.items() for axis in range(len(shape)))
+        settled = frozenset(InputAxis(name, axis) for name, shape in self.known.items() for axis in range(len(shape)))
         guesses: Iterator[Guess] = iter([Guess({**self.problem.inputs, **self.known}, settled)])
         for source in self.problem.loops.sources:
             guesses = self._for_each(source, guesses)
@@ -87,7 +85,7 @@ class Search:
         probe = _Probe(self.problem, source, stated, self._inferences)
         return (each for guess in guesses for each in probe.guesses(guess, names, behind_a_reshape=hidden))
 
-    def _completions(self, guess: Guess) -> Iterator[Inputs]:
+    def _completions(self, guess: Guess) -> Iterator[InputShapes]:
         """An axis that no loop cuts may still be time, if its new size is like that of one that is."""
         new = self.problem.inputs
         pairs = {(now, was) for name in new for now, was in zip(new[name], guess.inputs[name]) if now != was}
@@ -203,8 +201,7 @@ class _Probe:
 
 
 def _extent_of(guess: Guess, axes: Axes) -> int:
-    name, axis = min(axes)
-    return guess.inputs[name][axis]
+    return min(axes).size_in(guess.inputs)
 
 
 def _share_an_input(one: Axes, other: Axes) -> bool:
@@ -218,15 +215,15 @@ def _divisors(number: int) -> list[int]:
 
 def _groups(guess: Guess, names: list[str]) -> list[Axes]:
     """Sets of axes that may be one time axis: equally long, with at most one in each input. The largest first."""
-    by_extent: dict[int, list[tuple[str, int]]] = {}
+    by_extent: dict[int, list[InputAxis]] = {}
     for name in names:
         for axis, extent in enumerate(guess.inputs[name]):
             if (name, axis) not in guess.settled:
-                by_extent.setdefault(extent, []).append((name, axis))
+                by_extent.setdefault(extent, []).append(InputAxis(name, axis))
     groups: list[Axes] = []
     for axes in by_extent.values():
         full = [frozenset(each for each in axes if each[1] == position) for _, position in axes]
-        full += [frozenset(dict(axes).items()), frozenset(dict(reversed(axes)).items())]
+        full += [frozenset({each.name: each for each in order}.values()) for order in (axes, axes[::-1])]
         groups += full
         if len(axes) <= _MOST_TRIED_APART:
             groups += [group - {each} for group in full for each in sorted(group)]

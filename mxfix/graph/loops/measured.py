@@ -3,53 +3,40 @@
 from __future__ import annotations
 
 import re
-from typing import Collection, Dict, NamedTuple
+from typing import Collection, NamedTuple
 
 from mxfix.graph.analysis import Analysis
 from mxfix.graph.builder import Term, rebuilt
 from mxfix.graph.errors import InferenceError, OperatorError
 from mxfix.graph.inference import ShapeProbe
-from mxfix.graph.loops import factors
 from mxfix.graph.loops.description import Description
 from mxfix.graph.loops.emit import Emitter, Witness
-from mxfix.graph.loops.factors import Axis, Factor
 from mxfix.graph.loops.settle import Evidence
-from mxfix.graph.model import Entry, Graph, Shape, Shapes
+from mxfix.graph.model import Entry, Graph, InputShapes, Shape, Shapes
+from mxfix.graph.sizes import Dim, Regrouped, ShapeChange, inherited, output_dims, regrouped
 from mxfix.graph.symbols import symbol_of
-
-Inputs = Dict[str, Shape]
 
 _POSITION = re.compile(r"#(\d+)#")
 
 
 class Problem(NamedTuple):
     loops: Description
-    inputs: Inputs
-    weights: Inputs
+    inputs: InputShapes
+    weights: InputShapes
     analysis: Analysis  # of the old graph
     vouched: Collection[str]
     evidence: Evidence
     limit: int
 
-    def of_old_graph(self, shapes: Inputs) -> Shapes | None:
+    def of_old_graph(self, shapes: InputShapes) -> Shapes | None:
         try:
             return self.analysis.internals().shapes(shapes)
         except InferenceError:
             return None
 
-    def measure(self, probe: ShapeProbe, inputs: Inputs) -> list[Shape | None]:
+    def measure(self, probe: ShapeProbe, inputs: InputShapes) -> list[Shape | None]:
         """The shapes of a probe's outputs, for these inputs and the problem's weights."""
         return probe.infer({**self.weights, **inputs}, strict=False).outputs
-
-
-class Change(NamedTuple):
-    """The shape of one edge in the old graph and in the new."""
-
-    old: Shape | None
-    new: Shape | None
-
-    def time_axes(self) -> list[int]:
-        return [axis for axis, (was, now) in enumerate(zip(self.old or (), self.new or ())) if was != now]
 
 
 class Measured:
@@ -75,8 +62,8 @@ class Measured:
             self.new = dict(zip(heads, problem.measure(ShapeProbe(self.symbol), problem.inputs)))
         except InferenceError as objection:
             raise self._located(problem, graph, objection) from None
-        self.axes: dict[int, list[Axis]] = {}
-        self.regrouped: dict[int, factors.Regrouped | None] = {}
+        self.dims: dict[int, list[Dim]] = {}
+        self.regrouped: dict[int, Regrouped | None] = {}
         for witness in self.witnesses:
             self._factorise(witness)
 
@@ -92,26 +79,24 @@ class Measured:
             objection.node = self.emitter.witness_of(int(position[1])).old if position else -1
         return objection
 
-    def output(self, witness: Witness) -> Change:
-        return Change(self.old.get((witness.old, 0)), self.new[witness.new, 0])
+    def output(self, witness: Witness) -> ShapeChange:
+        return ShapeChange(self.old.get((witness.old, 0)), self.new[witness.new, 0])
 
-    def inputs(self, witness: Witness) -> list[Change]:
-        return [Change(self.old.get(old), self.new[new]) for old, new in witness.inputs]
+    def inputs(self, witness: Witness) -> list[ShapeChange]:
+        return [ShapeChange(self.old.get(old), self.new[new]) for old, new in witness.inputs]
 
-    def axes_of(self, old: Entry, new: Entry) -> list[Axis]:
-        was, now = self.old.get(old), self.new[new]
-        if not was or not now or len(was) != len(now):
-            return []
-        return factors.inherited(was, now, [self.axes.get(self.emitter.witness_of(new[0]).new, [])])
+    def dims_of(self, old: Entry, new: Entry) -> list[Dim]:
+        change = ShapeChange(self.old.get(old), self.new[new])
+        made = self.dims.get(self.emitter.witness_of(new[0]).new, [])
+        return inherited(change, [made]) if change.is_comparable else []
 
-    def regroup(self, reshape: int, axes: list[Axis]) -> factors.Regrouped | None:
-        lengths: list[int] = []
-        if any(factor.varies for axis in axes for factor in axis):
-            later = self.loops.graph.downstream([reshape])
-            lengths = [
-                loop.sources[0].length for loop in self.loops.loops if any(s.index in later for s in loop.sources)
-            ]
-        return factors.regrouped(axes, self.old[reshape, 0], lengths)
+    def regroup(self, reshape: int, dims: list[Dim]) -> Regrouped | None:
+        return regrouped(dims, self.old[reshape, 0], self._lengths_after(reshape, dims))
+
+    def _lengths_after(self, index: int, dims: list[Dim]) -> list[int]:
+        """The old lengths of the loops that read this node's output, if one of its input's axes varies."""
+        later = self.loops.graph.downstream([index]) if any(dim.extent.varies for dim in dims) else set()
+        return [loop.sources[0].length for loop in self.loops.loops if any(s.index in later for s in loop.sources)]
 
     def _factorise(self, witness: Witness) -> None:
         node, (old, new) = self.loops.graph.nodes[witness.old], self.output(witness)
@@ -119,13 +104,9 @@ class Measured:
             return
         if 0 in old + new:
             raise OperatorError(node.name, f"would have the empty shape {new}")
-        inputs = [self.axes_of(*pair) for pair in witness.inputs]
-        axes = factors.inherited(old, new, inputs)
+        inputs = [self.dims_of(*pair) for pair in witness.inputs]
+        lengths = self._lengths_after(witness.old, inputs[0]) if node.op in ("Reshape", "Flatten") else []
         if node.op in ("Reshape", "Flatten") and inputs[0]:
-            found = self.regrouped[witness.old] = self.regroup(witness.old, inputs[0])
-            if found and tuple(factors.whole(axis).new for axis in found.axes) == new:
-                axes = found.axes
-        elif node.op == "Concat" and all(inputs):
-            along = node.axis
-            axes[along] = factors.joined(Factor(old[along], new[along]), [each[along] for each in inputs])
-        self.axes[witness.new] = axes
+            self.regrouped[witness.old] = regrouped(inputs[0], old, lengths)
+        change = ShapeChange(old, new)
+        self.dims[witness.new] = output_dims(node, inputs, change, lengths) or inherited(change, inputs)

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from mxfix.graph.loops import factors
 from mxfix.graph.loops.constants import Suspects, values
 from mxfix.graph.loops.draft import Draft
 from mxfix.graph.loops.emit import Witness
-from mxfix.graph.loops.measured import Change, Measured
+from mxfix.graph.loops.measured import Measured
 from mxfix.graph.loops.widths import size_attribute
 from mxfix.graph.model import Node
 from mxfix.graph.op_info import Action
+from mxfix.graph.sizes import ShapeChange
 
 _REACH = ("kernel", "pad", "dilate")
 MAY_HOLD = "which may come from the length"
@@ -33,7 +33,7 @@ class Positions:
             return None
         if inputs[0].old is None or inputs[0].new is None:
             return "works on an input whose shape was not given"
-        time, rank = inputs[0].time_axes(), len(inputs[0].old)
+        time, rank = inputs[0].varying_axes(), len(inputs[0].old)
         if node.action is Action.SLICE:
             return None if witness.old in self.draft.forced else self._slice(node, inputs[0].old, time)
         if node.op == "SliceChannel" and node.axis % rank in time:
@@ -58,7 +58,7 @@ class Positions:
     def _is_count(self, count: int) -> bool:
         return self.suspects.is_size(count) or (count > 1 and count + 2 in self.suspects.lengths)
 
-    def _reshape(self, node: Node, witness: Witness, output: Change) -> str | None:
+    def _reshape(self, node: Node, witness: Witness, output: ShapeChange) -> str | None:
         spec = [number for number in node.numbers("shape") if number and number > 1]
         reason = f"reshapes to {node.attrs.get('shape')}, which may hold the length"
         if not spec:
@@ -66,15 +66,15 @@ class Positions:
         if witness.old not in self.measured.regrouped:
             return reason if any(map(self.suspects.is_size, spec)) else None
         found = self.measured.regrouped[witness.old]
-        if found is None or tuple(factors.whole(axis).new for axis in found.axes) != output.new:
+        if found is None or found.new_shape != output.new:
             return reason
         lengths = {(source.length, length) for source, length in self.draft.lengths.items()}
         return None if lengths.issuperset(found.presumed) else reason
 
-    def _pooling(self, node: Node, before: Change, after: Change) -> str | None:
+    def _pooling(self, node: Node, before: ShapeChange, after: ShapeChange) -> str | None:
         """A window that is a large share of the sequence may have been made to fit it."""
         last = node.attrs.get("layout", "").endswith("C")
-        for axis in before.time_axes():
+        for axis in before.varying_axes():
             position = axis - (1 if last else 2)
             kernel, stride = node.numbers("kernel"), node.numbers("stride")
             if 0 <= position < len(kernel) and before.old and after.old:
@@ -84,10 +84,10 @@ class Positions:
                     return f"pools over time with the fixed kernel {node.attrs.get('kernel')}, {MAY_HOLD}"
         return None
 
-    def _convolution(self, node: Node, witness: Witness, before: Change, after: Change) -> str | None:
+    def _convolution(self, node: Node, witness: Witness, before: ShapeChange, after: ShapeChange) -> str | None:
         """A window that takes the whole sequence was made to fit it, unless time is reduced afterwards anyway."""
         first = 1 if node.attrs.get("layout", "").endswith("C") else 2
-        for axis in before.time_axes():
+        for axis in before.varying_axes():
             if not 0 <= axis - first < len(node.numbers("kernel")) or not after.old:
                 continue
             kernel, pad, dilate = ((*node.numbers(name), 0, 0, 0)[axis - first] or 0 for name in _REACH)
@@ -100,7 +100,7 @@ class Positions:
     def _changes_an_output(self, index: int) -> bool:
         later, measured = self.graph.downstream([index]), self.measured
         outputs = (measured.emitter.witness_of(new) for new, _ in measured.heads)
-        return any(each.old in later and measured.output(each).time_axes()[-1:] not in ([], [0]) for each in outputs)
+        return any(each.old in later and measured.output(each).varying_axes()[-1:] not in ([], [0]) for each in outputs)
 
     def _slice(self, node: Node, shape: tuple[int, ...], time: list[int]) -> str | None:
         steps = node.numbers("step")
@@ -131,17 +131,17 @@ class Positions:
         taken = {each for bound in bounds if bound for each in range(shape[axis])[slice(*bound)]}
         return len(taken) == shape[axis]
 
-    def _filler(self, node: Node, witness: Witness, inputs: list[Change], output: Change) -> str | None:
+    def _filler(self, node: Node, witness: Witness, inputs: list[ShapeChange], output: ShapeChange) -> str | None:
         """Zeros joined to a sequence may fill it up to a fixed length."""
         along = node.axis
-        if not output.old or along % len(output.old) not in output.time_axes():
+        if not output.old or along % len(output.old) not in output.varying_axes():
             return None
         is_filler = [self._is_filler(index) for index, _ in node.inputs]
         if all(is_filler) or not any(is_filler):
             return None
         extents = [self.draft.old[entry][along] if node.op == "Concat" else 1 for entry in node.inputs]
         first = is_filler.index(False)
-        step = 1 if any(change.time_axes().count(along % len(output.old)) for change in inputs) else extents[first]
+        step = 1 if any(change.varying_axes().count(along % len(output.old)) for change in inputs) else extents[first]
         before = sum(extents[:first]) / step
         after = sum(extent for extent, filler in zip(extents[first:], is_filler[first:]) if filler) / step
         shifts = before + after == 1 and (before == 1 or self.graph.nodes[node.inputs[first][0]].action is Action.SLICE)

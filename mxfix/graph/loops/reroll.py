@@ -10,9 +10,10 @@ from mxfix.graph.errors import OperatorError
 from mxfix.graph.loops.account import Account
 from mxfix.graph.loops.draft import Draft, drafted
 from mxfix.graph.loops.former import TELL_OLD_SHAPES, Guess, Reading, Search, old_shapes
-from mxfix.graph.loops.measured import Inputs, Measured, Problem
+from mxfix.graph.loops.measured import Measured, Problem
 from mxfix.graph.loops.sources import BUILD_EACH_LENGTH, Source
 from mxfix.graph.loops.unchanged import check_no_short_loop, check_nothing_restores
+from mxfix.graph.model import InputShapes
 
 _MOST_READINGS = 40
 _MOST_FAILURES = 6
@@ -40,7 +41,7 @@ class _Attempt(NamedTuple):
     measured: Measured | None
 
 
-def reroll(problem: Problem, known: Inputs) -> Rerolled | None:
+def reroll(problem: Problem, known: InputShapes) -> Rerolled | None:
     """None if no loop changes its length. `known` are shapes, of some inputs or all, that the old graph has run."""
     known = known or _declared(problem)
     if not problem.loops.sources:
@@ -61,7 +62,7 @@ def reroll(problem: Problem, known: Inputs) -> Rerolled | None:
     return Rerolled(measured.symbol, len(measured.heads), draft.lengths, followers, assumed)
 
 
-def _declared(problem: Problem) -> Inputs:
+def _declared(problem: Problem) -> InputShapes:
     """The shapes that the inputs' variables state, if each states one and the graph runs them."""
     nodes = [problem.loops.graph.nodes[index] for index in problem.loops.graph.variables(problem.inputs)]
     shapes = {node.name: tuple(each or 0 for each in node.numbers("__shape__")) for node in nodes}
@@ -69,7 +70,7 @@ def _declared(problem: Problem) -> Inputs:
     return shapes if stated and old_shapes(problem, shapes) is not None else {}
 
 
-def _choose(problem: Problem, known: Inputs) -> tuple[_Attempt, str]:
+def _choose(problem: Problem, known: InputShapes) -> tuple[_Attempt, str]:
     """The first reading of the old inputs that gives a graph, and what is assumed if another gives a different one."""
     chosen: _Attempt | None = None
     failures: list[OperatorError] = []
@@ -123,7 +124,7 @@ def _check_weights(problem: Problem, measured: Measured) -> None:
     graph = problem.loops.graph
     for witness in measured.witnesses:
         node, change = graph.nodes[witness.old], measured.output(witness)
-        if node.is_variable and node.name not in problem.inputs and change.time_axes():
+        if node.is_variable and node.name not in problem.inputs and change.varying_axes():
             picked = roles.carried(graph, [each.inputs[1] for each in graph.nodes if each.op == "pick"])
             if witness.old not in picked and node.name not in [*roles.labels(graph), *roles.states(graph)]:
                 reason = f"needs {node.name!r} to be {change.new} at the new length, and it is {change.old}"

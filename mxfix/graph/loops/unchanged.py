@@ -6,13 +6,13 @@ from mxfix.graph.errors import OperatorError
 from mxfix.graph.loops.draft import Draft
 from mxfix.graph.loops.emit import Witness
 from mxfix.graph.loops.former import TELL_OLD_SHAPES
-from mxfix.graph.loops.measured import Inputs, Measured, Problem
+from mxfix.graph.loops.measured import Measured, Problem
 from mxfix.graph.loops.sources import FEWEST_STEPS
-from mxfix.graph.model import Graph, Node, Shape
+from mxfix.graph.model import Graph, InputShapes, Node, Shape
 from mxfix.graph.op_info import Action
 
 
-def check_no_short_loop(problem: Problem, known: Inputs) -> None:
+def check_no_short_loop(problem: Problem, known: InputShapes) -> None:
     """A loop of one or two steps is not recovered, but a slice or an unsqueezed split lets it take longer inputs."""
     graph = problem.loops.graph
     from_inputs = graph.downstream(graph.variables(problem.inputs))
@@ -54,7 +54,7 @@ def _uses_a_weight_twice(problem: Problem, cut: int) -> bool:
     return any(graph.nodes[one].op == graph.nodes[other].op for one, other in pairs)
 
 
-def check_nothing_restores(problem: Problem, draft: Draft, known: Inputs) -> None:
+def check_nothing_restores(problem: Problem, draft: Draft, known: InputShapes) -> None:
     """A loop may keep its length only because something in front of it brings back the old one."""
     graph = problem.loops.graph
     from_inputs = graph.downstream(graph.variables(problem.inputs))

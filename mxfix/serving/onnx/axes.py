@@ -7,19 +7,15 @@ from the tensors, so the file then runs wherever MXNet would.
 from __future__ import annotations
 
 import itertools
-from typing import Callable, Dict, Iterator, Mapping, NamedTuple
+from typing import Callable, Dict, Iterator, Mapping
 
 from mxfix.graph.analysis import Analysis
 from mxfix.graph.errors import OperatorError
 from mxfix.graph.model import Shape
+from mxfix.graph.sizes import InputAxis, resized
 
 BATCH, LENGTH = "batch", "length"
 Trial = Dict[str, int]  # a size for each free axis
-
-
-class Place(NamedTuple):
-    input: str
-    axis: int
 
 
 class FreeAxes:
@@ -36,9 +32,9 @@ class FreeAxes:
         vet: Callable[[dict[str, Shape]], None],
     ) -> None:
         self._analysis, self._weights, self.trained, self._vet = analysis, weights, trained, vet
-        self.places: dict[str, list[Place]] = {}
+        self.places: dict[str, list[InputAxis]] = {}
         self.sizes: dict[str, list[int]] = {}
-        self.objections: dict[Place, OperatorError] = {}  # why an axis stays fixed
+        self.objections: dict[InputAxis, OperatorError] = {}  # why an axis stays fixed
         self._ranks = self._output_ranks(trained)
 
     @property
@@ -53,22 +49,24 @@ class FreeAxes:
         return [{**batch, **length} for batch in batches for length in lengths]
 
     def shapes(self, trial: Trial) -> dict[str, Shape]:
-        return self._resized({place: size for name, size in trial.items() for place in self.places[name]})
+        return resized(self.trained, {place: size for name, size in trial.items() for place in self.places[name]})
 
-    def free_batch(self, places: list[Place]) -> None:
+    def free_batch(self, places: list[InputAxis]) -> None:
         try:
             self._free(BATCH, places, self._accepted(places, [3, 1, 2, 4]))
         except OperatorError as objection:
             self.objections.update(dict.fromkeys(places, objection))
 
-    def free_others(self, words: dict[Place, str]) -> None:
+    def free_others(self, words: dict[InputAxis, str]) -> None:
         """Free those of these axes that can be. Axes whose sizes have to agree share a name, such as "length"."""
         waiting = list(words)
         while waiting:
             first = waiting.pop(0)
-            names = [words[first], f"{first.input}_{words[first]}", f"{first.input}_axis{first.axis}"]
+            names = [words[first], f"{first.name}_{words[first]}", f"{first.name}_axis{first.number}"]
             name = next(name for name in names if name not in self.places)
-            for company in _subsets([place for place in waiting if self._size(place) == self._size(first)]):
+            for company in _subsets(
+                [place for place in waiting if place.size_in(self.trained) == first.size_in(self.trained)]
+            ):
                 try:
                     self._free_length(name, [first, *company])
                 except OperatorError as objection:
@@ -78,19 +76,19 @@ class FreeAxes:
                     waiting = [place for place in waiting if place not in company]
                     break
 
-    def _note(self, place: Place, objection: OperatorError) -> None:
+    def _note(self, place: InputAxis, objection: OperatorError) -> None:
         """The operator to blame is the last that a change of size reaches. Earlier ones only missed its company."""
         order = [node.name for node in self._analysis.graph.nodes]
         known = self.objections.get(place, objection)
         self.objections[place] = max(known, objection, key=lambda each: _position(each.operator, order))
 
-    def _free_length(self, name: str, places: list[Place]) -> None:
-        size = self._size(places[0])
+    def _free_length(self, name: str, places: list[InputAxis]) -> None:
+        size = places[0].size_in(self.trained)
         # Strides may ask for a multiple, kernels for a least length, and a table of positions for a greatest.
         others = dict.fromkeys([size + size // 2 + 1, 1, size // 2, 2 * size, 3 * size])
         self._free(name, places, [size, *self._accepted(places, [each for each in others if each not in (0, size)])])
 
-    def _free(self, name: str, places: list[Place], sizes: list[int]) -> None:
+    def _free(self, name: str, places: list[InputAxis], sizes: list[int]) -> None:
         self.places[name], self.sizes[name] = places, sizes
         try:
             for trial in self.trials:
@@ -99,12 +97,12 @@ class FreeAxes:
             del self.places[name], self.sizes[name]
             raise
 
-    def _accepted(self, places: list[Place], candidates: list[int]) -> list[int]:
+    def _accepted(self, places: list[InputAxis], candidates: list[int]) -> list[int]:
         """The first two candidates that the graph takes."""
         accepted, objections = [], []
         for size in candidates:
             try:
-                self._try(self._resized(dict.fromkeys(places, size)))
+                self._try(resized(self.trained, dict.fromkeys(places, size)))
             except OperatorError as objection:
                 objections.append(objection)
             else:
@@ -121,17 +119,8 @@ class FreeAxes:
     def _output_ranks(self, shapes: dict[str, Shape]) -> list[int]:
         return [len(shape or ()) for shape in self._analysis.shapes({**self._weights, **shapes}).outputs]
 
-    def _size(self, place: Place) -> int:
-        return self.trained[place.input][place.axis]
 
-    def _resized(self, sizes: dict[Place, int]) -> dict[str, Shape]:
-        return {
-            name: tuple(sizes.get(Place(name, axis), size) for axis, size in enumerate(shape))
-            for name, shape in self.trained.items()
-        }
-
-
-def _subsets(places: list[Place]) -> Iterator[tuple[Place, ...]]:
+def _subsets(places: list[InputAxis]) -> Iterator[tuple[InputAxis, ...]]:
     """The smallest first, and all of them last. Larger ones are skipped, since their number grows too fast."""
     for count in range(min(len(places), 3)):
         yield from itertools.combinations(places, count)

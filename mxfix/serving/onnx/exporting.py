@@ -17,13 +17,14 @@ from mxfix.errors import ShapeError
 from mxfix.graph.analysis import Analysis
 from mxfix.graph.errors import OperatorError
 from mxfix.graph.model import Shape
+from mxfix.graph.sizes import InputAxis
 from mxfix.host.types import Symbol
 from mxfix.rewrite.following import Axes
 from mxfix.rewrite.fuse.fusing import fused_for
 from mxfix.rewrite.fuse.support import Use
 from mxfix.serving.interface import Arrays
 from mxfix.serving.network import Network
-from mxfix.serving.onnx.axes import BATCH, LENGTH, FreeAxes, Place
+from mxfix.serving.onnx.axes import BATCH, LENGTH, FreeAxes
 from mxfix.serving.onnx.checking import largest_difference
 from mxfix.serving.onnx.options import Exported, Options, Tensor, refusal
 from mxfix.serving.onnx.source import Ports, Source, run
@@ -80,7 +81,7 @@ def _source(network: Network, trained: dict[str, Shape], options: Options) -> So
     states, outputs = [name for name in network.states if name in symbol.list_inputs()], network.outputs
     if not options.states:
         return Source(symbol, weights, axes, Ports(network.inputs, [], states, outputs, network.dtypes))
-    sequences = [name for name, layout in network.axes(trained).items() if layout.time is not None]
+    sequences = [name for name, _ in network.layout.times(trained)]
     exposed = expose_states(symbol, states, sequences, {**of_weights, **trained})
     if not exposed.states:
         raise refusal(
@@ -114,15 +115,15 @@ def _free_axes(network: Network, axes: FreeAxes, options: Options) -> FreeAxes:
     rows = {name: axes.trained[name][layout.batch] for name, layout in layouts.items()}
     # An input that all rows share, such as a temperature, keeps its shape.
     most = max(rows[name] for name in network.inputs)
-    batch = [Place(name, layout.batch) for name, layout in layouts.items() if rows[name] > 1 or most == 1]
+    batch = [InputAxis(name, layout.batch) for name, layout in layouts.items() if rows[name] > 1 or most == 1]
     axes.free_batch(batch)
     if options.fixed_length:
         return axes
     if axes.objections:
         raise refusal(f"The batch size cannot be freed: {axes.objections[batch[0]]}", _OFFER.format("shape"))
-    looped = [Place(name, layout.time) for name, layout in layouts.items() if layout.time is not None]
+    looped = network.layout.times(axes.trained)
     others = {
-        Place(name, axis): _word_for(axis, len(axes.trained[name]), layouts[name])
+        InputAxis(name, axis): _word_for(axis, len(axes.trained[name]), layouts[name])
         for name in network.inputs
         for axis, size in enumerate(axes.trained[name])
         if size > 1 and axis not in layouts[name]
@@ -130,7 +131,7 @@ def _free_axes(network: Network, axes: FreeAxes, options: Options) -> FreeAxes:
     axes.free_others({**dict.fromkeys(looped, LENGTH), **others})
     for place in looped if network.longest.cuts else _unless_another_is_free(looped, axes):
         # A graph of a single step, as for decoding, has no length to free.
-        if place in axes.objections and axes.trained[place.input][place.axis] > 1:
+        if place in axes.objections and place.size_in(axes.trained) > 1:
             raise refusal(f"The length cannot be freed: {axes.objections[place]}", _OFFER.format("length"))
     return axes
 
@@ -141,14 +142,14 @@ def _word_for(axis: int, rank: int, layout: Axes) -> str:
     return LENGTH if rank <= 3 and layout.time is None else f"axis{axis}"
 
 
-def _unless_another_is_free(times: list[Place], axes: FreeAxes) -> list[Place]:
+def _unless_another_is_free(times: list[InputAxis], axes: FreeAxes) -> list[InputAxis]:
     """Without a loop, a weight may fix what looked like the time axis, beside the real one.
 
     An objection that names no operator is not of that kind: the graph accepts other lengths, and is wrong for them.
     """
-    free = {place.input for word, places in axes.places.items() if word != BATCH for place in places}
+    free = {place.name for word, places in axes.places.items() if word != BATCH for place in places}
     doubted = [place for place in times if place in axes.objections and not axes.objections[place].operator]
-    return doubted if free.intersection(place.input for place in times) else times
+    return doubted if free.intersection(place.name for place in times) else times
 
 
 def _as_trained(network: Network, source: Source, data: Arrays) -> list[Any] | None:
