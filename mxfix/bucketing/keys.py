@@ -94,12 +94,12 @@ class Relation(NamedTuple):
 
     @property
     def is_established(self) -> bool:
-        """Any one key has some offset from any one size."""
+        """True once two different sizes show this offset."""
         return self.sizes_seen > 1
 
     @property
     def is_beyond_chance(self) -> bool:
-        """Two positions in a list of lengths may well have the same small offset."""
+        """True once enough sizes show it. Two positions in a list of lengths may share a small offset."""
         return self.sizes_seen > (1 if self.offset == 0 else 2)
 
     def part_for(self, shapes: InputShapes) -> int:

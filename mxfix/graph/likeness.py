@@ -2,17 +2,16 @@
 
 from __future__ import annotations
 
-import math
-import re
 from collections import Counter, defaultdict
 from typing import Hashable, Iterable, NamedTuple, Tuple
 
+from mxfix.graph.length_rule import LINE, OFFSETS, Point, is_a_power_of_the_length, rules_through
 from mxfix.graph.model import Entry, Graph, Node
+from mxfix.graph.numbers import NUMBER, values
 from mxfix.graph.op_info import Action
 from mxfix.graph.operators import info_of
 
 Numbers = Tuple[float, ...]
-_NUMBER = re.compile(r"-?\d+\.?\d*(?:e[-+]?\d+)?")
 # A loop this short is wired otherwise than a longer one: no step of it lies between two others.
 _SHORT_LOOP = 2
 
@@ -55,8 +54,8 @@ class Outline:
             text = repr(sorted(item for item in node.attrs.items() if item[0] not in counters))
             read = [_name(graph.nodes[source]) for source, _ in node.inputs]
             inputs = frozenset(read) if "num_args" in node.attrs else tuple(read)
-            kind = Kind(_name(node), _NUMBER.sub("#", text), inputs)
-            self.numbers[kind].add(tuple(map(float, _NUMBER.findall(text))))
+            kind = Kind(_name(node), NUMBER.sub("#", text), inputs)
+            self.numbers[kind].add(tuple(values(text)))
         self.outputs = {_name(graph.nodes[index]) for index, _ in graph.heads}
         self.step_counts = set(map(len, loops))
         distances = _distances(graph)
@@ -132,20 +131,17 @@ def _agree(op: str, ours: Numbers, theirs: Numbers, lengths: list[Lengths]) -> b
     if op.endswith("_scalar") and not scales:
         return ours == theirs
     follows = _scales_by if scales else _counts
-    return all(a == b or any(follows(a, b, each) for each in lengths) for a, b in zip(ours, theirs))
-
-
-def _counts(a: float, b: float, lengths: Lengths) -> bool:
-    """A size that is the length but for a step or two, or is in proportion to it."""
-    is_the_length = a - lengths.one == b - lengths.other and abs(a - lengths.one) <= 2
-    return is_the_length or a * lengths.other == b * lengths.one
-
-
-def _scales_by(a: float, b: float, lengths: Lengths) -> bool:
-    """A factor that is the length, its inverse or its root, as in a mean."""
-    return any(
-        min(lengths) + offset > 0
-        and all(math.isclose(value, (length + offset) ** power, rel_tol=1e-5) for value, length in zip((a, b), lengths))
-        for offset in (0, -1, 1)
-        for power in (1, -1, 0.5, -0.5)
+    return all(
+        a == b or any(follows([(each.one, a), (each.other, b)]) for each in lengths) for a, b in zip(ours, theirs)
     )
+
+
+def _counts(points: list[Point]) -> bool:
+    """Whether the numbers are the length but for a step or two, or are in proportion to it."""
+    lines = [rule for rule in rules_through(points) if rule.curve is LINE]
+    return any(rule.offset == 0 or (rule.factor == 1 and rule.offset in OFFSETS) for rule in lines)
+
+
+def _scales_by(points: list[Point]) -> bool:
+    """Whether the numbers are the length, its inverse or its root, as in a mean."""
+    return is_a_power_of_the_length(points, offsets=(0, -1, 1))

@@ -1,44 +1,56 @@
-"""Whether two graphs compute the same, whatever their operators are called and in whichever order they are listed."""
+"""Compares two graphs node by node, whatever their operators are called and in whichever order they are listed."""
 
 from __future__ import annotations
 
 import math
 import re
-from typing import NamedTuple
+from typing import Iterator, NamedTuple
 
 from mxfix.graph.errors import OperatorError
-from mxfix.graph.model import Graph, Node
+from mxfix.graph.model import Graph
+from mxfix.graph.numbers import NUMBER, values
 
-_WIRED_OTHERWISE = "is wired otherwise in the graph for another length"
-_NUMBER = re.compile(r"-?\d+\.?\d*(?:e[-+]?\d+)?")
+_IN_THE_OTHER = "in the graph for another length"
 
 
 class Difference(NamedTuple):
+    """An attribute in which a node of one graph differs from its counterpart in the other."""
+
     one: int
     other: int
     attribute: str
 
 
+def counterparts(one: Graph, other: Graph) -> Iterator[tuple[int, int]]:
+    """Pair the nodes that play the same part, from the outputs back. Raises OperatorError if the wiring differs."""
+    waiting, seen = [(one.heads, other.heads, "at the outputs")], set()
+    while waiting:
+        ours, theirs, reader = waiting.pop()
+        if len(ours) != len(theirs):
+            raise OperatorError(reader, f"has another number of inputs {_IN_THE_OTHER}")
+        for (index, output), (other_index, other_output) in zip(ours, theirs):
+            node, counterpart = one.nodes[index], other.nodes[other_index]
+            is_another_variable = node.is_variable and node.name != counterpart.name
+            if (node.op, output) != (counterpart.op, other_output) or is_another_variable:
+                raise OperatorError(reader, f"reads {counterpart.name} {_IN_THE_OTHER}, not {node.name}")
+            if (index, other_index) not in seen:
+                seen.add((index, other_index))
+                waiting.append((node.inputs, counterpart.inputs, node.name))
+                yield index, other_index
+
+
 def differences(one: Graph, other: Graph) -> list[Difference]:
     """The attributes in which two graphs of one structure differ. Raises OperatorError if their structures differ."""
-    if [output for _, output in one.heads] != [output for _, output in other.heads]:
-        raise OperatorError(one.nodes[one.heads[-1][0]].name, _WIRED_OTHERWISE)
     found = []
-    waiting = [(left, right) for (left, _), (right, _) in zip(one.heads, other.heads)]
-    seen = set(waiting)
-    while waiting:
-        pair = waiting.pop()
+    for pair in counterparts(one, other):
         left, right = one.nodes[pair[0]], other.nodes[pair[1]]
-        if _wiring(left) != _wiring(right):
-            raise OperatorError(left.name, _WIRED_OTHERWISE)
+        if list(map(Graph.to_json, left.subgraphs)) != list(map(Graph.to_json, right.subgraphs)):
+            raise OperatorError(left.name, f"has another body {_IN_THE_OTHER}")
         if left.attrs != right.attrs and not left.is_variable:
             names = [name for name in {**left.attrs, **right.attrs} if not name.startswith("__")]
             found += [
                 Difference(*pair, name) for name in names if not _agree(left.attrs.get(name), right.attrs.get(name))
             ]
-        sources = {(ours, theirs) for (ours, _), (theirs, _) in zip(left.inputs, right.inputs)} - seen
-        seen |= sources
-        waiting += sorted(sources)
     return found
 
 
@@ -50,19 +62,9 @@ def first_difference(one: Graph, other: Graph) -> str | None:
         return error.operator
 
 
-def _wiring(node: Node) -> tuple[object, ...]:
-    return (
-        node.op,
-        node.is_variable and node.name,
-        [output for _, output in node.inputs],
-        list(map(Graph.to_json, node.subgraphs)),
-    )
-
-
 def _agree(one: str | None, other: str | None) -> bool:
-    """ "(5,)" and "[5.0]" say the same."""
+    """Whether two attributes say the same, as "(5,)" and "[5.0]" do."""
     if one is None or other is None:
         return False
-    words = [re.findall(r"#|\w+", _NUMBER.sub("#", text)) for text in (one, other)]
-    numbers = zip(_NUMBER.findall(one), _NUMBER.findall(other))
-    return words[0] == words[1] and all(math.isclose(float(a), float(b), rel_tol=1e-7) for a, b in numbers)
+    words = [re.findall(r"#|\w+", NUMBER.sub("#", text)) for text in (one, other)]
+    return words[0] == words[1] and all(math.isclose(a, b, rel_tol=1e-7) for a, b in zip(values(one), values(other)))

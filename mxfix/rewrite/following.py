@@ -7,7 +7,6 @@ reshape(x, (-1, 35, 8))         becomes  reshape(x, (0, 0, 8)), or a reshape_lik
 
 from __future__ import annotations
 
-import math
 from collections import Counter
 from typing import Mapping, NamedTuple
 
@@ -15,12 +14,10 @@ from mxfix.graph import matching
 from mxfix.graph.analysis import Analysis
 from mxfix.graph.builder import Edge, Term, Value, make, rebuilt
 from mxfix.graph.errors import InferenceError, OperatorError
+from mxfix.graph.length_rule import rules_through
 from mxfix.graph.model import Graph, Node, Shape
 from mxfix.graph.op_info import Action
 from mxfix.graph.sizes import InputAxis, resized
-
-_POWERS: dict[float, list[str]] = {1: [], -1: ["reciprocal"], 0.5: ["sqrt"], -0.5: ["sqrt", "reciprocal"]}
-_OFFSETS = (0, -1, 1, -2, 2)
 
 
 class Axes(NamedTuple):
@@ -106,10 +103,6 @@ def following(
     return rebuilt(graph, replaced)
 
 
-def _common(values: list[float]) -> float | None:
-    return values[0] if all(math.isclose(value, values[0], rel_tol=1e-6) for value in values) else None
-
-
 class _Rewriter:
     def __init__(self, graph: Graph, axes: Mapping[str, Axes], shapes: Mapping[str, Shape], dtype: str) -> None:
         self.graph, self.axes, self.shapes, self.dtype = graph, axes, shapes, dtype
@@ -130,23 +123,13 @@ class _Rewriter:
         return make("ones_like", make("Cast", make("Reshape", entry, shape=(-1,)), dtype=self.dtype))
 
     def _arithmetic(self, node: Node, follower: Follower) -> Term | None:
-        """The scalar is factor * (length + offset) ** power, or the length plus a constant."""
+        """Replace the scalar by the one rule that gives it at every length."""
         points = [(each.extent, float(each.node.attrs["scalar"])) for each in follower.readings]
-        rules: list[tuple[float | None, float, float]] = [
-            (_common([value / (extent + offset) ** power for extent, value in points]), offset, power)
-            for offset in _OFFSETS
-            for power in _POWERS
-        ]
-        shift = _common([value - extent for extent, value in points])
-        fitting = [rule for rule in rules if rule[0] is not None] or ([] if shift is None else [(1, shift, 1)])
-        if len(fitting) != 1:
+        rules = [rule for rule in rules_through(points) if rule.can_be_written]
+        if len(rules) != 1:
             return None
-        factor, offset, power = fitting[0]
         length = make("sum", self._ones_along(follower.input, self.axes[follower.input].time), axis=0, keepdims=True)
-        value = make("_plus_scalar", length, scalar=offset) if offset else length
-        for op in _POWERS[power]:
-            value = make(op, value)
-        operands: list[Edge] = [node.inputs[0], make("_mul_scalar", value, scalar=factor)]
+        operands: list[Edge] = [node.inputs[0], rules[0].written(length)]
         return Term(
             f"broadcast_{node.info.arithmetic}", node.name, operands[:: -1 if node.info.scalar == "left" else 1]
         )

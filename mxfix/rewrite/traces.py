@@ -7,9 +7,9 @@ reshape(reshape(steps, (-1, 8)), (-1, 35, 8))   gives each row its own steps bac
 
 from __future__ import annotations
 
-import math
 from typing import Iterator, Mapping, NamedTuple
 
+from mxfix.graph.length_rule import length_behind
 from mxfix.graph.loops.sources import FEWEST_STEPS
 from mxfix.graph.model import Entry, Graph, Node, Shapes
 from mxfix.graph.op_info import Action
@@ -119,5 +119,4 @@ def _divisor(node: Node) -> int:
     scalar = float(node.attrs["scalar"]) if node.op in ("_div_scalar", "_mul_scalar") else 0
     if not 1e-6 < scalar < 1e6:
         return 0
-    divisor = scalar if node.op == "_div_scalar" else 1 / scalar
-    return next((round(each) for each in (divisor, divisor**2) if math.isclose(each, round(each), rel_tol=1e-5)), 0)
+    return length_behind(scalar if node.op == "_div_scalar" else 1 / scalar)

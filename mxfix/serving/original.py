@@ -8,6 +8,7 @@ from mxfix.graph import coverage, roles
 from mxfix.graph.analysis import Analysis
 from mxfix.graph.errors import InferenceError, OperatorError
 from mxfix.graph.inference import ShapeProbe
+from mxfix.graph.length_rule import is_a_power_of_the_length
 from mxfix.graph.loops.sources import FEWEST_STEPS, Source
 from mxfix.graph.model import InputShapes, Shape
 from mxfix.graph.op_info import Action
@@ -185,7 +186,7 @@ class Original:
                 continue
             scalar = abs(float(node.attrs.get("scalar", 0))) if node.op.endswith("_scalar") else 0
             for length in lengths if scalar not in (0, 1) else ():
-                if length and any(abs(scalar / length**power - 1) < 1e-4 for power in (1, -1, 0.5, -0.5)):
+                if length and is_a_power_of_the_length([(length, scalar)]):
                     return f"Operator {node.name} holds the constant {scalar:g}, which may come from the length."
         return None
 

@@ -11,7 +11,7 @@ from typing import Iterator, NamedTuple
 
 from mxfix.graph import roles
 from mxfix.graph.errors import OperatorError
-from mxfix.graph.loops.constants import Suspects, values
+from mxfix.graph.loops.constants import Suspects
 from mxfix.graph.loops.description import Run
 from mxfix.graph.loops.draft import Draft
 from mxfix.graph.loops.emit import Witness
@@ -20,6 +20,7 @@ from mxfix.graph.loops.positions import MAY_HOLD, Positions
 from mxfix.graph.loops.repeats import repeats
 from mxfix.graph.loops.widths import Stated, size_attribute, unpinned
 from mxfix.graph.model import Node
+from mxfix.graph.numbers import values
 from mxfix.graph.op_info import Action, Trait
 from mxfix.graph.operators import SETTINGS
 from mxfix.graph.sizes import loses_values

@@ -7,34 +7,16 @@ length and the graph's other sizes yields it, and is taken to be free of the len
 from __future__ import annotations
 
 import math
-import re
 from typing import Iterable
 
 from mxfix.graph.model import Shape
+from mxfix.graph.numbers import close
 
-# A number that stands alone in an attribute, unlike the 32 of "float32".
-NUMBER = re.compile(r"(?<![\w.])-?\d+\.?\d*(?:e[-+]?\d+)?")
 _LARGEST_BATCH = 1024
 _RANGES_OF_SAMPLES = (127.5, 255, 32767, 32768, 65535)  # of pixels and sound
 _TYPED_DIVISORS = (3, 4, 5, 10, 100)
 _GAINS = (1, 2, 6)  # as in sqrt(6 / (length + width))
 _UNITS = (1, math.pi, 1 / math.pi, math.log(2 * math.pi), math.log(2), math.log(10000))
-
-
-def values(text: str) -> list[float]:
-    return [float(word) for word in NUMBER.findall(text)]
-
-
-def with_value(text: str, position: int, value: float) -> str:
-    """The attribute with one of its numbers replaced."""
-    match = list(NUMBER.finditer(text))[position]
-    whole = match.group().lstrip("-").isdigit() and close(value, round(value))
-    return f"{text[: match.start()]}{round(value) if whole else float(value)}{text[match.end() :]}"
-
-
-def close(one: float, other: float) -> bool:
-    """Equal as far as float32 can tell."""
-    return math.isclose(one, other, rel_tol=3e-7)
 
 
 def _is_round(value: float, digits: int = 3) -> bool:
@@ -46,7 +28,7 @@ def _is_a_power_of_two(count: int) -> bool:
 
 
 def _was_typed(value: float) -> bool:
-    """People type a few digits. Arithmetic leaves sixteen."""
+    """Return whether the value has at most ten significant digits, as one that was typed and not computed has."""
     return math.isclose(value, float(f"{value:.10g}"), rel_tol=1e-14)
 
 

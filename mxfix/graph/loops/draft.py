@@ -9,13 +9,13 @@ from typing import Iterator
 
 from mxfix.graph import roles
 from mxfix.graph.errors import InferenceError, OperatorError
-from mxfix.graph.loops.constants import values, with_value
 from mxfix.graph.loops.description import stepping
 from mxfix.graph.loops.emit import Emitter, Rewrites
 from mxfix.graph.loops.measured import Measured, Problem
 from mxfix.graph.loops.sources import Source
 from mxfix.graph.loops.widths import size_attribute
 from mxfix.graph.model import Entry, Shapes, size
+from mxfix.graph.numbers import values, with_value
 from mxfix.graph.op_info import Action
 from mxfix.graph.sizes import Factor, loses_values, spelled_out
 

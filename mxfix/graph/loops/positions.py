@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from mxfix.graph.loops.constants import Suspects, values
+from mxfix.graph.loops.constants import Suspects
 from mxfix.graph.loops.draft import Draft
 from mxfix.graph.loops.emit import Witness
 from mxfix.graph.loops.measured import Measured
 from mxfix.graph.loops.widths import size_attribute
 from mxfix.graph.model import Node
+from mxfix.graph.numbers import values
 from mxfix.graph.op_info import Action
 from mxfix.graph.sizes import ShapeChange
 

@@ -6,15 +6,16 @@ not. The old graph is unrolled for the other's lengths, and the two are compared
 
 from __future__ import annotations
 
-import math
-from typing import Callable, Dict, Iterable, Iterator, NamedTuple
+from typing import Dict, Iterable, NamedTuple
 
 from mxfix.graph.errors import OperatorError
-from mxfix.graph.loops.constants import NUMBER, close, values, with_value
+from mxfix.graph.length_rule import rules_through
 from mxfix.graph.loops.description import Description
 from mxfix.graph.loops.emit import Emitter, Rewrites
 from mxfix.graph.loops.sources import Source
+from mxfix.graph.matching import counterparts
 from mxfix.graph.model import Graph, Node
+from mxfix.graph.numbers import NUMBER, close, values, with_value
 
 Lengths = Dict[Source, int]  # of the sources that differ from the old graph's
 _MOST_COMPARED = 4
@@ -89,60 +90,26 @@ def _compare(loops: Description, lengths: Lengths, other: Graph) -> list[Sightin
     except OperatorError:
         return []
     sighting = Sighting(lengths, {})
-    waiting, seen = [(ours.heads, other.heads, "at the outputs")], set()
-    while waiting:
-        own, its, reader = waiting.pop()
-        if len(own) != len(its):
-            raise OperatorError(reader, "has another number of inputs in the graph for another length")
-        for (index, output), (other_index, other_output) in zip(own, its):
-            node, counterpart = ours.nodes[index], other.nodes[other_index]
-            if (node.op, output) != (counterpart.op, other_output) or (
-                node.is_variable and node.name != counterpart.name
-            ):
-                raise OperatorError(
-                    reader, f"reads {counterpart.name} in the graph for another length, not {node.name}"
-                )
-            if (index, other_index) in seen:
-                continue
-            seen.add((index, other_index))
-            waiting.append((node.inputs, counterpart.inputs, node.name))
-            old = emitter.witness_of(index).old
-            place = loops.place((old, 0))
-            if not (place and place.series.is_source):
-                for member in place.series.members.values() if place else [old]:
-                    if _settings(sighting.nodes.setdefault(member, counterpart)) != _settings(counterpart):
-                        raise OperatorError(node.name, "differs from step to step in the graph for another length")
+    for index, other_index in counterparts(ours, other):
+        old, counterpart = emitter.witness_of(index).old, other.nodes[other_index]
+        place = loops.place((old, 0))
+        if not (place and place.series.is_source):
+            for member in place.series.members.values() if place else [old]:
+                if _settings(sighting.nodes.setdefault(member, counterpart)) != _settings(counterpart):
+                    raise OperatorError(
+                        ours.nodes[index].name, "differs from step to step in the graph for another length"
+                    )
     return [sighting]
 
 
 def _extrapolate(sources: list[Source], points: list[tuple[Lengths, float]], lengths: Lengths) -> float | None:
+    """The number at these lengths. None unless every rule that fits the points gives the same."""
     predictions = []
     for source in sources:
         known = [(at.get(source, source.length), value) for at, value in points]
-        for rule in _rules(*known[0]) if len(dict(known)) > 1 else ():
-            if all(close(rule(length), value) for length, value in known):
-                try:
-                    predictions.append(rule(lengths.get(source, source.length)))
-                except ZeroDivisionError:
-                    return None
-    return predictions[0] if predictions and all(close(each, predictions[0]) for each in predictions) else None
-
-
-def _rules(old: int, value: float) -> Iterator[Callable[[int], float]]:
-    """Each has one free number, so that one graph fixes it and a second puts it to the test."""
-
-    def scaled(function: Callable[[int], float]) -> Callable[[int], float]:
-        return lambda length: value * function(length) / function(old)
-
-    def power(offset: int, exponent: float) -> Callable[[int], float]:
-        return lambda length: float(length + offset) ** exponent
-
-    yield lambda _: value
-    yield lambda length: value + length - old
-    yield lambda length: value - length + old
-    yield from (scaled(power(offset, exponent)) for offset in (0, -1, 1) for exponent in (1, -1, 0.5, -0.5))
-    yield from map(scaled, (power(0, 2), power(0, -2), math.log))
-    if old // 2 == value:
-        yield lambda length: length // 2
-    if (old + 1) // 2 == value:
-        yield lambda length: (length + 1) // 2
+        rules = rules_through(known) if len(dict(known)) > 1 else []
+        predictions += [rule.at(lengths.get(source, source.length)) for rule in rules]
+    is_constant = all(value == points[0][1] for _, value in points)
+    if not predictions or not all(close(each, predictions[0]) for each in predictions):
+        return None
+    return points[0][1] if is_constant else predictions[0]
