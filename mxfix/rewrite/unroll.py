@@ -21,7 +21,6 @@ from mxfix.host.types import Symbol
 from mxfix.ordering import ranks
 from mxfix.recent import Recent
 from mxfix.settings import settings
-from mxfix.shapes.fitting import headline
 
 # Symbols take neither attributes nor weak references, so the last few are held here.
 _analysed: Recent[Analysis] = Recent(4)
@@ -58,8 +57,8 @@ def unroll(
             _check_runs(analysis, inputs)
             return symbol
     except OperatorError as obstacle:
-        inputs_given = [mx.io.DataDesc(name, shape) for name, shape in inputs.items()]
-        message = f"{headline('This graph cannot be unrolled for', inputs_given, {})}\n{obstacle}"
+        listed = " and ".join(f"input {name!r} of shape {shape}" for name, shape in inputs.items())
+        message = f"This graph cannot be unrolled for {listed}.\n{obstacle}"
         notice = events.Notice(
             events.REFUSE, "cannot unroll", message, obstacle.remedy or BUILD_EACH_LENGTH, UnrollError
         )
