@@ -7,9 +7,9 @@ from unittest import mock
 
 from workloads import mobilenet, mx, mxfix
 
-from mxfix.ordering import ranks
-from mxfix.partitioning import checking
 from mxfix.recent import Recent
+from mxfix.subgraphs.ordering import ranks
+from mxfix.subgraphs.partitioning import checking
 
 PATCHED, STOCK = contextlib.nullcontext, mxfix.disabled
 

@@ -20,15 +20,15 @@ from mxfix.patching import hook as _hook
 from mxfix.settings import configure, strict
 
 if TYPE_CHECKING:
-    from mxfix.bucketing.pool import limit_buckets, set_key_rule
     from mxfix.compat.legacy import legacy
     from mxfix.data.bucket_lengths import suggest_buckets
     from mxfix.data.sequence_iter import SequenceIter
-    from mxfix.ordering.loading import subgraph_order
+    from mxfix.module.bucketing.pool import limit_buckets, set_key_rule
     from mxfix.reporting import report
-    from mxfix.rewrite.fuse.fusing import fuse
-    from mxfix.rewrite.unroll import unroll
-    from mxfix.serving.predictor import Predictor
+    from mxfix.subgraphs.ordering.loading import subgraph_order
+    from mxfix.tools.predictor import Predictor
+    from mxfix.transforms.fuse.fusing import fuse
+    from mxfix.transforms.unroll import unroll
 
 __version__ = "0.2.0"
 
@@ -62,16 +62,16 @@ __all__ = [
 
 # Loaded on first use, to keep `import mxfix` quick.
 _LAZY = {
-    "fuse": "mxfix.rewrite.fuse.fusing",
-    "Predictor": "mxfix.serving.predictor",
+    "fuse": "mxfix.transforms.fuse.fusing",
+    "Predictor": "mxfix.tools.predictor",
     "legacy": "mxfix.compat.legacy",
     "SequenceIter": "mxfix.data.sequence_iter",
-    "limit_buckets": "mxfix.bucketing.pool",
+    "limit_buckets": "mxfix.module.bucketing.pool",
     "report": "mxfix.reporting",
-    "set_key_rule": "mxfix.bucketing.pool",
-    "subgraph_order": "mxfix.ordering.loading",
+    "set_key_rule": "mxfix.module.bucketing.pool",
+    "subgraph_order": "mxfix.subgraphs.ordering.loading",
     "suggest_buckets": "mxfix.data.bucket_lengths",
-    "unroll": "mxfix.rewrite.unroll",
+    "unroll": "mxfix.transforms.unroll",
 }
 
 if not TYPE_CHECKING:

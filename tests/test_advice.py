@@ -11,8 +11,8 @@ from hypothesis import strategies as st
 
 import mxfix
 from mxfix import cli
-from mxfix.cli import buckets as buckets_command
 from mxfix.data.bucket_lengths import best_buckets
+from mxfix.tools.commands import buckets as buckets_command
 
 
 def cells(lengths, buckets):

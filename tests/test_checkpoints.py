@@ -34,7 +34,7 @@ from models import (
 from released import write as released
 
 import mxfix
-from mxfix.bucketing import saved_keys
+from mxfix.checkpoint import saved_keys
 
 OPTIMIZERS = sorted(set(mx.optimizer.Optimizer.opt_registry) - {"ccsgd", "test", "sgld", "groupadagrad"})
 

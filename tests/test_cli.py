@@ -182,7 +182,7 @@ def test_nothing_that_a_command_raises_ends_in_a_traceback(command, monkeypatch,
     def fail(_options):
         raise error
 
-    monkeypatch.setattr("mxfix.cli.status.execute", fail)
+    monkeypatch.setattr("mxfix.tools.commands.status.execute", fail)
     result, printed = command("status")
     assert (result, text in printed) == (code, True)
 

@@ -12,11 +12,11 @@ import pytest
 from models import ROOT, needs
 
 from mxfix.cli import main
-from mxfix.comparing import wording
-from mxfix.comparing.observations import END, FORWARD, UPDATE, Array, Observation
-from mxfix.comparing.recorder import failure
-from mxfix.comparing.verdict import Departure, Different, Run
 from mxfix.errors import ShapeError, make
+from mxfix.tools.compare import wording
+from mxfix.tools.compare.observations import END, FORWARD, UPDATE, Array, Observation
+from mxfix.tools.compare.recorder import failure
+from mxfix.tools.compare.verdict import Departure, Different, Run
 
 only_in_the_long_profile = pytest.mark.skipif(os.environ.get("MXFIX_PROFILE") != "long", reason="makes many runs")
 

@@ -8,7 +8,7 @@ import pytest
 from models import arrays, close, draw, mends, needs, refused, warned
 
 import mxfix
-from mxfix.graph import subgraphs
+from mxfix.subgraphs.ordering import body_inputs
 
 pytestmark = needs(1, 3)
 FLAG = mx.sym.var("flag")
@@ -105,7 +105,7 @@ def test_a_graph_that_mxnet_wrote_is_left_alone_even_when_renumbered():
     level = mx.sym.var("level")
     symbol, _ = mx.sym.contrib.foreach(lambda row, _: (level - row, []), mx.sym.var("rows"), [])
     document = json.loads(symbol.tojson())
-    assert subgraphs.choose_readings(document, None) == []
+    assert body_inputs.choose_readings(document, None) == []
     body = document["nodes"][-1]["subgraphs"][0]
     body["nodes"][:2] = body["nodes"][1::-1]
     for entry in body["nodes"][2]["inputs"]:
@@ -147,7 +147,7 @@ def test_nested_loops_are_read_at_every_depth():
 @pytest.mark.parametrize(
     ("text", "named"),
     [
-        (nested(subgraphs.DEEPEST + 1), subgraphs.DEEPEST),
+        (nested(body_inputs.DEEPEST + 1), body_inputs.DEEPEST),
         ('{"subgraphs": ' + "[" * 100_000, "nested"),
         (loop_json()[:-20], "line"),
         ('{"nodes": [}', "column"),

@@ -18,9 +18,9 @@ from recurrent import ENDINGS, FRONTS, LOOPS, Recipe, split
 import mxfix
 from mxfix import events, fuse
 from mxfix.graph.analysis import Analysis
-from mxfix.rewrite.fuse import packing, selfcheck
-from mxfix.rewrite.fuse.fusing import fused_for
-from mxfix.rewrite.fuse.prepacking import prepack
+from mxfix.transforms.fuse import packing, selfcheck
+from mxfix.transforms.fuse.fusing import fused_for
+from mxfix.transforms.fuse.prepacking import prepack
 
 S = mx.sym
 HAS_OPERATOR = VERSION >= (1, 3)

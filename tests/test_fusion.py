@@ -12,11 +12,11 @@ from models import batch, close, infer, mends, needs, ready, refused
 
 import mxfix
 from mxfix.cli import main
-from mxfix.graph import fusion
-from mxfix.graph.outline import outline
+from mxfix.graph.listings import outline
 from mxfix.graph.symbols import graph_of
 from mxfix.host.graphs import stock_partition
-from mxfix.partitioning.checking import Checked, Partitioning, faults
+from mxfix.subgraphs.partitioning import fusion
+from mxfix.subgraphs.partitioning.checking import Checked, Partitioning, faults
 from mxfix.testing import assert_same_outputs
 
 pytestmark = needs(1, 8)

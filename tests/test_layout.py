@@ -8,28 +8,37 @@ from models import ROOT
 PACKAGE = ROOT / "mxfix"
 # A part may import from its own layer and from those before it.
 LAYERS = [
-    ["environment", "errors", "settings", "tables", "progress", "undo", "recent"],
+    ["environment", "errors", "settings", "tables", "undo", "recent"],
     ["events", "usage"],
     ["reporting"],
     ["host", "compat"],
     ["patching"],
-    ["launching"],
     ["graph"],
-    ["shapes"],
-    ["ordering"],
-    ["partitioning", "control_flow"],
-    ["rewrite", "data"],
-    ["training"],
-    ["rebind"],
-    ["bucketing"],
-    ["scoring"],
-    ["patches", "serving"],
+    ["data", "checkpoint", "subgraphs.ordering"],
+    ["subgraphs.partitioning", "subgraphs.control_flow"],
+    ["transforms"],
+    ["module.inputs"],
+    ["module.training"],
+    ["module.rebind"],
+    ["module.bucketing"],
+    ["module.scoring"],
+    ["patches"],
+    ["tools.launching", "tools.progress"],
+    ["tools.serving"],
+    ["tools.onnx"],
+    ["tools.predictor"],
     ["__init__"],
-    ["testing", "comparing"],
+    ["testing", "tools.compare"],
+    ["tools.commands"],
     ["cli"],
     ["__main__"],
 ]
 LEVEL = {part: level for level, layer in enumerate(LAYERS) for part in layer}
+
+
+def part_of(names):
+    """The entry of LAYERS that holds a module, given as the names below `mxfix`."""
+    return next((part for part in (".".join(names[:2]), ".".join(names[:1])) if part in LEVEL), "__init__")
 
 
 def imports_of(path):
@@ -44,11 +53,11 @@ def imports_of(path):
 def edges():
     for path in PACKAGE.rglob("*.py"):
         for name in imports_of(path):
-            yield path.relative_to(PACKAGE).with_suffix("").parts[0], name.split(".")
+            yield part_of(path.relative_to(PACKAGE).with_suffix("").parts), name.split(".")
 
 
 def test_imports_point_one_way():
-    inside = {(part, [*name, "__init__"][1]) for part, name in edges() if name[0] == "mxfix"}
+    inside = {(part, part_of(name[1:])) for part, name in edges() if name[0] == "mxfix"}
     assert len(inside) > 30
     assert {(part, used) for part, used in inside if LEVEL[used] > LEVEL[part]} == set()
     assert {(part, used) for part, used in inside if part != used and (used, part) in inside} == set()

@@ -40,7 +40,9 @@ class Turns:
         self.lock, self.last, self.changes = threading.Lock(), None, 0
 
     def give_way(self, frame, event, _):
-        if event == "call" and frame.f_globals.get("__name__", "").startswith(("mxfix.rebind", "mxfix.bucketing")):
+        if event == "call" and frame.f_globals.get("__name__", "").startswith(
+            ("mxfix.module.rebind", "mxfix.module.bucketing")
+        ):
             self.lock.release()
             time.sleep(1e-6)
             self.lock.acquire()

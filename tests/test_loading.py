@@ -25,7 +25,7 @@ from models import (
 )
 
 import mxfix
-from mxfix.training import formats
+from mxfix.checkpoint import formats
 
 X = np.cos(np.arange(10)).reshape(2, 5)
 

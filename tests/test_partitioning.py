@@ -12,7 +12,7 @@ import pytest
 from models import arrays, close, draw, mends, needs, ready, towers
 
 import mxfix
-from mxfix.ordering import ranks
+from mxfix.subgraphs.ordering import ranks
 from mxfix.testing import assert_input_order, assert_same_outputs
 
 LIBRARY = mx.base._LIB

@@ -7,7 +7,7 @@ from models import needs
 
 from mxfix.graph import roles
 from mxfix.graph.model import Graph
-from mxfix.rewrite.losses import without_losses
+from mxfix.transforms.losses import without_losses
 
 S = mx.sym
 X, Y, Z = S.var("x"), S.var("y"), S.var("z")

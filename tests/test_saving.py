@@ -16,7 +16,7 @@ import pytest
 from models import batch, close, dense, draw, mends, python, ready, refused, regression, step, weights
 
 import mxfix
-from mxfix.training import replacing, saving, stages
+from mxfix.checkpoint import replacing, saving, stages
 
 NOBODY = 65534
 SAVES = {

@@ -533,8 +533,8 @@ def test_threads_get_their_own_answers():
 
 
 def test_what_is_kept_stays_within_bounds(monkeypatch):
-    monkeypatch.setattr("mxfix.serving.runner.MOST_SHAPES", 3)
-    monkeypatch.setattr("mxfix.serving.runner.MOST_GRAPHS", 2)
+    monkeypatch.setattr("mxfix.tools.serving.runner.MOST_SHAPES", 3)
+    monkeypatch.setattr("mxfix.tools.serving.runner.MOST_GRAPHS", 2)
 
     def network(length):
         return S.concat(*[S.softmax(step, axis=0) for step in steps_of(length, merge=False)], dim=0)

@@ -16,7 +16,7 @@ from recurrent import split, structure
 import mxfix
 from mxfix.graph.analysis import Analysis
 from mxfix.graph.errors import OperatorError
-from mxfix.rewrite.unroll import unrolled_for
+from mxfix.transforms.unroll import unrolled_for
 
 S = mx.sym
 TRIALS = 5_000 if os.environ.get("MXFIX_PROFILE") == "long" else 50

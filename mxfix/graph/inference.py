@@ -13,7 +13,7 @@ import re
 from typing import Any, Mapping, NamedTuple
 
 from mxfix import host
-from mxfix.graph import guards, outline
+from mxfix.graph import guards, listings
 from mxfix.graph.errors import InferenceError
 from mxfix.graph.model import Node, Shape, size
 from mxfix.graph.operators import OPERATORS
@@ -67,14 +67,14 @@ class _Watched(NamedTuple):
 
 def _watched_in(symbol: Symbol, listing: str) -> list[_Watched]:
     """Found in the listing, which is far cheaper than parsing the JSON."""
-    nodes = outline.operators(listing, _WATCHED)
+    nodes = listings.operators(listing, _WATCHED)
     names = {node.name for node in nodes if node.op in ("Reshape", "where") or guards.may_divide_by_zero(node)}
     if not names:
         return []
     nodes = [node for node in nodes if node.name in names]
     results = outputs_named(symbol.get_internals(), [f"{name}_output{end}" for name in names for end in ("", "0")])
     if len(results) != len(nodes):  # other operators share a name with one of these
-        results = [each for each in results if outline.last_operator(each.debug_str()) in _WATCHED]
+        results = [each for each in results if listings.last_operator(each.debug_str()) in _WATCHED]
     return [_Watched(node, result.get_children()[0], result) for node, result in zip(nodes, results)]
 
 

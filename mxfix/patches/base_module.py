@@ -8,10 +8,10 @@ from mxfix.host import mx
 from mxfix.host.callers import is_called_by_fit
 from mxfix.host.modules import default_bucket
 from mxfix.host.types import BucketingModule, DataIter, Method, Module, Symbol
+from mxfix.module.scoring import predicting
+from mxfix.module.scoring.loops import ScoringLoop
+from mxfix.module.scoring.padding import warn_of_roll_over
 from mxfix.patching import patch
-from mxfix.scoring import predicting
-from mxfix.scoring.loops import ScoringLoop
-from mxfix.scoring.padding import warn_of_roll_over
 from mxfix.settings import settings
 
 HOME = "mxnet.module.base_module"

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from typing import Any, Hashable
 
-from mxfix.bucketing import lanes, opening, routing
-from mxfix.bucketing.pool import pool_of
 from mxfix.host.modules import BucketingParts, group_of
 from mxfix.host.types import Batch, BucketingModule, Method
+from mxfix.module.bucketing import lanes, opening, routing
+from mxfix.module.bucketing.pool import pool_of
+from mxfix.module.rebind.bind import Options
 from mxfix.patching import patch
-from mxfix.rebind.bind import Options
 
 HOME = "mxnet.module.bucketing_module"
 

@@ -8,17 +8,18 @@ from types import SimpleNamespace
 from typing import Any
 
 from mxfix import events, host
-from mxfix.bucketing import checkpoints as bucket_checkpoints
-from mxfix.control_flow import checkpoints as statistics
-from mxfix.control_flow.calls import statistics_of
+from mxfix.checkpoint import formats, saving
 from mxfix.host import blocks, mx
 from mxfix.host.modules import BucketingParts, ModuleParts
 from mxfix.host.overrides import arrays_are_saved_by_users_code, runs_users_code
 from mxfix.host.types import BucketingModule, Method, Module, Symbol
-from mxfix.ordering import ranks
+from mxfix.module.bucketing import checkpoints as bucket_checkpoints
+from mxfix.module.training import loading, resume
+from mxfix.module.training.family import family_of
 from mxfix.patching import patch
-from mxfix.training import formats, loading, resume, saving
-from mxfix.training.family import family_of
+from mxfix.subgraphs.control_flow import checkpoints as statistics
+from mxfix.subgraphs.control_flow.calls import statistics_of
+from mxfix.subgraphs.ordering import ranks
 
 BASE, MODULE, BUCKETING = "mxnet.module.base_module", "mxnet.module.module", "mxnet.module.bucketing_module"
 

@@ -5,10 +5,10 @@ from __future__ import annotations
 from typing import Any
 
 from mxfix import host
-from mxfix.control_flow.calls import statistics_of
 from mxfix.host.types import Method, Symbol
-from mxfix.ordering import bodies
 from mxfix.patching import patch
+from mxfix.subgraphs.control_flow.calls import statistics_of
+from mxfix.subgraphs.ordering import bodies
 
 HOME = "mxnet.symbol.contrib"
 

@@ -5,18 +5,18 @@ from __future__ import annotations
 from typing import Any
 
 from mxfix import host
-from mxfix.control_flow import checkpoints as statistics
 from mxfix.host import lockstep
 from mxfix.host.executors import ExecutorParts
 from mxfix.host.types import Executor, Method, NDArray
-from mxfix.ordering import compiled
-from mxfix.ordering.notes import order_of
-from mxfix.partitioning import unfused
-from mxfix.partitioning.copies import ledger
+from mxfix.module.rebind import executor_reshape
+from mxfix.module.rebind.notes import notes_of
 from mxfix.patching import patch
-from mxfix.rebind import executor_reshape
-from mxfix.rebind.notes import notes_of
 from mxfix.settings import settings
+from mxfix.subgraphs.control_flow import checkpoints as statistics
+from mxfix.subgraphs.ordering import compiled
+from mxfix.subgraphs.ordering.notes import order_of
+from mxfix.subgraphs.partitioning import unfused
+from mxfix.subgraphs.partitioning.copies import ledger
 
 HOME = "mxnet.executor"
 

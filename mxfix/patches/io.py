@@ -15,8 +15,8 @@ from mxfix.data.sentence_index import SentenceIndex
 from mxfix.host import mx
 from mxfix.host.iterators import pads_only_once, refuses_short_data
 from mxfix.host.types import Batch, DataIter, Method, NDArray
+from mxfix.module.scoring.padding import ROUNDS_BATCHES
 from mxfix.patching import patch
-from mxfix.scoring.padding import ROUNDS_BATCHES
 from mxfix.undo import Temporarily
 
 _INDEX = "_mxfix"  # where a BucketSentenceIter holds its SentenceIndex

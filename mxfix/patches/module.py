@@ -6,13 +6,13 @@ from typing import Any
 
 from mxfix.host.modules import group_of
 from mxfix.host.types import Batch, Method, Module, Monitor
+from mxfix.module.rebind import bind as binding
+from mxfix.module.rebind import forward as forwarding
+from mxfix.module.rebind import reshape as reshaping
+from mxfix.module.rebind.layouts import with_stocks_rows
+from mxfix.module.rebind.record import record_of
+from mxfix.module.training.loading import before_first_bind
 from mxfix.patching import patch
-from mxfix.rebind import bind as binding
-from mxfix.rebind import forward as forwarding
-from mxfix.rebind import reshape as reshaping
-from mxfix.rebind.layouts import with_stocks_rows
-from mxfix.rebind.record import record_of
-from mxfix.training.loading import before_first_bind
 from mxfix.undo import Temporarily
 
 HOME = "mxnet.module.module"

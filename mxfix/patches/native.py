@@ -12,9 +12,9 @@ from mxfix.errors import MxfixError
 from mxfix.host import mx
 from mxfix.host.graphs import copy_of, create_from_json
 from mxfix.host.types import Method, Symbol
-from mxfix.ordering import loading, partition
-from mxfix.partitioning.calls import after_quantizing, on_request
 from mxfix.patching import patch
+from mxfix.subgraphs.ordering import loading, partition
+from mxfix.subgraphs.partitioning.calls import after_quantizing, on_request
 
 HOME = "mxnet.base"
 

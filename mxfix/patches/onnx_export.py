@@ -7,7 +7,7 @@ from typing import Any
 from mxfix import events
 from mxfix.host.types import NDArray, Symbol
 from mxfix.patching import patch
-from mxfix.rewrite import onnx_ready
+from mxfix.transforms import onnx_ready
 
 
 @patch("mxnet.onnx.mx2onnx._export_onnx", "MXNetGraph.create_onnx_graph_proto", "checkpoints", optional=True)

@@ -5,19 +5,19 @@ from __future__ import annotations
 import functools
 from typing import Any, Callable
 
-from mxfix.bucketing import checkpoints as bucket_checkpoints
-from mxfix.bucketing.default import in_default_bucket
-from mxfix.bucketing.pool import pool_of
 from mxfix.host.modules import BucketingParts, ModuleParts, default_bucket, group_of
 from mxfix.host.types import BucketingModule, Method, Module
+from mxfix.module.bucketing import checkpoints as bucket_checkpoints
+from mxfix.module.bucketing.default import in_default_bucket
+from mxfix.module.bucketing.pool import pool_of
+from mxfix.module.rebind.handoff import calls
+from mxfix.module.rebind.labels import warn_of_training_without_labels
+from mxfix.module.rebind.layouts import with_stocks_rows
+from mxfix.module.training import first_update, master_copies, optimizer, parameters, resume, stores, switching_off
+from mxfix.module.training.family import family_of, share_of
 from mxfix.patching import patch
 from mxfix.patching.switching import RISK_FINDERS
-from mxfix.rebind.handoff import calls
-from mxfix.rebind.labels import warn_of_training_without_labels
-from mxfix.rebind.layouts import with_stocks_rows
 from mxfix.settings import settings
-from mxfix.training import first_update, master_copies, optimizer, parameters, resume, stores, switching_off
-from mxfix.training.family import family_of, share_of
 from mxfix.undo import Rollback, Temporarily
 
 MODULE, BUCKETING = "mxnet.module.module", "mxnet.module.bucketing_module"

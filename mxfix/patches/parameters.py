@@ -6,19 +6,19 @@ import contextlib
 from typing import Any
 
 from mxfix import host
-from mxfix.bucketing.default import in_default_bucket, seen_from_default_bucket
-from mxfix.control_flow import checkpoints as statistics
 from mxfix.host import blocks, mx
 from mxfix.host.modules import ModuleParts, SequentialParts, default_bucket
 from mxfix.host.overrides import runs_users_code
 from mxfix.host.types import Batch, BucketingModule, Method, Module
-from mxfix.partitioning.copies import ledger
+from mxfix.module.bucketing.default import in_default_bucket, seen_from_default_bucket
+from mxfix.module.rebind.labels import adopt_labels, unlisted_labels
+from mxfix.module.training import loading, master_copies, parameters, stores
+from mxfix.module.training.family import family_of
+from mxfix.module.training.loading import Request
 from mxfix.patching import patch
-from mxfix.rebind.labels import adopt_labels, unlisted_labels
 from mxfix.settings import settings
-from mxfix.training import loading, master_copies, parameters, stores
-from mxfix.training.family import family_of
-from mxfix.training.loading import Request
+from mxfix.subgraphs.control_flow import checkpoints as statistics
+from mxfix.subgraphs.partitioning.copies import ledger
 
 MODULE, BUCKETING = "mxnet.module.module", "mxnet.module.bucketing_module"
 _MXNETS_DEFAULT: Any = object()

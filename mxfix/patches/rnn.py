@@ -5,10 +5,10 @@ from __future__ import annotations
 import inspect
 from typing import Any
 
-from mxfix.control_flow import rnn_calls
 from mxfix.host import mx
 from mxfix.host.types import Method
 from mxfix.patching import patch
+from mxfix.subgraphs.control_flow import rnn_calls
 
 
 def _takes_lengths() -> bool:

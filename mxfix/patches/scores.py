@@ -6,11 +6,11 @@ from typing import Any
 
 from mxfix.data.unpadded import counts_each_row
 from mxfix.host.types import ExecutorGroup, Method, Metric, NDArray
+from mxfix.module.rebind.handoff import calls
+from mxfix.module.scoring import devices, lanes
+from mxfix.module.scoring.loops import counting_for
+from mxfix.module.scoring.metrics import AS_STOCK, Relay
 from mxfix.patching import patch
-from mxfix.rebind.handoff import calls
-from mxfix.scoring import devices, lanes
-from mxfix.scoring.loops import counting_for
-from mxfix.scoring.metrics import AS_STOCK, Relay
 
 HOME = "mxnet.module.executor_group"
 

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from typing import Any
 
-from mxfix.bucketing import sequential
 from mxfix.host.types import Batch, Method, Module
+from mxfix.module.bucketing import sequential
+from mxfix.module.rebind.handoff import calls
+from mxfix.module.rebind.transaction import transaction
 from mxfix.patching import patch
-from mxfix.rebind.handoff import calls
-from mxfix.rebind.transaction import transaction
 
 HOME = "mxnet.module.sequential_module"
 

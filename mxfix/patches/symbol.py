@@ -8,16 +8,16 @@ from __future__ import annotations
 import functools
 from typing import Any
 
-from mxfix.control_flow import calls as control_flow
 from mxfix.host import lockstep
 from mxfix.host.executors import ExecutorParts
 from mxfix.host.graphs import Inputs, infers_types_in_part, keywords
 from mxfix.host.types import Executor, Method, Symbol
-from mxfix.ordering import binding, cached, calls, loading, partition, ranks
-from mxfix.partitioning import calls as partitioning
-from mxfix.partitioning import prefused
 from mxfix.patching import patch
 from mxfix.settings import settings
+from mxfix.subgraphs.control_flow import calls as control_flow
+from mxfix.subgraphs.ordering import binding, cached, calls, loading, partition, ranks
+from mxfix.subgraphs.partitioning import calls as partitioning
+from mxfix.subgraphs.partitioning import prefused
 
 HOME = "mxnet.symbol.symbol"
 

@@ -5,15 +5,15 @@ from __future__ import annotations
 from collections import defaultdict
 from typing import Any, Callable, Hashable, Iterator, NamedTuple
 
-from mxfix.graph import coverage
+from mxfix.graph import partial_reads
 from mxfix.graph.analysis import Analysis
 from mxfix.host import mx
 from mxfix.host.types import DataIter
-from mxfix.rebind.matching import match_batch
-from mxfix.rebind.planning import run_of
-from mxfix.shapes.batch import Reading, Signature, Unreadable, Wanted, first_part, read
-from mxfix.shapes.descriptions import described, rows_of, with_rows
-from mxfix.shapes.fitting import WEIGHTS, ShapeMismatch, Target, fit_inputs, misshapen_weights
+from mxfix.module.inputs.batch import Reading, Signature, Unreadable, Wanted, first_part, read
+from mxfix.module.inputs.descriptions import described, rows_of, with_rows
+from mxfix.module.inputs.fitting import WEIGHTS, ShapeMismatch, Target, fit_inputs, misshapen_weights
+from mxfix.module.rebind.matching import match_batch
+from mxfix.module.rebind.planning import run_of
 from mxfix.tables import table
 
 _BATCHES_NAMED = 20
@@ -131,7 +131,7 @@ class _Family:
             yield from others.values() or [misfit.reason]
             return
         run = run_of(target.analysis, data, keep=False)
-        doubt = run and coverage.doubt(run, self.reference)
+        doubt = run and partial_reads.doubt(run, self.reference)
         full_length = [with_rows(each, rows_of(self.data)) for each in data] == self.data
         if doubt and (self.lengths_vary or not full_length):
             yield f"The graph {doubt}."

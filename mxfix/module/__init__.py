@@ -1,0 +1,1 @@
+"""Module and BucketingModule: their inputs, re-binding, buckets, scores and optimizer state."""

@@ -1,0 +1,69 @@
+"""What mxfix knows of one executor."""
+
+from __future__ import annotations
+
+from mxfix.graph.analysis import Analysis
+from mxfix.graph.model import Shape
+from mxfix.host.snapshots import Snapshot
+from mxfix.host.types import Executor
+from mxfix.module.rebind.variants import Variant
+from mxfix.module.training.family import Family
+from mxfix.recent import Recent
+
+NEVER_RUN, UNKNOWN = -1, -2
+
+
+class ExecutorNotes:
+    family: Family | None = None
+    variant: Variant | None = None  # None if it runs the user's own graph
+    weights_version = UNKNOWN  # the family's, when it last ran
+    holds_weights: bool | None = None  # None until someone asks
+    analysis: Analysis | None = None
+    # The memory that MXNet planned for each value of input, in an executor of the same graph.
+    bytes_for_each_value: float | None = None
+
+    is_sparse: bool | None = None
+    kept_bytes: int | None = None  # what keeping it costs
+    may_be_kept = True
+    snapshot: Snapshot | None = None  # of the weights that it has copied
+    has_returned = False  # to the module, and its snapshot has not been compared since
+    # Of the executors that were made from this one's pool of memory.
+    largest_inputs: list[dict[str, Shape]] | None = None
+
+    def __init__(self) -> None:
+        self.reshapes_allowed: Recent[None] = Recent(64)
+
+    def inherit(self, model: ExecutorNotes) -> None:
+        """For a new executor of the same graph."""
+        self.family, self.variant, self.analysis = model.family, model.variant, model.analysis
+        self.holds_weights, self.is_sparse = model.holds_weights, model.is_sparse
+        self.bytes_for_each_value, self.weights_version = model.bytes_for_each_value, NEVER_RUN
+        self.reshapes_allowed = model.reshapes_allowed
+
+
+def notes_of(executor: Executor) -> ExecutorNotes:
+    if "_mxfix" not in executor.__dict__:
+        executor._mxfix = ExecutorNotes()
+    return executor._mxfix
+
+
+def is_sparse(executor: Executor) -> bool:
+    notes = notes_of(executor)
+    if notes.is_sparse is None:
+        notes.is_sparse = any(array.stype != "default" for array in executor.arg_arrays)
+    return notes.is_sparse
+
+
+def holds_weights(executor: Executor) -> bool:
+    """MKLDNN's fused operators copy their weights when they first run, and never look again."""
+    notes = notes_of(executor)
+    if notes.holds_weights is None:
+        trains = any(gradient is not None for gradient in executor.grad_arrays or ())
+        notes.holds_weights = not trains and "Op:_sg_mkldnn" in executor.debug_str()
+    return notes.holds_weights
+
+
+def copies_weights(executor: Executor) -> bool:
+    """MKLDNN's operators do, and so does a fused loop that packs its weights once."""
+    variant = notes_of(executor).variant
+    return holds_weights(executor) or (variant is not None and variant.prepacked is not None)

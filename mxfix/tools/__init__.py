@@ -1,0 +1,1 @@
+"""Programs that stand on the patches: serving, export, comparing runs, and the commands. Loaded on first use."""

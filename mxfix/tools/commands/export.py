@@ -1,0 +1,81 @@
+"""Export a checkpoint to ONNX, with a free batch size and length.
+
+The file is run in ONNX Runtime against MXNet before it is put in place. Exits with 1, and writes nothing, if the
+network cannot be exported or the results differ.
+"""
+
+from __future__ import annotations
+
+import argparse
+import os
+import sys
+
+from mxfix.errors import ExportError
+from mxfix.tools import onnx
+from mxfix.tools.commands.arguments import UsageError
+from mxfix.tools.commands.check import named_shape
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("graph", metavar="SYMBOL.json", help="the saved graph; it may still have its loss")
+    parser.add_argument("--params", required=True, metavar="FILE", help="the saved weights")
+    parser.add_argument(
+        "--shape",
+        type=named_shape,
+        action="append",
+        required=True,
+        metavar="NAME=32,35",
+        help="what the graph was trained on; once for each input",
+    )
+    parser.add_argument("-o", "--output", required=True, metavar="FILE", help="the ONNX file to write")
+    parser.add_argument("--states", action="store_true", help="take initial states, and give final ones")
+    parser.add_argument("--fixed-length", action="store_true", help="export for the length of --shape alone")
+    parser.add_argument(
+        "--layer", action="append", metavar="NAME", help="give this layer's output in place of the graph's; repeatable"
+    )
+    parser.add_argument(
+        "--length-free",
+        action="append",
+        default=[],
+        metavar="NAME",
+        help="vouch that this operator's constants do not depend on the length; repeatable",
+    )
+    parser.add_argument(
+        "--tolerance",
+        type=float,
+        default=onnx.TOLERANCE,
+        metavar="SHARE",
+        help="the difference allowed, as a share of an output's largest magnitude (default: %(default)s)",
+    )
+
+
+def execute(options: argparse.Namespace) -> int:
+    for path in (options.graph, options.params):
+        if not os.path.isfile(path):
+            raise UsageError(f"there is no file {path!r}")
+        if os.path.exists(options.output) and os.path.samefile(path, options.output):
+            raise UsageError(f"writing to {options.output!r} would destroy the checkpoint")
+    os.environ.setdefault("MXNET_SUBGRAPH_VERBOSE", "0")  # MXNet logs a line for each bind
+    onnx.require_packages()
+    from mxfix.tools.serving import loading  # loads NumPy, which `mxfix run` must leave to the program
+
+    shapes = dict(options.shape)
+    wishes = onnx.Options(states=options.states, fixed_length=options.fixed_length, tolerance=options.tolerance)
+    try:
+        network = loading.from_files(
+            options.graph, options.params, outputs=options.layer, trained_on=shapes, length_free=options.length_free
+        )
+        exported = onnx.export(network, options.output, shapes, wishes)
+    except ExportError as error:
+        print(f"mxfix export: {error}", file=sys.stderr)
+        return 1
+    except (TypeError, ValueError) as error:
+        raise UsageError(str(error).replace("trained_on", "--shape")) from None
+    print(f"Wrote {options.output}")
+    for kind, tensors in [("input ", exported.inputs), ("output", exported.outputs)]:
+        for tensor in tensors:
+            print(f"  {kind} {tensor.name}: {tensor.dtype} ({', '.join(map(str, tensor.axes))})")
+    sizes = " and ".join(f"{name} {', '.join(map(str, each))}" for name, each in exported.checked_at.items())
+    print(f"Checked in ONNX Runtime against MXNet, at {sizes or 'its one shape'}.")
+    print(f"The largest difference is {exported.difference:.2g}.")
+    return 0

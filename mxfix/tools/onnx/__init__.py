@@ -1,0 +1,44 @@
+"""Export to ONNX. The packages `onnx` and `onnxruntime` are needed only once a model is exported."""
+
+from __future__ import annotations
+
+import importlib
+import os
+from typing import TYPE_CHECKING, Mapping, Sequence
+
+from mxfix import host
+from mxfix.tools.onnx.options import TOLERANCE, Exported, Options
+
+if TYPE_CHECKING:
+    from mxfix.tools.serving.network import Network
+
+__all__ = ["TOLERANCE", "Exported", "Options", "export", "require_packages"]
+
+
+def export(
+    network: Network, path: str | os.PathLike[str], shapes: Mapping[str, Sequence[int]], options: Options
+) -> Exported:
+    require_packages()
+    from mxfix.tools.onnx.exporting import export_checked
+
+    return export_checked(network, os.fspath(path), shapes, options)
+
+
+def require_packages() -> None:
+    """Raise an ImportError that says what to install."""
+    mxnet = host.load()
+    if not hasattr(mxnet, "onnx"):
+        raise ImportError(
+            f"Exporting needs MXNet 1.9, and this is {mxnet.__version__}. Run "
+            "`pip install 'mxfix[onnx]' mxnet==1.9.1`, in a new environment if you like: it reads older checkpoints."
+        )
+    try:
+        onnx, _ = map(importlib.import_module, ["onnx", "onnxruntime"])
+    except ImportError as error:
+        raise ImportError(
+            f"Exporting needs onnx and onnxruntime ({error}). Run `pip install 'mxfix[onnx]'`.", name=error.name
+        ) from error
+    if not hasattr(onnx.helper, "np_dtype_to_tensor_dtype"):
+        raise ImportError(
+            f"Exporting needs onnx 1.13 or later, and this is {onnx.__version__}. Run `pip install 'mxfix[onnx]'`."
+        )

@@ -1,0 +1,96 @@
+"""Runs an exported model in ONNX Runtime, against MXNet."""
+
+from __future__ import annotations
+
+from typing import Any, Callable, List, Optional
+
+import numpy as np
+import onnxruntime
+
+from mxfix.graph.model import size
+from mxfix.graph.op_info import Role
+from mxfix.tools.onnx.options import refusal
+from mxfix.tools.onnx.source import Source, run
+from mxfix.tools.serving.interface import Arrays
+
+Reference = Callable[[Arrays], Optional[List[Any]]]
+_ERRORS_ONLY_AS_EXCEPTIONS = 4
+
+
+def largest_difference(model: bytes, source: Source, reference: Reference, tolerance: float) -> float:
+    """`reference` is the user's own network: it takes the data, starts from zeros, and gives no final states.
+
+    For other states, and where the reference has no answer, MXNet runs the graph that was translated.
+    """
+    options = onnxruntime.SessionOptions()
+    options.log_severity_level = _ERRORS_ONLY_AS_EXCEPTIONS
+    try:
+        session = onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
+    except Exception as error:  # its errors have no other base
+        raise refusal(f"ONNX Runtime does not load the model: {error}", "Nothing was written.") from error
+    random, differences = np.random.RandomState(0), []
+    for trial in range(len(source.axes.trials)):
+        data = {name: _sample(source, name, trial, random) for name in source.data}
+        states = {name: _state(source, name, trial, random) for name in source.states}
+        zeros = {name: np.zeros_like(state) for name, state in states.items()}
+        as_trained = reference(data)
+        runs = [] if as_trained is None else [({**data, **zeros}, as_trained)]
+        if states or as_trained is None:
+            runs.append(({**data, **states}, run(source.symbol, {**source.weights, **data, **states})))
+        for inputs, expected in runs:
+            where = ", ".join(f"{name} {array.shape}" for name, array in data.items())
+            try:
+                actual = session.run(None, {name: inputs[name].astype(source.file_dtype(name)) for name in inputs})
+            except Exception as error:
+                raise refusal(f"ONNX Runtime fails on {where}: {error}", "Nothing was written.") from error
+            for name, ours, theirs in zip(source.outputs, actual, expected):
+                differences.append(_difference(ours, theirs, tolerance, f"Output {name!r}, on {where},"))
+    return max(differences)
+
+
+def _difference(actual: Any, expected: Any, tolerance: float, subject: str) -> float:
+    if actual.shape != expected.shape:
+        message = f"{subject} has shape {actual.shape} in ONNX Runtime and {expected.shape} in MXNet."
+        raise refusal(message, "Nothing was written.")
+    actual, expected = actual.astype("float64"), expected.astype("float64")
+    finite = np.isfinite(expected)
+    if not finite.any():
+        raise refusal(
+            f"{subject} holds no finite number in MXNet.", "Nothing was written. Look for NaN in the weights."
+        )
+    agree = (actual == expected) | (np.isnan(actual) & np.isnan(expected))
+    difference = float(np.abs(actual[~agree] - expected[~agree]).max(initial=0))
+    allowed = tolerance * float(np.abs(expected[finite]).max())
+    if not difference <= allowed:
+        raise refusal(
+            f"{subject} differs between ONNX Runtime and MXNet.\n"
+            f"The largest difference is {difference:.2g}, and the tolerance allows {allowed:.2g}.",
+            "Nothing was written.",
+        )
+    return difference
+
+
+def _state(source: Source, name: str, trial: int, random: Any) -> Any:
+    return random.uniform(-1, 1, source.shape(name, trial)).astype(source.dtypes[source.entry(name)])
+
+
+def _sample(source: Source, name: str, trial: int, random: Any) -> Any:
+    """Random values that the input can hold: ids within their table, lengths within the data, or real numbers."""
+    shape, dtype = source.shape(name, trial), source.dtypes[source.entry(name)]
+    ranges = [_whole_numbers(source, index, slot, trial) for index, slot in source.uses(name)]
+    narrowest = min(filter(None, ranges), key=len, default=None)
+    if narrowest or dtype.kind in "iu":
+        narrowest = narrowest or range(100)
+        return random.randint(narrowest.start, narrowest.stop, shape).astype(dtype)
+    return random.uniform(0, 1, shape).astype(dtype)
+
+
+def _whole_numbers(source: Source, index: int, slot: int, trial: int) -> range | None:
+    node = source.graph.nodes[index]
+    data_shape = source.probes[trial].get(node.inputs[0])
+    if slot == 0:
+        return range(node.number("input_dim", 0) or node.number("depth", 0)) or None
+    if data_shape and node.info.axes and node.roles[slot] in (Role.LENGTHS, Role.INDEX):
+        steps = data_shape[node.axis] if node.axes() else size(data_shape)
+        return range(1, steps + 1) if node.roles[slot] is Role.LENGTHS else range(steps)
+    return None

@@ -1,0 +1,173 @@
+"""The steps of an export: choose the graph, free its axes, translate it, check it, and write it."""
+
+from __future__ import annotations
+
+import errno
+import functools
+import operator
+import os
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, Mapping, Sequence
+
+import numpy as np
+import onnx
+
+from mxfix.checkpoint import saving
+from mxfix.errors import ShapeError
+from mxfix.graph.analysis import Analysis
+from mxfix.graph.errors import OperatorError
+from mxfix.graph.model import Shape
+from mxfix.graph.sizes import InputAxis
+from mxfix.host.types import Symbol
+from mxfix.tools.onnx.axes import BATCH, LENGTH, FreeAxes
+from mxfix.tools.onnx.checking import largest_difference
+from mxfix.tools.onnx.options import Exported, Options, Tensor, refusal
+from mxfix.tools.onnx.source import Ports, Source, run
+from mxfix.tools.onnx.states import expose_states
+from mxfix.tools.onnx.translation import translate
+from mxfix.tools.serving.interface import Arrays
+from mxfix.tools.serving.network import Network
+from mxfix.transforms.dynamic_length import Axes
+from mxfix.transforms.fuse.fusing import fused_for
+from mxfix.transforms.fuse.support import Use
+
+_OFFER = "To export it for this one {}, pass --fixed-length (in Python, fixed_length=True)."
+# Protocol buffers end at 2 GiB.
+_LARGEST_FILE = 2**31 - 1
+
+
+def export_checked(network: Network, path: str, given: Mapping[str, Sequence[int]], options: Options) -> Exported:
+    if not 0 <= options.tolerance < float("inf"):
+        raise ValueError(f"tolerance must be a number from 0 up, not {options.tolerance}")
+    _check_destination(path)
+    source = _source(network, _trained_shapes(network, given), options)
+    if sum(array.nbytes for array in source.weights.values()) > _LARGEST_FILE:
+        raise refusal("The weights take more than 2 GiB, which is the most that one ONNX file holds.")
+    model = translate(source)
+    content = model.SerializeToString()
+    difference = largest_difference(content, source, lambda data: _as_trained(network, source, data), options.tolerance)
+    saving.save(lambda stand_in: Path(stand_in).write_bytes(content), path, [saving.Part()])
+    checked_at = {name: sorted(sizes) for name, sizes in source.axes.sizes.items()}
+    return Exported(_tensors(model.graph.input), _tensors(model.graph.output), checked_at, difference)
+
+
+def _check_destination(path: str) -> None:
+    """Before the work, which can take a while."""
+    if os.path.isdir(path):
+        raise IsADirectoryError(errno.EISDIR, os.strerror(errno.EISDIR), path)
+    folder = os.path.dirname(path) or "."
+    if not os.path.isdir(folder):
+        raise FileNotFoundError(errno.ENOENT, "No such directory", folder)
+
+
+def _trained_shapes(network: Network, given: Mapping[str, Sequence[int]]) -> dict[str, Shape]:
+    """Once every input has its shape, other names do no harm: they are the labels, which are cut off."""
+    shapes = {name: tuple(map(operator.index, shape)) for name, shape in given.items()} or network.example or {}
+    for name in network.inputs:
+        if name not in shapes:
+            raise TypeError(f"Give the shapes on which {network.inputs} were trained; got those of {list(given)}.")
+        if min(shapes[name], default=0) < 1:
+            raise ValueError(f"The shape of {name!r} must have positive sizes, not {shapes[name]}.")
+    return network.with_states({name: shapes[name] for name in [*network.inputs, *network.states] if name in shapes})
+
+
+def _source(network: Network, trained: dict[str, Shape], options: Options) -> Source:
+    symbol = _graph(network, trained, options)
+    weights = {name: weight.asnumpy() for name, weight in network.weights.items()}
+    of_weights = {name: array.shape for name, array in weights.items()}
+    vet = functools.partial(_vet, network, symbol)
+    axes = _free_axes(network, FreeAxes(Analysis(symbol), of_weights, trained, vet), options)
+    states, outputs = [name for name in network.states if name in symbol.list_inputs()], network.outputs
+    if not options.states:
+        return Source(symbol, weights, axes, Ports(network.inputs, [], states, outputs, network.dtypes))
+    sequences = [name for name, _ in network.layout.times(trained)]
+    exposed = expose_states(symbol, states, sequences, {**of_weights, **trained})
+    if not exposed.states:
+        raise refusal(
+            "The graph has no state to expose: it has no recurrent layer that could go on from one.",
+            "Export it without --states, or build it with `begin_state(func=mx.sym.Variable)`.",
+        )
+    ports = Ports(network.inputs, exposed.states, [], [*outputs, *exposed.finals], network.dtypes)
+    return Source(exposed.symbol, weights, axes, ports)
+
+
+def _graph(network: Network, trained: dict[str, Shape], options: Options) -> Symbol:
+    own = network.analysis_for(trained)
+    if options.fixed_length:
+        dtypes = {name: dtype.name for name, dtype in network.dtypes.items()}
+        return fused_for(own, trained, Use(dtypes=dtypes)).symbol
+    free = network.free(trained)
+    if free.symbol is None:
+        raise refusal(f"The length cannot be freed. {free.reason}", _OFFER.format("length"))
+    return free.symbol
+
+
+def _vet(network: Network, symbol: Symbol, shapes: dict[str, Shape]) -> None:
+    """A graph that is exported as it was saved may hold its length in a constant, or read only a part of its input."""
+    reason = network.misfit(network.longest, shapes) if symbol is network.longest.analysis.symbol else None
+    if reason:
+        raise OperatorError(reason=reason)
+
+
+def _free_axes(network: Network, axes: FreeAxes, options: Options) -> FreeAxes:
+    layouts = network.axes(axes.trained)
+    rows = {name: axes.trained[name][layout.batch] for name, layout in layouts.items()}
+    # An input that all rows share, such as a temperature, keeps its shape.
+    most = max(rows[name] for name in network.inputs)
+    batch = [InputAxis(name, layout.batch) for name, layout in layouts.items() if rows[name] > 1 or most == 1]
+    axes.free_batch(batch)
+    if options.fixed_length:
+        return axes
+    if axes.objections:
+        raise refusal(f"The batch size cannot be freed: {axes.objections[batch[0]]}", _OFFER.format("shape"))
+    looped = network.layout.times(axes.trained)
+    others = {
+        InputAxis(name, axis): _word_for(axis, len(axes.trained[name]), layouts[name])
+        for name in network.inputs
+        for axis, size in enumerate(axes.trained[name])
+        if size > 1 and axis not in layouts[name]
+    }
+    axes.free_others({**dict.fromkeys(looped, LENGTH), **others})
+    for place in looped if network.longest.cuts else _unless_another_is_free(looped, axes):
+        # A graph of a single step, as for decoding, has no length to free.
+        if place in axes.objections and place.size_in(axes.trained) > 1:
+            raise refusal(f"The length cannot be freed: {axes.objections[place]}", _OFFER.format("length"))
+    return axes
+
+
+def _word_for(axis: int, rank: int, layout: Axes) -> str:
+    if rank > 3 and axis >= rank - 2:
+        return "width" if axis == rank - 1 else "height"
+    return LENGTH if rank <= 3 and layout.time is None else f"axis{axis}"
+
+
+def _unless_another_is_free(times: list[InputAxis], axes: FreeAxes) -> list[InputAxis]:
+    """Without a loop, a weight may fix what looked like the time axis, beside the real one.
+
+    An objection that names no operator is not of that kind: the graph accepts other lengths, and is wrong for them.
+    """
+    free = {place.name for word, places in axes.places.items() if word != BATCH for place in places}
+    doubted = [place for place in times if place in axes.objections and not axes.objections[place].operator]
+    return doubted if free.intersection(place.name for place in times) else times
+
+
+def _as_trained(network: Network, source: Source, data: Arrays) -> list[Any] | None:
+    """What the user's own graph computes, with its cells. None if it cannot be unrolled for this length."""
+    shapes = network.with_states({name: array.shape for name, array in data.items()})
+    with suppress(ShapeError):
+        symbol = network.symbol_for(shapes)
+        zeros = {name: np.zeros(shapes[name], network.dtypes[name]) for name in network.states}
+        return run(symbol, {**source.weights, **zeros, **data})
+    return None
+
+
+def _tensors(described: Sequence[onnx.ValueInfoProto]) -> list[Tensor]:
+    return [
+        Tensor(
+            each.name,
+            onnx.helper.tensor_dtype_to_np_dtype(each.type.tensor_type.elem_type).name,
+            [axis.dim_param or axis.dim_value for axis in each.type.tensor_type.shape.dim],
+        )
+        for each in described
+    ]

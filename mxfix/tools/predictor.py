@@ -1,0 +1,130 @@
+"""The public face of serving."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import threading
+from typing import Any, Collection, Hashable, Iterable, Iterator, Mapping, Sequence
+
+import numpy as np
+
+from mxfix.errors import MxfixError
+from mxfix.host.arrays import shape_semantics
+from mxfix.host.types import Context, Symbol
+from mxfix.tools import onnx
+from mxfix.tools.serving import loading
+from mxfix.tools.serving.each import run_each
+from mxfix.tools.serving.network import Network
+from mxfix.tools.serving.runner import Runner
+
+
+class Predictor:
+    """A trained network that is called on arrays, at any batch size and length.
+
+    `params` is a dict of weights by name, or the pair that `get_params` returns. `outputs` names the layers to return.
+    `trained_on` gives the input shapes of the training, as in `{"data": (32, 35)}`. `length_free` names operators
+    whose constants you know to be free of the length.
+    """
+
+    def __init__(
+        self,
+        symbol: Symbol | Mapping[Hashable, Symbol],
+        params: Any,
+        outputs: str | Sequence[str] | None = None,
+        trained_on: Any = None,
+        context: Context | None = None,
+        *,
+        length_free: Collection[str] = (),
+    ) -> None:
+        self._serve(loading.from_memory(symbol, params, outputs, trained_on, context, length_free))
+
+    @classmethod
+    def load(
+        cls,
+        prefix: str | os.PathLike[str],
+        epoch: int,
+        outputs: str | Sequence[str] | None = None,
+        trained_on: Any = None,
+        context: Context | None = None,
+        *,
+        length_free: Collection[str] = (),
+    ) -> Predictor:
+        """From the checkpoint of a Module or a BucketingModule, or from a Gluon export."""
+        self = cls.__new__(cls)
+        self._serve(loading.from_checkpoint(prefix, epoch, outputs, trained_on, context, length_free))
+        return self
+
+    def _serve(self, network: Network) -> None:
+        self._network, self._lock = network, threading.Lock()
+        with self._turn():
+            self._runner = Runner(network)
+
+    @contextlib.contextmanager
+    def _turn(self) -> Iterator[None]:
+        with self._lock, shape_semantics(of_numpy=self._network.has_numpy_shapes):
+            yield
+
+    def __call__(*arrays: Any, **named: Any) -> np.ndarray | list[np.ndarray]:
+        """The output for these inputs, or a list if the network has several. A state that is not passed is zero."""
+        self: Predictor = arrays[0]  # so that an input may be called "self"
+        request = self._network.interface.read(arrays[1:], named)
+        with self._turn():
+            return self._shown(self._runner.run(request))
+
+    def each(self, sequences: Iterable[Any]) -> list[Any]:
+        """One result for each sequence, in their order. Those of equal length run together; none is padded.
+
+        A sequence has no batch axis. Give a dict by name for each if the network has several inputs.
+        """
+        return [self._shown(result) for result in run_each(self._runner, sequences, self._turn)]
+
+    def to_onnx(
+        self,
+        path: str | os.PathLike[str],
+        *,
+        states: bool = False,
+        fixed_length: bool = False,
+        tolerance: float = onnx.TOLERANCE,
+        **shapes: Sequence[int],
+    ) -> float:
+        """Write an ONNX file, checked in ONNX Runtime, and return the largest difference from MXNet.
+
+        `shapes` are those of the inputs in training.
+        """
+        options = onnx.Options(states=states, fixed_length=fixed_length, tolerance=tolerance)
+        with self._turn():
+            return onnx.export(self._network.knowing(shapes), path, shapes, options).difference
+
+    def _shown(self, outputs: list[np.ndarray]) -> np.ndarray | list[np.ndarray]:
+        return outputs[0] if len(outputs) == len(self._network.outputs) == 1 else outputs
+
+    def __repr__(self) -> str:
+        network = self._network
+        states = f", states={_short(list(network.states))}" if network.states else ""
+        with self._turn():
+            length = _lengths(network)
+        return f"<Predictor inputs={network.inputs}{states}, outputs={_short(network.outputs)}, length: {length}>"
+
+
+def _lengths(network: Network) -> str:
+    """Whether the length is free, in words."""
+    example = network.example and network.with_states(network.example)
+    if not example:
+        return "to be seen at the first request" if network.longest.sources else "any that the graph accepts"
+    free = network.free(example)
+    if free.analysis and (network.longest.sources or len(network.originals) > 1):
+        return "free"
+    try:
+        network.analysis_for(
+            network.layout.longer(example, max(network.longest.lengths, default=network.layout.length(example) or 1))
+        )
+    except MxfixError as error:
+        reason = str(error).splitlines()[1].strip()
+        saved = f" at {network.saved_lengths()}" if network.longest.sources else ""
+        return f"fixed{saved} ({free.reason or reason})"
+    return "free" if free.analysis else f"unrolled again for each ({free.reason})"
+
+
+def _short(names: list[str]) -> str:
+    return str(names) if len(names) <= 8 else f"[{names[0]!r}, ..., {names[-1]!r}]"

@@ -1,0 +1,112 @@
+"""Runs requests. What a set of shapes needs is worked out when it first comes, and kept within bounds."""
+
+from __future__ import annotations
+
+import contextlib
+from typing import Hashable, NamedTuple
+
+import numpy as np
+
+from mxfix.errors import MxfixError
+from mxfix.graph.analysis import Analysis
+from mxfix.graph.inference import native_reason
+from mxfix.graph.model import InputShapes
+from mxfix.host import mx
+from mxfix.recent import Recent
+from mxfix.tools.serving.interface import Arrays, Lengths, lengths_of, listed, refusal
+from mxfix.tools.serving.network import Network
+from mxfix.tools.serving.program import Program
+
+MOST_SHAPES = 1024
+MOST_GRAPHS = 64
+_WARM_UP_ROWS = (1, 16)
+
+
+class Plan(NamedTuple):
+    """What was settled about one set of shapes."""
+
+    key: Hashable  # of its program
+    zeros: InputShapes  # the states that were not passed
+    lengths: list[Lengths]
+
+
+class Prepared(NamedTuple):
+    program: Program
+    plan: Plan
+
+
+class Runner:
+    """Not safe for threads by itself."""
+
+    def __init__(self, network: Network) -> None:
+        self.network = network
+        self._plans: Recent[Plan] = Recent(MOST_SHAPES)
+        self._programs: Recent[Program] = Recent(MOST_GRAPHS)
+        if network.example and (network.longest.sources or len(network.originals) == 1):
+            self._warm_up(network.example)
+
+    def _warm_up(self, example: InputShapes) -> None:
+        """MKLDNN compiles kernels for small and for large matrices at their first use. No request should wait."""
+        program, _ = self.prepare(example)
+        if not program.has_rnn_operators:
+            return
+        for rows in _WARM_UP_ROWS:
+            shapes = self.network.with_states(self.network.layout.with_rows(example, rows))
+            if not program.objection(shapes):
+                with contextlib.suppress(mx.base.MXNetError):  # ones may be no valid input
+                    program({name: np.ones(shape, self.network.dtypes[name]) for name, shape in shapes.items()})
+
+    def run(self, arrays: Arrays) -> list[np.ndarray]:
+        shapes = {name: array.shape for name, array in arrays.items()}
+        program, plan = self.prepare(shapes)
+        for lengths in plan.lengths:
+            lengths.check(arrays[lengths.name])
+        states = {name: np.zeros(shape, self.network.dtypes[name]) for name, shape in plan.zeros.items()}
+        try:
+            return program({**arrays, **states})
+        except mx.base.MXNetError as error:
+            raise refusal(f"MXNet failed on {listed(shapes)}: {native_reason(error)}", error=MxfixError) from error
+
+    def prepare(self, shapes: InputShapes) -> Prepared:
+        plan = self._plans.get(tuple(shapes.items()))
+        if plan is None or plan.key not in self._programs:
+            whole = self.network.with_states(shapes)
+            zeros = {name: shape for name, shape in whole.items() if name not in shapes}
+            key = self._choose(whole)
+            lengths = self._lengths(self._programs[key].analysis, whole)
+            plan = self._plans.add(tuple(shapes.items()), Plan(key, zeros, lengths))
+        return Prepared(self._programs[plan.key], plan)
+
+    def _choose(self, shapes: InputShapes) -> Hashable:
+        """Checks the shapes against their graph, and returns the key of its program."""
+        network = self.network
+        free = network.free(shapes).analysis
+        if not network.longest.sources:
+            analysis = network.analysis_for(shapes)
+            return self._keep(analysis, analysis, packs=analysis is free)
+        if free is not None:
+            reason = self._programs[self._keep(free, free, packs=True)].objection(shapes)
+            if reason:
+                raise network.cannot_run(shapes, reason)
+            return free
+        # An unrolled graph serves every batch size.
+        key = tuple(sorted(network.layout.with_rows(shapes, 0).items()))
+        if key in self._programs and not self._programs[key].objection(shapes):
+            return key
+        analysis = network.analysis_for(shapes)
+        self._programs.pop(key, None)
+        return self._keep(key, analysis, packs=False)
+
+    def _keep(self, key: Hashable, analysis: Analysis, *, packs: bool) -> Hashable:
+        """Packing copies the weights of RNN operators, which is worth it only for a graph that serves all lengths."""
+        if key not in self._programs:
+            self._programs.add(key, Program(analysis, self.network.weights, self.network.context, packs=packs))
+        return key
+
+    def _lengths(self, analysis: Analysis, shapes: InputShapes) -> list[Lengths]:
+        if not self.network.interface.takes_lengths:
+            return []
+        internals = analysis.internals(keep=False)
+        return [
+            each for each in lengths_of(internals.graph, internals.shapes(shapes)) if each.name in self.network.inputs
+        ]

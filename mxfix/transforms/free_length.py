@@ -1,0 +1,137 @@
+"""Makes the one graph that serves every length, where that can be proven.
+
+Unrolling again gives the network's graph at any length, or refuses. Each such graph is fused. If what remains is the
+same at a second length, it is the graph for all. If only numbers differ, as the T in `total / T`, `following`
+rewrites those operators to measure the length themselves.
+"""
+
+from __future__ import annotations
+
+from typing import Callable, Iterable, Mapping, NamedTuple
+
+from mxfix.graph import compare
+from mxfix.graph.analysis import Analysis
+from mxfix.graph.errors import OperatorError
+from mxfix.graph.model import InputShapes
+from mxfix.graph.sizes import InputAxis, resized
+from mxfix.graph.symbols import symbol_of
+from mxfix.transforms.dynamic_length import Axes, Follower, Sample, followers_among, following
+from mxfix.transforms.fuse.fusing import fused_for
+from mxfix.transforms.fuse.support import Use
+from mxfix.transforms.unroll import loops_of
+
+# How many steps are added. Their difference is odd, so that no rounding, as in T // 2, can pass for a straight line.
+_GROWTHS = (4, 7)
+_SHORT = 5
+
+
+class Family(NamedTuple):
+    """A network, as its graphs for all lengths."""
+
+    graph_for: Callable[[InputShapes], Analysis]  # with its loops as cells; raises OperatorError
+    axes: Mapping[str, Axes]
+    dtype: str
+    use: Use
+
+
+class Freed(NamedTuple):
+    analysis: Analysis
+    measures_inputs: bool  # it takes the length from an input, which has to be laid out like the witnesses'
+
+
+class _Witness(NamedTuple):
+    shapes: InputShapes
+    lengths: list[int]
+    fused: Analysis
+
+
+def free_of_length(family: Family, shapes: InputShapes, lengths: list[int]) -> Freed:
+    """Return the one graph for all lengths, or raise an OperatorError.
+
+    `shapes` are any at which the network runs, with loops of these `lengths`, of three or more.
+    """
+    timed = [name for name, axes in family.axes.items() if axes.time is not None]
+    base = _short_witness(family, shapes, lengths, timed) or _witness(family, shapes, family.graph_for(shapes))
+    (longer,) = _witnesses(family, _grown(family, base, timed, _GROWTHS[:1]))
+    if len(longer.lengths) != len(base.lengths) or any(new == old for new, old in zip(longer.lengths, base.lengths)):
+        raise OperatorError(reason="Not every loop follows the length of an input.")
+    if not _differences(base, longer):
+        return Freed(base.fused, measures_inputs=False)
+    followers = _followers(family, base, timed)
+    if {(each.one, each.attribute) for each in _differences(base, longer)} != {each.place for each in followers}:
+        raise OperatorError(reason="A constant follows the lengths of several inputs.")
+    graph = following(base.fused.graph, followers, family.axes, base.shapes, family.dtype)
+    return Freed(Analysis(symbol_of(graph)), measures_inputs=True)
+
+
+def _witness(family: Family, shapes: InputShapes, cells: Analysis) -> _Witness:
+    fusion = fused_for(cells, shapes, family.use)
+    if fusion.left:
+        raise OperatorError(reason=str(fusion.left[0]))
+    if fusion.tied:
+        raise OperatorError(fusion.tied[0], "handles the steps one by one")
+    return _Witness(shapes, [source.length for source in loops_of(cells).sources], Analysis(fusion.symbol))
+
+
+def _short_witness(family: Family, shapes: InputShapes, lengths: list[int], timed: list[str]) -> _Witness | None:
+    """Any length is as good a witness as the graph's own, and a short one is quicker to fuse."""
+    if min(lengths, default=0) <= _SHORT + _GROWTHS[0]:
+        return None
+    # A crop to the graph's own length shows only beyond it.
+    family.graph_for(_shifted(family, shapes, lengths, timed, 1))
+    short = _shifted(family, shapes, lengths, timed, _SHORT - min(lengths))
+    try:
+        cells = family.graph_for(short)
+    except OperatorError:
+        return None
+    return _witness(family, short, cells)
+
+
+def _grown(family: Family, base: _Witness, names: list[str], growths: Iterable[int]) -> list[Sample]:
+    """The graphs, with their cells, for these inputs made longer by each number of steps."""
+    longer = [_shifted(family, base.shapes, base.lengths, names, steps) for steps in growths]
+    return [Sample(family.graph_for(shapes), shapes) for shapes in longer]
+
+
+def _witnesses(family: Family, samples: list[Sample]) -> list[_Witness]:
+    return [_witness(family, dict(each.shapes), each.analysis) for each in samples]
+
+
+def _shifted(family: Family, shapes: InputShapes, lengths: list[int], names: list[str], steps: int) -> InputShapes:
+    sizes = {}
+    for name in names:
+        axis = InputAxis(name, family.axes[name].time or 0)
+        extent = axis.size_in(shapes)
+        # An input may hold several values for each step, flattened or ahead of a stride.
+        is_near = any(abs(extent - length) <= 2 for length in lengths)
+        values = 1 if is_near else max(1, round(extent / max(lengths)))
+        sizes[axis] = max(1, extent + steps * values)
+    return resized(shapes, sizes)
+
+
+def _differences(one: _Witness, other: _Witness) -> list[compare.Difference]:
+    return compare.differences(one.fused.graph, other.fused.graph)
+
+
+def _followers(family: Family, base: _Witness, timed: list[str]) -> list[Follower]:
+    """Each input grows alone if it can. Those that cannot, such as words and their mask, grow together."""
+    found: list[Follower] = []
+    together = []
+    for name in timed:
+        try:
+            samples = _grown(family, base, [name], _GROWTHS)
+        except OperatorError:
+            together.append(name)
+        else:
+            found += _following(family, base, name, samples)
+    return found + (_following(family, base, together[0], _grown(family, base, together, _GROWTHS)) if together else [])
+
+
+def _following(family: Family, base: _Witness, name: str, longer: list[Sample]) -> list[Follower]:
+    witnesses = [base, *_witnesses(family, longer)]
+    found = followers_among([Sample(each.fused, each.shapes) for each in witnesses], name, family.axes)
+    growths = {new - old for new, old in zip(witnesses[-1].lengths, base.lengths)}
+    if found and growths - {0, found[0].readings[-1].extent - found[0].readings[0].extent}:
+        operator = found[0].readings[0].node.name
+        raise OperatorError(operator, f"holds the number of steps, which is not the length of {name!r}")
+    return found

@@ -1,0 +1,197 @@
+"""From a symbol to one whose cells are RNN operators."""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from mxfix import events
+from mxfix.errors import ShapeError
+from mxfix.graph.analysis import Analysis
+from mxfix.graph.errors import InferenceError, OperatorError
+from mxfix.graph.inference import ShapeProbe
+from mxfix.graph.model import Shape
+from mxfix.graph.symbols import symbol_of
+from mxfix.host import mx
+from mxfix.host.types import Symbol
+from mxfix.subgraphs.ordering import ranks
+from mxfix.transforms.fuse import selfcheck, support
+from mxfix.transforms.fuse.chains import Chain, chain_of, is_running_total, name_of
+from mxfix.transforms.fuse.levels import levels_of
+from mxfix.transforms.fuse.loop_graph import Facts
+from mxfix.transforms.fuse.replacement import Replacement
+from mxfix.transforms.fuse.support import Use
+from mxfix.transforms.unroll import checked_shapes, loops_of
+
+# By name, as operators give them, and by number, as variables do.
+_OTHER_FLOATS = frozenset(["float64", "float16", "bfloat16", "1", "2", "12"])
+
+
+class Layer(NamedTuple):
+    """An RNN operator of one layer and one direction. A loop that runs backward gets its data reversed."""
+
+    name: str
+    mode: str
+
+
+class Left(NamedTuple):
+    """A loop that stays as it is."""
+
+    operator: str
+    reason: str
+
+    def __str__(self) -> str:
+        return f"The loop at {self.operator} is not fused, since {self.reason}."
+
+
+class Fusion(NamedTuple):
+    symbol: Symbol  # its arguments may be listed in another order
+    layers: list[Layer]
+    left: list[Left]
+    tied: list[str]  # operators that still cut or list steps one by one, and so hold the length
+
+
+def fuse(symbol: Symbol, **input_shapes: Any) -> Symbol:
+    """The symbol with its LSTM, GRU and plain cells as RNN operators, on the same weights; or itself if it has none.
+
+    Loops that cannot be fused stay as they are, and `mxfix.report()` says why.
+    """
+    if not isinstance(symbol, mx.sym.Symbol):
+        raise TypeError(f"Expected a Symbol, not {type(symbol).__name__}.")
+    analysis = Analysis(symbol)
+    inputs = checked_shapes(analysis, input_shapes)
+    try:
+        analysis.shapes(inputs)
+        fusion = fused_for(analysis, inputs, Use(gradients=True))
+    except InferenceError as rejection:
+        message = f"This graph cannot run inputs of shapes {inputs}: {rejection}"
+        remedy = "Give the shapes that it was built for, or call mxfix.unroll first."
+        raise events.refusal(events.Notice(events.REFUSE, "cannot fuse", message, remedy, ShapeError)) from None
+    if fusion.layers:
+        ranks.impose(fusion.symbol, symbol.list_inputs())
+    return fusion.symbol if is_adopted(fusion, analysis) else symbol
+
+
+def is_adopted(fusion: Fusion, analysis: Analysis) -> bool:
+    """Whether the new symbol has a fused cell and can take the old one's place. The report is told either way."""
+    listed = fusion.symbol.list_arguments(), fusion.symbol.list_auxiliary_states()
+    if listed != (analysis.arguments, analysis.auxiliary):
+        fusion = _given_up(analysis, fusion, "the order of the arguments could not be kept")
+    for layer in fusion.layers:
+        events.fixed("loop fused", f"The loop of {layer.name} runs as one RNN operator, of mode {layer.mode}.")
+    for left in fusion.left:
+        events.stood_aside(f"the loop at {left.operator}", f"not fused, since {left.reason}")
+    return bool(fusion.layers)
+
+
+def fused_for(analysis: Analysis, inputs: dict[str, Shape], use: Use = Use()) -> Fusion:  # noqa: B008
+    """`inputs` are shapes at the graph's own length. Raises InferenceError if they do not fit, and emits no event."""
+    try:
+        loops = loops_of(analysis)
+    except OperatorError:
+        first_output = analysis.symbol.list_outputs()[0]
+        return Fusion(analysis.symbol, [], [Left(first_output, "the graph cuts too many sequences into steps")], [])
+    recurrences = [each for loop in loops.loops for each in loop.recurrences() if not is_running_total(each)]
+    unchanged = Fusion(analysis.symbol, [], [], [source.node.name for source in loops.sources])
+    if not loops.sources:
+        return unchanged
+    facts = Facts(loops, analysis.internals().shapes(inputs), inputs)
+    objection = support.objection(use) or (_shared_statistics(analysis, facts) if use.gradients else None)
+    if objection:
+        return unchanged._replace(left=[Left(name_of(facts, each), objection) for each in recurrences])
+
+    chains: list[Chain] = []
+    left: list[Left] = []
+    only_float32 = _names_only_float32(facts, use)
+    for recurrence in recurrences:
+        try:
+            chain = chain_of(facts, recurrence)
+            dtype = "float32" if only_float32 else _dtype_of(chain, analysis, inputs, use)
+            objection = support.objection_to(facts, chain, dtype)
+            if objection:
+                raise OperatorError(reason=objection)
+            chains.append(chain)
+        except OperatorError as reason:
+            left.append(Left(name_of(facts, recurrence), str(reason)))
+    levels = _drop_the_unfit(facts, chains, left, use)
+    if left and not chains:
+        return unchanged._replace(left=left)
+
+    replacement = Replacement(facts, chains, levels, use)
+    symbol = symbol_of(replacement.graph)
+    layers = [Layer(name, chain.cell.mode) for name, chain in replacement.layers]
+    fusion = Fusion(symbol, layers, left, replacement.tied)
+    if not _is_interchangeable(symbol, analysis, facts, inputs):
+        return _given_up(analysis, fusion, "the fused graph would not have the same arguments and outputs")
+    return fusion
+
+
+def _shared_statistics(analysis: Analysis, facts: Facts) -> str | None:
+    """A moving average depends on the order of its updates, and that follows the shape of the whole graph."""
+    for index in facts.graph.variables(analysis.auxiliary):
+        if len(facts.graph.readers[index]) > 1:
+            return f"several operators update {facts.graph.nodes[index].name!r}, and their order could change"
+    return None
+
+
+def _drop_the_unfit(facts: Facts, chains: list[Chain], left: list[Left], use: Use) -> dict[int, int]:
+    """Moves chains to `left` until the rest can be fused together, and returns their levels."""
+
+    def drop(chain: Chain, reason: str) -> None:
+        chains.remove(chain)
+        left.append(Left(chain.name, reason))
+
+    while True:
+        try:
+            levels = levels_of(facts.graph, chains)
+        except OperatorError as error:
+            drop(next(each for each in chains[::-1] if each.steps[0].output[0] == error.node), error.reason)
+            continue
+        for chain in chains:
+            objection = selfcheck.objection(facts, chain, use)
+            if objection:
+                drop(chain, objection)
+                break
+        else:
+            return levels
+
+
+def _names_only_float32(facts: Facts, use: Use) -> bool:
+    """Most graphs name no other floating-point type, and need no inference of types."""
+    named = {node.attrs.get("dtype") or node.attrs.get("__dtype__") for node in facts.graph.nodes if node.attrs}
+    return _OTHER_FLOATS.isdisjoint([*named, *use.dtypes.values()])
+
+
+def _dtype_of(chain: Chain, analysis: Analysis, inputs: dict[str, Shape], use: Use) -> str:
+    nodes = analysis.graph.nodes
+    output = analysis.internals().nodes()[chain.steps[-1].output[0]]
+    declared = {node.name for node in nodes if node.is_variable and "__dtype__" in node.attrs}
+    known = {**dict.fromkeys(inputs.keys() - declared, "float32"), **use.dtypes}
+    try:
+        found = output.infer_type(**{name: known[name] for name in output.list_arguments() if name in known})[1]
+    except mx.base.MXNetError:
+        found = None
+    return np.dtype(found[0]).name if found else "an unknown type"
+
+
+def _is_interchangeable(symbol: Symbol, analysis: Analysis, facts: Facts, inputs: dict[str, Shape]) -> bool:
+    """The same variables and outputs, and from the same inputs the same shapes for them."""
+    arguments, auxiliary = symbol.list_arguments(), symbol.list_auxiliary_states()
+    if (sorted(arguments), sorted(auxiliary)) != (sorted(analysis.arguments), sorted(analysis.auxiliary)):
+        return False
+    try:
+        shapes, of_outputs = ShapeProbe(symbol).infer(inputs, strict=False)
+    except InferenceError:
+        return False
+    variables = facts.graph.variables(arguments + auxiliary)
+    return (
+        symbol.list_outputs() == analysis.symbol.list_outputs()
+        and of_outputs == [facts.shapes.get(head) for head in facts.graph.heads]
+        and all(shapes.get(facts.graph.nodes[index].name) == facts.shapes.get((index, 0)) for index in variables)
+    )
+
+
+def _given_up(analysis: Analysis, fusion: Fusion, reason: str) -> Fusion:
+    left = [*fusion.left, *(Left(layer.name, reason) for layer in fusion.layers)]
+    return Fusion(analysis.symbol, [], left, [source.node.name for source in loops_of(analysis).sources])
