@@ -22,9 +22,9 @@ def run_job(folder, keys):
         "DMLC_PS_ROOT_PORT": str(port),
         "DMLC_NUM_SERVER": "1",
         "DMLC_NUM_WORKER": "2",
-        "PYTHONPATH": str(ROOT),
+        "PYTHONPATH": os.pathsep.join([str(ROOT), str(ROOT / "tests")]),
     }
-    command = [sys.executable, str(ROOT / "tests" / "distributed_worker.py"), str(folder), keys]
+    command = [sys.executable, str(ROOT / "tests" / "module" / "distributed_worker.py"), str(folder), keys]
     roles = ["worker", "worker", "server", "scheduler"]
     processes = [subprocess.Popen(command, env={**os.environ, **settings, "DMLC_ROLE": role}) for role in roles]
     try:

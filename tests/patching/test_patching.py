@@ -247,7 +247,7 @@ def test_signatures_and_docstrings_are_intact():
 
 
 def test_every_patch_has_a_test_that_fails_without_it():
-    sources = "".join(path.read_text("utf-8") for path in Path(__file__).parent.glob("test_*.py"))
+    sources = "".join(path.read_text("utf-8") for path in Path(__file__).parents[1].rglob("test_*.py"))
     covered = {name for marker in re.findall(r"@mends\(([^)]*)", sources) for name in re.findall(r'"([^"]+)"', marker)}
     assert {row.name for row in mxfix.status()} == covered
 
