@@ -2,6 +2,7 @@
 
 import ast
 import re
+from collections import Counter
 
 from models import ROOT
 
@@ -89,3 +90,9 @@ def test_only_the_host_touches_mxnets_private_attributes():
     }
     assert found == set()
     assert "_buckets" in private_names(PACKAGE / "host" / "modules.py")
+
+
+def test_no_two_classes_share_a_name():
+    trees = [ast.parse(path.read_text("utf-8")) for path in PACKAGE.rglob("*.py")]
+    names = Counter(node.name for tree in trees for node in tree.body if isinstance(node, ast.ClassDef))
+    assert len(names) > 100 and [name for name, count in names.items() if count > 1] == []

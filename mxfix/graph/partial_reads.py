@@ -10,7 +10,7 @@ from mxfix.graph.op_info import Action
 _FEWEST_STEPS = 3
 
 
-class Run(NamedTuple):
+class ShapedGraph(NamedTuple):
     """A graph at particular shapes."""
 
     graph: Graph
@@ -29,7 +29,7 @@ class Tail(NamedTuple):
     steps: int
 
 
-def doubt(run: Run, reference: Run | None) -> str | None:
+def doubt(run: ShapedGraph, reference: ShapedGraph | None) -> str | None:
     """What `run` does to its input that the trusted `reference` does not."""
     usual = list(unread_tails(reference)) if reference else []
     for tail in unread_tails(run):
@@ -42,7 +42,7 @@ def doubt(run: Run, reference: Run | None) -> str | None:
     return next(_regroupings(run, reference), None) if reference else None
 
 
-def unread_tails(run: Run) -> Iterator[Tail]:
+def unread_tails(run: ShapedGraph) -> Iterator[Tail]:
     graph = run.graph
     from_data = graph.downstream(graph.variables(run.inputs))
     sliced: set[Entry] = {node.inputs[0] for node in graph.nodes if node.action is Action.SLICE}
@@ -69,7 +69,7 @@ def _is_loop(graph: Graph, tail: Tail) -> bool:
     )
 
 
-def _regroupings(run: Run, reference: Run) -> Iterator[str]:
+def _regroupings(run: ShapedGraph, reference: ShapedGraph) -> Iterator[str]:
     old_lengths: set[int] = set()
     for name, shape in run.inputs.items():
         changes = [(old, new) for old, new in zip(reference.inputs.get(name, ()), shape) if old != new]

@@ -12,7 +12,7 @@ from mxfix.graph.op_info import REARRANGING, Action, Role, Trait
 _CARRYING = REARRANGING - {Action.CROP, Action.EXPAND, Action.REPEAT}
 
 
-class Use(NamedTuple):
+class Reader(NamedTuple):
     """A node, and which of its inputs."""
 
     node: int
@@ -213,7 +213,7 @@ class _Recurrences:
             self.kinds.append(known.setdefault(kind, len(known)))
 
     def starts(self) -> dict[int, Entry]:
-        places: dict[Hashable, list[Use]] = defaultdict(list)
+        places: dict[Hashable, list[Reader]] = defaultdict(list)
         for place, use in self._places():
             places[place].append(use)
         fed_back: dict[int, Entry] = {}
@@ -227,19 +227,19 @@ class _Recurrences:
         with_input = self.graph.downstream(set(others) - self.weights)
         return {variable: entry for variable, entry in fed_back.items() if entry[0] in with_input}
 
-    def _places(self) -> Iterator[tuple[Hashable, Use]]:
+    def _places(self) -> Iterator[tuple[Hashable, Reader]]:
         for index, node in enumerate(self.graph.nodes):
             if node.has(Trait.LINEAR):
                 source = node.inputs[0][0]
                 joined = self.graph.nodes[source]
                 if joined.op == "Concat":
-                    yield from (((self.kinds[index], slot), Use(source, slot)) for slot in range(len(joined.inputs)))
+                    yield from (((self.kinds[index], slot), Reader(source, slot)) for slot in range(len(joined.inputs)))
                 else:
-                    yield self.kinds[index], Use(index, 0)
+                    yield self.kinds[index], Reader(index, 0)
             elif node.info.arithmetic == "mul" and not node.info.scalar:
                 for slot in (0, 1):
                     if self.graph.nodes[node.inputs[1 - slot][0]].op in ("Activation", "sigmoid", "hard_sigmoid"):
-                        yield self._part(node, without=slot), Use(index, slot)
+                        yield self._part(node, without=slot), Reader(index, slot)
 
     def _part(self, node: Node, without: int | None) -> Hashable:
         read = [
@@ -248,5 +248,5 @@ class _Recurrences:
         ]
         return node.op, tuple(read)
 
-    def _entry(self, use: Use) -> Entry:
+    def _entry(self, use: Reader) -> Entry:
         return self.graph.nodes[use.node].inputs[use.slot]

@@ -8,18 +8,18 @@ from typing import Any, Callable, Mapping
 
 from mxfix.host import mx
 from mxfix.host.modules import ModuleParts
-from mxfix.host.private import Private, View
+from mxfix.host.private import Private, PrivateView
 from mxfix.host.types import Context, DataDesc, Executor, ExecutorGroup, Module, Symbol
 
 
-class ExecutorParts(View):
+class ExecutorParts(PrivateView):
     symbol: Private[Symbol] = Private("_symbol")
     context: Private[Context] = Private("_ctx")
     grad_req: Private[Any] = Private("_grad_req")
     group2ctx: Private[Any] = Private("_group2ctx")
 
 
-class GroupParts(View):
+class GroupParts(PrivateView):
     # The executors that stock reshapes from. None until the first reshape.
     bases: Private[list[Executor] | None] = Private("_default_execs")
     # Lists the executors' arrays anew.

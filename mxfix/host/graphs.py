@@ -11,7 +11,7 @@ from typing import Any, Collection, Mapping, NamedTuple, TypeVar
 
 from mxfix import host
 from mxfix.host import mx
-from mxfix.host.private import Private, View
+from mxfix.host.private import Private, PrivateView
 from mxfix.host.types import Executor, NDArray, Symbol
 
 Value = TypeVar("Value")
@@ -20,13 +20,13 @@ _CONTROL_FLOW = "\nOp:_foreach,", "\nOp:_while_loop,", "\nOp:_cond,"
 _LENGTHS = re.compile(r"\nOp:RNN, .*\n(?:[^-].*\n)*?\tuse_sequence_length=(?:1|[Tt]rue)\n")
 
 
-class Inputs(enum.IntEnum):
+class InputKind(enum.IntEnum):
     """Which of a symbol's variables are meant, numbered as in C++."""
 
     ALL, ARGUMENTS, AUXILIARY = range(3)
 
 
-class ExecutorDicts(View):
+class ExecutorDicts(PrivateView):
     """An executor's arrays by name. MXNet makes each dict when it is first read."""
 
     arg_dict: Private[dict[str, NDArray] | None] = Private("_arg_dict")
@@ -66,7 +66,7 @@ def keywords(by_name: Mapping[str, Value]) -> dict[str, Value]:
     return {_Keyword(name) if name in _PARAMETERS else name: value for name, value in by_name.items()}
 
 
-def native_names(symbol: Symbol, kind: Inputs = Inputs.ALL) -> list[str]:
+def native_names(symbol: Symbol, kind: InputKind = InputKind.ALL) -> list[str]:
     """In the order of C++, whatever the symbol's methods say."""
     count, names = ctypes.c_uint(), ctypes.POINTER(ctypes.c_char_p)()
     listing = mx.base._LIB.NNSymbolListInputNames
@@ -93,7 +93,7 @@ def apply_operator(op: str, name: str, data: Symbol, attrs: Mapping[str, str]) -
     return result
 
 
-def variables(symbol: Symbol, kind: Inputs = Inputs.ALL) -> list[Symbol]:
+def variables(symbol: Symbol, kind: InputKind = InputKind.ALL) -> list[Symbol]:
     """The symbol's own variable nodes, in the order of C++. Changing one changes the symbol."""
     count, handles = ctypes.c_uint(), ctypes.POINTER(ctypes.c_void_p)()
     listing = mx.base._LIB.NNSymbolListInputVariables

@@ -21,7 +21,7 @@ class TallyNames(NamedTuple):
 _TALLIES = [TallyNames("sum_metric", "num_inst"), TallyNames("global_sum_metric", "global_num_inst")]
 
 
-class Tally(NamedTuple):
+class MetricTally(NamedTuple):
     """A sum and a count before an update, and what the update added to each."""
 
     names: TallyNames
@@ -35,13 +35,13 @@ class Tally(NamedTuple):
         setattr(metric, self.names.votes, self.votes + weight * self.added_votes)
 
 
-def tallies_after(update: Callable[[], object], metric: Metric) -> list[Tally]:
+def tallies_after(update: Callable[[], object], metric: Metric) -> list[MetricTally]:
     """Run the update on tallies of zero, and put the earlier ones back. Subtracting them could give inf - inf."""
     held = [names for names in _TALLIES if hasattr(metric, names.votes)]
     with Temporarily(metric, **{name: zero for names in held for name, zero in zip(names, (0.0, 0))}):
         update()
         added = [[getattr(metric, name) for name in names] for names in held]
-    return [Tally(names, *(getattr(metric, name) for name in names), *each) for names, each in zip(held, added)]
+    return [MetricTally(names, *(getattr(metric, name) for name in names), *each) for names, each in zip(held, added)]
 
 
 def is_stock(metric: Metric) -> bool:

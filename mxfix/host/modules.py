@@ -6,12 +6,12 @@ import operator
 from typing import Any, Callable, Hashable
 
 from mxfix.host import mx
-from mxfix.host.private import Private, View
+from mxfix.host.private import Private, PrivateView
 from mxfix.host.types import BucketingModule, Context, DataDesc, ExecutorGroup, Module, NDArray, Symbol
 from mxfix.undo import Temporarily
 
 
-class ModuleParts(View):
+class ModuleParts(PrivateView):
     symbol: Private[Symbol] = Private("_symbol")
     group: Private[ExecutorGroup] = Private("_exec_group")
     contexts: Private[list[Context]] = Private("_context")
@@ -47,7 +47,7 @@ class ModuleParts(View):
         module._output_names = group.output_names
 
 
-class BucketingParts(View):
+class BucketingParts(PrivateView):
     sym_gen: Private[Callable[[Hashable], Any]] = Private("_sym_gen")
     call_sym_gen: Private[Callable[[Hashable], Any]] = Private("_call_sym_gen")  # from 1.3
     buckets: Private[dict[Hashable, Module]] = Private("_buckets")
@@ -61,7 +61,7 @@ class BucketingParts(View):
     params_dirty: Private[bool] = Private("_params_dirty")
 
 
-class SequentialParts(View):
+class SequentialParts(PrivateView):
     modules: Private[list[Any]] = Private("_modules")
     metas: Private[list[dict[str, Any]]] = Private("_metas")  # the keywords of `add`, for each module
 

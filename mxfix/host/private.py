@@ -24,7 +24,7 @@ class Private(property, Generic[Value]):
         def __set__(self, view: Any, value: Value) -> None: ...
 
 
-class View:
+class PrivateView:
     """Reads and writes go straight to `owner`, so a view is never stale."""
 
     __slots__ = ("owner",)

@@ -8,7 +8,7 @@ from mxfix.host.modules import BucketingParts, group_of
 from mxfix.host.types import Batch, BucketingModule, Method
 from mxfix.module.bucketing import lanes, opening, routing
 from mxfix.module.bucketing.pool import pool_of
-from mxfix.module.rebind.bind import Options
+from mxfix.module.rebind.bind import BindOptions
 from mxfix.patching import patch
 
 HOME = "mxnet.module.bucketing_module"
@@ -27,7 +27,7 @@ def bind(
     grad_req: Any = "write",
 ) -> None:
     """Bind the default bucket with weights and optimizer carried over, or refuse and change nothing."""
-    options = Options(for_training, inputs_need_grad, force_rebind, shared_module, grad_req)
+    options = BindOptions(for_training, inputs_need_grad, force_rebind, shared_module, grad_req)
     if module.binded and not force_rebind:
         return original(data_shapes, label_shapes, *options)
     return opening.bind(original, module, data_shapes, label_shapes, options)

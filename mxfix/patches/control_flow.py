@@ -16,7 +16,7 @@ HOME = "mxnet.symbol.contrib"
 @patch(HOME, "foreach", "control_flow", optional=True)
 def foreach(original: Method, body: Any, data: Any, init_states: Any, *args: Any, **kwargs: Any) -> Any:
     """Keep data and states apart that share a name or start from one symbol."""
-    loop = bodies.Loop()
+    loop = bodies.LoopInConstruction()
     data, init_states = loop.distinct_starts(data), loop.distinct_starts(init_states)
     with bodies.building(loop):
         return original(body, data, init_states, *args, **kwargs)
@@ -25,7 +25,7 @@ def foreach(original: Method, body: Any, data: Any, init_states: Any, *args: Any
 @patch(HOME, "while_loop", "control_flow", optional=True)
 def while_loop(original: Method, cond: Any, func: Any, loop_vars: Any, *args: Any, **kwargs: Any) -> Any:
     """Keep loop variables apart that share a name or start from one symbol."""
-    loop = bodies.Loop()
+    loop = bodies.LoopInConstruction()
     loop_vars = loop.distinct_starts(loop_vars)
     with bodies.building(loop):
         return original(cond, func, loop_vars, *args, **kwargs)

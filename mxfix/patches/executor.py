@@ -27,7 +27,7 @@ def reshape(*call: Any, **shapes: Any) -> Executor:
     original, executor, *switches = call  # no parameter has a name that an input could have too
     named = {name: shapes.pop(name) for name in ("partial_shaping", "allow_up_sizing") if name in shapes}
 
-    def native(request: executor_reshape.Request) -> Executor:
+    def native(request: executor_reshape.ReshapeRequest) -> Executor:
         given = request.shapes
         if order_of(executor).is_for_its_shapes:
             return executor_reshape.bound_anew(executor, request)
@@ -39,7 +39,7 @@ def reshape(*call: Any, **shapes: Any) -> Executor:
         lockstep.follow_reshape(executor, reshaped)
         return reshaped
 
-    request = executor_reshape.Request(shapes, *switches, **named)
+    request = executor_reshape.ReshapeRequest(shapes, *switches, **named)
     return executor_reshape.reshape(native, executor, request) if settings.is_on("rebind") else native(request)
 
 

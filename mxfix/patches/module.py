@@ -31,7 +31,7 @@ def bind(
     grad_req: Any = "write",
 ) -> None:
     """Bind with weights and monitors carried over, or refuse and change nothing."""
-    options = binding.Options(for_training, inputs_need_grad, force_rebind, shared_module, grad_req)
+    options = binding.BindOptions(for_training, inputs_need_grad, force_rebind, shared_module, grad_req)
     if module.binded and not force_rebind:
         return original(data_shapes, label_shapes, *options)
     if not module.binded and shared_module is None:

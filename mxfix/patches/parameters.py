@@ -14,7 +14,7 @@ from mxfix.module.bucketing.default import in_default_bucket, seen_from_default_
 from mxfix.module.rebind.labels import adopt_labels, unlisted_labels
 from mxfix.module.training import loading, master_copies, parameters, stores
 from mxfix.module.training.family import family_of
-from mxfix.module.training.loading import Request
+from mxfix.module.training.loading import WeightRequest
 from mxfix.patching import patch
 from mxfix.settings import settings
 from mxfix.subgraphs.control_flow import checkpoints as statistics
@@ -51,9 +51,11 @@ def _adoptable_labels(module: Module) -> list[str]:
     return [] if module.optimizer_initialized else unlisted_labels(module)
 
 
-def _request(initializer: Any, arg_params: Any, aux_params: Any, allow_missing: bool, allow_extra: bool) -> Request:
+def _request(
+    initializer: Any, arg_params: Any, aux_params: Any, allow_missing: bool, allow_extra: bool
+) -> WeightRequest:
     initializer = mx.init.Uniform(0.01) if initializer is _MXNETS_DEFAULT else initializer
-    return Request(arg_params, aux_params, allow_missing, allow_extra, initializer)
+    return WeightRequest(arg_params, aux_params, allow_missing, allow_extra, initializer)
 
 
 @patch(MODULE, "Module.init_params", "names rebind checkpoints control_flow")
@@ -88,7 +90,7 @@ def init_params(
     return for_the_store.note_in(module)
 
 
-def _write_whole(original: Method, module: Module, request: Request, force_init: bool) -> None:
+def _write_whole(original: Method, module: Module, request: WeightRequest, force_init: bool) -> None:
     """A label that was not listed stays a weight, as on stock, unless stock would fail for want of its value."""
     if request.can_be_read() and request.arg_params is not None and not request.allow_missing:
         absent = [name for name in ModuleParts(module).arg_params if name not in request.arg_params]
@@ -105,7 +107,7 @@ def _write_whole(original: Method, module: Module, request: Request, force_init:
         adopt_labels(module, initializer.labels)
 
 
-def _compare_with_store(module: Module, request: Request) -> stores.NewWeights:
+def _compare_with_store(module: Module, request: WeightRequest) -> stores.NewWeights:
     if not settings.is_on("names"):
         return stores.NewWeights(set(), set(), {})
     master_copies.note(module)
@@ -131,7 +133,7 @@ def set_params(
     arg_params, aux_params = statistics.as_listed(statistics.symbol_of(module), arg_params, aux_params)
     if not (allow_missing and module.binded) or (module.params_initialized and not force_init):
         return original(arg_params, aux_params, allow_missing, force_init, allow_extra)  # on to `init_params`
-    request = Request(arg_params, aux_params, allow_missing, allow_extra)
+    request = WeightRequest(arg_params, aux_params, allow_missing, allow_extra)
     if settings.is_on("checkpoints"):
         request = loading.for_partial_set(module, request)
     for_the_store = _compare_with_store(module, request)

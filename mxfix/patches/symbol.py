@@ -10,7 +10,7 @@ from typing import Any
 
 from mxfix.host import lockstep
 from mxfix.host.executors import ExecutorParts
-from mxfix.host.graphs import Inputs, infers_types_in_part, keywords
+from mxfix.host.graphs import InputKind, infers_types_in_part, keywords
 from mxfix.host.types import Executor, Method, Symbol
 from mxfix.patching import patch
 from mxfix.settings import settings
@@ -25,19 +25,19 @@ HOME = "mxnet.symbol.symbol"
 @patch(HOME, "Symbol.list_inputs", "order")
 def list_inputs(original: Method, symbol: Symbol) -> list[str]:
     """List a partitioned symbol's inputs in the original's order."""
-    return ranks.listed_names(symbol, Inputs.ALL, original)
+    return ranks.listed_names(symbol, InputKind.ALL, original)
 
 
 @patch(HOME, "Symbol.list_arguments", "order control_flow")
 def list_arguments(original: Method, symbol: Symbol) -> list[str]:
     """List a partitioned symbol's arguments in the original's order, and no moving statistics of a loop."""
-    return control_flow.listed(symbol, Inputs.ARGUMENTS, ranks.listed_names(symbol, Inputs.ARGUMENTS, original))
+    return control_flow.listed(symbol, InputKind.ARGUMENTS, ranks.listed_names(symbol, InputKind.ARGUMENTS, original))
 
 
 @patch(HOME, "Symbol.list_auxiliary_states", "order control_flow")
 def list_auxiliary_states(original: Method, symbol: Symbol) -> list[str]:
     """List a partitioned symbol's auxiliary states in the original's order, and a loop's among them."""
-    return control_flow.listed(symbol, Inputs.AUXILIARY, ranks.listed_names(symbol, Inputs.AUXILIARY, original))
+    return control_flow.listed(symbol, InputKind.AUXILIARY, ranks.listed_names(symbol, InputKind.AUXILIARY, original))
 
 
 def _needs_lockstep(graph: Symbol) -> bool:

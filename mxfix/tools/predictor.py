@@ -92,7 +92,7 @@ class Predictor:
 
         `shapes` are those of the inputs in training.
         """
-        options = onnx.Options(states=states, fixed_length=fixed_length, tolerance=tolerance)
+        options = onnx.ExportOptions(states=states, fixed_length=fixed_length, tolerance=tolerance)
         with self._turn():
             return onnx.export(self._network.knowing(shapes), path, shapes, options).difference
 

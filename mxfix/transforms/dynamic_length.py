@@ -34,7 +34,7 @@ class Sample(NamedTuple):
     shapes: Mapping[str, Shape]
 
 
-class Reading(NamedTuple):
+class SampledNode(NamedTuple):
     """One operator of a sample."""
 
     rows: int
@@ -44,13 +44,13 @@ class Reading(NamedTuple):
     after: Shape
 
 
-class Follower(NamedTuple):
+class LengthAttribute(NamedTuple):
     place: tuple[int, str]  # a node of the first sample, and one of its attributes
     input: str  # whose length it follows
-    readings: list[Reading]  # more than it takes to settle a rule
+    readings: list[SampledNode]  # more than it takes to settle a rule
 
 
-def followers_among(samples: list[Sample], name: str, axes: Mapping[str, Axes]) -> list[Follower]:
+def length_attributes(samples: list[Sample], name: str, axes: Mapping[str, Axes]) -> list[LengthAttribute]:
     """The attributes that differ between samples for several lengths of the input `name`. Raises OperatorError."""
     graphs = [sample.analysis.graph for sample in samples]
     counterparts = [
@@ -72,9 +72,11 @@ def followers_among(samples: list[Sample], name: str, axes: Mapping[str, Axes]) 
             node, shape = graph.nodes[index], sample.shapes[name]
             before = shapes.get(node.inputs[0], ()) if node.inputs else ()
             readings.append(
-                Reading(shape[axes[name].batch], shape[axes[name].time or 0], node, before, shapes.get((index, 0), ()))
+                SampledNode(
+                    shape[axes[name].batch], shape[axes[name].time or 0], node, before, shapes.get((index, 0), ())
+                )
             )
-        found.append(Follower(place, name, readings))
+        found.append(LengthAttribute(place, name, readings))
     return found
 
 
@@ -88,10 +90,10 @@ def _with_another_row(sample: Sample, axes: Mapping[str, Axes]) -> Sample:
     return sample._replace(shapes=shapes)
 
 
-def following(
-    graph: Graph, followers: list[Follower], axes: Mapping[str, Axes], shapes: Mapping[str, Shape], dtype: str
+def make_length_dynamic(
+    graph: Graph, followers: list[LengthAttribute], axes: Mapping[str, Axes], shapes: Mapping[str, Shape], dtype: str
 ) -> Graph:
-    """The graph with every follower rewritten. Raises OperatorError at one that has no such form."""
+    """Replace `x / 35` with `x / length(x)`, and so on. Raises OperatorError at an attribute that has no such form."""
     rewriter = _Rewriter(graph, axes, shapes, dtype)
     inputs = Counter(index for index, _ in {(each.place[0], each.input) for each in followers})
     replaced = {}
@@ -107,7 +109,7 @@ class _Rewriter:
     def __init__(self, graph: Graph, axes: Mapping[str, Axes], shapes: Mapping[str, Shape], dtype: str) -> None:
         self.graph, self.axes, self.shapes, self.dtype = graph, axes, shapes, dtype
 
-    def rewrite(self, node: Node, follower: Follower) -> Term | None:
+    def rewrite(self, node: Node, follower: LengthAttribute) -> Term | None:
         if node.info.scalar and node.info.arithmetic in ("add", "sub", "mul", "div"):
             return self._arithmetic(node, follower)
         if node.action is Action.SLICE:
@@ -122,7 +124,7 @@ class _Rewriter:
                 entry = make("slice_axis", entry, axis=axis, begin=0, end=1)
         return make("ones_like", make("Cast", make("Reshape", entry, shape=(-1,)), dtype=self.dtype))
 
-    def _arithmetic(self, node: Node, follower: Follower) -> Term | None:
+    def _arithmetic(self, node: Node, follower: LengthAttribute) -> Term | None:
         """Replace the scalar by the one rule that gives it at every length."""
         points = [(each.extent, float(each.node.attrs["scalar"])) for each in follower.readings]
         rules = [rule for rule in rules_through(points) if rule.can_be_written]
@@ -134,7 +136,7 @@ class _Rewriter:
             f"broadcast_{node.info.arithmetic}", node.name, operands[:: -1 if node.info.scalar == "left" else 1]
         )
 
-    def _slice(self, node: Node, readings: list[Reading]) -> Term | None:
+    def _slice(self, node: Node, readings: list[SampledNode]) -> Term | None:
         """A bound that keeps its distance from the end counts from there."""
         attrs = {}
         for name in ("begin", "end"):
@@ -150,7 +152,7 @@ class _Rewriter:
             attrs[name] = str(bounds[0] if node.op == "slice_axis" else tuple(bounds))
         return Term.like(node, None, **attrs)
 
-    def _reshape(self, node: Node, follower: Follower) -> Term | None:
+    def _reshape(self, node: Node, follower: LengthAttribute) -> Term | None:
         readings, data = follower.readings, node.inputs[0]
         specs = [each.node.numbers("shape") for each in readings]
         if node.flag("reverse") or not specs[0] or any(code is None or code < -1 for code in specs[0]):
@@ -166,7 +168,7 @@ class _Rewriter:
         like = self._grid(follower, spec) if shows_rows else None
         return like and Term("reshape_like", node.name, [data, like])
 
-    def _grid(self, follower: Follower, spec: list[int | None]) -> Value | None:
+    def _grid(self, follower: LengthAttribute, spec: list[int | None]) -> Value | None:
         """An array of the result's shape, if its two open sizes are the batch size and the length."""
         name, readings = follower.input, follower.readings
         open_axes = [axis for axis, code in enumerate(spec) if code == -1]

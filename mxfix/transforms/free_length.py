@@ -1,8 +1,8 @@
 """Makes the one graph that serves every length, where that can be proven.
 
 Unrolling again gives the network's graph at any length, or refuses. Each such graph is fused. If what remains is the
-same at a second length, it is the graph for all. If only numbers differ, as the T in `total / T`, `following`
-rewrites those operators to measure the length themselves.
+same at a second length, it is the graph for all. If only numbers differ, as the T in `total / T`,
+`dynamic_length` rewrites those operators to measure the length themselves.
 """
 
 from __future__ import annotations
@@ -15,9 +15,9 @@ from mxfix.graph.errors import OperatorError
 from mxfix.graph.model import InputShapes
 from mxfix.graph.sizes import InputAxis, resized
 from mxfix.graph.symbols import symbol_of
-from mxfix.transforms.dynamic_length import Axes, Follower, Sample, followers_among, following
+from mxfix.transforms.dynamic_length import Axes, LengthAttribute, Sample, length_attributes, make_length_dynamic
 from mxfix.transforms.fuse.fusing import fused_for
-from mxfix.transforms.fuse.support import Use
+from mxfix.transforms.fuse.support import FusionUse
 from mxfix.transforms.unroll import loops_of
 
 # How many steps are added. Their difference is odd, so that no rounding, as in T // 2, can pass for a straight line.
@@ -25,13 +25,13 @@ _GROWTHS = (4, 7)
 _SHORT = 5
 
 
-class Family(NamedTuple):
+class LengthFamily(NamedTuple):
     """A network, as its graphs for all lengths."""
 
     graph_for: Callable[[InputShapes], Analysis]  # with its loops as cells; raises OperatorError
     axes: Mapping[str, Axes]
     dtype: str
-    use: Use
+    use: FusionUse
 
 
 class Freed(NamedTuple):
@@ -45,7 +45,7 @@ class _Witness(NamedTuple):
     fused: Analysis
 
 
-def free_of_length(family: Family, shapes: InputShapes, lengths: list[int]) -> Freed:
+def free_of_length(family: LengthFamily, shapes: InputShapes, lengths: list[int]) -> Freed:
     """Return the one graph for all lengths, or raise an OperatorError.
 
     `shapes` are any at which the network runs, with loops of these `lengths`, of three or more.
@@ -60,11 +60,11 @@ def free_of_length(family: Family, shapes: InputShapes, lengths: list[int]) -> F
     followers = _followers(family, base, timed)
     if {(each.one, each.attribute) for each in _differences(base, longer)} != {each.place for each in followers}:
         raise OperatorError(reason="A constant follows the lengths of several inputs.")
-    graph = following(base.fused.graph, followers, family.axes, base.shapes, family.dtype)
+    graph = make_length_dynamic(base.fused.graph, followers, family.axes, base.shapes, family.dtype)
     return Freed(Analysis(symbol_of(graph)), measures_inputs=True)
 
 
-def _witness(family: Family, shapes: InputShapes, cells: Analysis) -> _Witness:
+def _witness(family: LengthFamily, shapes: InputShapes, cells: Analysis) -> _Witness:
     fusion = fused_for(cells, shapes, family.use)
     if fusion.left:
         raise OperatorError(reason=str(fusion.left[0]))
@@ -73,7 +73,7 @@ def _witness(family: Family, shapes: InputShapes, cells: Analysis) -> _Witness:
     return _Witness(shapes, [source.length for source in loops_of(cells).sources], Analysis(fusion.symbol))
 
 
-def _short_witness(family: Family, shapes: InputShapes, lengths: list[int], timed: list[str]) -> _Witness | None:
+def _short_witness(family: LengthFamily, shapes: InputShapes, lengths: list[int], timed: list[str]) -> _Witness | None:
     """Any length is as good a witness as the graph's own, and a short one is quicker to fuse."""
     if min(lengths, default=0) <= _SHORT + _GROWTHS[0]:
         return None
@@ -87,17 +87,19 @@ def _short_witness(family: Family, shapes: InputShapes, lengths: list[int], time
     return _witness(family, short, cells)
 
 
-def _grown(family: Family, base: _Witness, names: list[str], growths: Iterable[int]) -> list[Sample]:
+def _grown(family: LengthFamily, base: _Witness, names: list[str], growths: Iterable[int]) -> list[Sample]:
     """The graphs, with their cells, for these inputs made longer by each number of steps."""
     longer = [_shifted(family, base.shapes, base.lengths, names, steps) for steps in growths]
     return [Sample(family.graph_for(shapes), shapes) for shapes in longer]
 
 
-def _witnesses(family: Family, samples: list[Sample]) -> list[_Witness]:
+def _witnesses(family: LengthFamily, samples: list[Sample]) -> list[_Witness]:
     return [_witness(family, dict(each.shapes), each.analysis) for each in samples]
 
 
-def _shifted(family: Family, shapes: InputShapes, lengths: list[int], names: list[str], steps: int) -> InputShapes:
+def _shifted(
+    family: LengthFamily, shapes: InputShapes, lengths: list[int], names: list[str], steps: int
+) -> InputShapes:
     sizes = {}
     for name in names:
         axis = InputAxis(name, family.axes[name].time or 0)
@@ -113,9 +115,9 @@ def _differences(one: _Witness, other: _Witness) -> list[compare.Difference]:
     return compare.differences(one.fused.graph, other.fused.graph)
 
 
-def _followers(family: Family, base: _Witness, timed: list[str]) -> list[Follower]:
+def _followers(family: LengthFamily, base: _Witness, timed: list[str]) -> list[LengthAttribute]:
     """Each input grows alone if it can. Those that cannot, such as words and their mask, grow together."""
-    found: list[Follower] = []
+    found: list[LengthAttribute] = []
     together = []
     for name in timed:
         try:
@@ -127,9 +129,9 @@ def _followers(family: Family, base: _Witness, timed: list[str]) -> list[Followe
     return found + (_following(family, base, together[0], _grown(family, base, together, _GROWTHS)) if together else [])
 
 
-def _following(family: Family, base: _Witness, name: str, longer: list[Sample]) -> list[Follower]:
+def _following(family: LengthFamily, base: _Witness, name: str, longer: list[Sample]) -> list[LengthAttribute]:
     witnesses = [base, *_witnesses(family, longer)]
-    found = followers_among([Sample(each.fused, each.shapes) for each in witnesses], name, family.axes)
+    found = length_attributes([Sample(each.fused, each.shapes) for each in witnesses], name, family.axes)
     growths = {new - old for new, old in zip(witnesses[-1].lengths, base.lengths)}
     if found and growths - {0, found[0].readings[-1].extent - found[0].readings[0].extent}:
         operator = found[0].readings[0].node.name

@@ -14,8 +14,8 @@ from mxfix.host.types import Symbol
 from mxfix.recent import Recent
 from mxfix.settings import settings
 from mxfix.subgraphs.ordering import ranks
-from mxfix.transforms.loops.constants_from_buckets import Evidence
-from mxfix.transforms.loops.description import Description
+from mxfix.transforms.loops.constants_from_buckets import BucketEvidence
+from mxfix.transforms.loops.description import LoopDescription
 from mxfix.transforms.loops.measurement import Problem
 from mxfix.transforms.loops.original_shapes import TELL_OLD_SHAPES, old_shapes
 from mxfix.transforms.loops.recovery import describe
@@ -87,7 +87,7 @@ def _check_runs(analysis: Analysis, inputs: InputShapes) -> None:
         raise OperatorError(rejection.operator, reason) from None
 
 
-def loops_of(analysis: Analysis) -> Description:
+def loops_of(analysis: Analysis) -> LoopDescription:
     """Recovered once for each symbol. Its node indices are those of `analysis.internals()`."""
     if analysis.loops is None:
         analysis.loops = describe(analysis.graph)
@@ -111,7 +111,7 @@ def unrolled_for(
     """
     loops = loops_of(analysis)
 
-    evidence = Evidence(loops, map(loops_of, others))
+    evidence = BucketEvidence(loops, map(loops_of, others))
     problem = Problem(loops, inputs, weights or {}, analysis, vouched, evidence, settings.max_unroll_steps)
     if not trained_on and bound and old_shapes(problem, bound) is not None:
         trained_on = bound

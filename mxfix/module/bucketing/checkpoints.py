@@ -26,7 +26,7 @@ _STATES_WANTED, _STATES_AWAITED = "_mxfix_states_wanted", "_mxfix_states_awaited
 _AWAITING: weakref.WeakValueDictionary[int, BucketingModule] = weakref.WeakValueDictionary()
 
 
-class Network(NamedTuple):
+class SymGenResult(NamedTuple):
     """What `sym_gen` returns."""
 
     symbol: Symbol
@@ -185,7 +185,7 @@ class SavedNetworks:
         self, prefix: str, symbols: dict[Hashable, Symbol], params: formats.Params, state_names: list[str]
     ) -> None:
         self.prefix = prefix
-        self.networks: dict[Hashable, Network] = {}
+        self.networks: dict[Hashable, SymGenResult] = {}
         default_inputs: set[str] = set()
         for key, symbol in symbols.items():  # the default comes first
             weights = loading.arranged(symbol, params)
@@ -200,9 +200,9 @@ class SavedNetworks:
                 raise files.refusal(message, remedy, AssertionError)
             default_inputs = default_inputs or set(inputs)
             labels = [name for name in roles.labels(graph) if name in inputs]
-            self.networks[key] = Network(symbol, [name for name in inputs if name not in labels], labels)
+            self.networks[key] = SymGenResult(symbol, [name for name in inputs if name not in labels], labels)
 
-    def __call__(self, key: Hashable) -> Network:
+    def __call__(self, key: Hashable) -> SymGenResult:
         if key not in self.networks:
             message = (
                 f"{self.prefix} has no graph for bucket {key!r}, only for {list(self.networks)}.\n"

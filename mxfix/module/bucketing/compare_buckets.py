@@ -16,7 +16,7 @@ Numbers = Tuple[float, ...]
 _SHORT_LOOP = 2
 
 
-class Lengths(NamedTuple):
+class LengthPair(NamedTuple):
     """One length, in the first graph and in the second."""
 
     one: int
@@ -103,7 +103,7 @@ def _distances(graph: Graph) -> dict[Entry, int]:
     return found
 
 
-def same_network(one: Outline, other: Outline, input_lengths: Iterable[Lengths]) -> bool:
+def same_network(one: Outline, other: Outline, input_lengths: Iterable[LengthPair]) -> bool:
     """Whether they have the same kinds of node, and each number that differs is a simple function of a length."""
     if any(count <= _SHORT_LOOP for count in one.step_counts ^ other.step_counts):
         first, second = one.without_wiring(), other.without_wiring()
@@ -113,7 +113,7 @@ def same_network(one: Outline, other: Outline, input_lengths: Iterable[Lengths])
     else:
         first, second = one.numbers, other.numbers
         alike = first.keys() == second.keys() and (one.outputs, one.directions) == (other.outputs, other.directions)
-    counted = [Lengths(a, b) for a in one.step_counts for b in other.step_counts]
+    counted = [LengthPair(a, b) for a in one.step_counts for b in other.step_counts]
     loops = [each for each in counted if each.one not in other.step_counts or each.other not in one.step_counts]
     lengths = [each for each in [*input_lengths, *loops] if min(each) > 0]
     return alike and all(
@@ -121,12 +121,12 @@ def same_network(one: Outline, other: Outline, input_lengths: Iterable[Lengths])
     )
 
 
-def _all_agree(op: str, ours: set[Numbers], theirs: set[Numbers], lengths: list[Lengths]) -> bool:
+def _all_agree(op: str, ours: set[Numbers], theirs: set[Numbers], lengths: list[LengthPair]) -> bool:
     pairs = [(a, b) for a in ours for b in theirs if _agree(op, a, b, lengths)] if ours != theirs else []
     return not (ours - theirs - {a for a, _ in pairs} or theirs - ours - {b for _, b in pairs})
 
 
-def _agree(op: str, ours: Numbers, theirs: Numbers, lengths: list[Lengths]) -> bool:
+def _agree(op: str, ours: Numbers, theirs: Numbers, lengths: list[LengthPair]) -> bool:
     scales = info_of(op).is_affine and info_of(op).arithmetic in ("mul", "div")
     if op.endswith("_scalar") and not scales:
         return ours == theirs

@@ -11,7 +11,7 @@ from mxfix.host.types import BucketingModule, Method, Module
 from mxfix.module.bucketing.pool import BucketGraph, Choice, Pool, is_bound, pool_of
 from mxfix.module.inputs.descriptions import parsed
 from mxfix.module.inputs.fitting import INPUTS, WEIGHTS, ShapeMismatch, Target
-from mxfix.module.rebind.bind import Options, as_stated, existing_weights, plan_bind, taken_inputs
+from mxfix.module.rebind.bind import BindOptions, as_stated, existing_weights, plan_bind, taken_inputs
 from mxfix.module.rebind.handoff import Handoff, Opening, calls
 from mxfix.module.rebind.monitors import move_monitors
 from mxfix.module.rebind.planning import target_of, weight_shapes
@@ -94,7 +94,7 @@ def _by_name(requests: Any, graph: BucketGraph, default: Module) -> Any:
     return {name: how for name, how in zip(group_of(default).arg_names, requests) if name in graph.analysis.names}
 
 
-def bind(original: Method, module: BucketingModule, data_shapes: Any, label_shapes: Any, options: Options) -> None:
+def bind(original: Method, module: BucketingModule, data_shapes: Any, label_shapes: Any, options: BindOptions) -> None:
     pool, parts = pool_of(module), BucketingParts(module)
     key = parts.default_key
     old = parts.buckets.get(key, parts.current) if module.binded else None  # the program may have changed the key

@@ -10,7 +10,7 @@ from typing import Hashable
 
 from mxfix.graph.sizes import InputAxis
 from mxfix.module.bucketing import keys
-from mxfix.module.bucketing.compare_buckets import Lengths, same_network
+from mxfix.module.bucketing.compare_buckets import LengthPair, same_network
 from mxfix.module.bucketing.keys import Relation
 from mxfix.module.bucketing.trials import Trials
 
@@ -139,14 +139,14 @@ class Proof:
     def _is_one_network(self, origin: Hashable, key: Hashable) -> bool:
         outlines, shapes = (self.trials.outline(origin), self.trials.outline(key)), self.trials.shapes
         if origin in self.known:
-            lengths = [Lengths(axis.size_in(self.known[origin]), axis.size_in(shapes)) for axis in self.lengths]
+            lengths = [LengthPair(axis.size_in(self.known[origin]), axis.size_in(shapes)) for axis in self.lengths]
             return same_network(*outlines, lengths)
         if same_network(*outlines, []):
             return True
         # It has never run, so its length is the least that its graph takes.
         sizes = sorted(outlines[0].sizes() - outlines[1].sizes())[:_MOST_SIZES_TRIED]
         lengths = [
-            Lengths(size, axis.size_in(shapes))
+            LengthPair(size, axis.size_in(shapes))
             for axis in keys.all_axes(shapes)
             for size in sizes
             if self.trials.takes(origin, {axis: size}) and not self.trials.takes(origin, {axis: size - 1})

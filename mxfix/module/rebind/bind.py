@@ -28,7 +28,7 @@ from mxfix.module.training.parameters import level_devices
 from mxfix.settings import settings
 
 
-class Options(NamedTuple):
+class BindOptions(NamedTuple):
     """The arguments of `bind` after the shapes, in MXNet's order."""
 
     for_training: bool
@@ -38,7 +38,7 @@ class Options(NamedTuple):
     grad_req: Any
 
 
-def bind(original: Method, module: Module, data_shapes: Any, label_shapes: Any, options: Options) -> None:
+def bind(original: Method, module: Module, data_shapes: Any, label_shapes: Any, options: BindOptions) -> None:
     record, opening = record_of(module), calls.handoff.opening
     if opening is not None and opening.analysis.symbol is not ModuleParts(module).symbol:
         opening = None
@@ -64,7 +64,7 @@ def bind(original: Method, module: Module, data_shapes: Any, label_shapes: Any, 
 
 
 def _bind(
-    original: Method, module: Module, record: Record, plan: Plan, options: Options, opening: Opening | None
+    original: Method, module: Module, record: Record, plan: Plan, options: BindOptions, opening: Opening | None
 ) -> None:
     parts, lender, family = ModuleParts(module), options.shared_module, record.family
     predecessor = opening.predecessor if opening else module if module.binded else None
@@ -152,7 +152,7 @@ def _check_label_names(target: Target, inputs: Inputs) -> None:
             raise misfit
 
 
-def _plan(module: Module, record: Record, inputs: Inputs, options: Options) -> Plan | None:
+def _plan(module: Module, record: Record, inputs: Inputs, options: BindOptions) -> Plan | None:
     """None if the bind is left to stock."""
     parts, analysis, lender = ModuleParts(module), record.analysis_of(module), options.shared_module
     if lender is not None and not (isinstance(lender, mx.mod.Module) and lender.binded):
@@ -190,7 +190,7 @@ def existing_weights(module: Module) -> dict[str, Shape]:
     return {name: weights[name].shape for name in parts.param_names + parts.aux_names if name in weights}
 
 
-def _check_lender(module: Module, lender: Module, plan: Plan, options: Options) -> list[str]:
+def _check_lender(module: Module, lender: Module, plan: Plan, options: BindOptions) -> list[str]:
     """Up to 1.4, asking the lender for an array that it lacks aborts the process. Returns labels to adopt."""
     parts, executor = ModuleParts(module), group_of(lender).execs[0]
     is_label = [name for name in parts.param_names if name in ModuleParts(lender).label_names]

@@ -18,13 +18,13 @@ from mxfix.module.rebind.handoff import calls
 from mxfix.module.rebind.notes import notes_of
 
 
-class Request(NamedTuple):
+class ReshapeRequest(NamedTuple):
     shapes: dict[str, Any]
     partial_shaping: bool = False
     allow_up_sizing: bool = False
 
 
-def reshape(native: Callable[[Request], Executor], executor: Executor, request: Request) -> Executor:
+def reshape(native: Callable[[ReshapeRequest], Executor], executor: Executor, request: ReshapeRequest) -> Executor:
     its_module_asked = calls.handoff.addressee is executor
     reshaped = native(request) if its_module_asked else _checked(native, executor, request)
     notes_of(reshaped).inherit(notes_of(executor))
@@ -34,7 +34,7 @@ def reshape(native: Callable[[Request], Executor], executor: Executor, request: 
     return reshaped
 
 
-def _checked(native: Callable[[Request], Executor], executor: Executor, request: Request) -> Executor:
+def _checked(native: Callable[[ReshapeRequest], Executor], executor: Executor, request: ReshapeRequest) -> Executor:
     """Stock ignores a shape that is no tuple, and some calls work all the same. So lists count only if it fails."""
     as_tuples = {name: _as_tuple(shape) for name, shape in request.shapes.items()}
     understood = request._replace(shapes={name: shape for name, shape in as_tuples.items() if shape is not None})
@@ -59,7 +59,7 @@ def _as_tuple(shape: Any) -> Shape | None:
         return None
 
 
-def _must_ask(executor: Executor, request: Request) -> bool:
+def _must_ask(executor: Executor, request: ReshapeRequest) -> bool:
     """From 1.5, a Reshape that changes the number of values is bound, and corrupts memory when it runs."""
     return host.failed_reshape_aborts() or request.partial_shaping or _analysis_of(executor).probe.has_reshapes
 
@@ -76,7 +76,7 @@ def _arrays(executor: Executor) -> dict[str, NDArray]:
     return dict(zip(analysis.arguments + analysis.auxiliary, executor.arg_arrays + executor.aux_arrays))
 
 
-def _refuse_if_it_misfits(executor: Executor, request: Request) -> None:
+def _refuse_if_it_misfits(executor: Executor, request: ReshapeRequest) -> None:
     misfit = _misfit(executor, request)
     if misfit is not None:
         misfit.inputs = [mx.io.DataDesc(name, shape) for name, shape in request.shapes.items()]
@@ -84,7 +84,7 @@ def _refuse_if_it_misfits(executor: Executor, request: Request) -> None:
         raise misfit.refusal("This executor", bound) from None
 
 
-def _misfit(executor: Executor, request: Request) -> ShapeMismatch | None:
+def _misfit(executor: Executor, request: ReshapeRequest) -> ShapeMismatch | None:
     """Why the native reshape would fail, if it would. Warns if it would resize a weight."""
     notes, key = notes_of(executor), (tuple(request.shapes.items()), request.allow_up_sizing)
     if key in notes.reshapes_allowed and not request.partial_shaping:
@@ -123,7 +123,7 @@ def _with_remedy(misfit: ShapeMismatch) -> ShapeMismatch:
     return misfit.to_keep()
 
 
-def _zero_enlarged(old: Executor, new: Executor, request: Request) -> None:
+def _zero_enlarged(old: Executor, new: Executor, request: ReshapeRequest) -> None:
     """A reshape leaves the arrays that it enlarges uninitialised."""
     names = _analysis_of(old).arguments
     for name, before, after, gradient in zip(names, old.arg_arrays, new.arg_arrays, new.grad_arrays):
@@ -133,7 +133,7 @@ def _zero_enlarged(old: Executor, new: Executor, request: Request) -> None:
                 gradient[:] = 0
 
 
-def bound_anew(executor: Executor, request: Request) -> Executor:
+def bound_anew(executor: Executor, request: ReshapeRequest) -> Executor:
     """For a graph that was rewritten for its shapes. As on stock, an array that does not grow keeps its memory."""
     _refuse_if_it_misfits(executor, request)
     return bind_like(executor, shapes=fit_shapes(_analysis_of(executor), request.shapes, {}).named, as_views=True)

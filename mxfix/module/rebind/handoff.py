@@ -32,14 +32,14 @@ class Opening(NamedTuple):
     predecessor: Module | None = None  # the default bucket that a forced re-bind replaces
 
 
-class Description(NamedTuple):
+class IteratorDescription(NamedTuple):
     """What an iterator says of its data, or of its labels."""
 
     names: Names = None
     shapes: tuple[Shape, ...] = ()
 
 
-class Loop:
+class ModuleLoop:
     """A running `fit`, `score` or `predict`. Only its iterator may know the names of the batches' arrays."""
 
     is_a_new_run = False  # a `fit` from epoch 0
@@ -47,7 +47,7 @@ class Loop:
     def __init__(self, module: Module, iterator: Any) -> None:
         self.module, self.iterator = module, iterator
         self.batch: Batch = None  # the caller's own, as it was last given to the module
-        self._described: dict[str, Description] = {}
+        self._described: dict[str, IteratorDescription] = {}
 
     def run(self, call: Callable[[], Any]) -> Any:
         handoff = Handoff(self.module)
@@ -63,7 +63,7 @@ class Loop:
         """Whether no code of the user's lies between the loop and here. An override may have changed the batch."""
         frame: FrameType | None = sys._getframe(1)
         while frame is not None and str(frame.f_globals.get("__name__")).partition(".")[0] in _LIBRARIES:
-            if frame.f_code is Loop.run.__code__:
+            if frame.f_code is ModuleLoop.run.__code__:
                 return True
             frame = frame.f_back
         return False
@@ -75,14 +75,16 @@ class Loop:
             first = SequentialParts(first).modules[0]
         return first is module
 
-    def described(self, attribute: str) -> Description:
+    def described(self, attribute: str) -> IteratorDescription:
         """Stock's `score` and `predict` never ask, so an iterator need not be able to answer."""
         if attribute not in self._described:
-            self._described[attribute] = Description()
+            self._described[attribute] = IteratorDescription()
             with contextlib.suppress(Exception):
                 given = getattr(self.iterator, attribute)
                 if not isinstance(given, Iterator):
-                    self._described[attribute] = Description(*zip(*[(each[0], tuple(each[1])) for each in given]))
+                    self._described[attribute] = IteratorDescription(
+                        *zip(*[(each[0], tuple(each[1])) for each in given])
+                    )
         return self._described[attribute]
 
 
@@ -92,7 +94,7 @@ class Handoff:
     User code may run in between and call other modules, so a wrapper first checks that it is meant.
     """
 
-    loop: Loop | None = None
+    loop: ModuleLoop | None = None
     key: Hashable = NO_KEY  # the bucket that is to run the batch
     ready: Module = None  # that bucket, if it needs nothing more for the batch
     reading: Reading | None = None
@@ -131,7 +133,7 @@ def with_iterator_names(signature: Signature, module: Module) -> Signature:
     if not loop.is_the_caller():
         events.stood_aside("names of a batch's arrays", "an override or a callback passed the batch on")
         return signature
-    data = loop.described("provide_data") if loop.feeds(module) else Description()
+    data = loop.described("provide_data") if loop.feeds(module) else IteratorDescription()
     signature = signature._replace(
         data_names=data.names, data_described=unless_equal(data.shapes, signature.data), named_by_iterator=True
     )

@@ -106,10 +106,10 @@ def _with_labels(target: Target, names: Collection[str]) -> Target:
     return target._replace(label_names=[*target.label_names, *names], weights=weights)
 
 
-def run_of(analysis: Analysis, data: list[DataDesc], keep: bool) -> partial_reads.Run | None:
+def run_of(analysis: Analysis, data: list[DataDesc], keep: bool) -> partial_reads.ShapedGraph | None:
     internals = analysis.internals(keep=keep)
     try:
-        return partial_reads.Run(internals.graph, internals.shapes(dict(data)), dict(data), rows_of(data))
+        return partial_reads.ShapedGraph(internals.graph, internals.shapes(dict(data)), dict(data), rows_of(data))
     except InferenceError:
         return None
 

@@ -14,7 +14,7 @@ from mxfix.module.rebind.kept import KeptExecutors
 from mxfix.module.rebind.notes import UNKNOWN, holds_weights, notes_of
 from mxfix.module.rebind.plan import Plan
 from mxfix.module.rebind.unlabelled import UnlabelledPass
-from mxfix.module.rebind.variants import Use, Variant, Variants, feed_of
+from mxfix.module.rebind.variants import ModuleUse, Variant, Variants, feed_of
 from mxfix.module.training.family import Family, Share, share_of
 from mxfix.recent import Recent
 from mxfix.settings import settings
@@ -89,7 +89,7 @@ class Record:
         """`model` is an executor whose dtypes the new ones will keep."""
         with_gradients = tuple(ModuleParts(module).data_names) if module.inputs_need_grad else ()
         feed = feed_of(ModuleParts(module), plan, model) if settings.fuse_loops else None
-        use = Use(bool(module.for_training), with_gradients, bool(self.monitors), feed)
+        use = ModuleUse(bool(module.for_training), with_gradients, bool(self.monitors), feed)
         return self.variants.choose(self.analysis_of(module), plan.unrolled, use)
 
     def analysis_of(self, module: Module) -> Analysis:

@@ -57,7 +57,7 @@ def feed_of(parts: ModuleParts, plan: Plan, model: Executor | None) -> Feed | No
     return Feed(tuple(shapes.items()), tuple(dtypes), parts.contexts[0], tuple(parts.param_names))
 
 
-class Use(NamedTuple):
+class ModuleUse(NamedTuple):
     """All about a module that decides which variant serves it."""
 
     trains: bool
@@ -79,7 +79,7 @@ class Variants:
         self._unrolled: Recent[Analysis] = Recent(16)
         self._chosen: Recent[Variant | None] = Recent(32)
 
-    def choose(self, own: Analysis, unrolled: Analysis | None, use: Use) -> Variant | None:
+    def choose(self, own: Analysis, unrolled: Analysis | None, use: ModuleUse) -> Variant | None:
         """None if the user's own graph is to be bound."""
         key = unrolled or own, use
         if key not in self._chosen:
@@ -119,13 +119,13 @@ class Variants:
         return Unrolled(analysis, fitted, notice)
 
 
-def _with_stopped_gradients(analysis: Analysis, use: Use) -> Analysis:
+def _with_stopped_gradients(analysis: Analysis, use: ModuleUse) -> Analysis:
     if use.inputs_with_gradients and analysis.embeds:
         return Analysis(without_gradients_of_ids(analysis.symbol, use.inputs_with_gradients))
     return analysis
 
 
-def _fused(graph: Analysis, use: Use, unrolled: Analysis | None) -> Variant | None:
+def _fused(graph: Analysis, use: ModuleUse, unrolled: Analysis | None) -> Variant | None:
     feed = use.fused_for
     if feed is None or not (graph.slices or graph.regroups):
         return None
@@ -135,7 +135,7 @@ def _fused(graph: Analysis, use: Use, unrolled: Analysis | None) -> Variant | No
     analysis = copy.copy(graph)  # so that a bucket does not keep its parsed graph
     dtypes = dict(feed.dtypes)
     try:
-        fusion = fusing.fused_for(analysis, dict(feed.shapes), support.Use(feed.context, use.trains, dtypes))
+        fusion = fusing.fused_for(analysis, dict(feed.shapes), support.FusionUse(feed.context, use.trains, dtypes))
     except InferenceError:
         return None
     ordered = in_order(fusion.symbol, analysis.arguments, dtypes) if fusion.layers else graph.symbol

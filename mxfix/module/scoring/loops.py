@@ -8,14 +8,14 @@ from mxfix import events
 from mxfix.data.unpadded import counts_each_row
 from mxfix.host import mx
 from mxfix.host.types import Batch, DataIter, ExecutorGroup, Metric, Module
-from mxfix.module.rebind.handoff import Loop, calls
+from mxfix.module.rebind.handoff import ModuleLoop, calls
 from mxfix.module.scoring import metrics, padding
 from mxfix.module.scoring.mean_errors import MeanErrors
 from mxfix.module.scoring.metrics import AS_STOCK, Counting
 from mxfix.settings import settings
 
 
-class ScoringLoop(Loop):
+class ScoringLoop(ModuleLoop):
     """A running `score` or `fit`."""
 
     def __init__(self, module: Module, iterator: DataIter) -> None:

@@ -17,7 +17,7 @@ from mxfix.host import mx
 from mxfix.host.modules import SequentialParts
 from mxfix.host.overrides import runs_users_code
 from mxfix.host.types import Batch, DataIter, ExecutorGroup, Module, NDArray
-from mxfix.module.rebind.handoff import Loop
+from mxfix.module.rebind.handoff import ModuleLoop
 from mxfix.module.scoring import padding
 from mxfix.module.scoring.devices import as_joined, hands_parts_on
 from mxfix.module.scoring.outputs import Placements, fixed_outputs, groups_of, is_plainly_batch_first, output_placements
@@ -169,7 +169,7 @@ def iter_predict(original: Callable[..., Any], module: Module, iterator: DataIte
     """`original` is MXNet's method, not bound to the module."""
     results, loop = (
         original(_Cutting(module, iterator), _stand_in(iterator, "iter_predict"), *args, **kwargs),
-        Loop(module, iterator),
+        ModuleLoop(module, iterator),
     )
     # The caller's code runs between the batches, outside the loop.
     for outputs, number, held in iter(lambda: loop.run(lambda: next(results, None)), None):
@@ -190,7 +190,7 @@ def predict(
     """`original` is MXNet's method, not bound to the module."""
     cutting, batches = _Cutting(module, iterator, bool(merge_batches)), _stand_in(iterator, "predict")
     merge_there = merge_batches and not settings.is_on("scores")
-    results = Loop(module, iterator).run(
+    results = ModuleLoop(module, iterator).run(
         lambda: original(cutting, batches, num_batch, merge_there, reset, always_output_list, *args, **kwargs)
     )
     if merge_there or not (merge_batches and results):

@@ -12,7 +12,7 @@ from mxfix.graph.model import Graph, Shape
 from mxfix.graph.symbols import graph_of
 from mxfix.host.modules import ModuleParts
 from mxfix.host.types import Module, NDArray, Symbol
-from mxfix.module.training.weight_errors import Verdict, how_to_declare, refusal, refusal_of_checkpoint, shapes_of
+from mxfix.module.training.weight_errors import WeightErrors, how_to_declare, refusal, refusal_of_checkpoint, shapes_of
 from mxfix.settings import settings
 from mxfix.subgraphs.control_flow.stand_ins import flat_symbol
 
@@ -32,7 +32,7 @@ def arranged(symbol: Symbol, given: Params, shapes: Mapping[str, Shape] | None =
     return result
 
 
-class Request(NamedTuple):
+class WeightRequest(NamedTuple):
     """New weights as a program hands them over. Either dict may be None, or any other container."""
 
     arg_params: Any
@@ -72,7 +72,7 @@ def _note_repacking() -> None:
     events.fixed("weights repacked", "Weights were put in the packing that the graph reads.")
 
 
-def for_init(modules: list[Module], request: Request, labels_of: Callable[[Module], list[str]]) -> Request:
+def for_init(modules: list[Module], request: WeightRequest, labels_of: Callable[[Module], list[str]]) -> WeightRequest:
     """The request that `init_params` can carry out whole on these modules, or a refusal.
 
     Stock fills the host's copy name by name, and ignores other names. The labels of a module may be missing.
@@ -91,13 +91,13 @@ def for_init(modules: list[Module], request: Request, labels_of: Callable[[Modul
         {} if skips[1] else {name: array for each in held for name, array in each.aux_params.items()},
     )
     given = request.params()
-    verdict = Verdict(needed, given)
+    verdict = WeightErrors(needed, given)
     if verdict.misshapen and request.arg_params is not None:
         # A label that was saved as a weight has the batch size of that run.
         saved_labels = {name for module in modules for name in labels_of(module)}.intersection(verdict.misshapen)
         request = request._replace(arg_params={k: v for k, v in given.arguments.items() if k not in saved_labels})
         given = request.params()
-        verdict = Verdict(needed, given)
+        verdict = WeightErrors(needed, given)
     harmless: Collection[str] = verdict.missing if request.allow_missing else ()
     if verdict.missing and verdict.surplus and request.allow_missing:
         request = _with_repacked(request, modules, verdict)
@@ -105,7 +105,7 @@ def for_init(modules: list[Module], request: Request, labels_of: Callable[[Modul
         harmless = {name for module in modules for name in labels_of(module)}
         if verdict.surplus and not set(verdict.missing) <= harmless:
             given = _in_packing_of(modules, given, needed)
-            verdict = Verdict(needed, given, request.params())
+            verdict = WeightErrors(needed, given, request.params())
             arg_params, aux_params = (None if skip else each for skip, each in zip(skips, given))
             request = request._replace(arg_params=arg_params, aux_params=aux_params)
             if set(verdict.missing) <= harmless and not verdict.misshapen:
@@ -126,7 +126,7 @@ def _check_that_it_holds_the_family(module: Module) -> None:
         raise refusal(message, "Set the weights through that one, or pass allow_extra=True.", (ValueError,))
 
 
-def for_partial_set(module: Module, request: Request) -> Request:
+def for_partial_set(module: Module, request: WeightRequest) -> WeightRequest:
     """The same for `set_params` with `allow_missing`, which writes straight to any array of the executors."""
     if not request.can_be_read() or request.arg_params is None:
         events.stood_aside("checking weights", "they are in a container of the program's own")
@@ -134,12 +134,12 @@ def for_partial_set(module: Module, request: Request) -> Request:
     parts = ModuleParts(module)
     executor = parts.group.execs[0]
     needed, given = Params(executor.arg_dict, executor.aux_dict), request.params()
-    verdict = Verdict(needed, given)
+    verdict = WeightErrors(needed, given)
     if verdict.surplus and request.allow_extra:
         request = _with_repacked(request, [module], verdict)
     elif verdict.surplus:
         given = _in_packing_of([module], given, needed)
-        verdict = Verdict(needed, given, request.params())
+        verdict = WeightErrors(needed, given, request.params())
         request = request._replace(arg_params=given.arguments, aux_params=given.auxiliary)
         if not (verdict.surplus or verdict.misshapen):
             _note_repacking()
@@ -149,7 +149,7 @@ def for_partial_set(module: Module, request: Request) -> Request:
     return request
 
 
-def _with_repacked(request: Request, modules: list[Module], verdict: Verdict) -> Request:
+def _with_repacked(request: WeightRequest, modules: list[Module], verdict: WeightErrors) -> WeightRequest:
     """Told that names may be missing and surplus, stock would leave out the weights that are in another packing."""
     if not (packing.has_packed_names(verdict.missing) and packing.has_packed_names(verdict.surplus)):
         return request
@@ -185,12 +185,12 @@ def before_first_bind(module: Module) -> None:
     parts = ModuleParts(module)
     if not (module.params_initialized and settings.is_on("checkpoints")):
         return
-    request = Request(parts.arg_params, parts.aux_params, allow_missing=True, allow_extra=False)
+    request = WeightRequest(parts.arg_params, parts.aux_params, allow_missing=True, allow_extra=False)
     if not request.can_be_read():
         return
     needed = Params(dict.fromkeys(parts.symbol.list_arguments()), dict.fromkeys(parts.aux_names))
     given = request.params()
-    repacks = bool(Verdict(needed, given).surplus)
+    repacks = bool(WeightErrors(needed, given).surplus)
     if repacks:
         given = arranged(parts.symbol, given)
     graph, shapes = graph_of(parts.symbol), shapes_of(given.arguments)

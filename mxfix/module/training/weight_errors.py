@@ -12,7 +12,7 @@ from mxfix.graph.model import Graph, Shape
 from mxfix.host import mx
 
 
-class Verdict:
+class WeightErrors:
     """What stock would make of the given weights. Each kind of problem is a list of names."""
 
     def __init__(self, needed: Params, given: Params, before_repacking: Params | None = None) -> None:

@@ -12,13 +12,13 @@ from mxfix.graph.inference import ShapeProbe, is_known
 from mxfix.graph.model import Shape
 from mxfix.host import mx
 from mxfix.host.executors import ExecutorParts
-from mxfix.host.graphs import Inputs
+from mxfix.host.graphs import InputKind
 from mxfix.host.inference import dtype_of_code, infer_types
 from mxfix.host.types import Context, Executor, NDArray, Symbol
 from mxfix.recent import Recent
 from mxfix.settings import settings
 from mxfix.subgraphs.control_flow import executors
-from mxfix.subgraphs.control_flow.stand_ins import Special, Use, may_have_bodies, special
+from mxfix.subgraphs.control_flow.stand_ins import Special, StandInUse, may_have_bodies, special
 from mxfix.subgraphs.ordering import ranks
 from mxfix.subgraphs.ordering.binding import Bind, SimpleBind
 from mxfix.subgraphs.ordering.cached import CachedOp, Choice, Flags, has_static_shape, without_static_shape
@@ -33,12 +33,12 @@ def statistics_of(symbol: Symbol) -> frozenset[str]:
     return frozenset() if known is None else known.statistics
 
 
-def listed(symbol: Symbol, kind: Inputs, names: list[str]) -> list[str]:
+def listed(symbol: Symbol, kind: InputKind, names: list[str]) -> list[str]:
     """The arguments without the statistics, or the auxiliary states with them."""
     statistics = statistics_of(symbol)
     if not statistics:
         return names
-    if kind == Inputs.ARGUMENTS:
+    if kind == InputKind.ARGUMENTS:
         return [name for name in names if name not in statistics]
     return [name for name in symbol.list_inputs() if name in statistics or name in names]
 
@@ -48,7 +48,7 @@ def refiled(symbol: Symbol, found: Inferred) -> Inferred:
     arguments, outputs, auxiliary = found
     if arguments is None or not statistics_of(symbol):
         return found
-    names = [name for kind in (Inputs.ARGUMENTS, Inputs.AUXILIARY) for name in ranks.ranked_names(symbol, kind)]
+    names = [name for kind in (InputKind.ARGUMENTS, InputKind.AUXILIARY) for name in ranks.ranked_names(symbol, kind)]
     return _by_kind(symbol, dict(zip(names, arguments + auxiliary)), outputs)
 
 
@@ -104,11 +104,11 @@ def _named(values: Any, names: list[str]) -> dict[str, Any]:
 
 def _with_statistics_as_states(symbol: Symbol, graph: Special, call: Bind) -> Bind:
     """A program that was written for stock gives them among the arguments."""
-    native, arguments = ranks.ranked_names(symbol, Inputs.ARGUMENTS), symbol.list_arguments()
+    native, arguments = ranks.ranked_names(symbol, InputKind.ARGUMENTS), symbol.list_arguments()
     if not graph.statistics or not (isinstance(call.args, dict) or len(call.args) == len(native) != len(arguments)):
         return call
     given = _named(call.args, native)
-    states = _named(call.aux_states, ranks.ranked_names(symbol, Inputs.AUXILIARY))
+    states = _named(call.aux_states, ranks.ranked_names(symbol, InputKind.AUXILIARY))
     if isinstance(call.aux_states, list) and len(call.aux_states) == len(symbol.list_auxiliary_states()):
         return call
     gradients, requests = (
@@ -156,15 +156,15 @@ def all_shapes(symbol: Symbol, known: dict[str, Shape]) -> dict[str, Shape]:
         return {}
 
 
-def _use(context: Context, wants_gradients: bool) -> Use:
-    return Use(in_executor=True, wants_gradients=wants_gradients, on_cpu=context.device_type != "gpu")
+def _use(context: Context, wants_gradients: bool) -> StandInUse:
+    return StandInUse(in_executor=True, wants_gradients=wants_gradients, on_cpu=context.device_type != "gpu")
 
 
 def _bound(
     bind_graph: Callable[[Symbol], Executor],
     symbol: Symbol,
     graph: Special,
-    use: Use,
+    use: StandInUse,
     shapes: Mapping[str, Shape],
     new_weights: Collection[str] = (),
 ) -> Executor:
@@ -194,7 +194,7 @@ class Operators:
         graph = self._graph = self._graph or special(self._symbol)
         if graph is None or len(arrays) != len(graph.inputs) or not arrays or not settings.is_on("control_flow"):
             return None
-        use = Use(False, bool(mx.autograd.is_recording()), arrays[0].context.device_type != "gpu")
+        use = StandInUse(False, bool(mx.autograd.is_recording()), arrays[0].context.device_type != "gpu")
         shapes = [array.shape for array in arrays] if graph.depends_on_shapes(use) else []
         key = use, tuple(shapes)
         if key not in self._made:

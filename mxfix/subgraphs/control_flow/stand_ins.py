@@ -11,7 +11,7 @@ from mxfix.graph.inference import ShapeProbe, is_known
 from mxfix.graph.model import Shape
 from mxfix.graph.symbols import graph_of, symbol_of
 from mxfix.host import mx
-from mxfix.host.graphs import Inputs, contents_of, has_built_control_flow, native_names
+from mxfix.host.graphs import InputKind, contents_of, has_built_control_flow, native_names
 from mxfix.host.types import Symbol
 from mxfix.recent import Recent
 from mxfix.settings import settings
@@ -24,7 +24,7 @@ from mxfix.subgraphs.ordering import loading
 _NOTES = "mxfix_control_flow"
 
 
-class Use(NamedTuple):
+class StandInUse(NamedTuple):
     """What a graph is to run as."""
 
     in_executor: bool  # otherwise in a CachedOp
@@ -46,7 +46,7 @@ class Special:
         # A graph that was loaded without mxfix has been listed as on stock.
         self._pairs = statistics.in_bodies if may_have_bodies() else lambda _: []
         in_bodies = frozenset(value.term.name for pair in self._pairs(graph) for value in pair)
-        self.statistics = in_bodies.difference(native_names(symbol, Inputs.AUXILIARY))
+        self.statistics = in_bodies.difference(native_names(symbol, InputKind.AUXILIARY))
         self.has_open_shapes = not host.infers_through_branches() and any(
             map(wrapping.has_open_shapes, terms.walk_all(graph.heads))
         )
@@ -85,15 +85,15 @@ class Special:
     def _known_shapes(self, graph: Body, known: Mapping[str, Shape]) -> dict[Value, Shape]:
         return {value: tuple(shape) for value, shape in (self._inferred(graph, known) or {}).items() if is_known(shape)}
 
-    def depends_on_shapes(self, use: Use) -> bool:
+    def depends_on_shapes(self, use: StandInUse) -> bool:
         """A CachedOp finds shapes as it runs, and needs them beforehand only inside a `foreach`."""
         return self.has_open_shapes if use.in_executor else self._is_open_in_a_scan
 
-    def stand_in(self, use: Use, shapes: Mapping[str, Shape]) -> StandIn:
+    def stand_in(self, use: StandInUse, shapes: Mapping[str, Shape]) -> StandIn:
         key = use, frozenset(shapes.items() if self.depends_on_shapes(use) else ())
         return self._stand_ins[key] if key in self._stand_ins else self._stand_ins.add(key, self._build(use, shapes))
 
-    def _build(self, use: Use, shapes: Mapping[str, Shape]) -> StandIn:
+    def _build(self, use: StandInUse, shapes: Mapping[str, Shape]) -> StandIn:
         graph = self.graph()
         before = graph_from(graph.heads, {}).to_json()
         has_lengths = use.on_cpu and _heed_lengths(graph)

@@ -8,7 +8,7 @@ from typing import Any, Callable, Iterator, NamedTuple
 
 from mxfix import events, host
 from mxfix.host.executors import ExecutorParts
-from mxfix.host.graphs import Inputs, keywords, native_names, will_partition
+from mxfix.host.graphs import InputKind, keywords, native_names, will_partition
 from mxfix.host.types import Context, Executor, Symbol
 from mxfix.subgraphs.ordering import compiled, ranks
 from mxfix.subgraphs.ordering.calls import rebound
@@ -97,7 +97,7 @@ class _Boundary:
             return as_native(order, values)
         return self.distinct.spread(values)
 
-    def to_compiled(self, values: PerInput, order: Order, kind: Inputs) -> PerInput:
+    def to_compiled(self, values: PerInput, order: Order, kind: InputKind) -> PerInput:
         """MXNet 1.4 reads these at their positions in the partitioned graph."""
         if order is None or not isinstance(values, dict):
             return self.to_native(values, order)
@@ -121,11 +121,11 @@ def bind(original: Callable[..., Executor], symbol: Symbol, call: Bind) -> Execu
     with ranks.native_order():
         moved = _try_with_arrays(edge.symbol, call.ctx, args) if _needs_trial() else Orders()
         gradients, requests = (
-            edge.to_compiled(edge.to_native(values, edge.ranked.arguments), moved.arguments, Inputs.ARGUMENTS)
+            edge.to_compiled(edge.to_native(values, edge.ranked.arguments), moved.arguments, InputKind.ARGUMENTS)
             for values in (call.args_grad, call.grad_req)
         )
         states = edge.to_compiled(
-            edge.to_native(call.aux_states, edge.ranked.auxiliary), moved.auxiliary, Inputs.AUXILIARY
+            edge.to_native(call.aux_states, edge.ranked.auxiliary), moved.auxiliary, InputKind.AUXILIARY
         )
         native = call._replace(args=args, args_grad=gradients, grad_req=requests, aux_states=states)
         executor = rebound(original, edge.symbol)(*native)
@@ -137,7 +137,7 @@ def bind(original: Callable[..., Executor], symbol: Symbol, call: Bind) -> Execu
 
 def _try_with_arrays(symbol: Symbol, ctx: Context, args: PerInput) -> Orders:
     """Only a bind shows how the graph is partitioned. Arguments that make no sense are left to the real one."""
-    names = native_names(symbol, Inputs.ARGUMENTS)
+    names = native_names(symbol, InputKind.ARGUMENTS)
     given = dict(zip(names, args)) if isinstance(args, list) else args
     if not isinstance(given, dict) or not all(isinstance(given.get(name), host.mx.nd.NDArray) for name in names):
         return Orders()
@@ -172,7 +172,7 @@ def simple_bind(
         if _needs_trial() and isinstance(native.grad_req, (list, dict)):
             trial = create(native.ctx, "null", native.type_dict, native.stype_dict, native.group2ctx, **spread)
             moved = compiled.compiled_orders(trial, edge.symbol).arguments
-            native = native._replace(grad_req=edge.to_compiled(native.grad_req, moved, Inputs.ARGUMENTS))
+            native = native._replace(grad_req=edge.to_compiled(native.grad_req, moved, InputKind.ARGUMENTS))
         executor = create(*native, **spread)
     if _arrays_come_compiled():
         compiled.file_compiled_arrays(executor, compiled.compiled_orders(executor, edge.symbol))

@@ -31,7 +31,7 @@ SCOPE = "__subgraph_name__"
 _CONDITION = re.compile(r"_(cond|pred)\d+$")
 
 
-class Loop:
+class LoopInConstruction:
     """A `foreach` or `while_loop`. MXNet refuses a body in which two variables share a name."""
 
     def __init__(self) -> None:
@@ -95,13 +95,13 @@ class Branches:
 
 class _Building(threading.local):
     def __init__(self) -> None:
-        self.operator: Loop | Branches | None = None
+        self.operator: LoopInConstruction | Branches | None = None
 
 
 _building = _Building()
 
 
-def building(operator: Loop | Branches) -> Temporarily:
+def building(operator: LoopInConstruction | Branches) -> Temporarily:
     return Temporarily(_building, operator=operator)
 
 

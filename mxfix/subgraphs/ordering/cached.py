@@ -10,7 +10,7 @@ from typing import Any, Callable, Optional, Sequence, Tuple
 from mxfix.graph.model import numbers
 from mxfix.host import lockstep, mx
 from mxfix.host.executors import lend_hook
-from mxfix.host.graphs import Inputs
+from mxfix.host.graphs import InputKind
 from mxfix.host.types import Method, NDArray, Symbol
 from mxfix.subgraphs.ordering import loading, ranks
 from mxfix.subgraphs.ordering.notes import Order, as_native
@@ -105,7 +105,7 @@ def create(
     *,
     in_lockstep: bool,
 ) -> None:
-    order = ranks.order(symbol, Inputs.ALL)
+    order = ranks.order(symbol, InputKind.ALL)
     if order is not None:
         flags = [(name, _native_flag(name, value, order)) for name, value in flags]
     original(symbol, flags)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from types import MethodType
 from typing import Any, Callable, Sequence
 
-from mxfix.host.graphs import Inputs, has_type, keywords
+from mxfix.host.graphs import InputKind, has_type, keywords
 from mxfix.host.types import Symbol
 from mxfix.subgraphs.ordering import ranks
 from mxfix.subgraphs.ordering.namesakes import Distinct
@@ -32,7 +32,11 @@ def infer(
         arguments, outputs, auxiliary = rebound(original, symbol)(*options, **known)
     else:
         arguments, outputs, auxiliary = original(*options, *by_position, **by_name)
-    return ranks.listed(symbol, Inputs.ARGUMENTS, arguments), outputs, ranks.listed(symbol, Inputs.AUXILIARY, auxiliary)
+    return (
+        ranks.listed(symbol, InputKind.ARGUMENTS, arguments),
+        outputs,
+        ranks.listed(symbol, InputKind.AUXILIARY, auxiliary),
+    )
 
 
 def infer_types(
@@ -45,7 +49,7 @@ def infer_types(
 
 
 def compose(original: Any, symbol: Symbol, by_position: Sequence[Symbol], named: dict[str, Any]) -> Symbol:
-    order = ranks.order(symbol, Inputs.ALL) if by_position and set(named) <= {"name"} else None
+    order = ranks.order(symbol, InputKind.ALL) if by_position and set(named) <= {"name"} else None
     if order is None or len(by_position) > len(order):
         return original(*by_position, **named)
     distinct = Distinct(symbol).separate_variables()

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from mxfix import events, host
 from mxfix.host.executors import ExecutorParts
-from mxfix.host.graphs import ExecutorDicts, Inputs, compiled_names, native_names
+from mxfix.host.graphs import ExecutorDicts, InputKind, compiled_names, native_names
 from mxfix.host.types import Executor, Symbol
 from mxfix.subgraphs.ordering import ranks
 from mxfix.subgraphs.ordering.notes import (
@@ -24,7 +24,9 @@ def compiled_orders(executor: Executor, symbol: Symbol) -> Orders:
     compiled = compiled_names(executor) if host.partitions_at_bind() else None
     if compiled is None or compiled == native_names(symbol):
         return Orders()
-    return Orders(*(_positions(native_names(symbol, kind), compiled) for kind in (Inputs.ARGUMENTS, Inputs.AUXILIARY)))
+    return Orders(
+        *(_positions(native_names(symbol, kind), compiled) for kind in (InputKind.ARGUMENTS, InputKind.AUXILIARY))
+    )
 
 
 def _positions(names: list[str], compiled: list[str]) -> Order:

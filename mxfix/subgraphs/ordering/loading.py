@@ -19,12 +19,12 @@ from mxfix.subgraphs.ordering.notes import notes_on
 from mxfix.undo import Temporarily
 
 
-class _Choice(threading.local):
+class _ChosenOrder(threading.local):
     def __init__(self) -> None:
         self.order: str | None = None
 
 
-_choice = _Choice()
+_choice = _ChosenOrder()
 
 
 class _Seen:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import List, NamedTuple, Optional, Sequence, TypeVar
 
 from mxfix.host.executors import ExecutorParts
-from mxfix.host.graphs import Inputs
+from mxfix.host.graphs import InputKind
 from mxfix.host.types import Executor, Symbol
 
 _NOTES = "_mxfix_order"
@@ -47,7 +47,7 @@ class Listing(NamedTuple):
 
 class SymbolNotes:
     def __init__(self) -> None:
-        self.listings: dict[Inputs, Listing] = {}
+        self.listings: dict[InputKind, Listing] = {}
         self.is_undecided: bool | None = None
         self.inputs: frozenset[str] = frozenset()  # the variables that a module has bound as other than weights
 

@@ -11,7 +11,7 @@ from collections import defaultdict
 from typing import Callable, Iterable
 
 from mxfix import host
-from mxfix.host.graphs import Inputs, native_names, set_attributes, variables
+from mxfix.host.graphs import InputKind, native_names, set_attributes, variables
 from mxfix.host.types import Symbol
 from mxfix.settings import settings
 from mxfix.subgraphs.ordering.notes import Item, Listing, Order, Orders, as_listed, as_order, notes_on
@@ -46,7 +46,7 @@ def watch_renamed(old: str, new: str) -> None:
         _ranked_names.add(new)
 
 
-def order(symbol: Symbol, kind: Inputs, native: list[str] | None = None) -> Order:
+def order(symbol: Symbol, kind: InputKind, native: list[str] | None = None) -> Order:
     """Worked out once for each symbol. A caller that has C++'s list at hand passes it."""
     if not _ranked_names:
         return None
@@ -62,7 +62,7 @@ def order(symbol: Symbol, kind: Inputs, native: list[str] | None = None) -> Orde
 
 
 def orders(symbol: Symbol) -> Orders:
-    return Orders(order(symbol, Inputs.ARGUMENTS), order(symbol, Inputs.AUXILIARY))
+    return Orders(order(symbol, InputKind.ARGUMENTS), order(symbol, InputKind.AUXILIARY))
 
 
 def _read_ranks(nodes: list[Symbol]) -> Order:
@@ -79,12 +79,12 @@ def _read_ranks(nodes: list[Symbol]) -> Order:
     return as_order(positions)
 
 
-def listed_names(symbol: Symbol, kind: Inputs, list_natively: Callable[[], list[str]]) -> list[str]:
+def listed_names(symbol: Symbol, kind: InputKind, list_natively: Callable[[], list[str]]) -> list[str]:
     native = list_natively()
     return as_listed(order(symbol, kind, native), native)
 
 
-def listed(symbol: Symbol, kind: Inputs, native: list[Item] | None) -> list[Item] | None:
+def listed(symbol: Symbol, kind: InputKind, native: list[Item] | None) -> list[Item] | None:
     """Shapes or types that C++ returned, one for each input."""
     return None if native is None else as_listed(order(symbol, kind), native)
 
@@ -108,5 +108,5 @@ def is_native() -> bool:
     return _view.native
 
 
-def ranked_names(symbol: Symbol, kind: Inputs) -> list[str]:
+def ranked_names(symbol: Symbol, kind: InputKind) -> list[str]:
     return listed_names(symbol, kind, lambda: native_names(symbol, kind))

@@ -51,7 +51,7 @@ class Copies:
         return self._is_stale
 
 
-class Reader(NamedTuple):
+class CopiedWeight(NamedTuple):
     """One weight that was copied."""
 
     copies: weakref.ref[Copies]
@@ -65,13 +65,13 @@ class Ledger:
     def __init__(self) -> None:
         self.first_runs = 0
         self._unfiled: set[weakref.ref[Copies]] = set()
-        self._by_shape: dict[Shape, set[Reader]] = {}
+        self._by_shape: dict[Shape, set[CopiedWeight]] = {}
 
     def add(self, copies: Copies) -> None:
         self._unfiled.add(weakref.ref(copies, self._unfiled.discard))
         self.first_runs += 1
 
-    def readers(self, array: NDArray) -> list[Reader]:
+    def readers(self, array: NDArray) -> list[CopiedWeight]:
         for reference in list(self._unfiled):
             self._file(reference())
             self._unfiled.discard(reference)
@@ -96,7 +96,7 @@ class Ledger:
             return
         for place, name in copies.layers().weights:
             if copies.arrays[place].stype == "default":
-                reader = Reader(weakref.ref(copies), place, name)
+                reader = CopiedWeight(weakref.ref(copies), place, name)
                 alike = self._by_shape.setdefault(copies.arrays[place].shape, set())
                 alike.add(reader)
                 weakref.finalize(copies, alike.discard, reader).atexit = False
@@ -105,7 +105,7 @@ class Ledger:
 ledger = Ledger()
 
 
-def note_writes(readers: Iterable[Reader], is_change: bool) -> None:
+def note_writes(readers: Iterable[CopiedWeight], is_change: bool) -> None:
     for reader in readers:
         copies = reader.copies()
         if copies is not None:

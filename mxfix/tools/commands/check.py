@@ -189,12 +189,12 @@ def _verdict(analysis: Analysis, inputs: InputShapes, trained_on: InputShapes, w
     return Verdict("Runs.", details, shapes)
 
 
-def _run(analysis: Analysis, inputs: InputShapes) -> partial_reads.Run:
+def _run(analysis: Analysis, inputs: InputShapes) -> partial_reads.ShapedGraph:
     try:
         shapes = analysis.internals().shapes(inputs)
     except InferenceError as rejection:
         raise UsageError(f"the graph does not run {inputs}: {rejection}") from None
-    return partial_reads.Run(analysis.graph, shapes, inputs, next(iter(inputs.values()))[0])
+    return partial_reads.ShapedGraph(analysis.graph, shapes, inputs, next(iter(inputs.values()))[0])
 
 
 def _unrolled_verdict(

@@ -60,7 +60,7 @@ def execute(options: argparse.Namespace) -> int:
     from mxfix.tools.serving import loading  # loads NumPy, which `mxfix run` must leave to the program
 
     shapes = dict(options.shape)
-    wishes = onnx.Options(states=options.states, fixed_length=options.fixed_length, tolerance=options.tolerance)
+    wishes = onnx.ExportOptions(states=options.states, fixed_length=options.fixed_length, tolerance=options.tolerance)
     try:
         network = loading.from_files(
             options.graph, options.params, outputs=options.layer, trained_on=shapes, length_free=options.length_free

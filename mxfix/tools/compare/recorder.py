@@ -25,7 +25,7 @@ _LONGEST_MESSAGE = 300
 _NATIVE_STACK = re.compile(r"(?m)^\s*(Traceback|File \"|Stack trace|\[bt\]).*")
 
 
-class Call(NamedTuple):
+class RecordedCall(NamedTuple):
     instance: Any
     arguments: Sequence[Any]
     keywords: dict[str, Any]
@@ -34,7 +34,7 @@ class Call(NamedTuple):
 
 class Watch(NamedTuple):
     kind: str
-    read: Callable[[Call], watched.Named]
+    read: Callable[[RecordedCall], watched.Named]
     # Given the modules of the calling frames, innermost first: is this call the program's own?
     is_wanted: Callable[[list[str]], bool] = lambda callers: True
 
@@ -87,7 +87,7 @@ class Recorder:
             try:
                 result = method(*args, **kwargs)
                 # MXNet computes late, so an operator's error may only arise here, and is raised only once.
-                arrays = _copied(watch.read(Call(instance, args, kwargs, result)))
+                arrays = _copied(watch.read(RecordedCall(instance, args, kwargs, result)))
             except Exception as error:
                 self._send(failure(ERROR, error, _place(_stack()))._replace(failed=watch.kind))
                 raise
@@ -158,24 +158,24 @@ def _by_the_program_alone(callers: list[str]) -> bool:
     return not any(_is_in(each, "mxnet", "mxfix") for each in callers)
 
 
-def _returned(method: str, call: Call) -> watched.Named:
+def _returned(method: str, call: RecordedCall) -> watched.Named:
     return _flattened(f"{method}()", call.result)
 
 
-def _block_outputs(call: Call) -> watched.Named:
+def _block_outputs(call: RecordedCall) -> watched.Named:
     return _flattened(f"{call.instance.name} output", call.result)
 
 
-def _operator_outputs(call: Call) -> watched.Named:
+def _operator_outputs(call: RecordedCall) -> watched.Named:
     return _flattened("output", call.result)
 
 
-def _updated_weights(call: Call) -> watched.Named:
+def _updated_weights(call: RecordedCall) -> watched.Named:
     given = {**dict(zip(["index", "grad", "weight"], call.arguments)), **call.keywords}
     return _flattened(f"weight {given['index']}", given["weight"])
 
 
-def _metric_values(call: Call) -> watched.Named:
+def _metric_values(call: RecordedCall) -> watched.Named:
     names, values = call.result if isinstance(call.result, tuple) and len(call.result) == 2 else ("value", call.result)
     for name, value in zip(names, values) if isinstance(names, list) else [(names, values)]:
         yield from _flattened(str(name), value)

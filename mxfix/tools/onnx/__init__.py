@@ -7,16 +7,16 @@ import os
 from typing import TYPE_CHECKING, Mapping, Sequence
 
 from mxfix import host
-from mxfix.tools.onnx.options import TOLERANCE, Exported, Options
+from mxfix.tools.onnx.options import TOLERANCE, Exported, ExportOptions
 
 if TYPE_CHECKING:
     from mxfix.tools.serving.network import Network
 
-__all__ = ["TOLERANCE", "Exported", "Options", "export", "require_packages"]
+__all__ = ["TOLERANCE", "ExportOptions", "Exported", "export", "require_packages"]
 
 
 def export(
-    network: Network, path: str | os.PathLike[str], shapes: Mapping[str, Sequence[int]], options: Options
+    network: Network, path: str | os.PathLike[str], shapes: Mapping[str, Sequence[int]], options: ExportOptions
 ) -> Exported:
     require_packages()
     from mxfix.tools.onnx.exporting import export_checked

@@ -7,10 +7,10 @@ import numpy as np
 from mxfix.graph.errors import OperatorError
 from mxfix.graph.op_info import Action, Trait
 from mxfix.tools.onnx.stock import convert_as_mxnet
-from mxfix.tools.onnx.writer import Call, Value, Writer, converts
+from mxfix.tools.onnx.writer import OnnxWriter, OperatorCall, Tensor, converts
 
 
-def by_its_row(writer: Writer, call: Call) -> Value:
+def by_its_row(writer: OnnxWriter, call: OperatorCall) -> Tensor:
     """Convert an operator whose row in the table names its counterpart."""
     node = call.node
     if node.action is Action.REDUCE:
@@ -28,11 +28,11 @@ def by_its_row(writer: Writer, call: Call) -> Value:
 
 
 @converts("rsqrt")
-def reciprocal_root(writer: Writer, call: Call) -> Value:
+def reciprocal_root(writer: OnnxWriter, call: OperatorCall) -> Tensor:
     return writer.add("Reciprocal", writer.add("Sqrt", call.data.value))
 
 
-def _reduction(writer: Writer, call: Call) -> Value:
+def _reduction(writer: OnnxWriter, call: OperatorCall) -> Tensor:
     """MXNet's converters overlook `exclude`."""
     rank, keeps_axes = call.data.rank, call.node.flag("keepdims")
     named = {axis % rank for axis in call.node.axes()}
@@ -47,7 +47,7 @@ def _reduction(writer: Writer, call: Call) -> Value:
 
 
 @converts("dot")
-def dot(writer: Writer, call: Call) -> Value:
+def dot(writer: OnnxWriter, call: OperatorCall) -> Tensor:
     """MXNet's converter is wrong for a second operand of more than two axes, and says so for every operand."""
     flags = [call.node.flag("transpose_a"), call.node.flag("transpose_b")]
     if call.inputs[1].rank > 2 or (flags[0] and call.data.rank > 2):
@@ -59,12 +59,12 @@ def dot(writer: Writer, call: Call) -> Value:
 
 
 @converts("SoftmaxActivation")
-def softmax_activation(writer: Writer, call: Call) -> Value:
+def softmax_activation(writer: OnnxWriter, call: OperatorCall) -> Tensor:
     return writer.add("Softmax", call.data.value, axis=1 if call.node.attrs.get("mode") == "channel" else -1)
 
 
 @converts("L2Normalization")
-def unit_length(writer: Writer, call: Call) -> Value:
+def unit_length(writer: OnnxWriter, call: OperatorCall) -> Tensor:
     data, attrs = call.data, call.node.attrs
     axes = {"instance": range(1, data.rank), "channel": [1], "spatial": range(2, data.rank)}
     squares = writer.add("ReduceSumSquare", data.value, axes=list(axes[attrs.get("mode", "instance")]), keepdims=1)
@@ -73,7 +73,7 @@ def unit_length(writer: Writer, call: Call) -> Value:
 
 
 @converts("BatchNorm")
-def batch_norm(writer: Writer, call: Call) -> Value:
+def batch_norm(writer: OnnxWriter, call: OperatorCall) -> Tensor:
     """MXNet's converter overlooks `fix_gamma`, which is on by default, and takes channels on axis 1 only."""
     data, gamma, *others = call.inputs
     if call.outputs > 1:
@@ -83,7 +83,7 @@ def batch_norm(writer: Writer, call: Call) -> Value:
     order, axis = list(range(data.rank)), call.node.number("axis", 1)
     order[1], order[axis] = order[axis], order[1]
 
-    def swapped(value: Value) -> Value:
+    def swapped(value: Tensor) -> Tensor:
         return value if order == sorted(order) else writer.add("Transpose", value, perm=order)
 
     inputs = [data._replace(value=swapped(data.value)), gamma, *others]
@@ -91,7 +91,7 @@ def batch_norm(writer: Writer, call: Call) -> Value:
 
 
 @converts("LeakyReLU")
-def leaky_relu(writer: Writer, call: Call) -> Value | list[Value]:
+def leaky_relu(writer: OnnxWriter, call: OperatorCall) -> Tensor | list[Tensor]:
     """The slopes of a PReLU run along axis 1 in MXNet, and along the last axis in ONNX."""
     if call.node.attrs.get("act_type") != "prelu" or call.inputs[1].rank > 1:
         return convert_as_mxnet(writer, call)

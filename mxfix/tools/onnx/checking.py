@@ -10,14 +10,14 @@ import onnxruntime
 from mxfix.graph.model import size
 from mxfix.graph.op_info import Role
 from mxfix.tools.onnx.options import refusal
-from mxfix.tools.onnx.source import Source, run
+from mxfix.tools.onnx.source import ExportedGraph, run
 from mxfix.tools.serving.interface import Arrays
 
 Reference = Callable[[Arrays], Optional[List[Any]]]
 _ERRORS_ONLY_AS_EXCEPTIONS = 4
 
 
-def largest_difference(model: bytes, source: Source, reference: Reference, tolerance: float) -> float:
+def largest_difference(model: bytes, source: ExportedGraph, reference: Reference, tolerance: float) -> float:
     """`reference` is the user's own network: it takes the data, starts from zeros, and gives no final states.
 
     For other states, and where the reference has no answer, MXNet runs the graph that was translated.
@@ -70,11 +70,11 @@ def _difference(actual: Any, expected: Any, tolerance: float, subject: str) -> f
     return difference
 
 
-def _state(source: Source, name: str, trial: int, random: Any) -> Any:
+def _state(source: ExportedGraph, name: str, trial: int, random: Any) -> Any:
     return random.uniform(-1, 1, source.shape(name, trial)).astype(source.dtypes[source.entry(name)])
 
 
-def _sample(source: Source, name: str, trial: int, random: Any) -> Any:
+def _sample(source: ExportedGraph, name: str, trial: int, random: Any) -> Any:
     """Random values that the input can hold: ids within their table, lengths within the data, or real numbers."""
     shape, dtype = source.shape(name, trial), source.dtypes[source.entry(name)]
     ranges = [_whole_numbers(source, index, slot, trial) for index, slot in source.uses(name)]
@@ -85,7 +85,7 @@ def _sample(source: Source, name: str, trial: int, random: Any) -> Any:
     return random.uniform(0, 1, shape).astype(dtype)
 
 
-def _whole_numbers(source: Source, index: int, slot: int, trial: int) -> range | None:
+def _whole_numbers(source: ExportedGraph, index: int, slot: int, trial: int) -> range | None:
     node = source.graph.nodes[index]
     data_shape = source.probes[trial].get(node.inputs[0])
     if slot == 0:

@@ -22,22 +22,22 @@ from mxfix.graph.sizes import InputAxis
 from mxfix.host.types import Symbol
 from mxfix.tools.onnx.axes import BATCH, LENGTH, FreeAxes
 from mxfix.tools.onnx.checking import largest_difference
-from mxfix.tools.onnx.options import Exported, Options, Tensor, refusal
-from mxfix.tools.onnx.source import Ports, Source, run
+from mxfix.tools.onnx.options import Exported, ExportOptions, Port, refusal
+from mxfix.tools.onnx.source import ExportedGraph, Ports, run
 from mxfix.tools.onnx.states import expose_states
 from mxfix.tools.onnx.translation import translate
 from mxfix.tools.serving.interface import Arrays
 from mxfix.tools.serving.network import Network
 from mxfix.transforms.dynamic_length import Axes
 from mxfix.transforms.fuse.fusing import fused_for
-from mxfix.transforms.fuse.support import Use
+from mxfix.transforms.fuse.support import FusionUse
 
 _OFFER = "To export it for this one {}, pass --fixed-length (in Python, fixed_length=True)."
 # Protocol buffers end at 2 GiB.
 _LARGEST_FILE = 2**31 - 1
 
 
-def export_checked(network: Network, path: str, given: Mapping[str, Sequence[int]], options: Options) -> Exported:
+def export_checked(network: Network, path: str, given: Mapping[str, Sequence[int]], options: ExportOptions) -> Exported:
     if not 0 <= options.tolerance < float("inf"):
         raise ValueError(f"tolerance must be a number from 0 up, not {options.tolerance}")
     _check_destination(path)
@@ -72,7 +72,7 @@ def _trained_shapes(network: Network, given: Mapping[str, Sequence[int]]) -> dic
     return network.with_states({name: shapes[name] for name in [*network.inputs, *network.states] if name in shapes})
 
 
-def _source(network: Network, trained: dict[str, Shape], options: Options) -> Source:
+def _source(network: Network, trained: dict[str, Shape], options: ExportOptions) -> ExportedGraph:
     symbol = _graph(network, trained, options)
     weights = {name: weight.asnumpy() for name, weight in network.weights.items()}
     of_weights = {name: array.shape for name, array in weights.items()}
@@ -80,7 +80,7 @@ def _source(network: Network, trained: dict[str, Shape], options: Options) -> So
     axes = _free_axes(network, FreeAxes(Analysis(symbol), of_weights, trained, vet), options)
     states, outputs = [name for name in network.states if name in symbol.list_inputs()], network.outputs
     if not options.states:
-        return Source(symbol, weights, axes, Ports(network.inputs, [], states, outputs, network.dtypes))
+        return ExportedGraph(symbol, weights, axes, Ports(network.inputs, [], states, outputs, network.dtypes))
     sequences = [name for name, _ in network.layout.times(trained)]
     exposed = expose_states(symbol, states, sequences, {**of_weights, **trained})
     if not exposed.states:
@@ -89,14 +89,14 @@ def _source(network: Network, trained: dict[str, Shape], options: Options) -> So
             "Export it without --states, or build it with `begin_state(func=mx.sym.Variable)`.",
         )
     ports = Ports(network.inputs, exposed.states, [], [*outputs, *exposed.finals], network.dtypes)
-    return Source(exposed.symbol, weights, axes, ports)
+    return ExportedGraph(exposed.symbol, weights, axes, ports)
 
 
-def _graph(network: Network, trained: dict[str, Shape], options: Options) -> Symbol:
+def _graph(network: Network, trained: dict[str, Shape], options: ExportOptions) -> Symbol:
     own = network.analysis_for(trained)
     if options.fixed_length:
         dtypes = {name: dtype.name for name, dtype in network.dtypes.items()}
-        return fused_for(own, trained, Use(dtypes=dtypes)).symbol
+        return fused_for(own, trained, FusionUse(dtypes=dtypes)).symbol
     free = network.free(trained)
     if free.symbol is None:
         raise refusal(f"The length cannot be freed. {free.reason}", _OFFER.format("length"))
@@ -110,7 +110,7 @@ def _vet(network: Network, symbol: Symbol, shapes: dict[str, Shape]) -> None:
         raise OperatorError(reason=reason)
 
 
-def _free_axes(network: Network, axes: FreeAxes, options: Options) -> FreeAxes:
+def _free_axes(network: Network, axes: FreeAxes, options: ExportOptions) -> FreeAxes:
     layouts = network.axes(axes.trained)
     rows = {name: axes.trained[name][layout.batch] for name, layout in layouts.items()}
     # An input that all rows share, such as a temperature, keeps its shape.
@@ -152,7 +152,7 @@ def _unless_another_is_free(times: list[InputAxis], axes: FreeAxes) -> list[Inpu
     return doubted if free.intersection(place.name for place in times) else times
 
 
-def _as_trained(network: Network, source: Source, data: Arrays) -> list[Any] | None:
+def _as_trained(network: Network, source: ExportedGraph, data: Arrays) -> list[Any] | None:
     """What the user's own graph computes, with its cells. None if it cannot be unrolled for this length."""
     shapes = network.with_states({name: array.shape for name, array in data.items()})
     with suppress(ShapeError):
@@ -162,9 +162,9 @@ def _as_trained(network: Network, source: Source, data: Arrays) -> list[Any] | N
     return None
 
 
-def _tensors(described: Sequence[onnx.ValueInfoProto]) -> list[Tensor]:
+def _tensors(described: Sequence[onnx.ValueInfoProto]) -> list[Port]:
     return [
-        Tensor(
+        Port(
             each.name,
             onnx.helper.tensor_dtype_to_np_dtype(each.type.tensor_type.elem_type).name,
             [axis.dim_param or axis.dim_value for axis in each.type.tensor_type.shape.dim],

@@ -11,21 +11,21 @@ from mxfix.errors import ExportError
 TOLERANCE = 1e-3
 
 
-class Options(NamedTuple):
+class ExportOptions(NamedTuple):
     states: bool = False
     fixed_length: bool = False
     tolerance: float = TOLERANCE
 
 
-class Tensor(NamedTuple):
+class Port(NamedTuple):
     name: str
     dtype: str
     axes: list[int | str]  # a free axis has a name
 
 
 class Exported(NamedTuple):
-    inputs: list[Tensor]
-    outputs: list[Tensor]
+    inputs: list[Port]
+    outputs: list[Port]
     checked_at: dict[str, list[int]]  # the sizes of each free axis
     difference: float
 

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from mxfix.graph.errors import OperatorError
-from mxfix.tools.onnx.writer import Call, Operand, Value, Writer, converts
+from mxfix.tools.onnx.writer import OnnxOperand, OnnxWriter, OperatorCall, Tensor, converts
 
 
 class _Mode(NamedTuple):
@@ -33,7 +33,7 @@ class _Layer(NamedTuple):
 
 
 @converts("RNN")
-def rnn(writer: Writer, call: Call) -> list[Value]:
+def rnn(writer: OnnxWriter, call: OperatorCall) -> list[Tensor]:
     node, (data, parameters, *states) = call.node, call.inputs
     for name in ("projection_size", "lstm_state_clip_min"):
         if node.attrs.get(name, "None") != "None":
@@ -79,14 +79,14 @@ def _unpack(flat: Any, mode: _Mode, input_widths: list[int], width: int, directi
     return layers
 
 
-def _rows(writer: Writer, state: Operand, first: int, count: int) -> Value:
+def _rows(writer: OnnxWriter, state: OnnxOperand, first: int, count: int) -> Tensor:
     """One layer's part of a state. ONNX starts from zeros if it is left out."""
     if state.is_zero:
         return ""
     return state.value if state.shape[0] == count else writer.slice(state.value, 0, first, first + count)
 
 
-def _side_by_side(writer: Writer, steps: Value, directions: int, width: int) -> Value:
+def _side_by_side(writer: OnnxWriter, steps: Tensor, directions: int, width: int) -> Tensor:
     """From ONNX's (time, direction, batch, width) to MXNet's (time, batch, all widths)."""
     if directions == 1:
         return writer.add("Squeeze", steps, writer.integers(1))

@@ -9,19 +9,19 @@ import numpy as np
 from mxfix.graph.errors import OperatorError
 from mxfix.graph.operators import COPY, INFER, MERGE, REST, SPLIT
 from mxfix.tools.onnx.stock import convert_as_mxnet
-from mxfix.tools.onnx.writer import Call, Size, Value, Writer, converts
+from mxfix.tools.onnx.writer import OnnxWriter, OperatorCall, Size, Tensor, converts
 
 _BEFORE_THE_START = int(np.iinfo(np.int64).min)
 _PAST_THE_END = int(np.iinfo(np.int64).max)
 
 
 @converts("_copy", "BlockGrad", "MakeLoss", "make_loss", "_identity_with_attr_like_rhs")
-def identity(writer: Writer, call: Call) -> Value:
+def identity(writer: OnnxWriter, call: OperatorCall) -> Tensor:
     return call.data.value
 
 
 @converts("Reshape")
-def reshape(writer: Writer, call: Call) -> Value:
+def reshape(writer: OnnxWriter, call: OperatorCall) -> Tensor:
     """MXNet's converter knows the codes -2, -3 and -4 for a few famous networks only."""
     codes = [code for code in call.node.numbers("shape") if code is not None]
     if not codes:
@@ -36,7 +36,7 @@ def reshape(writer: Writer, call: Call) -> Value:
     return writer.add("Reshape", call.data.value, writer.shape(sizes))
 
 
-def _sizes(writer: Writer, data: Value, codes: list[int], axes: list[int]) -> Iterator[Size]:
+def _sizes(writer: OnnxWriter, data: Tensor, codes: list[int], axes: list[int]) -> Iterator[Size]:
     codes_left, axes_left = iter(codes), iter(axes)
     for code in codes_left:
         if code == COPY:
@@ -55,7 +55,7 @@ def _sizes(writer: Writer, data: Value, codes: list[int], axes: list[int]) -> It
 
 
 @converts("SwapAxis")
-def swap_axes(writer: Writer, call: Call) -> Value:
+def swap_axes(writer: OnnxWriter, call: OperatorCall) -> Tensor:
     """MXNet's converter goes by way of eight axes, which is slow and hides the shape."""
     order, first, second = list(range(call.data.rank)), *call.node.axes("dim1"), *call.node.axes("dim2")
     order[first], order[second] = order[second], order[first]
@@ -63,7 +63,7 @@ def swap_axes(writer: Writer, call: Call) -> Value:
 
 
 @converts("reverse", "SequenceReverse")
-def reverse(writer: Writer, call: Call) -> Value | list[Value]:
+def reverse(writer: OnnxWriter, call: OperatorCall) -> Tensor | list[Tensor]:
     if call.node.flag("use_sequence_length"):
         return convert_as_mxnet(writer, call)
     axes = call.node.axes()
@@ -72,7 +72,7 @@ def reverse(writer: Writer, call: Call) -> Value | list[Value]:
 
 
 @converts("slice")
-def strided_slice(writer: Writer, call: Call) -> Value | list[Value]:
+def strided_slice(writer: OnnxWriter, call: OperatorCall) -> Tensor | list[Tensor]:
     """MXNet's converter takes no step backward, as in `x[:, ::-1]`."""
     steps = [step or 1 for step in call.node.numbers("step")]
     if min(steps, default=1) > 0:
@@ -88,7 +88,7 @@ def strided_slice(writer: Writer, call: Call) -> Value | list[Value]:
 
 
 @converts("SequenceLast")
-def last_step(writer: Writer, call: Call) -> Value:
+def last_step(writer: OnnxWriter, call: OperatorCall) -> Tensor:
     steps, time = call.data.value, call.node.axis
     if not call.node.flag("use_sequence_length"):
         return writer.add("Gather", steps, writer.constant(-1, np.int64), axis=time)
@@ -99,20 +99,20 @@ def last_step(writer: Writer, call: Call) -> Value:
 
 
 @converts("broadcast_to")
-def broadcast_to(writer: Writer, call: Call) -> Value:
+def broadcast_to(writer: OnnxWriter, call: OperatorCall) -> Tensor:
     """A size of 0 keeps the axis as it is, which ONNX writes as 1."""
     return writer.add("Expand", call.data.value, writer.integers(*(size or 1 for size in call.node.numbers("shape"))))
 
 
 @converts("Embedding", "_contrib_SparseEmbedding")
-def embedding(writer: Writer, call: Call) -> Value:
+def embedding(writer: OnnxWriter, call: OperatorCall) -> Tensor:
     """MXNet clips an id into the table, so the padding -1 reads the first row. In ONNX it would read the last."""
     ids, table = call.inputs
     return writer.add("Gather", table.value, _clipped(writer, ids.value, writer.integers(table.shape[0])))
 
 
 @converts("pick")
-def pick(writer: Writer, call: Call) -> Value:
+def pick(writer: OnnxWriter, call: OperatorCall) -> Tensor:
     data, places = call.inputs
     if call.node.attrs.get("mode", "clip") != "clip" or call.node.attrs.get("axis") == "None":
         raise OperatorError(reason="only an axis with the mode 'clip' can be converted")
@@ -126,7 +126,7 @@ def pick(writer: Writer, call: Call) -> Value:
 
 
 @converts("one_hot")
-def one_hot(writer: Writer, call: Call) -> Value:
+def one_hot(writer: OnnxWriter, call: OperatorCall) -> Tensor:
     """In MXNet the padding -1 sets nothing. ONNX's OneHot would set the last place."""
     attrs = call.node.attrs
     ids = writer.add("Unsqueeze", writer.indices(call.data.value), writer.integers(-1))
@@ -138,6 +138,6 @@ def one_hot(writer: Writer, call: Call) -> Value:
     return writer.add("Where", is_set, on, off)
 
 
-def _clipped(writer: Writer, indices: Value, size: Value) -> Value:
+def _clipped(writer: OnnxWriter, indices: Tensor, size: Tensor) -> Tensor:
     last = writer.add("Squeeze", writer.add("Sub", size, writer.integers(1)))
     return writer.add("Clip", writer.indices(indices), writer.constant(0, np.int64), last)

@@ -14,7 +14,7 @@ from mxfix.host import mx
 from mxfix.host.types import Symbol
 from mxfix.tools.onnx.axes import FreeAxes
 from mxfix.tools.serving.interface import Arrays
-from mxfix.tools.serving.program import Program
+from mxfix.tools.serving.program import CompiledGraph
 
 
 def unused_name(name: str, taken: Container[str]) -> str:
@@ -28,9 +28,9 @@ def run(symbol: Symbol, arrays: Arrays) -> list[Any]:
     # A CachedOp needs at least one input.
     symbol = mx.sym.Group([symbol, mx.sym.var("mxfix_unused")])
     given = {**arrays, "mxfix_unused": np.zeros(1, "float32")}
-    return Program(Analysis(symbol), {}, mx.cpu(), packs=False)({name: given[name] for name in symbol.list_inputs()})[
-        :-1
-    ]
+    return CompiledGraph(Analysis(symbol), {}, mx.cpu(), packs=False)(
+        {name: given[name] for name in symbol.list_inputs()}
+    )[:-1]
 
 
 def zero_nodes(graph: Graph, zeros: Iterable[str]) -> set[int]:
@@ -51,7 +51,7 @@ class Ports(NamedTuple):
     dtypes: dict[str, Any]  # in which MXNet takes the data
 
 
-class Source:
+class ExportedGraph:
     def __init__(self, symbol: Symbol, weights: Arrays, axes: FreeAxes, ports: Ports) -> None:
         internals = Internals(symbol)
         self.symbol, self.graph, self.weights, self.axes = symbol, internals.graph, weights, axes

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from mxfix.graph.errors import OperatorError
 from mxfix.host import onnx_converters
-from mxfix.tools.onnx.writer import Call, Value, Writer
+from mxfix.tools.onnx.writer import OnnxWriter, OperatorCall, Tensor
 from mxfix.transforms.onnx_spelling import spelled_for_onnx
 
 
-def convert_as_mxnet(writer: Writer, call: Call, **replaced: str) -> list[Value]:
+def convert_as_mxnet(writer: OnnxWriter, call: OperatorCall, **replaced: str) -> list[Tensor]:
     """`replaced` are attributes that take the place of the node's own."""
     if not onnx_converters.has_converter(call.node.op):
         raise OperatorError

@@ -20,19 +20,19 @@ from mxfix.tools.onnx import (
     shape_ops,  # noqa: F401
 )
 from mxfix.tools.onnx.options import refusal
-from mxfix.tools.onnx.source import Source, run
+from mxfix.tools.onnx.source import ExportedGraph, run
 from mxfix.tools.onnx.stock import convert_as_mxnet
-from mxfix.tools.onnx.writer import CONVERTERS, Call, Operand, Size, Value, Writer, type_code
+from mxfix.tools.onnx.writer import CONVERTERS, OnnxOperand, OnnxWriter, OperatorCall, Size, Tensor, type_code
 
 
-def translate(source: Source) -> onnx.ModelProto:
+def translate(source: ExportedGraph) -> onnx.ModelProto:
     return _Translation(source).model()
 
 
 class _Translation:
-    def __init__(self, source: Source) -> None:
-        self.source, self.graph, self.writer = source, source.graph, Writer()
-        self.operands: dict[Entry, Operand] = {}
+    def __init__(self, source: ExportedGraph) -> None:
+        self.source, self.graph, self.writer = source, source.graph, OnnxWriter()
+        self.operands: dict[Entry, OnnxOperand] = {}
         self.varying = self.graph.downstream([*self.graph.variables([*source.inputs, *source.zeros]), *self._unknown()])
         self.needed = self._needed()
         self.outputs_of: dict[int, int] = defaultdict(int)
@@ -100,11 +100,11 @@ class _Translation:
             self.writer.scope = node.name
             array = arrays[entry] if entry in arrays else self.source.weights[node.name]
             value = self.writer.constant(array, name=node.name if node.is_variable else "")
-            self.operands[entry] = Operand(value, array.shape, array.dtype, array, is_zero=not array.any())
+            self.operands[entry] = OnnxOperand(value, array.shape, array.dtype, array, is_zero=not array.any())
 
-    def _operand(self, entry: Entry, value: Value) -> Operand:
+    def _operand(self, entry: Entry, value: Tensor) -> OnnxOperand:
         shape, dtype = self.source.probes[0].get(entry, ()), self.source.dtypes.get(entry)
-        return Operand(value, shape, dtype, is_zero=entry[0] in self.source.zero_nodes)
+        return OnnxOperand(value, shape, dtype, is_zero=entry[0] in self.source.zero_nodes)
 
     def _convert_all(self) -> None:
         """Goes on past an operator that fails, so that all of them can be named at once."""
@@ -127,7 +127,7 @@ class _Translation:
                 "Replace them, or export the layers before them by naming those as the outputs.",
             )
 
-    def _convert(self, index: int, node: Node) -> Value | list[Value]:
+    def _convert(self, index: int, node: Node) -> Tensor | list[Tensor]:
         dtype = self.source.dtypes.get((index, 0))
         if node.is_variable and node.name in self.source.inputs:
             return self.writer.from_ids(node.name, dtype) if node.name in self.source.ids else node.name
@@ -137,7 +137,7 @@ class _Translation:
             return self.writer.add("ConstantOfShape", shape, value=onnx.numpy_helper.from_array(fill))
         inputs = [self.operands.get(entry) or self._operand(entry, "") for entry in node.inputs]
         convert = CONVERTERS.get(node.op, arithmetic.by_its_row if node.info.onnx else convert_as_mxnet)
-        return convert(self.writer, Call(node, inputs, self.outputs_of[index]))
+        return convert(self.writer, OperatorCall(node, inputs, self.outputs_of[index]))
 
     def _sizes(self, entry: Entry) -> list[Size]:
         """MXNet infers the batch size of zeros from their readers. In ONNX it has to come from an input."""

@@ -12,7 +12,7 @@ from mxfix.graph.analysis import Analysis
 from mxfix.graph.model import Graph, InputShapes, Node, Shape, size
 from mxfix.graph.operators import gate_count
 from mxfix.host import mx
-from mxfix.tools.serving.saved_graph import Original, objection
+from mxfix.tools.serving.saved_graph import SavedGraph, objection
 
 ROWS = 2  # fewer than any loop has steps, so that the two axes cannot be mistaken for each other
 _ANY_LENGTH = 7
@@ -27,7 +27,7 @@ class _Choice(NamedTuple):
 
 
 def guess(
-    original: Original,
+    original: SavedGraph,
     inputs: list[str],
     weights: Mapping[str, Shape],
     with_states: Callable[[InputShapes, int], InputShapes],
@@ -45,7 +45,7 @@ def guess(
     return None
 
 
-def _part_without(original: Original, inputs: list[str]) -> Analysis | None:
+def _part_without(original: SavedGraph, inputs: list[str]) -> Analysis | None:
     """All that is computed without these inputs. Inference on the whole would take their unknown sizes for 0."""
     if not inputs:
         return original.analysis
@@ -70,7 +70,7 @@ def _combinations(choices: list[_Choice], chosen: InputShapes, tries: Iterator[i
             yield from _combinations(choices[1:], {**chosen, name: shape}, tries)
 
 
-def _batch_sizes(original: Original) -> list[int]:
+def _batch_sizes(original: SavedGraph) -> list[int]:
     """A graph may have its batch size written into a state of zeros or a reshape."""
     written = [
         node.numbers("shape")[-2 if node.op == "_zeros" else 0]
@@ -80,7 +80,7 @@ def _batch_sizes(original: Original) -> list[int]:
     return list(dict.fromkeys([ROWS, *(rows for rows in written if rows and rows > 0)]))[:3]
 
 
-def _candidates(original: Original, name: str, rows: int, weights: Mapping[str, Shape]) -> list[Shape]:
+def _candidates(original: SavedGraph, name: str, rows: int, weights: Mapping[str, Shape]) -> list[Shape]:
     """The usual layouts first. A step may stand in front of the input, or be dropped from it."""
     steps = list(dict.fromkeys(cut.steps or _ANY_LENGTH for cut in original.cuts_after(name) or original.cuts))
     graph = original.graph

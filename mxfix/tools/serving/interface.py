@@ -61,7 +61,7 @@ def check_ids(name: str, ids: np.ndarray, words: int) -> None:
         raise refusal(message, "Encode the request with the vocabulary that the network was trained on.", MxfixError)
 
 
-class Lengths(NamedTuple):
+class LengthsInput(NamedTuple):
     """An input that gives each row's number of steps. MXNet reads or writes out of bounds if one is out of range."""
 
     name: str
@@ -75,17 +75,17 @@ class Lengths(NamedTuple):
             raise refusal(message, f"Pass lengths from {self.least} to {self.most}.")
 
 
-def lengths_of(graph: Graph, shapes: Shapes) -> Iterator[Lengths]:
+def lengths_of(graph: Graph, shapes: Shapes) -> Iterator[LengthsInput]:
     for node in graph.nodes:
         if node.action is Action.SEQUENCE and len(node.inputs) > 1 and node.inputs[0] in shapes:
             source = graph.nodes[node.inputs[1][0]]
             steps = math.inf if node.op == "SequenceMask" else shapes[node.inputs[0]][node.axis]
             if source.is_variable:
-                yield Lengths(source.name, int(node.op == "SequenceLast"), steps)
+                yield LengthsInput(source.name, int(node.op == "SequenceLast"), steps)
         elif node.op == "RNN" and node.flag("use_sequence_length") and node.inputs[0] in shapes:
             source = graph.nodes[node.inputs[-1][0]]
             if source.is_variable:
-                yield Lengths(source.name, 1, shapes[node.inputs[0]][0])
+                yield LengthsInput(source.name, 1, shapes[node.inputs[0]][0])
 
 
 def vocabulary_size(graph: Graph, entry: Entry) -> int | None:

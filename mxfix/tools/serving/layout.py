@@ -9,7 +9,7 @@ from mxfix.graph.model import InputShapes
 from mxfix.graph.op_info import Action, Trait
 from mxfix.graph.sizes import InputAxis, outputs_vary, resized
 from mxfix.tools.serving.interface import Interface
-from mxfix.tools.serving.saved_graph import Original, objection
+from mxfix.tools.serving.saved_graph import SavedGraph, objection
 from mxfix.transforms.dynamic_length import Axes
 from mxfix.transforms.length_signs import Trace, along_time
 
@@ -25,7 +25,7 @@ class Pin(NamedTuple):
 class Layout:
     """The batch is axis 0, unless a loop runs along that, or the network pools over it."""
 
-    def __init__(self, original: Original, interface: Interface, example: InputShapes | None) -> None:
+    def __init__(self, original: SavedGraph, interface: Interface, example: InputShapes | None) -> None:
         self.original, self.interface = original, interface
         self._settled: dict[tuple[int, ...], dict[str, Axes]] = {}
         self._pinned: dict[str, Pin] = {}
@@ -47,7 +47,7 @@ class Layout:
                     found[name] = Pin(len(shape), axis, shape[axis] - cut.steps)
         return found
 
-    def other_length(self, original: Original, shapes: InputShapes) -> str | None:
+    def other_length(self, original: SavedGraph, shapes: InputShapes) -> str | None:
         """A pinned loop runs whatever the input's length, by broadcasting or by taking rows for steps."""
         for name, pin in self._pinned.items():
             cut = next(iter(original.cuts_after(name)), None)
@@ -132,7 +132,7 @@ class Layout:
         lengths = {axis.size_in(shapes) for axis in self.times(shapes)}
         return lengths.pop() if len(lengths) == 1 else None
 
-    def traces(self, original: Original, shapes: InputShapes) -> list[Trace]:
+    def traces(self, original: SavedGraph, shapes: InputShapes) -> list[Trace]:
         """Of the length, in a graph without unrolled loops. `shapes` are any that it accepts."""
         key = original.analysis, self.ranks(shapes)
         if key not in self._traces:

@@ -24,13 +24,13 @@ from mxfix.host.types import Context, NDArray, Symbol
 from mxfix.tools.serving import files
 from mxfix.tools.serving.interface import Interface, as_array, refusal
 from mxfix.tools.serving.network import CHOOSE_ONE, Network
-from mxfix.tools.serving.saved_graph import Original
+from mxfix.tools.serving.saved_graph import SavedGraph
 from mxfix.transforms.losses import without_losses
 
 Weights = Dict[str, NDArray]
 
 
-class Options(NamedTuple):
+class LoadOptions(NamedTuple):
     """As the arguments of `Predictor`."""
 
     outputs: str | Sequence[str] | None = None
@@ -42,7 +42,7 @@ class Options(NamedTuple):
 
 def from_checkpoint(prefix: str | os.PathLike[str], epoch: int, *options: Any) -> Network:
     params_path = f"{os.fspath(prefix)}-{operator.index(epoch):04d}.params"
-    return _from_paths(files.graphs_of(os.fspath(prefix)), params_path, Options(*options))
+    return _from_paths(files.graphs_of(os.fspath(prefix)), params_path, LoadOptions(*options))
 
 
 def from_files(symbol_path: str, params_path: str, *options: Any, **named: Any) -> Network:
@@ -50,10 +50,10 @@ def from_files(symbol_path: str, params_path: str, *options: Any, **named: Any) 
     key = next(
         (key for key, path in paths.items() if os.path.exists(path) and os.path.samefile(path, symbol_path)), None
     )
-    return _from_paths(paths, params_path, Options(*options, **named)._replace(trained_key=key))
+    return _from_paths(paths, params_path, LoadOptions(*options, **named)._replace(trained_key=key))
 
 
-def _from_paths(paths: dict[Hashable, str], params_path: str, options: Options) -> Network:
+def _from_paths(paths: dict[Hashable, str], params_path: str, options: LoadOptions) -> Network:
     saved = {key: files.read_graph(path) for key, path in paths.items()}
     with shape_semantics(of_numpy=any(map(_has_numpy_shapes, saved.values()))):
         params = read_params(params_path)
@@ -73,7 +73,7 @@ def from_memory(symbol: Symbol | Mapping[Hashable, Symbol], params: Any, *option
         raise TypeError("Expected the weights as a dict by name, or as the pair that get_params() returns.")
     weights = {re.sub("^(arg|aux):", "", name): _array(name, value) for part in parts for name, value in part.items()}
     saved = {key: graph_of(each) for key, each in symbols.items()}
-    return _network(saved, weights, Options(*options))
+    return _network(saved, weights, LoadOptions(*options))
 
 
 def _array(name: str, value: Any) -> NDArray:
@@ -82,7 +82,7 @@ def _array(name: str, value: Any) -> NDArray:
     return value if isinstance(value, mx.nd.NDArray) else mx.nd.array(as_array(name, value, np.dtype("float32")))
 
 
-def _network(saved: dict[Hashable, Graph], stored: Weights, options: Options) -> Network:
+def _network(saved: dict[Hashable, Graph], stored: Weights, options: LoadOptions) -> Network:
     context = options.context or mx.cpu()
     if not isinstance(context, mx.Context):
         raise TypeError(f"Expected one context, such as mx.cpu(), not {context!r}.")
@@ -107,7 +107,7 @@ def _network(saved: dict[Hashable, Graph], stored: Weights, options: Options) ->
     # What is the same in the buckets of several lengths does not come from the length.
     is_one_for_all = len(symbols) == 1 < sum(isinstance(key, int) for key in saved)
     proven = [*vouched, *(node.op for node in first.nodes if is_one_for_all and node.op != "Reshape")]
-    originals = [Original(symbol, key, proven, has_siblings=len(symbols) > 1) for key, symbol in symbols.items()]
+    originals = [SavedGraph(symbol, key, proven, has_siblings=len(symbols) > 1) for key, symbol in symbols.items()]
     return Network(originals, weights, interface, trained_on, vouched, context, options.trained_key)
 
 

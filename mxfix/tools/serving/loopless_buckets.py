@@ -12,13 +12,13 @@ from mxfix.graph.errors import OperatorError
 from mxfix.graph.model import InputShapes
 from mxfix.graph.symbols import symbol_of
 from mxfix.tools.serving.layout import Layout
-from mxfix.tools.serving.saved_graph import Original, objection
-from mxfix.transforms.dynamic_length import Sample, followers_among, following
+from mxfix.tools.serving.saved_graph import SavedGraph, objection
+from mxfix.transforms.dynamic_length import Sample, length_attributes, make_length_dynamic
 
 PIN_THE_LENGTH = "If their keys go with the length, give the input shapes of the largest bucket as trained_on."
 
 
-def key_is_the_length(original: Original, layout: Layout, shapes: InputShapes) -> bool:
+def key_is_the_length(original: SavedGraph, layout: Layout, shapes: InputShapes) -> bool:
     """Whether the graph bears out that it was written for inputs as long as its key. `shapes` have any length."""
     length = layout.length(shapes)
     if length is None or not isinstance(original.key, int) or original.key < 1:
@@ -31,7 +31,7 @@ def key_is_the_length(original: Original, layout: Layout, shapes: InputShapes) -
     return bool(traces) and all(trace.holds(edges) for trace in traces)
 
 
-def free_of_keys(originals: list[Original], layout: Layout, shapes: InputShapes, dtype: str) -> Analysis:
+def free_of_keys(originals: list[SavedGraph], layout: Layout, shapes: InputShapes, dtype: str) -> Analysis:
     """The first of `originals` has the largest key. `shapes` have any length. Raises OperatorError."""
     keys = [each.key for each in originals if isinstance(each.key, int)]
     length = layout.length(shapes)
@@ -41,11 +41,11 @@ def free_of_keys(originals: list[Original], layout: Layout, shapes: InputShapes,
     axes = layout.axes(shapes)
     timed = [name for name, each in axes.items() if each.time is not None]
     samples = [Sample(each.analysis, layout.longer(shapes, key - keys[0])) for each, key in zip(originals, keys)]
-    graph = following(originals[0].graph, followers_among(samples, timed[-1], axes), axes, shapes, dtype)
+    graph = make_length_dynamic(originals[0].graph, length_attributes(samples, timed[-1], axes), axes, shapes, dtype)
     return Analysis(symbol_of(graph))
 
 
-def _surplus(originals: list[Original], keys: list[int], layout: Layout, shapes: InputShapes) -> int:
+def _surplus(originals: list[SavedGraph], keys: list[int], layout: Layout, shapes: InputShapes) -> int:
     """How much longer a bucket's inputs are than its key."""
     for original, key in zip(originals, keys):
         length = original.trained_on and layout.length(original.trained_on)

@@ -20,11 +20,11 @@ from mxfix.tools.serving import example_shapes
 from mxfix.tools.serving.interface import Interface, listed, refusal
 from mxfix.tools.serving.layout import Layout
 from mxfix.tools.serving.loopless_buckets import PIN_THE_LENGTH, free_of_keys, key_is_the_length
-from mxfix.tools.serving.saved_graph import Original, objection
+from mxfix.tools.serving.saved_graph import SavedGraph, objection
 from mxfix.tools.serving.unrolling import Unroller
 from mxfix.transforms.dynamic_length import Axes
-from mxfix.transforms.free_length import Family, free_of_length
-from mxfix.transforms.fuse.support import Use
+from mxfix.transforms.free_length import LengthFamily, free_of_length
+from mxfix.transforms.fuse.support import FusionUse
 from mxfix.transforms.loops.sources import FEWEST_STEPS
 from mxfix.transforms.unroll import loops_of
 
@@ -54,7 +54,7 @@ class Network:
 
     def __init__(
         self,
-        originals: list[Original],
+        originals: list[SavedGraph],
         weights: dict[str, NDArray],
         interface: Interface,
         trained_on: InputShapes | None,
@@ -82,7 +82,7 @@ class Network:
             self._tell_masks_from_features(example)
 
     @property
-    def longest(self) -> Original:
+    def longest(self) -> SavedGraph:
         return self.originals[0]
 
     def knowing(self, shapes: Mapping[str, Sequence[int]]) -> Network:
@@ -97,7 +97,7 @@ class Network:
     def _weight_shapes(self) -> InputShapes:
         return {name: weight.shape for name, weight in self.weights.items()}
 
-    def _guess(self, original: Original) -> InputShapes | None:
+    def _guess(self, original: SavedGraph) -> InputShapes | None:
         return example_shapes.guess(original, self.inputs, self._weight_shapes(), self.interface.with_states)
 
     def _settle(self, shapes: InputShapes, key: Hashable) -> None:
@@ -125,7 +125,7 @@ class Network:
         found = next((shapes for shapes in candidates if not self.misfit(self.longest, shapes)), None)
         return found and {name: found[name] for name in self.inputs}
 
-    def _owner(self, fitting: list[Original], shapes: InputShapes, key: Hashable) -> Original:
+    def _owner(self, fitting: list[SavedGraph], shapes: InputShapes, key: Hashable) -> SavedGraph:
         """The bucket that was trained on these shapes. Without unrolled loops, several may accept them."""
         candidates = fitting
         if not self.longest.sources and len(fitting) > 1:
@@ -184,7 +184,7 @@ class Network:
             raise self.cannot_run(shapes, str(obstacle))
         raise self.cannot_run(shapes, f"{obstacle}\nIt was saved for {self.saved_lengths()}.", _VOUCH, UnrollError)
 
-    def misfit(self, original: Original, shapes: InputShapes) -> str | None:
+    def misfit(self, original: SavedGraph, shapes: InputShapes) -> str | None:
         """Why a saved graph, as it is, is not the one for these shapes."""
         reason = original.misfit(shapes) or self.layout.other_length(original, shapes)
         # Among buckets a trace must not choose the graph: the 6 of `total / (T - 1)` belongs to another one.
@@ -192,7 +192,7 @@ class Network:
             return reason
         return original.against(self.layout.traces(original, shapes), shapes)
 
-    def _saved(self, originals: list[Original], shapes: InputShapes) -> Analysis | None:
+    def _saved(self, originals: list[SavedGraph], shapes: InputShapes) -> Analysis | None:
         fitting = [each for each in originals if not self.misfit(each, shapes)]
         if len(fitting) > 1:
             message = f"{len(fitting)} different graphs of this checkpoint accept {listed(shapes)}."
@@ -247,7 +247,7 @@ class Network:
         def graph_for(probe: InputShapes) -> Analysis:
             return self._unroller.unrolled(probe) or self.longest.analysis
 
-        use = Use(self.context, dtypes={name: each.name for name, each in self.dtypes.items()})
+        use = FusionUse(self.context, dtypes={name: each.name for name, each in self.dtypes.items()})
         lengths = [source.length for source in loops_of(self.analysis_for(shapes)).sources]
-        found = free_of_length(Family(graph_for, self.axes(shapes), dtype, use), shapes, lengths)
+        found = free_of_length(LengthFamily(graph_for, self.axes(shapes), dtype, use), shapes, lengths)
         return Free(found.analysis, like=shapes if found.measures_inputs else None)

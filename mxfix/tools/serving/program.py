@@ -16,7 +16,7 @@ from mxfix.tools.serving.saved_graph import objection
 from mxfix.transforms.fuse.prepacking import prepack
 
 
-class Program:
+class CompiledGraph:
     """A CachedOp takes a new shape without a bind, and holds no buffer between calls."""
 
     def __init__(self, analysis: Analysis, weights: Mapping[str, NDArray], context: Context, *, packs: bool) -> None:

@@ -13,26 +13,26 @@ from mxfix.graph.inference import native_reason
 from mxfix.graph.model import InputShapes
 from mxfix.host import mx
 from mxfix.recent import Recent
-from mxfix.tools.serving.interface import Arrays, Lengths, lengths_of, listed, refusal
+from mxfix.tools.serving.interface import Arrays, LengthsInput, lengths_of, listed, refusal
 from mxfix.tools.serving.network import Network
-from mxfix.tools.serving.program import Program
+from mxfix.tools.serving.program import CompiledGraph
 
 MOST_SHAPES = 1024
 MOST_GRAPHS = 64
 _WARM_UP_ROWS = (1, 16)
 
 
-class Plan(NamedTuple):
+class RequestPlan(NamedTuple):
     """What was settled about one set of shapes."""
 
     key: Hashable  # of its program
     zeros: InputShapes  # the states that were not passed
-    lengths: list[Lengths]
+    lengths: list[LengthsInput]
 
 
 class Prepared(NamedTuple):
-    program: Program
-    plan: Plan
+    program: CompiledGraph
+    plan: RequestPlan
 
 
 class Runner:
@@ -40,8 +40,8 @@ class Runner:
 
     def __init__(self, network: Network) -> None:
         self.network = network
-        self._plans: Recent[Plan] = Recent(MOST_SHAPES)
-        self._programs: Recent[Program] = Recent(MOST_GRAPHS)
+        self._plans: Recent[RequestPlan] = Recent(MOST_SHAPES)
+        self._programs: Recent[CompiledGraph] = Recent(MOST_GRAPHS)
         if network.example and (network.longest.sources or len(network.originals) == 1):
             self._warm_up(network.example)
 
@@ -74,7 +74,7 @@ class Runner:
             zeros = {name: shape for name, shape in whole.items() if name not in shapes}
             key = self._choose(whole)
             lengths = self._lengths(self._programs[key].analysis, whole)
-            plan = self._plans.add(tuple(shapes.items()), Plan(key, zeros, lengths))
+            plan = self._plans.add(tuple(shapes.items()), RequestPlan(key, zeros, lengths))
         return Prepared(self._programs[plan.key], plan)
 
     def _choose(self, shapes: InputShapes) -> Hashable:
@@ -100,10 +100,10 @@ class Runner:
     def _keep(self, key: Hashable, analysis: Analysis, *, packs: bool) -> Hashable:
         """Packing copies the weights of RNN operators, which is worth it only for a graph that serves all lengths."""
         if key not in self._programs:
-            self._programs.add(key, Program(analysis, self.network.weights, self.network.context, packs=packs))
+            self._programs.add(key, CompiledGraph(analysis, self.network.weights, self.network.context, packs=packs))
         return key
 
-    def _lengths(self, analysis: Analysis, shapes: InputShapes) -> list[Lengths]:
+    def _lengths(self, analysis: Analysis, shapes: InputShapes) -> list[LengthsInput]:
         if not self.network.interface.takes_lengths:
             return []
         internals = analysis.internals(keep=False)

@@ -50,7 +50,7 @@ class Cut(NamedTuple):
         return None
 
 
-class Original:
+class SavedGraph:
     def __init__(self, symbol: Symbol, key: Hashable, length_free: Collection[str], *, has_siblings: bool) -> None:
         self.key, self.length_free, self.has_siblings = key, length_free, has_siblings
         self.trained_on: InputShapes | None = None
@@ -168,9 +168,9 @@ class Original:
                 return f"Operator {tail.operator} is one of the slices that read {tail.stop} steps of {tail.size}."
         return None
 
-    def _run(self, shapes: InputShapes) -> partial_reads.Run:
+    def _run(self, shapes: InputShapes) -> partial_reads.ShapedGraph:
         rows = next(iter(shapes.values()))[0]
-        return partial_reads.Run(self.graph, self.analysis.internals().shapes(shapes), shapes, rows)
+        return partial_reads.ShapedGraph(self.graph, self.analysis.internals().shapes(shapes), shapes, rows)
 
     def _shares_weights(self) -> bool:
         return any(len(self.graph.readers[index]) > 1 for index in self.graph.variables(roles.weights(self.graph)))

@@ -12,7 +12,7 @@ from mxfix.graph.analysis import Analysis
 from mxfix.graph.errors import OperatorError
 from mxfix.graph.model import InputShapes
 from mxfix.tools.serving.layout import Layout
-from mxfix.tools.serving.saved_graph import Original, objection
+from mxfix.tools.serving.saved_graph import SavedGraph, objection
 from mxfix.transforms.loops.sources import FEWEST_STEPS
 from mxfix.transforms.unroll import unrolled_for
 
@@ -25,7 +25,7 @@ class Unroller:
 
     def __init__(
         self,
-        originals: list[Original],
+        originals: list[SavedGraph],
         layout: Layout,
         example: InputShapes | None,
         weights: InputShapes,
@@ -51,12 +51,12 @@ class Unroller:
             self._buckets_agree = True
         return analysis
 
-    def _witnesses(self, original: Original) -> list[Original]:
+    def _witnesses(self, original: SavedGraph) -> list[SavedGraph]:
         """Of the constants. The shortest buckets that show their loops whole are the cheapest."""
         others = [each for each in self.originals[::-1] if each is not original]
         return [each for each in others if min(each.lengths) > FEWEST_STEPS][:_MOST_WITNESSES] or others
 
-    def _unroll(self, original: Original, shapes: InputShapes, witnesses: list[Original]) -> Analysis | None:
+    def _unroll(self, original: SavedGraph, shapes: InputShapes, witnesses: list[SavedGraph]) -> Analysis | None:
         found = unrolled_for(
             original.analysis,
             shapes,
@@ -75,7 +75,7 @@ class Unroller:
             events.emit(notice, self._warned)
         return Analysis(symbol)
 
-    def _old_shapes(self, original: Original, shapes: InputShapes) -> InputShapes | None:
+    def _old_shapes(self, original: SavedGraph, shapes: InputShapes) -> InputShapes | None:
         """The shapes that this graph was written for, at the request's batch size. They count only if it runs them."""
         owner = next((each for each in self.originals if each.trained_on), self.originals[0])
         # A guess cannot tell how many values make one step of a split that keeps its axis.
@@ -104,7 +104,7 @@ class Unroller:
                 raise OperatorError(operator, f"is not the same in the buckets {longest.key!r} and {other.key!r}")
 
     def _difference(
-        self, unrolled: Analysis, other: Original, shapes: InputShapes, witnesses: list[Original]
+        self, unrolled: Analysis, other: SavedGraph, shapes: InputShapes, witnesses: list[SavedGraph]
     ) -> str | None:
         theirs = self._unroll(other, shapes, witnesses) or other.analysis
         return compare.first_difference(unrolled.graph, theirs.graph)

@@ -14,7 +14,7 @@ from typing import Callable, Collection, Dict, FrozenSet, NamedTuple, Tuple, Uni
 from mxfix.graph.errors import OperatorError
 from mxfix.graph.model import Entry, Node, size
 from mxfix.graph.op_info import Action
-from mxfix.transforms.fuse.loop_graph import Facts
+from mxfix.transforms.fuse.loop_graph import LoopGraph
 
 MOST_TERMS, MOST_NODES = 64, 200
 
@@ -120,7 +120,7 @@ def _affine(node: Node) -> tuple[float, float] | None:
 class Expansion:
     """Expands edges of shape (rows, some width) back to the states, and records what it met on the way."""
 
-    def __init__(self, facts: Facts, rows: int, states: Collection[Entry]) -> None:
+    def __init__(self, facts: LoopGraph, rows: int, states: Collection[Entry]) -> None:
         self.facts, self.rows, self.states = facts, rows, states
         self.inputs: dict[Entry, None] = {}
         self.weights: set[Entry] = set()

@@ -13,7 +13,7 @@ from mxfix.graph.errors import OperatorError
 from mxfix.graph.model import Entry, Node
 from mxfix.transforms.fuse.algebra import FUNCTIONS, Expansion, function_of, substitute
 from mxfix.transforms.fuse.cells import NO_KNOWN_CELL, Cell, recognise, sources_of
-from mxfix.transforms.fuse.loop_graph import Facts
+from mxfix.transforms.fuse.loop_graph import LoopGraph
 from mxfix.transforms.loops.description import BOTH_WAYS, FORWARD, Irregular, Recurrence, Series
 
 FEEDBACK = "its input depends on its own earlier output (attention, or feedback)"
@@ -50,7 +50,7 @@ class _Part(NamedTuple):
     reads: list[Entry]  # none for an operator that only fills a shape
 
 
-def name_of(facts: Facts, recurrence: Recurrence) -> str:
+def name_of(facts: LoopGraph, recurrence: Recurrence) -> str:
     """An operator by which the user can find the loop."""
     weighted = [series for series in recurrence.body if roles.is_projection(series.node)]
     series = (weighted or recurrence.body)[0]
@@ -62,7 +62,7 @@ def is_running_total(recurrence: Recurrence) -> bool:
     return [series.node.op for series in recurrence.body] == ["elemwise_add"]
 
 
-def chain_of(facts: Facts, recurrence: Recurrence) -> Chain:
+def chain_of(facts: LoopGraph, recurrence: Recurrence) -> Chain:
     """Raises OperatorError with the most telling reason."""
     reasons = []
     carried = [wire.series for wire in recurrence.carried]
@@ -79,12 +79,12 @@ def chain_of(facts: Facts, recurrence: Recurrence) -> Chain:
     raise OperatorError(reason=[*irregular, *sorted(telling), *masks, *reasons, NO_KNOWN_CELL][0])
 
 
-def _scales_rows(facts: Facts, node: Node) -> bool:
+def _scales_rows(facts: LoopGraph, node: Node) -> bool:
     widths = {facts.shapes.get(entry, ())[-1:] for entry in node.inputs}
     return node.op == "broadcast_mul" and len(widths) == 2 and (1,) in widths
 
 
-def _may_be_an_output(facts: Facts, series: Series) -> bool:
+def _may_be_an_output(facts: LoopGraph, series: Series) -> bool:
     entry = series.entry(series.last)
     return facts.bare(entry) == entry and len(facts.shapes.get(entry, ())) == 2
 
@@ -92,7 +92,7 @@ def _may_be_an_output(facts: Facts, series: Series) -> bool:
 class _Template:
     """The last step, on the assumption that `series` is the cell's output."""
 
-    def __init__(self, facts: Facts, recurrence: Recurrence, series: Series) -> None:
+    def __init__(self, facts: LoopGraph, recurrence: Recurrence, series: Series) -> None:
         self.facts, self.recurrence, self.series = facts, recurrence, series
         last = series.last if recurrence.direction == FORWARD else series.first
         before = last - recurrence.direction

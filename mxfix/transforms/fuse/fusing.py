@@ -19,9 +19,9 @@ from mxfix.subgraphs.ordering import ranks
 from mxfix.transforms.fuse import selfcheck, support
 from mxfix.transforms.fuse.chains import Chain, chain_of, is_running_total, name_of
 from mxfix.transforms.fuse.levels import levels_of
-from mxfix.transforms.fuse.loop_graph import Facts
-from mxfix.transforms.fuse.replacement import Replacement
-from mxfix.transforms.fuse.support import Use
+from mxfix.transforms.fuse.loop_graph import LoopGraph
+from mxfix.transforms.fuse.replacement import FusedGraph
+from mxfix.transforms.fuse.support import FusionUse
 from mxfix.transforms.unroll import checked_shapes, loops_of
 
 # By name, as operators give them, and by number, as variables do.
@@ -35,7 +35,7 @@ class Layer(NamedTuple):
     mode: str
 
 
-class Left(NamedTuple):
+class UnfusedLoop(NamedTuple):
     """A loop that stays as it is."""
 
     operator: str
@@ -48,7 +48,7 @@ class Left(NamedTuple):
 class Fusion(NamedTuple):
     symbol: Symbol  # its arguments may be listed in another order
     layers: list[Layer]
-    left: list[Left]
+    left: list[UnfusedLoop]
     tied: list[str]  # operators that still cut or list steps one by one, and so hold the length
 
 
@@ -63,7 +63,7 @@ def fuse(symbol: Symbol, **input_shapes: Any) -> Symbol:
     inputs = checked_shapes(analysis, input_shapes)
     try:
         analysis.shapes(inputs)
-        fusion = fused_for(analysis, inputs, Use(gradients=True))
+        fusion = fused_for(analysis, inputs, FusionUse(gradients=True))
     except InferenceError as rejection:
         message = f"This graph cannot run inputs of shapes {inputs}: {rejection}"
         remedy = "Give the shapes that it was built for, or call mxfix.unroll first."
@@ -85,24 +85,26 @@ def is_adopted(fusion: Fusion, analysis: Analysis) -> bool:
     return bool(fusion.layers)
 
 
-def fused_for(analysis: Analysis, inputs: dict[str, Shape], use: Use = Use()) -> Fusion:  # noqa: B008
+def fused_for(analysis: Analysis, inputs: dict[str, Shape], use: FusionUse = FusionUse()) -> Fusion:  # noqa: B008
     """`inputs` are shapes at the graph's own length. Raises InferenceError if they do not fit, and emits no event."""
     try:
         loops = loops_of(analysis)
     except OperatorError:
         first_output = analysis.symbol.list_outputs()[0]
-        return Fusion(analysis.symbol, [], [Left(first_output, "the graph cuts too many sequences into steps")], [])
+        return Fusion(
+            analysis.symbol, [], [UnfusedLoop(first_output, "the graph cuts too many sequences into steps")], []
+        )
     recurrences = [each for loop in loops.loops for each in loop.recurrences() if not is_running_total(each)]
     unchanged = Fusion(analysis.symbol, [], [], [source.node.name for source in loops.sources])
     if not loops.sources:
         return unchanged
-    facts = Facts(loops, analysis.internals().shapes(inputs), inputs)
+    facts = LoopGraph(loops, analysis.internals().shapes(inputs), inputs)
     objection = support.objection(use) or (_shared_statistics(analysis, facts) if use.gradients else None)
     if objection:
-        return unchanged._replace(left=[Left(name_of(facts, each), objection) for each in recurrences])
+        return unchanged._replace(left=[UnfusedLoop(name_of(facts, each), objection) for each in recurrences])
 
     chains: list[Chain] = []
-    left: list[Left] = []
+    left: list[UnfusedLoop] = []
     only_float32 = _names_only_float32(facts, use)
     for recurrence in recurrences:
         try:
@@ -113,12 +115,12 @@ def fused_for(analysis: Analysis, inputs: dict[str, Shape], use: Use = Use()) ->
                 raise OperatorError(reason=objection)
             chains.append(chain)
         except OperatorError as reason:
-            left.append(Left(name_of(facts, recurrence), str(reason)))
+            left.append(UnfusedLoop(name_of(facts, recurrence), str(reason)))
     levels = _drop_the_unfit(facts, chains, left, use)
     if left and not chains:
         return unchanged._replace(left=left)
 
-    replacement = Replacement(facts, chains, levels, use)
+    replacement = FusedGraph(facts, chains, levels, use)
     symbol = symbol_of(replacement.graph)
     layers = [Layer(name, chain.cell.mode) for name, chain in replacement.layers]
     fusion = Fusion(symbol, layers, left, replacement.tied)
@@ -127,7 +129,7 @@ def fused_for(analysis: Analysis, inputs: dict[str, Shape], use: Use = Use()) ->
     return fusion
 
 
-def _shared_statistics(analysis: Analysis, facts: Facts) -> str | None:
+def _shared_statistics(analysis: Analysis, facts: LoopGraph) -> str | None:
     """A moving average depends on the order of its updates, and that follows the shape of the whole graph."""
     for index in facts.graph.variables(analysis.auxiliary):
         if len(facts.graph.readers[index]) > 1:
@@ -135,12 +137,12 @@ def _shared_statistics(analysis: Analysis, facts: Facts) -> str | None:
     return None
 
 
-def _drop_the_unfit(facts: Facts, chains: list[Chain], left: list[Left], use: Use) -> dict[int, int]:
+def _drop_the_unfit(facts: LoopGraph, chains: list[Chain], left: list[UnfusedLoop], use: FusionUse) -> dict[int, int]:
     """Moves chains to `left` until the rest can be fused together, and returns their levels."""
 
     def drop(chain: Chain, reason: str) -> None:
         chains.remove(chain)
-        left.append(Left(chain.name, reason))
+        left.append(UnfusedLoop(chain.name, reason))
 
     while True:
         try:
@@ -157,13 +159,13 @@ def _drop_the_unfit(facts: Facts, chains: list[Chain], left: list[Left], use: Us
             return levels
 
 
-def _names_only_float32(facts: Facts, use: Use) -> bool:
+def _names_only_float32(facts: LoopGraph, use: FusionUse) -> bool:
     """Most graphs name no other floating-point type, and need no inference of types."""
     named = {node.attrs.get("dtype") or node.attrs.get("__dtype__") for node in facts.graph.nodes if node.attrs}
     return _OTHER_FLOATS.isdisjoint([*named, *use.dtypes.values()])
 
 
-def _dtype_of(chain: Chain, analysis: Analysis, inputs: dict[str, Shape], use: Use) -> str:
+def _dtype_of(chain: Chain, analysis: Analysis, inputs: dict[str, Shape], use: FusionUse) -> str:
     nodes = analysis.graph.nodes
     output = analysis.internals().nodes()[chain.steps[-1].output[0]]
     declared = {node.name for node in nodes if node.is_variable and "__dtype__" in node.attrs}
@@ -175,7 +177,7 @@ def _dtype_of(chain: Chain, analysis: Analysis, inputs: dict[str, Shape], use: U
     return np.dtype(found[0]).name if found else "an unknown type"
 
 
-def _is_interchangeable(symbol: Symbol, analysis: Analysis, facts: Facts, inputs: dict[str, Shape]) -> bool:
+def _is_interchangeable(symbol: Symbol, analysis: Analysis, facts: LoopGraph, inputs: dict[str, Shape]) -> bool:
     """The same variables and outputs, and from the same inputs the same shapes for them."""
     arguments, auxiliary = symbol.list_arguments(), symbol.list_auxiliary_states()
     if (sorted(arguments), sorted(auxiliary)) != (sorted(analysis.arguments), sorted(analysis.auxiliary)):
@@ -193,5 +195,5 @@ def _is_interchangeable(symbol: Symbol, analysis: Analysis, facts: Facts, inputs
 
 
 def _given_up(analysis: Analysis, fusion: Fusion, reason: str) -> Fusion:
-    left = [*fusion.left, *(Left(layer.name, reason) for layer in fusion.layers)]
+    left = [*fusion.left, *(UnfusedLoop(layer.name, reason) for layer in fusion.layers)]
     return Fusion(analysis.symbol, [], left, [source.node.name for source in loops_of(analysis).sources])

@@ -7,11 +7,11 @@ from typing import Iterable
 from mxfix.graph.errors import OperatorError
 from mxfix.graph.model import Entry, Node, Shape, Shapes
 from mxfix.graph.op_info import Action
-from mxfix.transforms.loops.description import Description
+from mxfix.transforms.loops.description import LoopDescription
 
 
-class Facts:
-    def __init__(self, loops: Description, shapes: Shapes, inputs: Iterable[str]) -> None:
+class LoopGraph:
+    def __init__(self, loops: LoopDescription, shapes: Shapes, inputs: Iterable[str]) -> None:
         self.loops, self.graph, self.shapes = loops, loops.graph, shapes
         self.inputs = frozenset(inputs)
         # For each copy, and each reshape that changes nothing, the edge behind it.

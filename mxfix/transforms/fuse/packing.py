@@ -17,8 +17,8 @@ from mxfix.transforms.fuse.algebra import Bias, Columns, Product
 from mxfix.transforms.fuse.building import concat, move_axis, reshape, total
 from mxfix.transforms.fuse.cells import Sum
 from mxfix.transforms.fuse.chains import Chain
-from mxfix.transforms.fuse.loop_graph import Facts
-from mxfix.transforms.fuse.support import Use
+from mxfix.transforms.fuse.loop_graph import LoopGraph
+from mxfix.transforms.fuse.support import FusionUse
 
 
 class _Band(NamedTuple):
@@ -29,7 +29,7 @@ class _Band(NamedTuple):
 
 
 class Packer:
-    def __init__(self, facts: Facts, use: Use) -> None:
+    def __init__(self, facts: LoopGraph, use: FusionUse) -> None:
         self.facts, self.use = facts, use
         self._copies: dict[Entry, Edge] = {}
 

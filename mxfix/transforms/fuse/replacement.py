@@ -10,14 +10,14 @@ from mxfix.graph.model import Entry
 from mxfix.transforms.fuse.building import HoldsLength, as_output, reshape, reverse_time
 from mxfix.transforms.fuse.chains import Chain
 from mxfix.transforms.fuse.lifting import Operand, repeated
-from mxfix.transforms.fuse.loop_graph import Facts
+from mxfix.transforms.fuse.loop_graph import LoopGraph
 from mxfix.transforms.fuse.packing import Packer
 from mxfix.transforms.fuse.sequences import Sequences
-from mxfix.transforms.fuse.support import Use
+from mxfix.transforms.fuse.support import FusionUse
 
 
-class Replacement:
-    def __init__(self, facts: Facts, chains: list[Chain], levels: dict[int, int], use: Use) -> None:
+class FusedGraph:
+    def __init__(self, facts: LoopGraph, chains: list[Chain], levels: dict[int, int], use: FusionUse) -> None:
         self.facts, self.chains, graph = facts, chains, facts.graph
         self.sequences = Sequences(facts, levels)
         self._packer = Packer(facts, use)

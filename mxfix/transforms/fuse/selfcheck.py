@@ -20,16 +20,16 @@ from mxfix.host.types import Symbol
 from mxfix.recent import Recent
 from mxfix.transforms.fuse.building import reshape
 from mxfix.transforms.fuse.chains import Chain
-from mxfix.transforms.fuse.loop_graph import Facts
+from mxfix.transforms.fuse.loop_graph import LoopGraph
 from mxfix.transforms.fuse.packing import Packer
-from mxfix.transforms.fuse.support import Use
+from mxfix.transforms.fuse.support import FusionUse
 
 STEPS, ROWS, TOLERANCE = 3, 2, 1e-4
 
 _verdicts: Recent[str] = Recent(256)
 
 
-def objection(facts: Facts, chain: Chain, use: Use) -> str | None:
+def objection(facts: LoopGraph, chain: Chain, use: FusionUse) -> str | None:
     """Why the operator cannot stand for this cell. Each kind of cell is run once."""
     kind = (
         chain.kind,
@@ -53,7 +53,7 @@ def objection(facts: Facts, chain: Chain, use: Use) -> str | None:
 class _Trial:
     """The chain's first steps, cut out of their graph: what they read becomes variables."""
 
-    def __init__(self, facts: Facts, chain: Chain) -> None:
+    def __init__(self, facts: LoopGraph, chain: Chain) -> None:
         self.facts, self.chain, self.steps = facts, chain, chain.steps[:STEPS]
         read = [*self.steps[0].previous, *(entry for step in self.steps for entry in step.inputs)]
         self.batched, self.weights = list(map(facts.twin, read)), chain.weights
@@ -69,7 +69,7 @@ class _Trial:
         variable = self.variables.get(self.facts.twin(entry))
         return Value(variable) if variable else entry
 
-    def _fused(self, use: Use) -> Graph:
+    def _fused(self, use: FusionUse) -> Graph:
         columns = zip(*(step.inputs for step in self.steps))
         inputs = [make("stack", *column, axis=0, num_args=len(column)) for column in columns]
         has_memory = self.chain.cell.memory is not None
@@ -92,7 +92,7 @@ class _Trial:
         except InferenceError:
             return own
 
-    def difference(self, use: Use) -> float:
+    def difference(self, use: FusionUse) -> float:
         """The largest, relative to the size of the array that it is in."""
         original, fused = symbol_of(self.original), symbol_of(self._fused(use))
         if not set(fused.list_arguments()) <= set(original.list_arguments()):
@@ -112,7 +112,7 @@ class _Trial:
         return float(np.max(errors))
 
 
-def _run(symbol: Symbol, values: dict[str, np.ndarray], use: Use) -> dict[int | str, np.ndarray]:
+def _run(symbol: Symbol, values: dict[str, np.ndarray], use: FusionUse) -> dict[int | str, np.ndarray]:
     """Outputs by position, and gradients by name."""
     arguments = {name: mx.nd.array(values[name], use.device) for name in symbol.list_arguments()}
     gradients = {name: mx.nd.zeros(array.shape, use.device) for name, array in arguments.items() if use.gradients}

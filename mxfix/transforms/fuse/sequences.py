@@ -14,7 +14,7 @@ from mxfix.graph.builder import Edge, Value, make
 from mxfix.graph.model import Entry, Shape
 from mxfix.transforms.fuse.building import concat, holding_length, move_axis, reshape, reverse_time, total
 from mxfix.transforms.fuse.lifting import Operand, lift
-from mxfix.transforms.fuse.loop_graph import Facts
+from mxfix.transforms.fuse.loop_graph import LoopGraph
 from mxfix.transforms.loops.sources import FEWEST_STEPS, Source
 
 MOST_DEPTH = 100  # of operators between two sheets
@@ -55,7 +55,7 @@ Piece = Union[Stretch, Entry]
 
 
 class Sequences:
-    def __init__(self, facts: Facts, levels: dict[int, int]) -> None:
+    def __init__(self, facts: LoopGraph, levels: dict[int, int]) -> None:
         self.facts, self.levels = facts, levels
         self.spots: dict[Entry, Spot] = {}
         self.replaced: dict[Entry, Edge] = {}

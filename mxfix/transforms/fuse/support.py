@@ -13,10 +13,10 @@ from mxfix import host
 from mxfix.host import mx
 from mxfix.host.types import Context
 from mxfix.transforms.fuse.chains import Chain
-from mxfix.transforms.fuse.loop_graph import Facts
+from mxfix.transforms.fuse.loop_graph import LoopGraph
 
 
-class Use(NamedTuple):
+class FusionUse(NamedTuple):
     """How the fused graph will be run."""
 
     context: Context | None = None  # the CPU
@@ -30,7 +30,7 @@ class Use(NamedTuple):
 
 class Limit(NamedTuple):
     reason: str
-    holds: Callable[[Use], bool]
+    holds: Callable[[FusionUse], bool]
 
 
 def release() -> tuple[int, ...]:
@@ -54,12 +54,12 @@ def has_gradients_after_inference() -> bool:
     return release() >= (1, 6)
 
 
-def objection(use: Use) -> str | None:
+def objection(use: FusionUse) -> str | None:
     """Why nothing can be fused for this use."""
     return next((limit.reason for limit in LIMITS if limit.holds(use)), None)
 
 
-def objection_to(facts: Facts, chain: Chain, dtype: str) -> str | None:
+def objection_to(facts: LoopGraph, chain: Chain, dtype: str) -> str | None:
     """Why this chain cannot be fused."""
     if dtype != "float32":
         return f"it computes in {dtype}, and only float32 is fused"

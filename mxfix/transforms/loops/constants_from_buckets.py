@@ -13,7 +13,7 @@ from mxfix.graph.errors import OperatorError
 from mxfix.graph.length_rule import rules_through
 from mxfix.graph.model import Graph, Node
 from mxfix.graph.numbers import NUMBER, close, values, with_value
-from mxfix.transforms.loops.description import Description
+from mxfix.transforms.loops.description import LoopDescription
 from mxfix.transforms.loops.emitter import Emitter, Rewrites
 from mxfix.transforms.loops.sources import Source
 
@@ -28,8 +28,8 @@ class Sighting(NamedTuple):
     nodes: dict[int, Node]  # its counterpart of each old node; one member stands for a series
 
 
-class Evidence:
-    def __init__(self, loops: Description, others: Iterable[Description] = ()) -> None:
+class BucketEvidence:
+    def __init__(self, loops: LoopDescription, others: Iterable[LoopDescription] = ()) -> None:
         self.loops = loops
         self.sightings: list[Sighting] = []
         for other in others:
@@ -83,7 +83,7 @@ def _settings(node: Node) -> dict[str, str]:
     return {} if node.is_variable else {name: text for name, text in node.attrs.items() if not name.startswith(skipped)}
 
 
-def _compare(loops: Description, lengths: Lengths, other: Graph) -> list[Sighting]:
+def _compare(loops: LoopDescription, lengths: Lengths, other: Graph) -> list[Sighting]:
     emitter = Emitter(loops, lengths, {})
     try:
         ours = emitter.graph()

@@ -7,8 +7,8 @@ from mxfix.graph.numbers import values
 from mxfix.graph.op_info import Action
 from mxfix.graph.sizes import ShapeChange
 from mxfix.transforms.loops.emitter import Witness
-from mxfix.transforms.loops.measurement import Measured
-from mxfix.transforms.loops.new_sizes import Draft
+from mxfix.transforms.loops.measurement import Measurement
+from mxfix.transforms.loops.new_sizes import NewSizes
 from mxfix.transforms.loops.stated_sizes import size_attribute
 from mxfix.transforms.loops.suspect_constants import Suspects
 
@@ -17,7 +17,7 @@ MAY_HOLD = "which may come from the length"
 
 
 class Positions:
-    def __init__(self, draft: Draft, measured: Measured, suspects: Suspects) -> None:
+    def __init__(self, draft: NewSizes, measured: Measurement, suspects: Suspects) -> None:
         self.draft, self.measured, self.suspects, self.graph = draft, measured, suspects, draft.problem.loops.graph
         self._from_variables = self.graph.downstream(i for i, node in enumerate(self.graph.nodes) if node.is_variable)
 

@@ -104,7 +104,7 @@ class Place(NamedTuple):
         return self.step == self.series.source.length - 1
 
 
-class Run(NamedTuple):
+class StepRange(NamedTuple):
     """Consecutive steps of one series, from `skipped` after the first to `dropped` before the last."""
 
     series: Series
@@ -118,7 +118,7 @@ class Run(NamedTuple):
         return [self.series.entry(step, self.output) for step in (reversed(steps) if self.reverse else steps)]
 
 
-Read = Union[Fixed, Place, Run]
+Read = Union[Fixed, Place, StepRange]
 
 
 class Recurrence(NamedTuple):
@@ -163,7 +163,7 @@ def _upstream(series: Series) -> set[Series]:
     return reached
 
 
-class Description:
+class LoopDescription:
     """All the loops of one graph. `recovery.describe` makes it."""
 
     def __init__(self, graph: Graph, twins: list[int]) -> None:
@@ -207,7 +207,7 @@ class Description:
         return found
 
 
-def _run_at(places: list[Place | None], start: int) -> Run | None:
+def _run_at(places: list[Place | None], start: int) -> StepRange | None:
     """The stretch that starts here, if it covers its loop but for one step at either end."""
     first = places[start]
     if first is None or 1 < first.step < first.series.source.length - 2:
@@ -219,5 +219,5 @@ def _run_at(places: list[Place | None], start: int) -> Run | None:
         low, high = sorted((first.step, first.step + direction * (count - 1)))
         dropped = first.series.source.length - 1 - high
         if count >= FEWEST_STEPS and low <= 1 and dropped <= 1:
-            return Run(first.series, first.output, low, dropped, reverse=direction == BACKWARD)
+            return StepRange(first.series, first.output, low, dropped, reverse=direction == BACKWARD)
     return None

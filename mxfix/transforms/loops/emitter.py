@@ -9,7 +9,16 @@ from typing import Any, Dict, NamedTuple, Tuple, Union
 from mxfix.graph.builder import Builder, Wanted
 from mxfix.graph.errors import OperatorError
 from mxfix.graph.model import Entry, Graph, Node
-from mxfix.transforms.loops.description import Description, Fixed, Irregular, Place, Run, Series, Stepping, Wire
+from mxfix.transforms.loops.description import (
+    Fixed,
+    Irregular,
+    LoopDescription,
+    Place,
+    Series,
+    Stepping,
+    StepRange,
+    Wire,
+)
 from mxfix.transforms.loops.series import spans_source
 from mxfix.transforms.loops.sources import Source
 
@@ -31,7 +40,7 @@ class Witness(NamedTuple):
 class Emitter(Builder):
     """`lengths` holds the sources whose length changes. All else is copied."""
 
-    def __init__(self, loops: Description, lengths: dict[Source, int], rewrites: Rewrites) -> None:
+    def __init__(self, loops: LoopDescription, lengths: dict[Source, int], rewrites: Rewrites) -> None:
         super().__init__(loops.graph)
         self.loops, self.lengths = loops, lengths
         self._rewrites = dict(rewrites)
@@ -145,7 +154,7 @@ class Emitter(Builder):
             if isinstance(part, Place):
                 self._check_is_an_end(part.series.entry(part.step), reader)  # first, so that this operator is named
         for part in parts:
-            if not isinstance(part, Run):
+            if not isinstance(part, StepRange):
                 entry = part.entry if isinstance(part, Fixed) else part.series.entry(part.step, part.output)
                 merged.append((entry, self._outside(entry, reader)))
             elif part.series.source in self.lengths:
@@ -203,7 +212,7 @@ def _around_step(name: str, step: int | None) -> tuple[str, str]:
     return (name[: numbers[0].start()], name[numbers[0].end() :]) if len(numbers) == 1 else (f"{name}_step", "")
 
 
-def _stand_ins(loops: Description) -> dict[Place, Entry]:
+def _stand_ins(loops: LoopDescription) -> dict[Place, Entry]:
     """What plays a series' part in a first step that was written apart, as the start of a running sum is."""
     wiring = {series: series.reads for series in loops.series if spans_source(series)}
     waiting = [

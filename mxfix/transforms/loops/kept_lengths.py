@@ -6,8 +6,8 @@ from mxfix.graph.errors import OperatorError
 from mxfix.graph.model import Graph, InputShapes, Node, Shape
 from mxfix.graph.op_info import Action
 from mxfix.transforms.loops.emitter import Witness
-from mxfix.transforms.loops.measurement import Measured, Problem
-from mxfix.transforms.loops.new_sizes import Draft
+from mxfix.transforms.loops.measurement import Measurement, Problem
+from mxfix.transforms.loops.new_sizes import NewSizes
 from mxfix.transforms.loops.original_shapes import TELL_OLD_SHAPES
 from mxfix.transforms.loops.sources import FEWEST_STEPS
 
@@ -54,7 +54,7 @@ def _uses_a_weight_twice(problem: Problem, cut: int) -> bool:
     return any(graph.nodes[one].op == graph.nodes[other].op for one, other in pairs)
 
 
-def check_nothing_restores(problem: Problem, draft: Draft, known: InputShapes) -> None:
+def check_nothing_restores(problem: Problem, draft: NewSizes, known: InputShapes) -> None:
     """A loop may keep its length only because something in front of it brings back the old one."""
     graph = problem.loops.graph
     from_inputs = graph.downstream(graph.variables(problem.inputs))
@@ -81,7 +81,7 @@ def check_nothing_restores(problem: Problem, draft: Draft, known: InputShapes) -
                     raise OperatorError(node.name, reason, TELL_OLD_SHAPES)
 
 
-def _folds_into_batch(measured: Measured, witness: Witness, length: int) -> bool:
+def _folds_into_batch(measured: Measurement, witness: Witness, length: int) -> bool:
     graph, before, after = measured.loops.graph, measured.inputs(witness), measured.output(witness).new
     node = graph.nodes[witness.old]
     if node.op != "Reshape" or not {length, -1} <= set(node.numbers("shape")) or not after or not before[0].new:
@@ -91,7 +91,7 @@ def _folds_into_batch(measured: Measured, witness: Witness, length: int) -> bool
     return before[0].new[0] not in after and not any(length in shape for shape in shapes)
 
 
-def _restores(measured: Measured, witness: Witness, length: int, fed: set[int], inputs: list[Shape]) -> str | None:
+def _restores(measured: Measurement, witness: Witness, length: int, fed: set[int], inputs: list[Shape]) -> str | None:
     graph, after = measured.loops.graph, measured.output(witness).new or ()
     node = graph.nodes[witness.old]
     if node.op == "Reshape" and witness.old in measured.regrouped:

@@ -17,10 +17,10 @@ from mxfix.graph.op_info import Action, Trait
 from mxfix.graph.operators import SETTINGS
 from mxfix.graph.sizes import loses_values
 from mxfix.transforms.loops.counts_and_windows import MAY_HOLD, Positions
-from mxfix.transforms.loops.description import Run
+from mxfix.transforms.loops.description import StepRange
 from mxfix.transforms.loops.emitter import Witness
-from mxfix.transforms.loops.measurement import Measured
-from mxfix.transforms.loops.new_sizes import Draft
+from mxfix.transforms.loops.measurement import Measurement
+from mxfix.transforms.loops.new_sizes import NewSizes
 from mxfix.transforms.loops.repeats import repeats
 from mxfix.transforms.loops.stated_sizes import Stated, size_attribute, unpinned
 from mxfix.transforms.loops.suspect_constants import Suspects
@@ -33,10 +33,10 @@ class Doubt(NamedTuple):
     reason: str
 
 
-class Account:
+class LengthDoubts:
     """`alike` are further sizes that the old inputs may have had."""
 
-    def __init__(self, draft: Draft, measured: Measured, alike: frozenset[int]) -> None:
+    def __init__(self, draft: NewSizes, measured: Measurement, alike: frozenset[int]) -> None:
         self.draft, self.measured, self.problem = draft, measured, draft.problem
         self.loops, self.graph = draft.problem.loops, draft.problem.loops.graph
         self.vouched = frozenset(self.problem.vouched)
@@ -58,7 +58,7 @@ class Account:
         yield from (each.old for dims in self.measured.dims.values() for dim in dims for each in dim if each.varies)
         for witness in self.measured.witnesses:
             if self.graph.nodes[witness.old].is_merge and not self.loops.is_repeated(witness.old):
-                runs = [read for read in self.loops.reads(witness.old) if isinstance(read, Run)]
+                runs = [read for read in self.loops.reads(witness.old) if isinstance(read, StepRange)]
                 yield from (len(run.entries()) for run in runs if run.series.source in self.draft.lengths)
 
     def doubts(self) -> Iterator[Doubt]:

@@ -12,20 +12,20 @@ from mxfix.graph.inference import ShapeProbe
 from mxfix.graph.model import Entry, Graph, InputShapes, Shape, Shapes
 from mxfix.graph.sizes import Dim, Regrouped, ShapeChange, inherited, output_dims, regrouped
 from mxfix.graph.symbols import symbol_of
-from mxfix.transforms.loops.constants_from_buckets import Evidence
-from mxfix.transforms.loops.description import Description
+from mxfix.transforms.loops.constants_from_buckets import BucketEvidence
+from mxfix.transforms.loops.description import LoopDescription
 from mxfix.transforms.loops.emitter import Emitter, Witness
 
 _POSITION = re.compile(r"#(\d+)#")
 
 
 class Problem(NamedTuple):
-    loops: Description
+    loops: LoopDescription
     inputs: InputShapes
     weights: InputShapes
     analysis: Analysis  # of the old graph
     vouched: Collection[str]
-    evidence: Evidence
+    evidence: BucketEvidence
     limit: int
 
     def of_old_graph(self, shapes: InputShapes) -> Shapes | None:
@@ -39,7 +39,7 @@ class Problem(NamedTuple):
         return probe.infer({**self.weights, **inputs}, strict=False).outputs
 
 
-class Measured:
+class Measurement:
     """Some edges of the new graph, or else its outputs, with all that they are computed from."""
 
     def __init__(self, problem: Problem, old: Shapes, emitter: Emitter, entries: list[Entry] | None) -> None:

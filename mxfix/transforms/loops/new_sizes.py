@@ -15,14 +15,14 @@ from mxfix.graph.op_info import Action
 from mxfix.graph.sizes import Factor, loses_values, spelled_out
 from mxfix.transforms.loops.description import stepping
 from mxfix.transforms.loops.emitter import Emitter, Rewrites
-from mxfix.transforms.loops.measurement import Measured, Problem
+from mxfix.transforms.loops.measurement import Measurement, Problem
 from mxfix.transforms.loops.sources import Source
 from mxfix.transforms.loops.stated_sizes import size_attribute
 
 _MOST_TRIALS = 24
 
 
-class Draft:
+class NewSizes:
     """`forced` holds sizes that are taken to be the length from the start."""
 
     def __init__(self, problem: Problem, old: Shapes, forced: Rewrites) -> None:
@@ -40,12 +40,12 @@ class Draft:
     def changes(self) -> set[Factor]:
         return self._given | {Factor(source.length, length) for source, length in self.lengths.items()}
 
-    def measure(self, entries: list[Entry] | None) -> Measured:
-        return Measured(
+    def measure(self, entries: list[Entry] | None) -> Measurement:
+        return Measurement(
             self.problem, self.old, Emitter(self.problem.loops, dict(self.lengths), self.rewrites()), entries
         )
 
-    def complete(self) -> Measured | None:
+    def complete(self) -> Measurement | None:
         """None if no loop changes its length."""
         loops = self.problem.loops
         waiting = list(loops.sources)
@@ -137,7 +137,7 @@ class Draft:
         if text != node.attrs["shape"]:
             self.reshapes[index] = {"shape": text}
 
-    def loses_values(self, measured: Measured) -> bool:
+    def loses_values(self, measured: Measurement) -> bool:
         """From 1.5, inference lets a reshape that was forced to the new length read a tensor of the old one."""
         nodes = self.problem.loops.graph.nodes
         forced = (each for each in measured.witnesses if each.old in self.forced and each.inputs)
@@ -171,23 +171,23 @@ class Draft:
                     yield {**self.forced, **{at: {attribute: with_value(text, position, new)} for at in copies}}
 
 
-def drafted(problem: Problem, old: Shapes) -> tuple[Draft, Measured | None]:
+def find_new_sizes(problem: Problem, old: Shapes) -> tuple[NewSizes, Measurement | None]:
     """Where shapes clash, and changing exactly one size from the old length to the new mends that, it is changed.
 
     So a table of positions that is cut to the length and added to the words follows the length.
     """
-    draft = Draft(problem, old, {})
+    draft = NewSizes(problem, old, {})
     try:
         return draft, draft.complete()
     except InferenceError as first:
         objection, trials = first, 0
         while objection.node >= 0:
-            further: list[tuple[Draft, Measured | InferenceError | None]] = []
+            further: list[tuple[NewSizes, Measurement | InferenceError | None]] = []
             for forced in draft.alternatives(objection):
                 trials += 1
                 if trials > _MOST_TRIALS:
                     raise
-                trial = Draft(problem, old, forced)
+                trial = NewSizes(problem, old, forced)
                 try:
                     measured = trial.complete()
                     if measured is None or not trial.loses_values(measured):

@@ -40,7 +40,7 @@ class Guess(NamedTuple):
         return self._replace(inputs=resized(self.inputs, dict.fromkeys(axes, extent)), settled=self.settled | axes)
 
 
-class Reading(NamedTuple):
+class OriginalShapes(NamedTuple):
     guess: Guess
     shapes: Shapes  # of the old graph's edges
 
@@ -61,7 +61,7 @@ class Search:
         self.problem, self.graph, self.known = problem, problem.loops.graph, known
         self._inferences = itertools.count()
 
-    def readings(self) -> Iterator[Reading]:
+    def readings(self) -> Iterator[OriginalShapes]:
         """The likeliest first."""
         settled = frozenset(InputAxis(name, axis) for name, shape in self.known.items() for axis in range(len(shape)))
         guesses: Iterator[Guess] = iter([Guess({**self.problem.inputs, **self.known}, settled)])
@@ -73,7 +73,7 @@ class Search:
                     return
                 shapes = old_shapes(self.problem, inputs)
                 if shapes is not None:
-                    yield Reading(guess._replace(inputs=inputs), shapes)
+                    yield OriginalShapes(guess._replace(inputs=inputs), shapes)
 
     def _for_each(self, source: Source, guesses: Iterator[Guess]) -> Iterator[Guess]:
         before = [self.graph.nodes[index] for index in self.graph.upstream([source.sequence[0]])]
@@ -82,7 +82,7 @@ class Search:
             return guesses
         stated = {number for node in before if node.op == "Reshape" for number in node.numbers("shape") if number}
         hidden = any(number > 0 and number % source.length == 0 for number in stated)
-        probe = _Probe(self.problem, source, stated, self._inferences)
+        probe = _SourceProbe(self.problem, source, stated, self._inferences)
         return (each for guess in guesses for each in probe.guesses(guess, names, behind_a_reshape=hidden))
 
     def _completions(self, guess: Guess) -> Iterator[InputShapes]:
@@ -113,7 +113,7 @@ def _shapes_like(name: str, guess: Guess, pairs: set[tuple[int, int]]) -> list[S
     return sorted(costs, key=lambda each: (abs(costs[each] - usual), costs[each]))
 
 
-class _Probe:
+class _SourceProbe:
     """Measures the axis that one source cuts. `stated` are the sizes in the reshapes in front of it."""
 
     def __init__(self, problem: Problem, source: Source, stated: set[int], inferences: Iterator[int]) -> None:

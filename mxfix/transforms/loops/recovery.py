@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from mxfix.graph.model import Entry, Graph
-from mxfix.transforms.loops.description import Description, Fixed, Irregular, Loop, Series, Stepping, Wire, stepping
+from mxfix.transforms.loops.description import Fixed, Irregular, Loop, LoopDescription, Series, Stepping, Wire, stepping
 from mxfix.transforms.loops.series import find_series, identity
 
 
-def describe(graph: Graph) -> Description:
+def describe(graph: Graph) -> LoopDescription:
     """Find the loops. What follows no rule is marked Irregular; only too many sequences raise an OperatorError."""
     found = find_series(graph)
     for series in found.series:  # the list grows as series are adopted
@@ -23,18 +23,18 @@ def describe(graph: Graph) -> Description:
     return found
 
 
-def _columns(found: Description, series: Series) -> list[list[Entry]]:
+def _columns(found: LoopDescription, series: Series) -> list[list[Entry]]:
     """For each input of the series' node, what the steps read there."""
     nodes = [found.graph.nodes[series.members[step]] for step in sorted(series.members)]
     return [list(entries) for entries in zip(*(node.inputs for node in nodes))]
 
 
-def _are_the_same(found: Description, entries: list[Entry]) -> bool:
+def _are_the_same(found: LoopDescription, entries: list[Entry]) -> bool:
     twin, own_output = found.twins[entries[0][0]], entries[0][1]
     return all(found.twins[index] == twin and output == own_output for index, output in entries)
 
 
-def _adopt_inputs(found: Description, series: Series) -> None:
+def _adopt_inputs(found: LoopDescription, series: Series) -> None:
     """A node that each step makes afresh belongs to the body even if it reads no sequence, as noise does not."""
     for entries in _columns(found, series):
         indices = [index for index, _ in entries]
@@ -47,11 +47,11 @@ def _adopt_inputs(found: Description, series: Series) -> None:
             found.assign(adopted, adopted.members)
 
 
-def _wire(found: Description, series: Series) -> None:
+def _wire(found: LoopDescription, series: Series) -> None:
     series.reads = [_rule(found, series, entries) for entries in _columns(found, series)]
 
 
-def _rule(found: Description, series: Series, entries: list[Entry]) -> Wire:
+def _rule(found: LoopDescription, series: Series, entries: list[Entry]) -> Wire:
     if _are_the_same(found, entries):
         return Fixed(entries[0])
     first, last = (_relative(found, entries[end], step) for end, step in ((0, series.first), (-1, series.last)))
@@ -68,7 +68,7 @@ def _rule(found: Description, series: Series, entries: list[Entry]) -> Wire:
     return Irregular(reader.name, f"reads {read.name}, but the other steps do not read its counterparts")
 
 
-def _relative(found: Description, entry: Entry, step: int) -> Stepping | None:
+def _relative(found: LoopDescription, entry: Entry, step: int) -> Stepping | None:
     place = found.place(entry)
     return place and Stepping(place.series, place.step - step, place.output, None)
 
@@ -81,7 +81,7 @@ def _follows(wire: Stepping, entries: list[Entry], start: int) -> bool:
     return bool(entries) and entries == [(members.get(step), wire.output) for step in steps]
 
 
-def _move_to_readers(found: Description, wire: Stepping) -> bool:
+def _move_to_readers(found: LoopDescription, wire: Stepping) -> bool:
     """A series that only the next step reads, such as the product of state and weight, becomes part of that step.
 
     Its copy that reads the initial state joins it, so that the states themselves are what is carried.
@@ -116,7 +116,7 @@ def _reads_its_step(wire: Wire) -> bool:
     return isinstance(wire, Stepping) and wire.offset == 0
 
 
-def _series_that_read(found: Description, series: Series) -> set[Series] | None:
+def _series_that_read(found: LoopDescription, series: Series) -> set[Series] | None:
     """None if something outside the series' own loop reads it."""
     members = set(series.members.values())
     places = [found.place((reader, 0)) for index in members for reader in found.graph.readers[index]]
@@ -126,7 +126,7 @@ def _series_that_read(found: Description, series: Series) -> set[Series] | None:
     return readers if all(reader.source is series.source for reader in readers) else None
 
 
-def _loops(found: Description) -> list[Loop]:
+def _loops(found: LoopDescription) -> list[Loop]:
     groups = {source: [source] for source in found.sources}
     for series in found.series:
         for wire in stepping(series):

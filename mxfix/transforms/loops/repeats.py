@@ -10,7 +10,7 @@ from typing import Any, Iterator, NamedTuple
 
 from mxfix.graph.model import Entry, Graph
 from mxfix.graph.op_info import Action
-from mxfix.transforms.loops.description import Description, Fixed, Place
+from mxfix.transforms.loops.description import Fixed, LoopDescription, Place
 from mxfix.transforms.loops.series import identity
 from mxfix.transforms.loops.sources import FEWEST_STEPS
 from mxfix.transforms.loops.suspect_constants import Suspects
@@ -23,7 +23,7 @@ class Repeat(NamedTuple):
     reason: str  # completes a sentence about the last node
 
 
-def repeats(loops: Description, from_inputs: set[int], suspects: Suspects) -> Iterator[Repeat]:
+def repeats(loops: LoopDescription, from_inputs: set[int], suspects: Suspects) -> Iterator[Repeat]:
     """`from_inputs` are the nodes that are computed from the batch."""
     graph = loops.graph
     outside = [
@@ -40,7 +40,7 @@ def repeats(loops: Description, from_inputs: set[int], suspects: Suspects) -> It
 
 
 def _shared_reads(
-    loops: Description, outside: list[int], from_inputs: set[int], suspects: Suspects
+    loops: LoopDescription, outside: list[int], from_inputs: set[int], suspects: Suspects
 ) -> Iterator[Repeat]:
     """Operators of one kind that all read the same weight, however it was derived, or the same summary."""
     graph = loops.graph
@@ -67,7 +67,7 @@ def _shared_reads(
             yield Repeat(nodes, f"{reason}; that count may come from the length")
 
 
-def _also_in_a_loop(loops: Description, index: int) -> bool:
+def _also_in_a_loop(loops: LoopDescription, index: int) -> bool:
     """A cell may take a step before its loop and one after it."""
     return any(map(loops.is_repeated, loops.graph.readers[index]))
 
@@ -114,7 +114,7 @@ def _rounds(path: list[int]) -> int:
     return most
 
 
-def _copies(loops: Description, merge: int | None, from_inputs: set[int], suspects: Suspects) -> Iterator[Repeat]:
+def _copies(loops: LoopDescription, merge: int | None, from_inputs: set[int], suspects: Suspects) -> Iterator[Repeat]:
     """Inputs of a merge, or outputs of the graph, that are made alike from the same things."""
     graph = loops.graph
     reads = [read for read in loops.reads(merge) if isinstance(read, (Fixed, Place))]
@@ -134,7 +134,7 @@ def _copies(loops: Description, merge: int | None, from_inputs: set[int], suspec
             yield Repeat(nodes if merge is None else [merge], reason)
 
 
-def _roots(loops: Description, start: Entry, from_inputs: set[int]) -> frozenset[Entry]:
+def _roots(loops: LoopDescription, start: Entry, from_inputs: set[int]) -> frozenset[Entry]:
     """The inputs, the steps of loops and the parts of splits that an edge is computed from."""
     roots, seen, waiting = set(), {start}, [start]
     while waiting:

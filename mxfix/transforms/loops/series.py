@@ -13,7 +13,7 @@ from typing import Any, Dict, Iterator, Tuple
 from mxfix.graph.errors import OperatorError
 from mxfix.graph.model import Graph, Node
 from mxfix.graph.op_info import Role, Trait
-from mxfix.transforms.loops.description import Description, Series
+from mxfix.transforms.loops.description import LoopDescription, Series
 from mxfix.transforms.loops.sources import FEWEST_STEPS, Source, candidates
 
 MOST_SOURCES = 64
@@ -22,9 +22,9 @@ _SOURCE_KIND = 0
 Labels = Dict[int, Tuple[int, int]]  # each node's kind and step
 
 
-def find_series(graph: Graph) -> Description:
+def find_series(graph: Graph) -> LoopDescription:
     """The sources and series of a graph, not yet wired."""
-    finder = _Finder(graph)
+    finder = _SeriesFinder(graph)
     tried = 0
     for source in candidates(graph):
         if not finder.found.is_repeated(source.index):
@@ -44,13 +44,13 @@ def spans_source(series: Series) -> bool:
     return sum(missing) <= 2 and (max(missing) <= 1 or not reads_source)
 
 
-class _Finder:
+class _SeriesFinder:
     def __init__(self, graph: Graph) -> None:
         self.graph = graph
         numbers: dict[Any, int] = {}
         self.identities = [numbers.setdefault(identity(node), len(numbers)) for node in graph.nodes]
         self.twins = _twins(graph, self.identities)
-        self.found = Description(graph, self.twins)
+        self.found = LoopDescription(graph, self.twins)
         self._crowds = self._count_crowds()
 
     def _count_crowds(self) -> dict[tuple[int, int], int]:

@@ -9,10 +9,10 @@ from mxfix.graph import roles
 from mxfix.graph.errors import OperatorError
 from mxfix.graph.model import InputShapes
 from mxfix.transforms.loops.kept_lengths import check_no_short_loop, check_nothing_restores
-from mxfix.transforms.loops.length_doubts import Account
-from mxfix.transforms.loops.measurement import Measured, Problem
-from mxfix.transforms.loops.new_sizes import Draft, drafted
-from mxfix.transforms.loops.original_shapes import TELL_OLD_SHAPES, Guess, Reading, Search, old_shapes
+from mxfix.transforms.loops.length_doubts import LengthDoubts
+from mxfix.transforms.loops.measurement import Measurement, Problem
+from mxfix.transforms.loops.new_sizes import NewSizes, find_new_sizes
+from mxfix.transforms.loops.original_shapes import TELL_OLD_SHAPES, Guess, OriginalShapes, Search, old_shapes
 from mxfix.transforms.loops.sources import BUILD_EACH_LENGTH, Source
 
 _MOST_READINGS = 40
@@ -37,8 +37,8 @@ class Rerolled(NamedTuple):
 
 class _Attempt(NamedTuple):
     guess: Guess
-    draft: Draft
-    measured: Measured | None
+    draft: NewSizes
+    measured: Measurement | None
 
 
 def reroll(problem: Problem, known: InputShapes) -> Rerolled | None:
@@ -51,7 +51,7 @@ def reroll(problem: Problem, known: InputShapes) -> Rerolled | None:
     check_nothing_restores(problem, draft, known)
     if measured is None:
         return None
-    doubts = list(Account(draft, measured, guess.alike).doubts())
+    doubts = list(LengthDoubts(draft, measured, guess.alike).doubts())
     if doubts:
         names = list(dict.fromkeys(doubt.operator for doubt in doubts))
         vouch = f"mxfix.unroll(symbol, length_free={names}, **shapes)"
@@ -113,14 +113,14 @@ def _assumption(chosen: _Attempt, rival: _Attempt) -> str:
     )
 
 
-def _attempt(problem: Problem, reading: Reading) -> _Attempt:
-    draft, measured = drafted(problem, reading.shapes)
+def _attempt(problem: Problem, reading: OriginalShapes) -> _Attempt:
+    draft, measured = find_new_sizes(problem, reading.shapes)
     if measured is not None:
         _check_weights(problem, measured)
     return _Attempt(reading.guess, draft, measured)
 
 
-def _check_weights(problem: Problem, measured: Measured) -> None:
+def _check_weights(problem: Problem, measured: Measurement) -> None:
     graph = problem.loops.graph
     for witness in measured.witnesses:
         node, change = graph.nodes[witness.old], measured.output(witness)
