@@ -7,7 +7,6 @@ from typing import Any
 from mxfix import events
 from mxfix.host.types import NDArray, Symbol
 from mxfix.patching import patch
-from mxfix.transforms import onnx_ready
 
 
 @patch("mxnet.onnx.mx2onnx._export_onnx", "MXNetGraph.create_onnx_graph_proto", "checkpoints", optional=True)
@@ -25,6 +24,8 @@ def create_onnx_graph_proto(
 ) -> Any:
     """Export a checkpoint that still has its loss, and read attributes as the operators do."""
     import onnx
+
+    from mxfix.transforms import onnx_ready
 
     given = onnx_ready.Export(sym, in_shapes, in_types, dynamic_input_shapes)
     export = onnx_ready.without_its_losses(given, params, opset_version or onnx.defs.onnx_opset_version())

@@ -7,14 +7,16 @@ holds. Only `forward` is handed to a companion, which is bound to the same input
 from __future__ import annotations
 
 import weakref
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from mxfix.host.executors import ExecutorParts
 from mxfix.host.running import run_forward
 from mxfix.host.types import Executor, NDArray
 from mxfix.module.training.family import Family
 from mxfix.settings import settings
-from mxfix.transforms.fuse.prepacking import Prepacked
+
+if TYPE_CHECKING:
+    from mxfix.transforms.fuse.prepacking import Prepacked
 
 
 def pack_once(executor: Executor, prepacked: Prepacked, family: Family) -> None:

@@ -1,12 +1,13 @@
 """The graph that is really bound, where that is not the user's own.
 
 `module.symbol` and checkpoints remain the user's graph. A variant has the same arguments, in the same order.
+Most programs never need one, so `transforms` is imported only where a variant is made.
 """
 
 from __future__ import annotations
 
 import copy
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from mxfix import events
 from mxfix.errors import UnrollError
@@ -20,12 +21,9 @@ from mxfix.module.inputs.descriptions import rows_of
 from mxfix.module.inputs.fitting import FittedShapes, ShapeMismatch, Target, device_rows, fit_inputs, share
 from mxfix.module.rebind.plan import Plan
 from mxfix.recent import Recent
-from mxfix.transforms.fuse import fusing, support
-from mxfix.transforms.fuse.argument_order import in_order
-from mxfix.transforms.fuse.prepacking import Prepacked, prepack
-from mxfix.transforms.id_gradients import without_gradients_of_ids
-from mxfix.transforms.loops.sources import BUILD_EACH_LENGTH
-from mxfix.transforms.unroll import unrolled_for
+
+if TYPE_CHECKING:
+    from mxfix.transforms.fuse.prepacking import Prepacked
 
 
 class Variant(NamedTuple):
@@ -90,6 +88,9 @@ class Variants:
 
     def unroll(self, target: Target, data: list[DataDesc], labels: list[DataDesc], misfit: ShapeMismatch) -> Unrolled:
         """The graph unrolled for these inputs. If there is none, raises `misfit` with what stands in the way."""
+        from mxfix.transforms.loops.sources import BUILD_EACH_LENGTH
+        from mxfix.transforms.unroll import unrolled_for
+
         rows = device_rows([*data, *labels], target.workload)[0]
         inputs = share([*data, *labels], rows)
         described = [target.descriptions.get(name) for name in inputs]
@@ -121,6 +122,8 @@ class Variants:
 
 def _with_stopped_gradients(analysis: Analysis, use: ModuleUse) -> Analysis:
     if use.inputs_with_gradients and analysis.embeds:
+        from mxfix.transforms.id_gradients import without_gradients_of_ids
+
         return Analysis(without_gradients_of_ids(analysis.symbol, use.inputs_with_gradients))
     return analysis
 
@@ -132,6 +135,10 @@ def _fused(graph: Analysis, use: ModuleUse, unrolled: Analysis | None) -> Varian
     if use.monitored:
         events.stood_aside("the loops of a module", "not fused, since a monitor watches their operators")
         return None
+    from mxfix.transforms.fuse import fusing, support
+    from mxfix.transforms.fuse.argument_order import in_order
+    from mxfix.transforms.fuse.prepacking import prepack
+
     analysis = copy.copy(graph)  # so that a bucket does not keep its parsed graph
     dtypes = dict(feed.dtypes)
     try:
