@@ -232,16 +232,26 @@ def print_memory():
         print(f"{workload}, mxfix {mode}: {half:.1f} MB halfway, {whole:.1f} MB at the end")
 
 
-IMPORTS = """
-from time import perf_counter as clock
-start = clock(); import mxfix; between = clock(); import mxnet; print(between - start, clock() - between)
-"""
+# Stock MXNet imports on this NumPy only if it is given `numpy.bool`.
+IMPORTS = "import mxfix, mxnet", "import numpy; numpy.bool = bool; import mxnet"
+PAIRS_OF_IMPORTS = 41
+
+
+def seconds_to_run(code, bytecode):
+    """In a new process. Bytecode is cached in the given folder, as it is for an installed package."""
+    timed = f"from time import perf_counter as clock; start = clock(); {code}; print(clock() - start)"
+    environment = {**os.environ, "PYTHONPYCACHEPREFIX": bytecode, "PYTHONDONTWRITEBYTECODE": ""}
+    return float(subprocess.check_output([sys.executable, "-c", timed], env=environment))
 
 
 def print_commands():
-    runs = [subprocess.check_output([sys.executable, "-c", IMPORTS]).split() for _ in range(9)]
-    ours, theirs = 1000 * np.median(np.array(runs, dtype=float), axis=0)
-    print(f"import mxfix / import mxnet: {ours:.1f} / {theirs:.0f} ms, {ours / theirs:.3f} (target 0.05)")
+    with tempfile.TemporaryDirectory() as bytecode:
+        pairs = np.array([[seconds_to_run(code, bytecode) for code in IMPORTS] for _ in range(PAIRS_OF_IMPORTS + 1)])[
+            1:
+        ]
+    low, middle, high = np.percentile(pairs[:, 0] / pairs[:, 1], [25, 50, 75])
+    times = " / ".join(f"{1000 * each:.0f}" for each in np.median(pairs, axis=0))
+    print(f"importing MXNet, with mxfix / stock: {middle:.3f} ({low:.3f} to {high:.3f})  {times} ms (target 1.04)")
     with tempfile.NamedTemporaryFile("w") as corpus:
         lengths = np.random.RandomState(0).lognormal(3, 0.6, 1_000_000).astype(int) + 1
         corpus.writelines("word " * length + "\n" for length in lengths)

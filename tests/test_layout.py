@@ -4,12 +4,12 @@ import ast
 import re
 from collections import Counter
 
-from models import ROOT
+from models import ROOT, run_code
 
 PACKAGE = ROOT / "mxfix"
 # A part may import from its own layer and from those before it.
 LAYERS = [
-    ["environment", "errors", "settings", "tables", "undo", "recent"],
+    ["environment", "errors", "settings", "tables", "undo", "lazy", "recent"],
     ["events", "usage"],
     ["reporting"],
     ["host", "compat"],
@@ -96,3 +96,29 @@ def test_no_two_classes_share_a_name():
     trees = [ast.parse(path.read_text("utf-8")) for path in PACKAGE.rglob("*.py")]
     names = Counter(node.name for tree in trees for node in tree.body if isinstance(node, ast.ClassDef))
     assert len(names) > 100 and [name for name, count in names.items() if count > 1] == []
+
+
+def test_the_core_stands_alone():
+    code = """
+        import sys, mxfix, mxnet as mx, numpy as np
+
+        def parts():
+            print(*sorted({name.split(".")[1] for name in sys.modules if name.startswith("mxfix.")}), sep=",")
+
+        def network(length):
+            steps, _ = mx.rnn.LSTMCell(2).unroll(length, mx.sym.var("data"), merge_outputs=False)
+            return mx.sym.LinearRegressionOutput(steps[-1], name="softmax"), ["data"], ["softmax_label"]
+
+        parts()
+        batches = mx.io.NDArrayIter(np.ones((5, 4, 3)), np.ones((5, 2)), batch_size=2)
+        module = mx.mod.Module(*network(4))
+        module.fit(batches, batches, "mse", num_epoch=1)
+        mx.mod.BucketingModule(network, 4).bind(batches.provide_data, batches.provide_label)
+        parts()
+        mxfix.unroll(network(4)[0], data=(2, 5, 3))
+        parts()
+    """
+    imported, trained, unrolled = (set(line.split(",")) for line in run_code(code).split())
+    assert imported.isdisjoint(["graph", "transforms", "tools"])
+    assert "graph" in trained and trained.isdisjoint(["transforms", "tools"])
+    assert unrolled - trained == {"transforms"}

@@ -1,4 +1,8 @@
-"""One file for each MXNet class or entry point. Importing this enters them all in the table."""
+"""One file for each MXNet class or entry point. Importing this enters them all in the table.
+
+A wrapper names its logic through a package, as in `rebind.bind.bind`. That loads the module at the first call, so
+importing MXNet does not wait for code that a program may never reach.
+"""
 
 import importlib
 import pkgutil

@@ -8,9 +8,7 @@ from mxfix.host import mx
 from mxfix.host.callers import is_called_by_fit
 from mxfix.host.modules import default_bucket
 from mxfix.host.types import BucketingModule, DataIter, Method, Module, Symbol
-from mxfix.module.scoring import predicting
-from mxfix.module.scoring.loops import ScoringLoop
-from mxfix.module.scoring.padding import warn_of_roll_over
+from mxfix.module import scoring
 from mxfix.patching import patch
 from mxfix.settings import settings
 
@@ -21,7 +19,7 @@ _BEGIN_EPOCH = 15  # its place among the arguments of `fit` after `train_data`
 @patch(HOME, "BaseModule.fit", "names scores checkpoints")
 def fit(original: Method, module: Module, train_data: DataIter, *args: Any, **kwargs: Any) -> None:
     """Match the iterator's inputs by name, see to padded rows, and let a run from epoch 0 count its updates anew."""
-    loop = ScoringLoop(module, train_data)
+    loop = scoring.loops.ScoringLoop(module, train_data)
     loop.is_a_new_run = kwargs.get("begin_epoch", args[_BEGIN_EPOCH] if len(args) > _BEGIN_EPOCH else 0) == 0
     return loop.run(lambda: original(train_data, *args, **kwargs))
 
@@ -35,9 +33,9 @@ def symbol(original: Method, module: BucketingModule) -> Symbol:
 @patch(HOME, "BaseModule.score", "names scores")
 def score(original: Method, module: Module, eval_data: DataIter, *args: Any, **kwargs: Any) -> Any:
     """Match the iterator's inputs by name, and see to padded rows."""
-    loop = ScoringLoop(module, eval_data)
+    loop = scoring.loops.ScoringLoop(module, eval_data)
     if loop.rolls_over and settings.exact_scores and settings.is_on("scores"):
-        warn_of_roll_over("score")
+        scoring.padding.warn_of_roll_over("score")
     return loop.run(lambda: original(eval_data, *args, **kwargs))
 
 
@@ -46,10 +44,10 @@ def predict(original: Any, module: Module, eval_data: DataIter, *args: Any, **kw
     """Match the iterator's inputs by name, and cut the padding from wherever it lies in each output."""
     if isinstance(eval_data, mx.nd.NDArray) or hasattr(type(eval_data), "__array_interface__"):
         return original(eval_data, *args, **kwargs)
-    return predicting.predict(original.__func__, module, eval_data, *args, **kwargs)
+    return scoring.predicting.predict(original.__func__, module, eval_data, *args, **kwargs)
 
 
 @patch(HOME, "BaseModule.iter_predict", "names rebind scores")
 def iter_predict(original: Any, module: Module, eval_data: DataIter, *args: Any, **kwargs: Any) -> Iterator[Any]:
     """Match the iterator's inputs by name, and cut the padding from wherever it lies in each output."""
-    return predicting.iter_predict(original.__func__, module, eval_data, *args, **kwargs)
+    return scoring.predicting.iter_predict(original.__func__, module, eval_data, *args, **kwargs)

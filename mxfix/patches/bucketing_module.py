@@ -6,9 +6,7 @@ from typing import Any, Hashable
 
 from mxfix.host.modules import BucketingParts, group_of
 from mxfix.host.types import Batch, BucketingModule, Method
-from mxfix.module.bucketing import lanes, opening, routing
-from mxfix.module.bucketing.pool import pool_of
-from mxfix.module.rebind.bind import BindOptions
+from mxfix.module import bucketing, rebind
 from mxfix.patching import patch
 
 HOME = "mxnet.module.bucketing_module"
@@ -27,19 +25,21 @@ def bind(
     grad_req: Any = "write",
 ) -> None:
     """Bind the default bucket with weights and optimizer carried over, or refuse and change nothing."""
-    options = BindOptions(for_training, inputs_need_grad, force_rebind, shared_module, grad_req)
+    options = rebind.bind.BindOptions(for_training, inputs_need_grad, force_rebind, shared_module, grad_req)
     if module.binded and not force_rebind:
         return original(data_shapes, label_shapes, *options)
-    return opening.bind(original, module, data_shapes, label_shapes, options)
+    return bucketing.opening.bind(original, module, data_shapes, label_shapes, options)
 
 
-@patch(HOME, "BucketingModule.forward", "buckets", shortcut=lanes.quick_forward)
+@patch(HOME, "BucketingModule.forward", "buckets", shortcut=bucketing.lanes.quick_forward)
 def forward(original: Method, module: BucketingModule, data_batch: Batch, is_train: bool | None = None) -> None:
     """Run each batch in the bucket that fits its arrays."""
     if not (module.binded and module.params_initialized):
         return original(data_batch, is_train)
-    training = bool(module.for_training if is_train is None else is_train)
-    return routing.run(lambda batch: original(batch, is_train), module, data_batch, training, prepares=False)
+    is_training = bool(module.for_training if is_train is None else is_train)
+    return bucketing.routing.run(
+        lambda batch: original(batch, is_train), module, data_batch, is_training, prepares=False
+    )
 
 
 @patch(HOME, "BucketingModule.prepare", "buckets")
@@ -48,21 +48,23 @@ def prepare(original: Method, module: BucketingModule, data_batch: Batch, sparse
     rest = () if sparse_row_id_fn is None else (sparse_row_id_fn,)  # 1.1 has no such parameter
     if not (module.binded and module.params_initialized):
         return original(data_batch, *rest)
-    return routing.run(lambda batch: original(batch, *rest), module, data_batch, training=False, prepares=True)
+    return bucketing.routing.run(
+        lambda batch: original(batch, *rest), module, data_batch, training=False, prepares=True
+    )
 
 
-@patch(HOME, "BucketingModule.switch_bucket", "buckets", shortcut=lanes.quick_switch)
+@patch(HOME, "BucketingModule.switch_bucket", "buckets", shortcut=bucketing.lanes.quick_switch)
 def switch_bucket(
     original: Method, module: BucketingModule, bucket_key: Hashable, data_shapes: Any, label_shapes: Any = None
 ) -> None:
     """Check the key against the shapes. A new bucket inherits dtype, layout, `grad_req` and layer names."""
     if not module.binded:
         return original(bucket_key, data_shapes, label_shapes)
-    return routing.switch(original, module, bucket_key, data_shapes, label_shapes)
+    return bucketing.routing.switch(original, module, bucket_key, data_shapes, label_shapes)
 
 
 @patch(HOME, "BucketingModule.set_states", "buckets")
 def set_states(original: Method, module: BucketingModule, states: Any = None, value: Any = None) -> None:
     """Note which shape of state holds the values, so that a change of shape is never silent."""
     original(states, value)
-    pool_of(module).use_states(group_of(BucketingParts(module).current))
+    bucketing.pool.pool_of(module).use_states(group_of(BucketingParts(module).current))

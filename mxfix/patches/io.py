@@ -9,13 +9,11 @@ from collections.abc import Iterator, Sized
 from numbers import Integral
 from typing import Any, Callable
 
-from mxfix import events
-from mxfix.data import sentences as sentence_rules
-from mxfix.data.sentence_index import SentenceIndex
+from mxfix import data, events
 from mxfix.host import mx
 from mxfix.host.iterators import pads_only_once, refuses_short_data
 from mxfix.host.types import Batch, DataIter, Method, NDArray
-from mxfix.module.scoring.padding import ROUNDS_BATCHES
+from mxfix.module import scoring
 from mxfix.patching import patch
 from mxfix.undo import Temporarily
 
@@ -37,18 +35,18 @@ def make_sentence_iter(
         return original(sentences, batch_size, buckets, *args, **kwargs)
     if _is_unset(buckets):
         # Stock reads the sentences once for this and once to keep them, which a generator does not survive.
-        sentences = sentence_rules.read_once(sentences) if isinstance(sentences, Iterator) else sentences
-        buckets = sentence_rules.automatic_buckets(Counter(map(len, sentences)), batch_size)
+        sentences = data.sentences.read_once(sentences) if isinstance(sentences, Iterator) else sentences
+        buckets = data.sentences.automatic_buckets(Counter(map(len, sentences)), batch_size)
     elif isinstance(buckets, list):
         buckets.sort()  # stock sorts the caller's list, and programs go on to search it
-    sentences = sentence_rules.read_once(sentences)
+    sentences = data.sentences.read_once(sentences)
     counts = Counter(map(len, sentences))
-    used = sentence_rules.used_buckets(counts, buckets)
+    used = data.sentences.used_buckets(counts, buckets)
     if all(getattr(type(iterator), name) is getattr(mx.rnn.BucketSentenceIter, name) for name in ("next", "reset")):
-        sentence_rules.report_left_out(counts, used, batch_size)
+        data.sentences.report_left_out(counts, used, batch_size)
     else:
         events.stood_aside("counting the sentences left out", "a subclass of BucketSentenceIter makes the batches")
-    vars(iterator)[_INDEX] = SentenceIndex(sentences, used)
+    vars(iterator)[_INDEX] = data.sentence_index.SentenceIndex(sentences, used)
     return original(sentences, batch_size, used, *args, **kwargs)
 
 
@@ -88,7 +86,7 @@ def encode_sentences(
 ) -> Any:
     """Give all unknown words one id, which no other word has."""
     if unknown_token and vocab is not None:
-        sentences = sentence_rules.with_unknown_token(sentences, vocab, unknown_token, start_label, invalid_label)
+        sentences = data.sentences.with_unknown_token(sentences, vocab, unknown_token, start_label, invalid_label)
     elif unknown_token:
         events.fixed("unknown words", "A new vocabulary was built from the words, not from the unknown token alone.")
     return original(sentences, vocab, invalid_label, invalid_key, start_label)
@@ -111,7 +109,9 @@ def next_resized(original: Method, iterator: DataIter) -> Batch:
 def make_native_iter(original: Method, iterator: DataIter, *args: Any, **kwargs: Any) -> None:
     """Note whether it moves rows between passes, so that `score` can say so."""
     original(*args, **kwargs)
-    setattr(iterator, ROUNDS_BATCHES, str(kwargs.get("round_batch", True)).lower() not in ("false", "0"))
+    setattr(
+        iterator, scoring.padding.ROUNDS_BATCHES, str(kwargs.get("round_batch", True)).lower() not in ("false", "0")
+    )
 
 
 @patch("mxnet.io", "NDArrayIter.__init__", "scores", needed=refuses_short_data)

@@ -13,8 +13,7 @@ from mxfix.host import mx
 from mxfix.host.graphs import copy_of, create_from_json
 from mxfix.host.types import Method, Symbol
 from mxfix.patching import patch
-from mxfix.subgraphs.ordering import loading, partition
-from mxfix.subgraphs.partitioning.calls import after_quantizing, on_request
+from mxfix.subgraphs import ordering, partitioning
 
 HOME = "mxnet.base"
 
@@ -30,7 +29,9 @@ def _partition(original: Method, handle: Any, backend: Any, *rest: Any) -> int:
 
     name = ctypes.cast(backend, ctypes.c_char_p).value or b""
     try:
-        result = on_request(functools.partial(partition.in_order, stock), copy_of(handle), name.decode())
+        result = partitioning.calls.on_request(
+            functools.partial(ordering.partition.in_order, stock), copy_of(handle), name.decode()
+        )
     except mx.base.MXNetError as error:
         if isinstance(error, MxfixError):
             raise
@@ -48,7 +49,9 @@ def _hand_over(result: Symbol, out: Any) -> int:
 def quantize(original: Method, handle: Any, out: Any, *options: Any) -> int:
     """Take out a second `dequantize` or ReLU, which quantization adds and gets wrong."""
     result = mx.sym.Symbol(ctypes.c_void_p())
-    return original(handle, ctypes.byref(result.handle), *options) or _hand_over(after_quantizing(result), out)
+    return original(handle, ctypes.byref(result.handle), *options) or _hand_over(
+        partitioning.calls.after_quantizing(result), out
+    )
 
 
 @patch(HOME, "_LIB.MXGenBackendSubgraph", "order partitioning", optional=True)
@@ -75,7 +78,7 @@ def load_text(original: Method, text: Any, out: Any) -> int:
     data = getattr(text, "value", text)
     if not isinstance(data, bytes):  # a bare pointer
         return original(text, out)
-    return loading.load(data, "The graph", lambda: original(text, out), lambda new: original(new, out))
+    return ordering.loading.load(data, "The graph", lambda: original(text, out), lambda new: original(new, out))
 
 
 @patch(HOME, "_LIB.MXSymbolCreateFromFile", "order control_flow")
@@ -86,4 +89,4 @@ def load_file(original: Method, name: Any, out: Any) -> int:
     if not (os.path.isfile(path) and os.access(path, os.R_OK)):
         return original(name, out)
     data = Path(path).read_bytes()
-    return loading.load(data, path, lambda: original(name, out), lambda new: create_from_json(new, out))
+    return ordering.loading.load(data, path, lambda: original(name, out), lambda new: create_from_json(new, out))

@@ -7,47 +7,41 @@ from typing import Any, Callable
 
 from mxfix.host.modules import BucketingParts, ModuleParts, default_bucket, group_of
 from mxfix.host.types import BucketingModule, Method, Module
-from mxfix.module.bucketing import checkpoints as bucket_checkpoints
-from mxfix.module.bucketing.default import in_default_bucket
-from mxfix.module.bucketing.pool import pool_of
-from mxfix.module.rebind.handoff import calls
-from mxfix.module.rebind.labels import warn_of_training_without_labels
-from mxfix.module.rebind.layouts import with_stocks_rows
-from mxfix.module.training import first_update, master_copies, optimizer, parameters, resume, stores, switching_off
-from mxfix.module.training.family import family_of, share_of
+from mxfix.module import bucketing, rebind, training
 from mxfix.patching import patch
 from mxfix.patching.switching import RISK_FINDERS
 from mxfix.settings import settings
 from mxfix.undo import Rollback, Temporarily
 
 MODULE, BUCKETING = "mxnet.module.module", "mxnet.module.bucketing_module"
-RISK_FINDERS.extend([switching_off.risks, bucket_checkpoints.risks_of_switching_off])
+RISK_FINDERS.append(lambda groups: training.switching_off.risks(groups))
+RISK_FINDERS.append(lambda groups: bucketing.checkpoints.risks_of_switching_off(groups))
 
 
 @patch(MODULE, "Module.update", "names rebind checkpoints")
 def update(original: Any, module: Module) -> None:
     """Update each weight from its latest value, with the optimizer state and the update count of its own name."""
-    if family_of(module).unreachable:
-        return stores.update_unless_weights_are_lost(lambda: _update(original, module), module)
+    if training.family.family_of(module).unreachable:
+        return training.stores.update_unless_weights_are_lost(lambda: _update(original, module), module)
     return _update(original, module)
 
 
 def _update(original: Any, module: Module) -> None:
-    if family_of(module).master_copies:
-        master_copies.bring_up_to_date(module)
-    if family_of(module).found_labels:
-        warn_of_training_without_labels(module)
+    if training.family.family_of(module).master_copies:
+        training.master_copies.bring_up_to_date(module)
+    if training.family.family_of(module).found_labels:
+        rebind.labels.warn_of_training_without_labels(module)
     if settings.is_on("checkpoints"):
-        loop = calls.handoff.loop
-        first_update.settle(module, is_a_new_run=loop is not None and loop.is_a_new_run)
-    parameters.devices_changed(module)
-    family_of(module).weights_were_loaded = False
+        loop = rebind.handoff.calls.handoff.loop
+        training.first_update.settle(module, is_a_new_run=loop is not None and loop.is_a_new_run)
+    training.parameters.devices_changed(module)
+    training.family.family_of(module).weights_were_loaded = False
     if not (module.binded and settings.is_on("names")):
         return original()
-    parts, group = ModuleParts(module), optimizer.group_in_slots(module)
+    parts, group = ModuleParts(module), training.optimizer.group_in_slots(module)
     step = original if group is parts.group else functools.partial(original.__func__, parts.stand_in(group=group))
-    if family_of(module).unsent_names:
-        return stores.update_from_new_weights(step, module)
+    if training.family.family_of(module).unsent_names:
+        return training.stores.update_from_new_weights(step, module)
     return step()
 
 
@@ -58,27 +52,27 @@ def init_optimizer(original: Method, module: Module, *args: Any, **kwargs: Any) 
     if not module.binded or (module.optimizer_initialized and not force_init):
         return original(*args, **kwargs)
     if settings.is_on("names"):
-        parameters.before_reading(module)
-    reads_devices, share = ModuleParts(module).params_dirty, share_of(module)
+        training.parameters.before_reading(module)
+    reads_devices, share = ModuleParts(module).params_dirty, training.family.share_of(module)
     if reads_devices:
-        stores.refuse_to_pull_old_rows(module)
-    with Rollback(vars(share)), with_stocks_rows(group_of(module)):
+        training.stores.refuse_to_pull_old_rows(module)
+    with Rollback(vars(share)), rebind.layouts.with_stocks_rows(group_of(module)):
         if not share.is_bucket:
             share.slots = None  # before the call, which may go on to load states
         original(*args, **kwargs)
     if reads_devices:
-        parameters.copies_agree(module)
-    stores.note_new_optimizer(module)
-    switching_off.watch(module)
-    return resume.note_new_optimizer(module) if settings.is_on("checkpoints") else None
+        training.parameters.copies_agree(module)
+    training.stores.note_new_optimizer(module)
+    training.switching_off.watch(module)
+    return training.resume.note_new_optimizer(module) if settings.is_on("checkpoints") else None
 
 
 @patch(MODULE, "Module.borrow_optimizer", "names")
 def borrow_optimizer(original: Method, module: Module, shared_module: Module) -> None:
     """Use the lender's index for each name."""
     original(shared_module)
-    optimizer.lend_slots(module, shared_module)
-    switching_off.watch(module)
+    training.optimizer.lend_slots(module, shared_module)
+    training.switching_off.watch(module)
 
 
 @patch(BUCKETING, "BucketingModule.init_optimizer", "names checkpoints")
@@ -89,23 +83,23 @@ def init_optimizer_of_buckets(original: Method, module: BucketingModule, *args: 
     else:
         original(*args, **kwargs)
     if settings.is_on("checkpoints"):
-        bucket_checkpoints.load_awaited_states(module)
+        bucketing.checkpoints.load_awaited_states(module)
 
 
 def _init_in_default_bucket(module: BucketingModule, init: Callable[[], None]) -> None:
     parts, default = BucketingParts(module), default_bucket(module)
     # Gradients are scaled by the current bucket's batch size, as on stock.
-    with with_stocks_rows(group_of(parts.current)):
+    with rebind.layouts.with_stocks_rows(group_of(parts.current)):
         scale = Temporarily(group_of(default), batch_size=group_of(parts.current).batch_size)
-    with in_default_bucket(module), scale:
+    with bucketing.default.in_default_bucket(module), scale:
         init()
     for key, bucket in parts.buckets.items():
         names = frozenset(ModuleParts(bucket).param_names)
-        optimizer.warn_if_workers_may_differ(default, key, names, pool_of(module).family)
+        training.optimizer.warn_if_workers_may_differ(default, key, names, bucketing.pool.pool_of(module).family)
 
 
 @patch(BUCKETING, "BucketingModule.update", "names")
 def update_of_buckets(original: Method, module: BucketingModule) -> None:
     """Follow names in buckets that were bound without mxfix, too."""
-    pool_of(module)
+    bucketing.pool.pool_of(module)
     return original()

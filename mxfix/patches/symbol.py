@@ -14,10 +14,7 @@ from mxfix.host.graphs import InputKind, infers_types_in_part, keywords
 from mxfix.host.types import Executor, Method, Symbol
 from mxfix.patching import patch
 from mxfix.settings import settings
-from mxfix.subgraphs.control_flow import calls as control_flow
-from mxfix.subgraphs.ordering import binding, cached, calls, loading, partition, ranks
-from mxfix.subgraphs.partitioning import calls as partitioning
-from mxfix.subgraphs.partitioning import prefused
+from mxfix.subgraphs import control_flow, ordering, partitioning
 
 HOME = "mxnet.symbol.symbol"
 
@@ -25,19 +22,23 @@ HOME = "mxnet.symbol.symbol"
 @patch(HOME, "Symbol.list_inputs", "order")
 def list_inputs(original: Method, symbol: Symbol) -> list[str]:
     """List a partitioned symbol's inputs in the original's order."""
-    return ranks.listed_names(symbol, InputKind.ALL, original)
+    return ordering.ranks.listed_names(symbol, InputKind.ALL, original)
 
 
 @patch(HOME, "Symbol.list_arguments", "order control_flow")
 def list_arguments(original: Method, symbol: Symbol) -> list[str]:
     """List a partitioned symbol's arguments in the original's order, and no moving statistics of a loop."""
-    return control_flow.listed(symbol, InputKind.ARGUMENTS, ranks.listed_names(symbol, InputKind.ARGUMENTS, original))
+    return control_flow.calls.listed(
+        symbol, InputKind.ARGUMENTS, ordering.ranks.listed_names(symbol, InputKind.ARGUMENTS, original)
+    )
 
 
 @patch(HOME, "Symbol.list_auxiliary_states", "order control_flow")
 def list_auxiliary_states(original: Method, symbol: Symbol) -> list[str]:
     """List a partitioned symbol's auxiliary states in the original's order, and a loop's among them."""
-    return control_flow.listed(symbol, InputKind.AUXILIARY, ranks.listed_names(symbol, InputKind.AUXILIARY, original))
+    return control_flow.calls.listed(
+        symbol, InputKind.AUXILIARY, ordering.ranks.listed_names(symbol, InputKind.AUXILIARY, original)
+    )
 
 
 def _needs_lockstep(graph: Symbol) -> bool:
@@ -53,40 +54,42 @@ def _in_lockstep(executor: Executor, graph: Symbol) -> Executor:
 @patch(HOME, "Symbol.bind", "order partitioning control_flow")
 def bind(original: Method, symbol: Symbol, *args: Any, **kwargs: Any) -> Executor:
     """Bind each array, gradient and `grad_req` to its own input, and fuse only what keeps its value."""
-    call = binding.Bind(*args, **kwargs)
-    if loading.is_undecided(symbol):
-        loading.settle_by_arrays(symbol, call.args)
-    return control_flow.bind(functools.partial(_bind, original), symbol, call)
+    call = ordering.binding.Bind(*args, **kwargs)
+    if ordering.loading.is_undecided(symbol):
+        ordering.loading.settle_by_arrays(symbol, call.args)
+    return control_flow.calls.bind(functools.partial(_bind, original), symbol, call)
 
 
-def _bind(original: Method, symbol: Symbol, call: binding.Bind) -> Executor:
+def _bind(original: Method, symbol: Symbol, call: ordering.binding.Bind) -> Executor:
     def in_order(graph: Symbol) -> Executor:
-        method = calls.rebound(original, graph)
-        needs_help = settings.is_on("order") and binding.bind_needs_help(graph)
-        return _in_lockstep(binding.bind(method, graph, call) if needs_help else method(*call), graph)
+        method = ordering.calls.rebound(original, graph)
+        needs_help = settings.is_on("order") and ordering.binding.bind_needs_help(graph)
+        return _in_lockstep(ordering.binding.bind(method, graph, call) if needs_help else method(*call), graph)
 
-    return partitioning.at_bind(in_order, symbol, call.ctx, lambda: call.wants_gradients(symbol))
+    return partitioning.calls.at_bind(in_order, symbol, call.ctx, lambda: call.wants_gradients(symbol))
 
 
 @patch(HOME, "Symbol.simple_bind", "order partitioning control_flow")
 def simple_bind(*given: Any, **named: Any) -> Executor:
     """File each array under its own name, in the listed order, and fuse only what keeps its value."""
     original, symbol, *args = given
-    call, shapes = binding.split_shapes(args, named)
-    if loading.is_undecided(symbol):
-        loading.settle(symbol, named)
-    return control_flow.simple_bind(functools.partial(_simple_bind, original), symbol, call, shapes)
+    call, shapes = ordering.binding.split_shapes(args, named)
+    if ordering.loading.is_undecided(symbol):
+        ordering.loading.settle(symbol, named)
+    return control_flow.calls.simple_bind(functools.partial(_simple_bind, original), symbol, call, shapes)
 
 
-def _simple_bind(original: Method, symbol: Symbol, call: binding.SimpleBind, shapes: dict[str, Any]) -> Executor:
+def _simple_bind(
+    original: Method, symbol: Symbol, call: ordering.binding.SimpleBind, shapes: dict[str, Any]
+) -> Executor:
     def in_order(graph: Symbol) -> Executor:
-        method = calls.rebound(original, graph)
-        if settings.is_on("order") and binding.simple_bind_needs_help(graph):
-            return _in_lockstep(binding.simple_bind(method, graph, call, shapes), graph)
+        method = ordering.calls.rebound(original, graph)
+        if settings.is_on("order") and ordering.binding.simple_bind_needs_help(graph):
+            return _in_lockstep(ordering.binding.simple_bind(method, graph, call, shapes), graph)
         return _in_lockstep(method(*call, **keywords(shapes)), graph)
 
     inputs = None if call.shared_arg_names is None else {*symbol.list_arguments()}.difference(call.shared_arg_names)
-    return partitioning.at_bind(in_order, symbol, call.ctx, lambda: call.wants_gradients(symbol), inputs)
+    return partitioning.calls.at_bind(in_order, symbol, call.ctx, lambda: call.wants_gradients(symbol), inputs)
 
 
 @patch(HOME, "Symbol._infer_shape_impl", "order control_flow")
@@ -94,16 +97,16 @@ def infer_shape(*call: Any, **named: Any) -> Any:
     """Make `infer_shape` take and return shapes in the listed order, and see through every loop and branch."""
     original, symbol, *args = call
     partial, shapes = args[:1], args[1:]
-    if loading.is_undecided(symbol):
-        loading.settle(symbol, {**dict(zip(symbol.list_arguments(), shapes)), **named})
-    by_name = settings.is_on("order") or (shapes and control_flow.statistics_of(symbol))
+    if ordering.loading.is_undecided(symbol):
+        ordering.loading.settle(symbol, {**dict(zip(symbol.list_arguments(), shapes)), **named})
+    by_name = settings.is_on("order") or (shapes and control_flow.calls.statistics_of(symbol))
 
     def natively() -> Any:
-        found = calls.infer(original, symbol, partial, shapes, named) if by_name else original(*args, **named)
-        return control_flow.refiled(symbol, found)
+        found = ordering.calls.infer(original, symbol, partial, shapes, named) if by_name else original(*args, **named)
+        return control_flow.calls.refiled(symbol, found)
 
     known = {**dict(zip(symbol.list_arguments() if shapes else (), shapes)), **named}
-    return control_flow.with_open_shapes(symbol, natively, known, *partial)
+    return control_flow.calls.with_open_shapes(symbol, natively, known, *partial)
 
 
 @patch(HOME, "Symbol._infer_type_impl", "order control_flow", optional=True)
@@ -111,21 +114,21 @@ def infer_type_in_part(*call: Any, **named: Any) -> Any:
     """Make `infer_type` and `infer_type_partial` take and return types in the listed order."""
     original, symbol, *args = call
     partial, types = args[:1], args[1:]
-    return control_flow.refiled(symbol, calls.infer_types(original, symbol, partial, types, named))
+    return control_flow.calls.refiled(symbol, ordering.calls.infer_types(original, symbol, partial, types, named))
 
 
 @patch(HOME, "Symbol.infer_type", "order control_flow", needed=lambda: not infers_types_in_part())
 def infer_type(*call: Any, **named: Any) -> Any:
     """Take and return types in the listed order, before MXNet 1.5."""
     original, symbol, *types = call
-    return control_flow.refiled(symbol, calls.infer_types(original, symbol, (), types, named))
+    return control_flow.calls.refiled(symbol, ordering.calls.infer_types(original, symbol, (), types, named))
 
 
 @patch(HOME, "Symbol.__call__", "order")
 def compose(*call: Any, **named: Any) -> Symbol:
     """Replace inputs that are given by position in the listed order."""
     original, symbol, *inputs = call
-    return calls.compose(original, symbol, inputs, named)
+    return ordering.calls.compose(original, symbol, inputs, named)
 
 
 @patch(HOME, "Symbol.optimize_for", "order partitioning", optional=True)
@@ -136,28 +139,33 @@ def optimize_for(*call: Any, **named: Any) -> Symbol:
     def optimize(backend: str, args: Any = None, *rest: Any, **options: Any) -> Symbol:
         def in_order(graph: Symbol) -> Symbol:
             if settings.is_on("order"):
-                return partition.optimize_for(original, graph, backend, args, rest, options)
-            return calls.rebound(original, graph)(backend, args, *rest, **options)
+                return ordering.partition.optimize_for(original, graph, backend, args, rest, options)
+            return ordering.calls.rebound(original, graph)(backend, args, *rest, **options)
 
-        return partitioning.on_request(in_order, symbol, backend)
+        return partitioning.calls.on_request(in_order, symbol, backend)
 
     return optimize(*given, **named)
 
 
 @patch("mxnet._ctypes.ndarray", "CachedOp.__init__", "order partitioning control_flow")
-def make_cached_op(original: Method, operator: cached.CachedOp, sym: Symbol, flags: cached.Flags = ()) -> None:
+def make_cached_op(
+    original: Method, operator: ordering.cached.CachedOp, sym: Symbol, flags: ordering.cached.Flags = ()
+) -> None:
     """Take arrays in the listed order, give every gradient of a loop, and keep fused operators from old weights."""
-    sym = prefused.for_cached_op(sym, flags)
+    sym = partitioning.prefused.for_cached_op(sym, flags)
     in_lockstep = _needs_lockstep(sym)
     if in_lockstep:  # with this flag, operators are pushed in bulk and past the hook
-        flags = cached.without_static_shape(flags)
-    choice = prefused.choice_for(sym, flags, control_flow.operators_for(sym))
-    cached.create(original, operator, sym, flags, choice, in_lockstep=in_lockstep)
+        flags = ordering.cached.without_static_shape(flags)
+    choice = partitioning.prefused.choice_for(sym, flags, control_flow.calls.operators_for(sym))
+    ordering.cached.create(original, operator, sym, flags, choice, in_lockstep=in_lockstep)
 
 
 @patch("mxnet._ctypes.ndarray", "CachedOp._register_op_hook", "partitioning control_flow", optional=True)
 def register_op_hook(
-    original: Method, operator: cached.CachedOp, callback: cached.Hook | None, monitor_all: bool = False
+    original: Method,
+    operator: ordering.cached.CachedOp,
+    callback: ordering.cached.Hook | None,
+    monitor_all: bool = False,
 ) -> None:
     """Show a block's hook the graph that really runs, and go on waiting for convolutions."""
-    cached.register_hook(original, operator, callback, monitor_all)
+    ordering.cached.register_hook(original, operator, callback, monitor_all)

@@ -10,7 +10,7 @@ from mxfix.host import mx
 from mxfix.host.modules import ModuleParts, group_of
 from mxfix.host.overrides import runs_users_code
 from mxfix.host.types import Batch, Method, Module
-from mxfix.module.inputs.batch import Reading, Unreadable, Wanted, quick_signature, read
+from mxfix.module.inputs.batch import Reading, Unreadable, Wanted, read
 from mxfix.module.inputs.fitting import ShapeMismatch
 from mxfix.module.rebind.batch_plans import plan_for
 from mxfix.module.rebind.buffers import described_part
@@ -21,28 +21,6 @@ from mxfix.module.rebind.record import Record, record_of
 from mxfix.module.rebind.reshape import SUBJECT, has_seen_every_write, refresh_executors, swap_in_kept
 from mxfix.module.rebind.unlabelled import UnlabelledPass
 from mxfix.settings import settings
-
-
-def quick_lane(original: Method, checked: Method) -> Method:
-    """A batch whose plan is known costs one lookup. A small network answers so fast that each Python call shows."""
-
-    def forward(self: Module, data_batch: Batch, is_train: bool | None = None) -> None:
-        handoff = calls.handoff
-        if handoff.ready is self and handoff.batch is data_batch:
-            return original(self, data_batch, is_train)
-        signature = handoff.signature if handoff.batch is data_batch else quick_signature(data_batch)
-        if handoff.loop is not None and signature is not None:
-            handoff.loop.note(self, data_batch)
-            signature = with_iterator_names(signature, self)
-        training = bool(self.for_training if is_train is None else is_train)
-        try:
-            plan = self._mxfix.plans[signature, training]
-        except (AttributeError, KeyError):
-            plan = None
-        is_ready = plan is not None and get_ready(self, plan, training)
-        return (original if is_ready else checked)(self, data_batch, is_train)
-
-    return forward
 
 
 def get_ready(module: Module, plan: Plan, training: bool) -> bool:

@@ -6,7 +6,7 @@ from typing import Any
 
 from mxfix.host.metrics import is_composite, is_mean_error
 from mxfix.host.types import ExecutorGroup, Method, Metric
-from mxfix.module.rebind.handoff import calls
+from mxfix.module import rebind
 from mxfix.settings import settings
 
 
@@ -31,7 +31,7 @@ def update_metric(original: Method, checked: Method) -> Method:
     """One output and label on one device need help only with padding, SequenceIter or a mean error."""
 
     def update_metric(self: ExecutorGroup, eval_metric: Metric, labels: Any, *args: Any, **kwargs: Any) -> None:
-        loop = calls.handoff.loop
+        loop = rebind.handoff.calls.handoff.loop
         is_plain = len(self.execs) == len(self.output_names) == 1 and len(self.label_names or ()) <= 1
         if is_plain and loop is not None:
             is_plain = not (settings.exact_scores or is_mean_error(eval_metric) or is_composite(eval_metric))

@@ -23,7 +23,7 @@ from mxfix.subgraphs.ordering.notes import bound_symbol
 from mxfix.subgraphs.partitioning import fusion
 from mxfix.subgraphs.partitioning.copies import Copies, Layers, ledger, note_writes
 
-_FUSED, _TRAINED = "_mxfix_fused", "_mxfix_trained"
+FUSED, _TRAINED = "_mxfix_fused", "_mxfix_trained"
 
 
 class _Graph:
@@ -64,12 +64,12 @@ def _differs_in_training(node: Node) -> bool:
 
 
 def watch(executor: Executor) -> None:
-    setattr(executor, _FUSED, _Fused(_Graph()))
+    setattr(executor, FUSED, _Fused(_Graph()))
 
 
 def follow_reshape(old: Executor, new: Executor) -> None:
-    if _FUSED in vars(old):
-        setattr(new, _FUSED, _Fused(vars(old)[_FUSED].graph))
+    if FUSED in vars(old):
+        setattr(new, FUSED, _Fused(vars(old)[FUSED].graph))
 
 
 def before_writing(arrays: Mapping[str, NDArray], values: Mapping[str, Any]) -> None:
@@ -98,7 +98,7 @@ def forward(
             return lockstep.forward(original, executor, is_train, arrays)
         return original(is_train, **arrays)
 
-    fused: _Fused | None = vars(executor).get(_FUSED)
+    fused: _Fused | None = vars(executor).get(FUSED)
     if ledger.first_runs and arrays:
         before_writing(executor.arg_dict, arrays)
     if fused is None:
@@ -130,17 +130,3 @@ def _run_unfused(executor: Executor, graph: _Graph, is_train: bool) -> list[NDAr
             else:  # its shape is known only once it has run
                 executor.outputs[position] = result
     return executor.outputs
-
-
-def quick_lane(original: Method, checked: Method) -> Method:
-    """Most passes need nothing, and a small network answers so fast that each Python call shows."""
-
-    def forward(self: Executor, is_train: bool = False, **arrays: Any) -> list[NDArray]:
-        fused = self.__dict__.get(_FUSED)
-        if fused is None:
-            needs_a_look = ledger.first_runs and (is_train or arrays)
-        else:
-            needs_a_look = is_train or arrays or not fused.has_run or (fused.copies and fused.copies.is_touched)
-        return (checked if needs_a_look or IN_LOCKSTEP in self.__dict__ else original)(self, is_train, **arrays)
-
-    return forward
