@@ -10,6 +10,7 @@ from typing import Any, Collection, Dict, Hashable, Iterable, Mapping, NamedTupl
 
 import numpy as np
 
+from mxfix.checkpoint import reader as files
 from mxfix.checkpoint.formats import read_params
 from mxfix.checkpoint.packing import repack
 from mxfix.errors import CheckpointError, GraphError
@@ -21,7 +22,6 @@ from mxfix.graph.symbols import graph_of, symbol_of
 from mxfix.host import mx
 from mxfix.host.arrays import shape_semantics
 from mxfix.host.types import Context, NDArray, Symbol
-from mxfix.tools.serving import files
 from mxfix.tools.serving.interface import Interface, as_array, refusal
 from mxfix.tools.serving.network import CHOOSE_ONE, Network
 from mxfix.tools.serving.saved_graph import SavedGraph
