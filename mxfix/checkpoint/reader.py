@@ -1,43 +1,88 @@
-"""Finds and reads the files of a checkpoint."""
+"""Finds and reads the files of a checkpoint, for `Module.load`, `Predictor`, `mxfix check` and the export."""
 
 from __future__ import annotations
 
 import glob
 import os
 import re
-from typing import Hashable
+from typing import Hashable, Iterable, NamedTuple
 
-from mxfix.checkpoint import files, saved_keys
+from mxfix.checkpoint import files, formats, saved_keys
 from mxfix.graph.model import Graph, parse_json
+from mxfix.graph.symbols import graph_of
+from mxfix.host import mx
+from mxfix.host.arrays import shape_semantics
+from mxfix.host.types import Symbol
 
 _GRAPH = "-symbol.json"
 
 
-def graphs_of(prefix: str) -> dict[Hashable, str]:
-    """The graph files by bucket key. A checkpoint's plain graph stands under its own file name."""
-    found = {key: path for key, path in saved_keys.graph_files(prefix).items() if os.path.exists(path)}
-    if os.path.exists(prefix + _GRAPH):
-        found[prefix + _GRAPH] = prefix + _GRAPH
-    if not found:
-        # Before 1.6 a BucketingModule cannot save itself, and people wrote its graphs one by one.
-        keys = {path[len(prefix) + 1 : -len(_GRAPH)]: path for path in glob.glob(f"{glob.escape(prefix)}-*{_GRAPH}")}
-        found = {int(key): path for key, path in keys.items() if key.isdecimal()}
-    if not found:
-        raise files.refusal(
-            f"There is no file {prefix}{_GRAPH}, and no bucket's.", "Check the prefix.", FileNotFoundError
-        )
-    return found
+class Checkpoint(NamedTuple):
+    """The files of one saved model. A graph that is no bucket stands under its own file name."""
+
+    graph_files: dict[Hashable, str]
+    params_file: str
+
+    @classmethod
+    def of_module(cls, prefix: str, epoch: int) -> Checkpoint:
+        return cls({prefix + _GRAPH: prefix + _GRAPH}, formats.params_name(prefix, epoch))
+
+    @classmethod
+    def of_buckets(cls, prefix: str, epoch: int, keys: Iterable[Hashable]) -> Checkpoint:
+        return cls({key: saved_keys.graph_file(prefix, key) for key in keys}, formats.params_name(prefix, epoch))
+
+    @classmethod
+    def found_at(cls, prefix: str, epoch: int) -> Checkpoint:
+        """Whatever lies under this prefix: a plain graph, buckets, or both."""
+        plain = cls.of_module(prefix, epoch)
+        found = _existing({**saved_keys.graph_files(prefix), **plain.graph_files})
+        if not found:
+            # Before 1.6 a BucketingModule cannot save itself, and people wrote its graphs one by one.
+            paths = glob.glob(f"{glob.escape(prefix)}-*{_GRAPH}")
+            keys = {path[len(prefix) + 1 : -len(_GRAPH)]: path for path in paths}
+            found = {int(key): path for key, path in keys.items() if key.isdecimal()}
+        if not found:
+            message = f"There is no file {prefix}{_GRAPH}, and no bucket's."
+            raise files.refusal(message, "Check the prefix.", FileNotFoundError)
+        return plain._replace(graph_files=found)
+
+    @classmethod
+    def of_files(cls, graph_file: str, params_file: str) -> Checkpoint:
+        """With all the buckets, if this graph is one of those that were saved with these weights."""
+        buckets = cls(_existing(saved_keys.graph_files(re.sub(r"-\d+\.params$", "", params_file))), params_file)
+        return buckets if buckets.keys_of(graph_file) else cls({graph_file: graph_file}, params_file)
+
+    def keys_of(self, graph_file: str) -> list[Hashable]:
+        paths = _existing(self.graph_files) if os.path.exists(graph_file) else {}
+        return [key for key, path in paths.items() if os.path.samefile(path, graph_file)]
+
+    def symbols(self) -> dict[Hashable, Symbol]:
+        """Load the graphs as stock does, which also takes URLs and pipes."""
+        return {key: mx.sym.load(path) for key, path in self.graph_files.items()}
+
+    def graphs(self) -> dict[Hashable, Graph]:
+        """Parse and check the graphs. They may hold operators that this build of MXNet lacks, such as a loss."""
+        return {key: _upgraded(parse_graph(path), path) for key, path in self.graph_files.items()}
+
+    def params(self) -> formats.Params:
+        return formats.read_params(self.params_file)
 
 
-def with_siblings(symbol_path: str, params_path: str) -> dict[Hashable, str]:
-    """All the buckets, if this graph is one of those that were saved with these weights."""
-    buckets = saved_keys.graph_files(re.sub(r"-\d+\.params$", "", params_path))
-    found = {key: path for key, path in buckets.items() if os.path.exists(path)}
-    is_one_of_them = os.path.exists(symbol_path) and any(os.path.samefile(symbol_path, path) for path in found.values())
-    return found if is_one_of_them else {symbol_path: symbol_path}
+def _existing(paths: dict[Hashable, str]) -> dict[Hashable, str]:
+    return {key: path for key, path in paths.items() if os.path.exists(path)}
 
 
-def read_graph(path: str) -> Graph:
+def _upgraded(graph: Graph, path: str) -> Graph:
+    """The graph as MXNet reads it, which brings old JSON up to date; or as it is, if MXNet lacks an operator."""
+    try:
+        with shape_semantics(of_numpy=graph.has_numpy_shapes):
+            return graph_of(mx.sym.load(path))
+    except mx.base.MXNetError:
+        return graph
+
+
+def parse_graph(path: str) -> Graph:
+    """Parse a file, and refuse it by name unless it is a whole graph."""
     try:
         with open(path, encoding="utf-8-sig") as file:
             document = parse_json(file.read())
@@ -51,18 +96,25 @@ def read_graph(path: str) -> Graph:
         reason = str(error)
     except (LookupError, TypeError, AttributeError):
         reason = "it has no list of nodes and heads"
-    raise files.refusal(f"{path} is not a graph of MXNet's: {reason}.", "Restore it.")
+    raise files.refusal(f"{path} is not a graph of MXNet's in UTF-8 JSON: {reason}.", "Restore it.")
 
 
 def _flaw(graph: Graph, first_outputs: list[int]) -> str | None:
-    """MXNet trusts the edges of a file, and may end the process on a wrong one."""
+    """What is wrong with the edges. MXNet trusts those of a file, and may end the process on a wrong one."""
     if not graph.heads:
         return "it has no outputs"
     counts_outputs = len(first_outputs) == len(graph.nodes) + 1
-    for reader, entries in enumerate([*(node.inputs for node in graph.nodes), graph.heads]):
+    for entries in [*(node.inputs for node in graph.nodes), graph.heads]:
         for source, output in entries:
-            if not 0 <= source < reader:
-                return f"node {source} is read before it is defined"
+            if not 0 <= source < len(graph.nodes):
+                return f"it refers to node {source} of {len(graph.nodes)}"
             if output and counts_outputs and not 0 < output < first_outputs[source + 1] - first_outputs[source]:
                 return f"node {source} has no output {output}"
-    return None
+    # Other tools may list a node after its readers, which is fine unless that closes a circle.
+    waiting = [len(dict(node.inputs)) for node in graph.nodes]
+    ready = [index for index, count in enumerate(waiting) if not count]
+    for index in ready:
+        for reader in graph.readers[index]:
+            waiting[reader] -= 1
+            ready += [] if waiting[reader] else [reader]
+    return "its nodes read each other in a circle" if any(waiting) else None

@@ -181,6 +181,11 @@ class Graph:
         return Graph(self.nodes, list(heads), self.attrs)
 
     @property
+    def has_numpy_shapes(self) -> bool:
+        """Whether it was written under NumPy's shape semantics, where 0 is a size and -1 is unknown."""
+        return isinstance(self.attrs, dict) and self.attrs.get("is_np_shape") == ["int", 1]
+
+    @property
     def readers(self) -> list[list[int]]:
         """For each node, those that read any of its outputs."""
         if self._readers is None:

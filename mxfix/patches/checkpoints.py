@@ -106,12 +106,12 @@ def load_params(original: Method, module: Module, fname: Any) -> None:
 @patch("mxnet.model mxnet.module.module mxnet.rnn.rnn", "load_checkpoint", "checkpoints")
 def load_checkpoint(original: Method, prefix: Any, epoch: int) -> Any:
     """Refuse a truncated or foreign file by name, in `Module.load` too."""
-    path = checkpoint.formats.params_name(str(prefix), epoch)
-    if checkpoint.formats.mxnet_can_sort(path):
+    saved = checkpoint.reader.Checkpoint.of_module(str(prefix), epoch)
+    if checkpoint.formats.mxnet_can_sort(saved.params_file):
         symbol, *params = original(prefix, epoch)
         return (symbol, *control_flow.checkpoints.as_listed(symbol, *params))
-    symbol = mx.sym.load(f"{prefix}-symbol.json")
-    return (symbol, *training.loading.arranged(symbol, checkpoint.formats.read_params(path)))
+    (symbol,) = saved.symbols().values()
+    return (symbol, *training.loading.arranged(symbol, saved.params()))
 
 
 @patch("mxnet.model mxnet.module.bucketing_module", "load_params", "checkpoints", optional=True)

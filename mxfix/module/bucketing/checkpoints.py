@@ -10,6 +10,7 @@ from typing import Any, Callable, Hashable, Iterator, NamedTuple
 
 from mxfix import errors, events
 from mxfix.checkpoint import companions, files, formats, saved_keys, saving, trailers
+from mxfix.checkpoint.reader import Checkpoint
 from mxfix.graph import roles
 from mxfix.graph.symbols import graph_of
 from mxfix.host import mx
@@ -216,10 +217,11 @@ def load(
     prefix: str, epoch: int, sym_gen: Callable[[Hashable], Any] | None, default_key: Hashable, options: dict[str, Any]
 ) -> BucketingModule:
     keys = _keys_with_default_first(prefix, default_key)
-    paths = {key: saved_keys.graph_file(prefix, key) for key in keys}
+    checkpoint = Checkpoint.of_buckets(prefix, epoch, keys)
     if sym_gen is None and "://" not in prefix:
-        paths = {key: path for key, path in paths.items() if key == keys[0] or os.path.exists(path)}
-    symbols = {key: mx.sym.load(path) for key, path in paths.items()}
+        present = [key for key, path in checkpoint.graph_files.items() if key == keys[0] or os.path.exists(path)]
+        checkpoint = Checkpoint.of_buckets(prefix, epoch, present)
+    symbols = checkpoint.symbols()
     params = formats.Params(*mx.model.load_params(prefix, epoch))
     if sym_gen is None:
         sym_gen = SavedNetworks(prefix, symbols, params, list(options.get("state_names") or ()))
@@ -230,7 +232,7 @@ def load(
     default = parts.current = default_bucket(module)
     ModuleParts(default).arg_params, ModuleParts(default).aux_params = params
     default.params_initialized = module.params_initialized = True
-    loading.warn_of_missing_weights(default, formats.params_name(prefix, epoch))
+    loading.warn_of_missing_weights(default, checkpoint.params_file)
     return module
 
 

@@ -9,25 +9,25 @@ import argparse
 import os
 import warnings
 from collections import Counter
-from pathlib import Path
 from typing import Iterator, NamedTuple
 
 from mxfix import events, host, patching
 from mxfix.checkpoint import matching
-from mxfix.checkpoint.formats import Params, read_params
+from mxfix.checkpoint.formats import Params
+from mxfix.checkpoint.reader import Checkpoint, parse_graph
 from mxfix.errors import CheckpointError, MxfixWarning
 from mxfix.graph import partial_reads, roles
 from mxfix.graph.analysis import Analysis
 from mxfix.graph.errors import InferenceError, OperatorError
 from mxfix.graph.inference import Inferred, native_reason
-from mxfix.graph.model import Graph, InputShapes, Shape, parse_json
+from mxfix.graph.model import Graph, InputShapes, Shape
 from mxfix.graph.symbols import symbol_of
 from mxfix.host import mx
 from mxfix.host.graphs import stock_partition
 from mxfix.host.types import Symbol
 from mxfix.module.inputs.fitting import UNDECIDED, ShapeMismatch, fit_shapes
 from mxfix.module.training import loading
-from mxfix.subgraphs.ordering import body_inputs, ranks
+from mxfix.subgraphs.ordering import ranks
 from mxfix.subgraphs.partitioning.findings import wrongly_fused
 from mxfix.tools.commands.arguments import UsageError, positive
 from mxfix.transforms.loops.sources import BUILD_EACH_LENGTH
@@ -91,13 +91,10 @@ def _load(graph: str, params: str | None) -> tuple[Symbol, Params | None]:
         host.load()
     except ImportError as error:
         raise UsageError(str(error)) from None
+    checkpoint = Checkpoint({graph: graph}, params or "")
     try:
-        # MXNet follows the edges of a graph unchecked, and here a second parse costs nothing.
-        body_inputs.depth_first_variables(parse_json(Path(graph).read_text("utf-8-sig")))
-    except (body_inputs.Malformed, ValueError, LookupError, TypeError, RecursionError) as error:
-        raise UsageError(f"{graph} is not a graph in UTF-8 JSON: {type(error).__name__}: {error}") from None
-    try:
-        return mx.sym.load(graph), read_params(params) if params else None
+        parse_graph(graph)
+        return checkpoint.symbols()[graph], checkpoint.params() if params else None
     except CheckpointError as error:
         raise UsageError(str(error)) from None
     except mx.base.MXNetError as error:

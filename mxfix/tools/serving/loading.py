@@ -10,9 +10,8 @@ from typing import Any, Collection, Dict, Hashable, Iterable, Mapping, NamedTupl
 
 import numpy as np
 
-from mxfix.checkpoint import reader as files
-from mxfix.checkpoint.formats import read_params
 from mxfix.checkpoint.packing import repack
+from mxfix.checkpoint.reader import Checkpoint
 from mxfix.errors import CheckpointError, GraphError
 from mxfix.graph import compare, roles
 from mxfix.graph.builder import Term, rebuilt
@@ -41,27 +40,21 @@ class LoadOptions(NamedTuple):
 
 
 def from_checkpoint(prefix: str | os.PathLike[str], epoch: int, *options: Any) -> Network:
-    params_path = f"{os.fspath(prefix)}-{operator.index(epoch):04d}.params"
-    return _from_paths(files.graphs_of(os.fspath(prefix)), params_path, LoadOptions(*options))
+    return _from_saved(Checkpoint.found_at(os.fspath(prefix), operator.index(epoch)), LoadOptions(*options))
 
 
-def from_files(symbol_path: str, params_path: str, *options: Any, **named: Any) -> Network:
-    paths = files.with_siblings(os.fspath(symbol_path), os.fspath(params_path))
-    key = next(
-        (key for key, path in paths.items() if os.path.exists(path) and os.path.samefile(path, symbol_path)), None
+def from_files(symbol_path: str, params_path: str, **options: Any) -> Network:
+    checkpoint = Checkpoint.of_files(symbol_path, params_path)
+    return _from_saved(
+        checkpoint, LoadOptions(trained_key=next(iter(checkpoint.keys_of(symbol_path)), None), **options)
     )
-    return _from_paths(paths, params_path, LoadOptions(*options, **named)._replace(trained_key=key))
 
 
-def _from_paths(paths: dict[Hashable, str], params_path: str, options: LoadOptions) -> Network:
-    saved = {key: files.read_graph(path) for key, path in paths.items()}
-    with shape_semantics(of_numpy=any(map(_has_numpy_shapes, saved.values()))):
-        params = read_params(params_path)
-        return _network(saved, {**params.arguments, **params.auxiliary}, options)
-
-
-def _has_numpy_shapes(graph: Graph) -> bool:
-    return isinstance(graph.attrs, dict) and graph.attrs.get("is_np_shape") == ["int", 1]
+def _from_saved(checkpoint: Checkpoint, options: LoadOptions) -> Network:
+    graphs = checkpoint.graphs()
+    with shape_semantics(of_numpy=any(graph.has_numpy_shapes for graph in graphs.values())):
+        params = checkpoint.params()
+        return _network(graphs, {**params.arguments, **params.auxiliary}, options)
 
 
 def from_memory(symbol: Symbol | Mapping[Hashable, Symbol], params: Any, *options: Any) -> Network:
@@ -86,8 +79,7 @@ def _network(saved: dict[Hashable, Graph], stored: Weights, options: LoadOptions
     context = options.context or mx.cpu()
     if not isinstance(context, mx.Context):
         raise TypeError(f"Expected one context, such as mx.cpu(), not {context!r}.")
-    whole = {key: _readable(graph) for key, graph in saved.items()}
-    graphs = {key: without_losses(graph, _heads(graph, options.outputs)) for key, graph in whole.items()}
+    graphs = {key: without_losses(graph, _heads(graph, options.outputs)) for key, graph in saved.items()}
     graphs = _distinct(graphs)
     given = _shapes_given(options.trained_on)
     longest = next(iter(graphs))
@@ -101,7 +93,7 @@ def _network(saved: dict[Hashable, Graph], stored: Weights, options: LoadOptions
     known = {**_declared(first), **{name: array.shape for name, array in stored.items()}, **given}
     interface = Interface(first, weights, known)
     _check_inputs(graphs.values(), weights, interface)
-    trained_on = _trained_on(given, known, interface, whole[longest])
+    trained_on = _trained_on(given, known, interface, saved[longest])
     vouched = [options.length_free] if isinstance(options.length_free, str) else list(options.length_free)
     symbols = {key: _symbol(_stamped(graph, weights)) for key, graph in graphs.items()}
     # What is the same in the buckets of several lengths does not come from the length.
@@ -135,14 +127,6 @@ def _symbol(graph: Graph) -> Symbol:
         return symbol_of(graph)
     except mx.base.MXNetError as error:
         raise refusal(f"This build of MXNet cannot load the graph: {native_reason(error)}", error=GraphError) from None
-
-
-def _readable(graph: Graph) -> Graph:
-    """MXNet brings the JSON of its older versions up to date, if it has every operator in it."""
-    try:
-        return graph_of(symbol_of(graph))
-    except mx.base.MXNetError:
-        return graph
 
 
 def _heads(graph: Graph, outputs: str | Sequence[str] | None) -> list[Entry] | None:
