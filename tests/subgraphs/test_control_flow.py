@@ -87,6 +87,13 @@ def test_shapes_decide_when_names_do_not(tmp_path):
         close(outputs, np.matmul(level, rows))
 
 
+def test_a_predictor_reads_a_loop_as_the_other_loaders_do(tmp_path):
+    rows, level = draw(4, 3), draw(3)
+    (tmp_path / "loop-symbol.json").write_text(loop_json())
+    mx.nd.save(str(tmp_path / "loop-0000.params"), {"arg:level": mx.nd.array(level)})
+    close(mxfix.Predictor.load(tmp_path / "loop", 0)(rows), level - rows)
+
+
 def test_a_file_that_fits_both_readings_warns_unless_the_user_says():
     rows, level = draw(4, 3), draw(3)
     symbol = mx.sym.load_json(loop_json("pq"))

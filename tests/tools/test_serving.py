@@ -521,6 +521,11 @@ def test_an_edge_that_would_end_the_process_is_refused(tmp_path):
     (tmp_path / "model-symbol.json").write_text(json.dumps(document))
     with pytest.raises(mxfix.CheckpointError, match="has no output 7"):
         Predictor.load(tmp_path / "model", 0)
+    document["heads"][0][1] = 0
+    document["nodes"][-1]["inputs"][0][0] = len(document["nodes"]) - 1
+    (tmp_path / "model-symbol.json").write_text(json.dumps(document))
+    with pytest.raises(mxfix.CheckpointError, match="in a circle"):
+        Predictor.load(tmp_path / "model", 0)
 
 
 def test_threads_get_their_own_answers():
