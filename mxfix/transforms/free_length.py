@@ -18,7 +18,7 @@ from mxfix.graph.symbols import symbol_of
 from mxfix.transforms.dynamic_length import Axes, LengthAttribute, Sample, length_attributes, make_length_dynamic
 from mxfix.transforms.fuse.fusing import fused_for
 from mxfix.transforms.fuse.support import FusionUse
-from mxfix.transforms.unroll import loops_of
+from mxfix.transforms.loops.recovery import loops_of
 
 # How many steps are added. Their difference is odd, so that no rounding, as in T // 2, can pass for a straight line.
 _GROWTHS = (4, 7)

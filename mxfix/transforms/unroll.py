@@ -15,10 +15,9 @@ from mxfix.recent import Recent
 from mxfix.settings import settings
 from mxfix.subgraphs.ordering import ranks
 from mxfix.transforms.loops.constants_from_buckets import BucketEvidence
-from mxfix.transforms.loops.description import LoopDescription
 from mxfix.transforms.loops.measurement import Problem
 from mxfix.transforms.loops.original_shapes import TELL_OLD_SHAPES, old_shapes
-from mxfix.transforms.loops.recovery import describe
+from mxfix.transforms.loops.recovery import loops_of
 from mxfix.transforms.loops.sources import BUILD_EACH_LENGTH
 from mxfix.transforms.loops.unrolling import Rerolled, reroll
 
@@ -85,13 +84,6 @@ def _check_runs(analysis: Analysis, inputs: InputShapes) -> None:
     except InferenceError as rejection:
         reason = f"is in no loop of three steps or more, and objects: {rejection.detail}"
         raise OperatorError(rejection.operator, reason) from None
-
-
-def loops_of(analysis: Analysis) -> LoopDescription:
-    """Recovered once for each symbol. Its node indices are those of `analysis.internals()`."""
-    if analysis.loops is None:
-        analysis.loops = describe(analysis.graph)
-    return analysis.loops
 
 
 def unrolled_for(

@@ -25,8 +25,8 @@ from mxfix.tools.serving.unrolling import Unroller
 from mxfix.transforms.dynamic_length import Axes
 from mxfix.transforms.free_length import LengthFamily, free_of_length
 from mxfix.transforms.fuse.support import FusionUse
+from mxfix.transforms.loops.recovery import loops_of
 from mxfix.transforms.loops.sources import FEWEST_STEPS
-from mxfix.transforms.unroll import loops_of
 
 CHOOSE_ONE = "Choose one: mxfix.Predictor(mx.sym.load(its file), mx.nd.load(the file of weights))."
 _VOUCH = (

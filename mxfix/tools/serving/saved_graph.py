@@ -15,8 +15,8 @@ from mxfix.graph.sizes import InputAxis, resized
 from mxfix.host.types import Symbol
 from mxfix.transforms.free_batch import Unfolding, free_of_batch_size
 from mxfix.transforms.length_signs import Trace, unfoldings, written_sizes
+from mxfix.transforms.loops.recovery import loops_of
 from mxfix.transforms.loops.sources import FEWEST_STEPS, Source
-from mxfix.transforms.unroll import loops_of
 
 
 class Cut(NamedTuple):

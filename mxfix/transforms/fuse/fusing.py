@@ -22,7 +22,8 @@ from mxfix.transforms.fuse.levels import levels_of
 from mxfix.transforms.fuse.loop_graph import LoopGraph
 from mxfix.transforms.fuse.replacement import FusedGraph
 from mxfix.transforms.fuse.support import FusionUse
-from mxfix.transforms.unroll import checked_shapes, loops_of
+from mxfix.transforms.loops.recovery import loops_of
+from mxfix.transforms.unroll import checked_shapes
 
 # By name, as operators give them, and by number, as variables do.
 _OTHER_FLOATS = frozenset(["float64", "float16", "bfloat16", "1", "2", "12"])

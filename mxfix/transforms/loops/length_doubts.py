@@ -16,14 +16,14 @@ from mxfix.graph.numbers import values
 from mxfix.graph.op_info import Action, Trait
 from mxfix.graph.operators import SETTINGS
 from mxfix.graph.sizes import loses_values
-from mxfix.transforms.loops.counts_and_windows import MAY_HOLD, Positions
 from mxfix.transforms.loops.description import StepRange
 from mxfix.transforms.loops.emitter import Witness
 from mxfix.transforms.loops.measurement import Measurement
 from mxfix.transforms.loops.new_sizes import NewSizes
-from mxfix.transforms.loops.repeats import repeats
-from mxfix.transforms.loops.stated_sizes import Stated, size_attribute, unpinned
 from mxfix.transforms.loops.suspect_constants import Suspects
+from mxfix.transforms.verdict.repeats import repeats
+from mxfix.transforms.verdict.stated_sizes import Stated, size_attribute, unpinned
+from mxfix.transforms.verdict.windows import MAY_HOLD, Positions
 
 
 class Doubt(NamedTuple):

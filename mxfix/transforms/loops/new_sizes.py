@@ -17,7 +17,7 @@ from mxfix.transforms.loops.description import stepping
 from mxfix.transforms.loops.emitter import Emitter, Rewrites
 from mxfix.transforms.loops.measurement import Measurement, Problem
 from mxfix.transforms.loops.sources import Source
-from mxfix.transforms.loops.stated_sizes import size_attribute
+from mxfix.transforms.verdict.stated_sizes import size_attribute
 
 _MOST_TRIALS = 24
 

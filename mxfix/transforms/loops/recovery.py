@@ -2,9 +2,17 @@
 
 from __future__ import annotations
 
+from mxfix.graph.analysis import Analysis
 from mxfix.graph.model import Entry, Graph
 from mxfix.transforms.loops.description import Fixed, Irregular, Loop, LoopDescription, Series, Stepping, Wire, stepping
 from mxfix.transforms.loops.series import find_series, identity
+
+
+def loops_of(analysis: Analysis) -> LoopDescription:
+    """Recovered once for each symbol. Its node indices are those of `analysis.internals()`."""
+    if analysis.loops is None:
+        analysis.loops = describe(analysis.graph)
+    return analysis.loops
 
 
 def describe(graph: Graph) -> LoopDescription:

@@ -9,8 +9,8 @@ from mxfix.graph.sizes import ShapeChange
 from mxfix.transforms.loops.emitter import Witness
 from mxfix.transforms.loops.measurement import Measurement
 from mxfix.transforms.loops.new_sizes import NewSizes
-from mxfix.transforms.loops.stated_sizes import size_attribute
 from mxfix.transforms.loops.suspect_constants import Suspects
+from mxfix.transforms.verdict.stated_sizes import size_attribute
 
 _REACH = ("kernel", "pad", "dilate")
 MAY_HOLD = "which may come from the length"
