@@ -53,15 +53,17 @@ class _Watched(NamedTuple):
     node: Node
     data: Symbol
     result: Symbol
+    earlier: list[Symbol]  # outputs that inference has to meet first, as it would without guards
 
     def guarded(self, number: int) -> list[Symbol]:
         """Outputs that put the operator between its guards, in the order in which MXNet meets them."""
         name, attrs = f"{guards.GUARD}{number}", guards.guard_attributes(self.node)
-        heads = []
+        heads = list(self.earlier)
         if guards.may_divide_by_zero(self.node):
             flat = apply_operator("Reshape", name, self.data, guards.FLAT) if self.node.op == "Reshape" else self.data
-            before, after = (apply_operator("max", name, each, attrs) for each in (flat, self.data))
-            heads += [before, self.result, after]
+            others = list(self.result.get_children())[1:] if self.node.op == "UpSampling" else []
+            heads += [apply_operator("max", name, each, attrs) for each in (flat, *others)]
+            heads += [self.result, apply_operator("max", name, self.data, attrs)]
         return heads + ([apply_operator("max", name, self.result, {})] if guards.may_become_empty(self.node) else [])
 
 
@@ -72,10 +74,15 @@ def _watched_in(symbol: Symbol, listing: str) -> list[_Watched]:
     if not names:
         return []
     nodes = [node for node in nodes if node.name in names]
-    results = outputs_named(symbol.get_internals(), [f"{name}_output{end}" for name in names for end in ("", "0")])
-    if len(results) != len(nodes):  # other operators share a name with one of these
-        results = [each for each in results if listings.last_operator(each.debug_str()) in _WATCHED]
-    return [_Watched(node, result.get_children()[0], result) for node, result in zip(nodes, results)]
+    internals = symbol.get_internals()
+    places = outputs_named(internals, [f"{name}_output{end}" for name in names for end in ("", "0")])
+    if len(places) != len(nodes):  # other operators share a name with one of these
+        places = [at for at in places if listings.last_operator(internals[at].debug_str()) in _WATCHED]
+    watched = []
+    for node, start, at in zip(nodes, [0, *places], places):
+        earlier = [internals[each] for each in range(start, at)] if host.misreads_unknown_shapes() else []
+        watched.append(_Watched(node, internals[at].get_children()[0], internals[at], earlier))
+    return watched
 
 
 class _Query:
@@ -174,7 +181,7 @@ class ShapeProbe:
         if guard is None:
             # Guards change the order of the nodes, and so which of them objects first. None of them is needed up to it.
             return self._ask(known, frozenset(range(len(self._watched))))
-        node, data, _ = self._watched[int(guard[1])]
+        node, data, *_ = self._watched[int(guard[1])]
         shape = tuple(ShapeProbe(data).outputs_as_given(known)[0] or ())
         if guards.is_harmless(node, shape):
             return self._ask(known, unguarded | {int(guard[1])})
@@ -193,7 +200,9 @@ class ShapeProbe:
 
     def _blame_a_reshape(self, known: Mapping[str, Shape]) -> None:
         """The operator that objects may only be meeting what an earlier Reshape let through."""
-        for node, data, result in [each for each in self._checked if each.node.op == "Reshape"][:_RESHAPES_SUSPECTED]:
+        for node, data, result, _ in [each for each in self._checked if each.node.op == "Reshape"][
+            :_RESHAPES_SUSPECTED
+        ]:
             try:
                 shapes = ShapeProbe(mx.sym.Group([data, result])).infer(known, strict=False).outputs
             except InferenceError:

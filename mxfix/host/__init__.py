@@ -87,6 +87,11 @@ def rnn_rejects_lengths() -> bool:
     return mx.__version__.split(".")[:2] in (["1", "5"], ["1", "6"])
 
 
+def misreads_unknown_shapes() -> bool:
+    """Whether some operators crash, or infer nonsense, if inference reaches them before their input is known."""
+    return int(mx.__version__.split(".")[1]) < 7
+
+
 def failed_reshape_aborts() -> bool:
     """On 1.3, an error inside the native reshape ends the process."""
     return has_entry_point("MXExecutorReshape") and not partitions_at_bind()

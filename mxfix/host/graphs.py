@@ -74,12 +74,12 @@ def native_names(symbol: Symbol, kind: InputKind = InputKind.ALL) -> list[str]:
     return [name.decode() for name in names[: count.value]]
 
 
-def outputs_named(symbol: Symbol, names: Collection[str]) -> list[Symbol]:
-    """`list_outputs` decodes every name, which is slow for the thousands of an unrolled graph's internals."""
+def outputs_named(symbol: Symbol, names: Collection[str]) -> list[int]:
+    """Their positions. `list_outputs` decodes every name, which is slow for the thousands of an unrolled graph's internals."""
     count, listed = ctypes.c_uint(), ctypes.POINTER(ctypes.c_char_p)()
     mx.base.check_call(mx.base._LIB.MXSymbolListOutputs(symbol.handle, ctypes.byref(count), ctypes.byref(listed)))
     wanted = {name.encode() for name in names}
-    return [symbol[index] for index, name in enumerate(listed[: count.value]) if name in wanted]
+    return [index for index, name in enumerate(listed[: count.value]) if name in wanted]
 
 
 def apply_operator(op: str, name: str, data: Symbol, attrs: Mapping[str, str]) -> Symbol:

@@ -32,6 +32,7 @@ DEADLY = """
         S.broadcast_add(empty(2, -1), S.zeros((0, 1))).reshape((4, 2)),
         S.SoftmaxOutput(empty(-1, 4, 2), multi_output=True),
         S.UpSampling(empty(1, 2, -1, 2), scale=2, sample_type="nearest"),
+        S.UpSampling(empty(1, 1, 1, 1), empty(1, 1, -1, 2), scale=2, sample_type="nearest", num_args=2),
         S.topk(empty(2, -1)) + S.sort(empty(2, -1)) + S.argsort(empty(2, -1)),
         S.broadcast_to(S.var("data").reshape((1, 1, 1)), (2**16, 2**16, 2)).reshape((0, 0, -1)),
         S.batch_take(empty(2, 2, -1), S.var("index")),
@@ -74,6 +75,13 @@ def test_an_empty_axis_by_which_nothing_divides_is_left_alone():
         assert probe.infer({"data": (2, 0, 3)}).outputs == [(2, 0)]
         with pytest.raises(InferenceError, match=r"\(0, 2, 3\)"):
             probe.infer({"data": (0, 2, 3)})
+
+
+def test_guards_let_a_layer_settle_its_weight_before_anything_else_reads_it():
+    weight = S.var("weight")
+    layer = S.FullyConnected(S.var("data"), weight, num_hidden=3)
+    penalties = [each.reshape((0, -1)) for each in (S.repeat(weight, 2), S.dot(weight, weight, transpose_b=True))]
+    assert ShapeProbe(S.Group([layer, *penalties])).infer({"data": (2, 4)}).outputs == [(2, 3), (24, 1), (3, 3)]
 
 
 def test_the_operator_that_objects_is_the_first_in_the_graph():
