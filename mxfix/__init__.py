@@ -1,7 +1,11 @@
 """Drop-in patches for MXNet 1.x. Import this before MXNet; nothing else is needed."""
 
 from importlib import import_module as _import_module
+from os.path import abspath as _abspath
 from typing import TYPE_CHECKING, Any
+
+# Most modules load at their first use, perhaps after a `chdir`, and Python 3.7 leaves this path relative.
+__path__[:] = map(_abspath, __path__)
 
 from mxfix import patching as _patching
 from mxfix.errors import (

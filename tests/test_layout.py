@@ -122,3 +122,32 @@ def test_the_core_stands_alone():
     assert imported.isdisjoint(["graph", "transforms", "tools"])
     assert "graph" in trained and trained.isdisjoint(["transforms", "tools"])
     assert unrolled - trained == {"transforms"}
+
+
+def test_first_use_survives_a_change_of_folder_and_a_fork_in_another_thread(tmp_path):
+    code = f"""
+        import os, signal, sys, threading, time
+
+        os.chdir({str(ROOT.parent)!r})
+        sys.path.insert(0, {ROOT.name!r})
+        sys.meta_path[:] = [each for each in sys.meta_path if "editable" not in each.__module__]
+        import mxfix, mxnet as mx
+
+        os.chdir({str(tmp_path)!r})
+        network, started = mx.sym.var("data") + 1, threading.Event()
+
+        class SlowDisk:
+            def find_spec(self, name, path, target=None):
+                if name == "mxfix.graph.model" and not started.is_set():
+                    started.set()
+                    time.sleep(0.3)
+
+        sys.meta_path.insert(0, SlowDisk())
+        threading.Thread(target=lambda: mx.sym.load_json(network.tojson())).start()
+        assert started.wait(20)
+        if not os.fork():
+            signal.alarm(20)
+            os._exit(len(mx.sym.load_json(network.tojson()).list_arguments()) - 1)
+        print(os.wait()[1])
+    """
+    assert run_code(code).split() == ["0"]
