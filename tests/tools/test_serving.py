@@ -485,6 +485,24 @@ def test_a_length_beyond_the_sequence_is_refused():
     assert_close(predictor(data, n=[1, 3]), [data[0, 0], data[2, 1]])
 
 
+@pytest.mark.parametrize(
+    "cell",
+    [
+        lambda x, h, gate: S.tanh(x + S.log_softmax(h)),
+        lambda x, h, gate: S.tanh(x + S.concat(*(S.slice_axis(h, axis=1, begin=at, end=at + 2) for at in (2, 0)))),
+        lambda x, h, gate: S.tanh(S.broadcast_mul(S.relu(gate), h) + x),
+    ],
+)
+def test_the_state_of_a_hand_written_cell_starts_at_zero(cell):
+    state, weights = S.var("start"), {"wide": mx.nd.array(draw(4, 3)), "narrow": mx.nd.array(draw(1, 3))}
+    variables = {name: S.var(name) for name in weights}
+    for step in S.split(S.var("data"), num_outputs=5, axis=1, squeeze_axis=True):
+        x, gate = (S.FullyConnected(step, variables[n], num_hidden=len(weights[n]), no_bias=True) for n in weights)
+        state = cell(x, state, gate)
+    data = draw(2, 5, 3)
+    assert_close(Predictor(state, weights)(data), written(state, weights, data=data, start=np.zeros((2, 4))))
+
+
 def test_files_that_do_not_make_a_model_are_refused_by_name(tmp_path):
     prefix = str(tmp_path / "model")
     with pytest.raises(FileNotFoundError, match=r"model-symbol\.json"):

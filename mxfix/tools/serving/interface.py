@@ -17,7 +17,8 @@ from mxfix.host.types import NDArray
 
 Arrays = Dict[str, np.ndarray]
 
-_KEEP_THE_WIDTH = (Action.COPY, Action.ELEMENTWISE, Action.BROADCAST, Action.EXPAND)
+_KEEP_THE_WIDTH = (Action.COPY, Action.ELEMENTWISE, Action.BROADCAST, Action.EXPAND, Action.UNKNOWN)
+_HIDE_THE_RANK = (Action.SPLIT, Action.RESHAPE, Action.TRANSPOSE, Action.REDUCE, Action.SLIDE, Action.SCAN)
 _TYPE_CODES = dict(zip("0123456", ["float32", "float64", "float16", "uint8", "int32", "int8", "int64"]))
 
 
@@ -116,9 +117,7 @@ def state_of(graph: Graph, name: str, known: Shape | None, weights: Mapping[str,
         is_stacked = len(known) == 3 and all(node.op in ("SliceChannel", "slice_axis") for node in readers)
         return State(known, int(is_stacked and readers[0].number("axis", 1) == 0))
     successor = roles.successors(graph).get(name)
-    is_read_whole = all(
-        node.action in (*_KEEP_THE_WIDTH, Action.PRODUCT, Action.JOIN) or node.op == "expand_dims" for node in readers
-    )
+    is_read_whole = all(node.action not in _HIDE_THE_RANK or node.op == "expand_dims" for node in readers)
     width = _width(graph, successor, weights) if successor and is_read_whole else None
     return State((0, width), 0) if width else None
 
@@ -129,6 +128,8 @@ def _width(graph: Graph, entry: Entry, weights: Mapping[str, Shape]) -> int | No
     while waiting:
         index = waiting.pop()[0]
         node = graph.nodes[index]
+        if node.op == "FullyConnected" and node.number("num_hidden", 0) == 1 and waiting:
+            continue  # a gate that is broadcast over the state
         if node.op == "FullyConnected":
             return node.number("num_hidden", 0) // parts
         if node.op == "dot" and graph.nodes[node.inputs[1][0]].name in weights:

@@ -105,7 +105,8 @@ class Layout:
         graph = self.original.graph
         # A convolution that comes before all other layers and moves of axes runs along the last axis of the input.
         for node in map(graph.nodes.__getitem__, sorted(graph.downstream(graph.variables([name])))):
-            if node.has(Trait.LINEAR) or node.action in (Action.EMBED, Action.TRANSPOSE, Action.RESHAPE):
+            moves_axes = node.action in (Action.EMBED, Action.TRANSPOSE, Action.RESHAPE) and node.op != "Flatten"
+            if node.has(Trait.LINEAR) or moves_axes:
                 return 2 if node.action is Action.SLIDE else 1
         return 1
 
