@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+import contextlib
 import glob
 import os
 import re
 from typing import Hashable, Iterable, NamedTuple
 
 from mxfix.checkpoint import files, formats, saved_keys
+from mxfix.graph.builder import rebuilt
 from mxfix.graph.model import Graph, parse_json
-from mxfix.graph.symbols import graph_of
+from mxfix.graph.symbols import graph_of, symbol_of
 from mxfix.host import mx
 from mxfix.host.arrays import shape_semantics
 from mxfix.host.types import Symbol
@@ -74,11 +76,12 @@ def _existing(paths: dict[Hashable, str]) -> dict[Hashable, str]:
 
 def _upgraded(graph: Graph, path: str) -> Graph:
     """The graph as MXNet reads it, which brings old JSON up to date; or as it is, if MXNet lacks an operator."""
-    try:
-        with shape_semantics(of_numpy=graph.has_numpy_shapes):
-            return graph_of(mx.sym.load(path))
-    except mx.base.MXNetError:
-        return graph
+    with shape_semantics(of_numpy=graph.has_numpy_shapes):
+        # The file itself keeps the order of a foreign loop's inputs. Written anew, it has no escape that MXNet lacks.
+        for load in (lambda: mx.sym.load(path), lambda: symbol_of(graph)):
+            with contextlib.suppress(mx.base.MXNetError):
+                return graph_of(load())
+    return rebuilt(graph, {})
 
 
 def parse_graph(path: str) -> Graph:
@@ -108,7 +111,8 @@ def _flaw(graph: Graph, first_outputs: list[int]) -> str | None:
         for source, output in entries:
             if not 0 <= source < len(graph.nodes):
                 return f"it refers to node {source} of {len(graph.nodes)}"
-            if output and counts_outputs and not 0 < output < first_outputs[source + 1] - first_outputs[source]:
+            listed = first_outputs[source + 1] - first_outputs[source] if counts_outputs else output + 1
+            if output and not 0 < output < max(listed, graph.nodes[source].number("num_outputs", 0)):
                 return f"node {source} has no output {output}"
     # Other tools may list a node after its readers, which is fine unless that closes a circle.
     waiting = [len(dict(node.inputs)) for node in graph.nodes]
