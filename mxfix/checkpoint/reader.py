@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import glob
 import os
 import re
@@ -78,7 +79,7 @@ def _upgraded(graph: Graph, path: str) -> Graph:
     """The graph as MXNet reads it, which brings old JSON up to date; or as it is, if MXNet lacks an operator."""
     with shape_semantics(of_numpy=graph.has_numpy_shapes):
         # The file itself keeps the order of a foreign loop's inputs. Written anew, it has no escape that MXNet lacks.
-        for load in (lambda: mx.sym.load(path), lambda: symbol_of(graph)):
+        for load in (functools.partial(mx.sym.load, path), functools.partial(symbol_of, graph)):
             with contextlib.suppress(mx.base.MXNetError):
                 return graph_of(load())
     return rebuilt(graph, {})

@@ -61,7 +61,8 @@ class _Watched(NamedTuple):
         heads = list(self.earlier)
         if guards.may_divide_by_zero(self.node):
             flat = apply_operator("Reshape", name, self.data, guards.FLAT) if self.node.op == "Reshape" else self.data
-            others = list(self.result.get_children())[1:] if self.node.op == "UpSampling" else []
+            count = self.node.number("num_args", 1) if self.node.text("sample_type") == "nearest" else 1
+            others = [self.result.get_children()[slot] for slot in range(1, count)]
             heads += [apply_operator("max", name, each, attrs) for each in (flat, *others)]
             heads += [self.result, apply_operator("max", name, self.data, attrs)]
         return heads + ([apply_operator("max", name, self.result, {})] if guards.may_become_empty(self.node) else [])

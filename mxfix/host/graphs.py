@@ -75,7 +75,7 @@ def native_names(symbol: Symbol, kind: InputKind = InputKind.ALL) -> list[str]:
 
 
 def outputs_named(symbol: Symbol, names: Collection[str]) -> list[int]:
-    """Their positions. `list_outputs` decodes every name, which is slow for the thousands of an unrolled graph's internals."""
+    """Their positions. `list_outputs` would decode every name, which is slow for an unrolled graph's internals."""
     count, listed = ctypes.c_uint(), ctypes.POINTER(ctypes.c_char_p)()
     mx.base.check_call(mx.base._LIB.MXSymbolListOutputs(symbol.handle, ctypes.byref(count), ctypes.byref(listed)))
     wanted = {name.encode() for name in names}

@@ -494,11 +494,14 @@ def test_a_length_beyond_the_sequence_is_refused():
     ],
 )
 def test_the_state_of_a_hand_written_cell_starts_at_zero(cell):
-    state, weights = S.var("start"), {"wide": mx.nd.array(draw(4, 3)), "narrow": mx.nd.array(draw(1, 3))}
-    variables = {name: S.var(name) for name in weights}
+    weights = {"wide": mx.nd.array(draw(4, 3)), "narrow": mx.nd.array(draw(1, 3)), "back": mx.nd.array(draw(4, 4))}
+    state, variables = S.var("start"), {name: S.var(name) for name in weights}
+
+    def layer(x, name):
+        return S.FullyConnected(x, variables[name], num_hidden=len(weights[name]), no_bias=True)
+
     for step in S.split(S.var("data"), num_outputs=5, axis=1, squeeze_axis=True):
-        x, gate = (S.FullyConnected(step, variables[n], num_hidden=len(weights[n]), no_bias=True) for n in weights)
-        state = cell(x, state, gate)
+        state = cell(layer(step, "wide") + layer(state, "back"), state, layer(step, "narrow"))
     data = draw(2, 5, 3)
     assert_close(Predictor(state, weights)(data), written(state, weights, data=data, start=np.zeros((2, 4))))
 
