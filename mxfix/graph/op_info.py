@@ -73,6 +73,14 @@ class Trait(enum.Enum):
     COPIES_WEIGHTS = enum.auto()
     # A loss that gives its own value, which cannot be computed without the label. Others give a prediction.
     GIVES_THE_LOSS = enum.auto()
+    SUMS = enum.auto()  # or multiplies, so that its result grows with the axes that it works along
+    GIVES_POSITIONS = enum.auto()  # or sizes
+    GIVES_SHARES = enum.auto()  # which shrink as the axis that it works along grows
+    SATURATES = enum.auto()  # its results keep within bounds
+    RANKS = enum.auto()  # it puts the best detections first
+    # For an operator whose action is unknown: it is right at any size, unless one of its numbers holds the old one.
+    ANY_SIZE = enum.auto()
+    ONLY_SETTINGS = enum.auto()  # its numbers are thresholds and the like, which no size would give
     NO_GRADIENT = enum.auto()
     ADDS_TO_GRADIENT = enum.auto()  # it heeds grad_req="add"; others may fail or overwrite
     SHARES_GRADIENT = enum.auto()  # it hands one array to all its inputs as their gradient

@@ -1,7 +1,7 @@
 """What mxfix knows of MXNet's operators, in one table.
 
-To teach it another operator, add a row here and an example in `tests/graph/test_operators.py`. Those tests hold each
-row against MXNet's registry, and against what the operator computes.
+To teach it another operator, add a row here and an example in `tests/operator_examples.py`. The tests hold each row
+against MXNet's registry and against what the operator computes, and write the length into each of its numbers.
 """
 
 from __future__ import annotations
@@ -37,6 +37,8 @@ _MASKS = Trait.MAKES_MASKS, Trait.NO_GRADIENT
 _LAYER = Trait.LINEAR, Trait.BATCH_FIRST, Trait.ADDS_TO_GRADIENT
 _LAST_AXIS, _ALL_AXES = {"axis": -1}, {"axis": None}
 _WINDOW = "kernel", "stride", "pad"
+_SCALES = "scale_height", "scale_width"
+_SET_UP = Trait.ANY_SIZE, Trait.ONLY_SETTINGS
 
 _row("_copy", Action.COPY, Trait.ADDS_TO_GRADIENT)
 _row("BlockGrad", Action.COPY, Trait.ADDS_TO_GRADIENT, Trait.NO_GRADIENT)
@@ -95,7 +97,7 @@ _row("Embedding _contrib_SparseEmbedding", Action.EMBED, Trait.REJECTS_INDEX_GRA
 _row("one_hot", Action.EMBED, Trait.NO_GRADIENT, inputs="index", sizes=("depth",))
 _also("Embedding", Trait.ADDS_TO_GRADIENT, width="input_dim")
 
-_row("Reshape", Action.RESHAPE, sizes=("shape",), divisors="shape")
+_row("Reshape", Action.RESHAPE, sizes=("shape", "target_shape"), divisors="shape")
 _row("Flatten", Action.RESHAPE)
 _row("expand_dims squeeze", Action.RESHAPE, axes=_ALL_AXES)
 _row("reshape_like", Action.RESHAPE, inputs="data shape")
@@ -106,7 +108,7 @@ _row("slice", Action.SLICE, sizes=("begin", "end", "step"))
 _row("slice_axis", Action.SLICE, axes=_ALL_AXES, sizes=("begin", "end"))
 _row("slice_like", Action.CROP, inputs="data shape")
 _row("SliceChannel", Action.SPLIT, axes={"axis": 1}, sizes=("num_outputs",))
-_row("_split_v2", Action.SPLIT, axes={"axis": 1})
+_row("_split_v2", Action.SPLIT, axes={"axis": 1}, sizes=("sections", "indices"))
 _row("Concat", Action.JOIN, Trait.VARIADIC, axes={"dim": 1})
 _row("stack", Action.JOIN, Trait.VARIADIC, axes={"axis": 0})
 _row("broadcast_to", Action.EXPAND, sizes=("shape",))
@@ -131,20 +133,31 @@ _row("argsort", Action.SORT, Trait.NO_GRADIENT, axes=_LAST_AXIS, divisors="axis"
 _row("topk", Action.SORT, axes=_LAST_AXIS, sizes=("k",), divisors="axis")
 
 _row("Convolution Convolution_v1", Action.SLIDE, *_LAYER, inputs="data weight weight", sizes=(*_WINDOW, "dilate"))
-_row("Deconvolution", Action.SLIDE, *_LAYER, inputs="data weight weight", sizes=(*_WINDOW, "dilate", "adj"))
+_row(
+    "Deconvolution",
+    Action.SLIDE,
+    *_LAYER,
+    inputs="data weight weight",
+    sizes=(*_WINDOW, "dilate", "adj", "target_shape"),
+)
 _row("Pooling Pooling_v1", Action.SLIDE, Trait.BATCH_FIRST, sizes=_WINDOW)
 _row("Pad", Action.PAD, Trait.BATCH_FIRST, sizes=("pad_width",))
-_row("UpSampling", Action.RESIZE, Trait.BATCH_FIRST, divisors=(2, 3))
+_row("UpSampling", Action.RESIZE, Trait.BATCH_FIRST, sizes=("scale",), divisors=(2, 3))
+_row("Crop", Action.RESIZE, Trait.BATCH_FIRST, sizes=("h_w", "offset"))
+_row("_contrib_AdaptiveAvgPooling2D", Action.RESIZE, Trait.BATCH_FIRST, sizes=("output_size",))
+_row("_contrib_BilinearResize2D", Action.RESIZE, Trait.BATCH_FIRST, sizes=("height", "width", *_SCALES))
+_row("depth_to_space space_to_depth", Action.UNKNOWN, *_SET_UP, Trait.BATCH_FIRST)
 _row("FullyConnected", Action.PRODUCT, *_LAYER, inputs="data weight weight", width="num_hidden")
 _row("dot", Action.PRODUCT, Trait.LINEAR, Trait.ADDS_TO_GRADIENT)
 _row("batch_dot", Action.PRODUCT, Trait.BATCH_FIRST, Trait.ADDS_TO_GRADIENT)
-_row("_sg_mkldnn_conv _sg_mkldnn_fully_connected", Action.UNKNOWN, Trait.COPIES_WEIGHTS)
+_row("_sg_mkldnn_conv _sg_mkldnn_fully_connected", Action.UNKNOWN, Trait.COPIES_WEIGHTS, *_SET_UP)
 _also("Convolution", Trait.COPIES_WEIGHTS)
 _also("Deconvolution", defaults={"no_bias": "True"})
 _also("FullyConnected", Trait.COPIES_WEIGHTS, defaults={"flatten": "True"})
 
 _row("take", Action.GATHER, Trait.ADDS_TO_GRADIENT, Trait.REJECTS_INDEX_GRADIENT, inputs="data index", axes={"axis": 0})
-_row("gather_nd scatter_nd", Action.GATHER, inputs="data index")
+_row("gather_nd", Action.GATHER, inputs="data index")
+_row("scatter_nd", Action.GATHER, inputs="data index", sizes=("shape",))
 _row("batch_take", Action.GATHER, inputs="data index", divisors=(-1,))
 _row("SequenceLast SequenceMask SequenceReverse", Action.SEQUENCE, inputs="data lengths", axes={"axis": 0})
 _row("RNN", Action.SCAN, inputs="data weight state state lengths", optional={3: ("mode", "lstm")})
@@ -170,6 +183,30 @@ _row("_random_normal _random_uniform", Action.FILL, Trait.RANDOM, Trait.NO_GRADI
 _row("_arange", Action.FILL, sizes=("stop", "start"))
 _row("shape_array size_array _contrib_arange_like", Action.MEASURE, Trait.NO_GRADIENT, inputs="shape")
 _row("argmax_channel _ravel_multi_index _unravel_index _contrib_index_array", Action.UNKNOWN, Trait.NO_GRADIENT)
+
+# Of these it is known only that they take inputs of any size.
+_row(
+    "_rnn_param_concat _contrib_div_sqrt_dim _contrib_gradientmultiplier amp_multicast", Action.UNKNOWN, Trait.ANY_SIZE
+)
+_row("cast_storage moments BilinearSampler _contrib_box_iou _image_to_tensor", Action.UNKNOWN, Trait.ANY_SIZE)
+_row("_npi_add _npi_subtract _npi_multiply _npi_true_divide _npi_tanh _npx_relu", Action.UNKNOWN, Trait.ANY_SIZE)
+_row("_npx_sigmoid _np_transpose _npi_concatenate _npi_mean _np_max", Action.UNKNOWN, Trait.ANY_SIZE)
+_row("_square_sum _np_sum", Action.UNKNOWN, Trait.ANY_SIZE, Trait.SUMS)
+_row("_linalg_gemm2", Action.PRODUCT)
+_row("GroupNorm", Action.UNKNOWN, *_SET_UP, Trait.SATURATES, Trait.BATCH_FIRST)
+_row("ROIPooling _contrib_ROIAlign _contrib_PSROIPooling _image_normalize", Action.UNKNOWN, *_SET_UP)
+_row("_contrib_Proposal _contrib_MultiProposal _contrib_box_decode", Action.UNKNOWN, *_SET_UP)
+_row("_contrib_MultiBoxPrior", Action.UNKNOWN, *_SET_UP, sizes=("steps",))
+_row("_contrib_MultiBoxDetection _contrib_box_nms", Action.UNKNOWN, *_SET_UP, Trait.RANKS)
+for _name in ("selfatt_qk", "selfatt_valatt", "encdec_qk", "encdec_valatt"):
+    _row(f"_contrib_interleaved_matmul_{_name}", Action.UNKNOWN, *_SET_UP, Trait.SATURATES)
+_row("_contrib_quantize _contrib_quantize_v2 _contrib_dequantize _contrib_requantize", Action.UNKNOWN, *_SET_UP)
+
+_also("sum prod norm nansum nanprod softmax_cross_entropy CTCLoss _contrib_CTCLoss", Trait.SUMS)
+_also("argmax argmin argsort topk _arange shape_array size_array _contrib_arange_like", Trait.GIVES_POSITIONS)
+_also("softmax log_softmax SoftmaxActivation L2Normalization", Trait.GIVES_SHARES)
+_also("sigmoid hard_sigmoid tanh softsign erf sin cos RNN", Trait.SATURATES)
+_also("BatchNorm _contrib_SyncBatchNorm _contrib_BatchNormWithReLU LRN", Trait.ONLY_SETTINGS)
 
 # Other names under which MXNet loads an operator. It writes only the name in the table.
 ALIASES = {
