@@ -7,7 +7,7 @@ from typing import Any, Mapping, NamedTuple
 
 from mxfix.graph import roles
 from mxfix.graph.inference import Inferred, ShapeProbe
-from mxfix.graph.model import Graph, Shape, Shapes
+from mxfix.graph.model import Graph, Shape, Shapes, numbers
 from mxfix.graph.operators import may_have_dynamic_shape
 from mxfix.graph.symbols import graph_of
 from mxfix.host import mx
@@ -43,11 +43,22 @@ class Analysis:
         self.regroups = "\nOp:Reshape," in listing or "\nOp:SliceChannel," in listing
         self.has_custom_operators = "\nOp:Custom," in listing
         self.embeds = "\nOp:Embedding," in listing or "SparseEmbedding," in listing
+        self._may_resize_weights = "Norm" in listing or "\nOp:LeakyReLU," in listing
+        self._declared: dict[str, Shape] | None = None
         self.probe = ShapeProbe(symbol, listing)
 
     def shapes(self, known: Mapping[str, Shape]) -> Inferred:
         """The shapes of the variables and the outputs. Raises InferenceError unless the graph runs the known ones."""
         return self.probe.infer(known)
+
+    def exact_shapes(self, known: Mapping[str, Shape]) -> Inferred:
+        """The same for a size that stock was never asked to run: no weight is resized, and no mask stretched."""
+        if self._declared is None:  # inference overwrites these, for BatchNorm and its like
+            declared = {name: numbers(attrs.get("__shape__", "")) for name, attrs in self.symbol.attr_dict().items()}
+            vectors = {name: shape[0] or 0 for name, shape in declared.items() if len(shape) == 1}
+            weights = self.roles.weights if vectors and self._may_resize_weights else ()
+            self._declared = {name: (length,) for name, length in vectors.items() if length > 0 and name in weights}
+        return self.probe.infer({**self._declared, **known}, exact=True)
 
     @property
     def roles(self) -> Roles:

@@ -143,7 +143,9 @@ def _keeps_apart(node: Node, slot: int, axis: int, rank: int) -> bool:
     op = node.op
     if node.action is Action.EMBED:
         return slot == 0
-    if node.action in _KEEP_APART:
+    if node.op == "_contrib_arange_like":
+        return bool(node.numbers("axis")) and node.number("axis", 0) % rank != axis
+    if node.action in _KEEP_APART or node.action is Action.CROP or (node.op == "take" and slot == 1):
         return True
     if node.action is Action.SLICE:
         return all(

@@ -44,7 +44,7 @@ def differences(one: Graph, other: Graph) -> list[Difference]:
     found = []
     for pair in counterparts(one, other):
         left, right = one.nodes[pair[0]], other.nodes[pair[1]]
-        if list(map(Graph.to_json, left.subgraphs)) != list(map(Graph.to_json, right.subgraphs)):
+        if list(map(_without_names, left.subgraphs)) != list(map(_without_names, right.subgraphs)):
             raise OperatorError(left.name, f"has another body {_IN_THE_OTHER}")
         if left.attrs != right.attrs and not left.is_variable:
             names = [name for name in {**left.attrs, **right.attrs} if not name.startswith("__")]
@@ -52,6 +52,15 @@ def differences(one: Graph, other: Graph) -> list[Difference]:
                 Difference(*pair, name) for name in names if not _agree(left.attrs.get(name), right.attrs.get(name))
             ]
     return found
+
+
+def _without_names(body: Graph) -> list[object]:
+    """A body reads its variables by position, and MXNet numbers their names anew for each graph."""
+    nodes = [
+        (node.op, node.inputs, {name: text for name, text in node.attrs.items() if not name.startswith("__")})
+        for node in body.nodes
+    ]
+    return [body.heads, nodes, [_without_names(inner) for node in body.nodes for inner in node.subgraphs]]
 
 
 def first_difference(one: Graph, other: Graph) -> str | None:

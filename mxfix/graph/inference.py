@@ -135,11 +135,12 @@ class ShapeProbe:
     def has_reshapes(self) -> bool:
         return any(each.node.op == "Reshape" for each in self._checked)
 
-    def infer(self, known: Mapping[str, Shape], *, strict: bool = True) -> Inferred:
+    def infer(self, known: Mapping[str, Shape], *, strict: bool = True, exact: bool = False) -> Inferred:
         """Return the shapes that follow from the known ones, or raise an InferenceError. Other names are ignored.
 
         Without `strict`, a Reshape may lose values and a PReLU keeps any slope. That is for callers who measure how
-        an axis follows the inputs, at shapes that the graph need not run.
+        an axis follows the inputs, at shapes that the graph need not run. With `exact`, a `where` may not stretch a
+        short condition along an axis, which stock does without a word.
         """
         asked = dict(known)
         for name in self._slopes if strict else ():  # PReLU accepts any shape, so it is asked which one it needs
@@ -155,7 +156,7 @@ class ShapeProbe:
         count = len(shapes) - 2 * len(self._checked)
         for each, data, result in zip(self._checked, shapes[count::2], shapes[count + 1 :: 2]):
             if strict or each.node.op == "where":
-                _check_sizes(each.node, data, result)
+                _check_sizes(each.node, data, result, exact=exact)
         named = {name: shape for name, shape in variables.items() if is_known(shape)}
         for name, shape in known.items():
             if named.get(name, shape) != shape and is_known(shape) and named[name] != tuple(shape):
@@ -211,11 +212,12 @@ class ShapeProbe:
             _check_sizes(node, *shapes)
 
 
-def _check_sizes(node: Node, data: Shape | None, result: Shape | None) -> None:
+def _check_sizes(node: Node, data: Shape | None, result: Shape | None, *, exact: bool = False) -> None:
     if data is None or result is None or size(data) == size(result):
         return
     if node.op == "Reshape":
         raise InferenceError(node.name, f"cannot reshape {data}, {size(data)} values, into {result}, {size(result)}")
     # Each value of a smaller condition stands for a run of values, so a column chooses whole rows.
-    if size(result) and (not size(data) or size(result) % size(data)):
+    is_a_column = any(size(result[:axis]) == size(data[:axis]) == size(data) for axis in range(len(result)))
+    if size(result) and (not size(data) or size(result) % size(data) or (exact and not is_a_column)):
         raise InferenceError(node.name, f"a condition of shape {data} cannot choose among values of shape {result}")

@@ -131,8 +131,10 @@ class Node(Operation):
             attrs = {**fields.get("param", {}), **fields.get("attr", {})}
         inputs = [(entry[0], entry[1]) for entry in fields["inputs"]]
         subgraphs = [Graph.from_document(each) for each in fields["subgraphs"]] if "subgraphs" in fields else ()
-        op: str = fields["op"]
-        return cls(ALIASES.get(op, op), fields["name"], inputs, attrs, subgraphs, fields.get("control_deps", ()))
+        spelled: str = fields["op"]
+        op = ALIASES.get(spelled, spelled)
+        attrs = _with_shape(attrs) if op == "Reshape" and "target_shape" in attrs else attrs
+        return cls(op, fields["name"], inputs, attrs, subgraphs, fields.get("control_deps", ()))
 
     def to_document(self) -> Document:
         fields: Document = {"op": self.op, "name": self.name, "attrs": self.attrs, "inputs": self.inputs}
@@ -141,6 +143,17 @@ class Node(Operation):
         if self.subgraphs:
             fields["subgraphs"] = [each.to_document() for each in self.subgraphs]
         return fields
+
+
+def _with_shape(attrs: dict[str, str]) -> dict[str, str]:
+    """Spell a Reshape's old `target_shape` as `shape`. In the old form, 0 is the size that is left to inference."""
+    sizes = [each or -1 for each in numbers(attrs["target_shape"])]
+    if is_true(attrs.get("keep_highest")):
+        sizes[:1] = [0]
+    if numbers(attrs.get("shape", "")) or not sizes or sizes.count(-1) > 1:
+        return attrs
+    kept = {name: text for name, text in attrs.items() if name not in ("target_shape", "keep_highest", "reverse")}
+    return {**kept, "shape": str(tuple(sizes))}
 
 
 @functools.lru_cache(maxsize=4096)

@@ -107,6 +107,16 @@ def is_constant_fill(node: Node) -> bool:
     return node.action is Action.FILL and node.info.sizes == ("shape",) and not node.may_vary
 
 
+def zero_nodes(graph: Graph, zeros: Iterable[str] = ()) -> set[int]:
+    """The nodes that hold only zeros, if the variables `zeros` do."""
+    found = set(graph.variables(zeros))
+    for index, node in enumerate(graph.nodes):
+        moves_zeros = (node.info.keeps_values or node.op == "sum") and all(source in found for source, _ in node.inputs)
+        if moves_zeros or node.op in ("_zeros", "zeros_like"):
+            found.add(index)
+    return found
+
+
 def measures_loss(node: Node) -> bool:
     """Whether its output is a loss that it computes from a label."""
     return node.has(Trait.GIVES_THE_LOSS) and Role.LABEL in node.info.inputs

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from typing import Any, Container, Iterable, NamedTuple
+from typing import Any, Container, NamedTuple
 
 import numpy as np
 
 from mxfix.graph.analysis import Analysis, Internals
-from mxfix.graph.model import Entry, Graph, Node, Shape, Shapes
+from mxfix.graph.model import Entry, Node, Shape, Shapes
 from mxfix.graph.op_info import Action, Role, Trait
+from mxfix.graph.roles import zero_nodes
 from mxfix.graph.symbols import symbol_of
 from mxfix.host import mx
 from mxfix.host.types import Symbol
@@ -31,16 +32,6 @@ def run(symbol: Symbol, arrays: Arrays) -> list[Any]:
     return CompiledGraph(Analysis(symbol), {}, mx.cpu(), packs=False)(
         {name: given[name] for name in symbol.list_inputs()}
     )[:-1]
-
-
-def zero_nodes(graph: Graph, zeros: Iterable[str]) -> set[int]:
-    """The nodes that hold only zeros, if the variables `zeros` do."""
-    found = set(graph.variables(zeros))
-    for index, node in enumerate(graph.nodes):
-        moves_zeros = node.info.keeps_values and all(source in found for source, _ in node.inputs)
-        if moves_zeros or node.op in ("_zeros", "zeros_like"):
-            found.add(index)
-    return found
 
 
 class Ports(NamedTuple):
