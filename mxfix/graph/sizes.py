@@ -8,6 +8,8 @@ Dim with the factors 6 -> 9 and 2 -> 2. A reshape only regroups factors, so `res
 
 from __future__ import annotations
 
+import functools
+import math
 from typing import Iterable, Mapping, NamedTuple, Sequence, Tuple
 
 from mxfix.graph.errors import InferenceError
@@ -23,6 +25,14 @@ class InputAxis(NamedTuple):
 
     def size_in(self, shapes: Mapping[str, Shape]) -> int:
         return shapes[self.name][self.number]
+
+
+def all_axes(shapes: Mapping[str, Shape]) -> list[InputAxis]:
+    return [InputAxis(name, axis) for name in sorted(shapes) for axis in range(len(shapes[name]))]
+
+
+def changed_axes(old: Mapping[str, Shape], new: Mapping[str, Shape]) -> frozenset[InputAxis]:
+    return frozenset(InputAxis(name, at) for name in old for at in ShapeChange(old[name], new[name]).varying_axes())
 
 
 def resized(shapes: Mapping[str, Shape], sizes: Mapping[InputAxis, int]) -> InputShapes:
@@ -71,6 +81,11 @@ class Factor(NamedTuple):
     def varies(self) -> bool:
         return self.old != self.new
 
+    def over(self, other: Factor) -> Factor | None:
+        """The quotient, if it is whole at both sizes."""
+        is_whole = min(other) > 0 and self.old % other.old == 0 and self.new % other.new == 0
+        return Factor(self.old // other.old, self.new // other.new) if is_whole else None
+
 
 class Dim(Tuple[Factor, ...]):
     """An axis of a value as a product of factors, the outermost first. No factor is 1, nor are two fixed in a row."""
@@ -90,28 +105,27 @@ class Dim(Tuple[Factor, ...]):
         return Factor(size(each.old for each in self), size(each.new for each in self))
 
 
-class Regrouped(NamedTuple):
-    """The axes of a reshape's output."""
+class FactorCut(NamedTuple):
+    """A reshape ends this output axis with a piece of a varying factor, and leaves the rest to the next."""
 
+    axis: int
+    piece: Factor
+    rest: Factor
+
+
+class Regrouping(NamedTuple):
     dims: list[Dim]
-    presumed: list[Factor]  # parts of a factor that were taken for a loop's length, which has yet to bear them out
-
-    @property
-    def new_shape(self) -> Shape:
-        return tuple(dim.extent.new for dim in self.dims)
+    cuts: list[FactorCut]
 
 
-def output_dims(
-    node: Node, inputs: list[list[Dim]], output: ShapeChange, lengths: Sequence[int] = ()
-) -> list[Dim] | None:
-    """The axes of a node's output, from those of its inputs. None for a reshape that cuts across a varying factor.
+def output_dims(node: Node, inputs: list[list[Dim]], output: ShapeChange) -> list[Dim] | None:
+    """The axes of a node's output, from those of its inputs. None for a reshape that no order of factors explains.
 
-    An input whose axes are not known has an empty list. For `lengths`, see `regrouped`.
+    An input whose axes are not known has an empty list.
     """
-    assert output.old is not None and output.new is not None
     if node.action is Action.RESHAPE and inputs[0]:
-        found = regrouped(inputs[0], output.old, lengths)
-        return found.dims if found and found.new_shape == output.new else None
+        found = regrouping(inputs[0], output)
+        return found.dims if found else None
     dims = inherited(output, inputs)
     if node.op == "Concat" and all(inputs):
         dims[node.axis] = _joined(dims[node.axis].extent, [each[node.axis] for each in inputs])
@@ -125,7 +139,7 @@ def inherited(output: ShapeChange, inputs: Sequence[Sequence[Dim]] = ()) -> list
     dims = []
     for extent in map(Factor, output.old or (), output.new or ()):
         whole = Dim.of([extent])  # as an initial state has it, which shows no factors of its own
-        alike = {dim for each in inputs for dim in each if dim.extent == extent} - {whole} if extent.varies else set()
+        alike = {dim for each in inputs for dim in each if len(dim) > 1 and dim.extent == extent}
         dims.append(alike.pop() if len(alike) == 1 else whole)
     return dims
 
@@ -135,6 +149,9 @@ def _joined(extent: Factor, pieces: Sequence[Dim]) -> Dim:
     shared = min(pieces, key=len)
     while any(piece[len(piece) - len(shared) :] != shared for piece in pieces):
         shared = Dim(shared[1:])
+    nexts = [piece[-len(shared) - 1] if len(piece) > len(shared) else Factor(1, 1) for piece in pieces]
+    common = functools.reduce(math.gcd, (1 if each.varies else each.old for each in nexts))
+    shared = Dim.of([Factor(common, common), *shared])
     (old, old_rest), (new, new_rest) = map(divmod, extent, shared.extent)
     return Dim.of([extent] if old_rest or new_rest else [Factor(old, new), *shared])
 
@@ -146,43 +163,65 @@ def _part(dim: Dim, count: int) -> Dim | None:
     return Dim.of([Factor(dim[0].old // count, dim[0].old // count), *dim[1:]])
 
 
-def regrouped(dims: Sequence[Dim], old: Shape, lengths: Sequence[int] = ()) -> Regrouped | None:
-    """The axes of a reshape's output, whose old shape is `old`. None if it cuts across a factor that varies.
+def _next_factor(waiting: list[Factor]) -> Factor:
+    factor = waiting.pop()
+    while not factor.varies and waiting and not waiting[-1].varies:
+        factor = Dim((factor, waiting.pop())).extent
+    return factor
 
-    Such a factor may be cut only into the steps of one of the loops to come, whose `lengths` are given.
-    """
-    waiting = list(Dim.of(factor for dim in dims for factor in dim))[::-1]
-    result = Regrouped([], [])
-    for extent in old:
+
+def regrouping(dims: Sequence[Dim], output: ShapeChange) -> Regrouping | None:
+    """How a reshape shares out the factors of its input. None if it would have to change their order."""
+    waiting = [factor for dim in dims for factor in dim][::-1]
+    result = Regrouping([], [])
+    for axis, wanted in enumerate(map(Factor, output.old or (), output.new or ())):
         taken: list[Factor] = []
-        while extent > 1 and waiting:
-            factor = waiting.pop()
-            while not factor.varies and waiting and not waiting[-1].varies:
-                factor = Dim((factor, waiting.pop())).extent
-            if extent % factor.old == 0:
+        while wanted != (1, 1):
+            factor = _next_factor(waiting) if waiting else None
+            left, rest = (wanted.over(factor), factor.over(wanted)) if factor else (None, None)
+            if factor and left:
                 taken.append(factor)
-                extent //= factor.old
-                continue
-            parts = _cut(factor, extent, lengths) if not (factor.varies and taken) else None
-            if parts is None:
+                wanted = left
+            elif factor and rest and (factor.varies or not wanted.varies):
+                result.cuts.extend([FactorCut(axis, wanted, rest)] if factor.varies else [])
+                waiting.append(rest)
+                taken.append(wanted)
+                break
+            else:
                 return None
-            waiting += reversed(parts[1:])
-            taken.append(parts[0])
-            extent //= parts[0].old
-            result.presumed.extend(part for part in parts if part.varies)
         result.dims.append(Dim.of(taken))
     return None if waiting else result
 
 
-def _cut(factor: Factor, extent: int, lengths: Sequence[int]) -> list[Factor] | None:
+def regrouped(dims: Sequence[Dim], old: Shape, lengths: Sequence[int] = ()) -> Shape | None:
+    """The new shape of a reshape's output, whose old shape is `old`. None if it cuts across a factor that varies.
+
+    Such a factor may be cut only into the steps of one of the loops to come, whose `lengths` are given.
+    """
+    waiting, new = [factor for dim in dims for factor in dim][::-1], []
+    for extent in old:
+        taken: list[Factor] = []
+        while extent > 1 and waiting:
+            factor = _next_factor(waiting)
+            if extent % factor.old:
+                piece = _piece(factor, extent, lengths) if not (factor.varies and taken) else None
+                rest = piece and factor.over(piece)
+                if piece is None or rest is None:
+                    return None
+                waiting.append(rest)
+                factor = piece
+            taken.append(factor)
+            extent //= factor.old
+        new.append(Dim.of(taken).extent.new)
+    return None if waiting else tuple(new)
+
+
+def _piece(factor: Factor, extent: int, lengths: Sequence[int]) -> Factor | None:
     rest, spare = divmod(factor.old, extent)
-    if spare:
-        return None
-    if not factor.varies:
-        return [Factor(extent, extent), Factor(rest, rest)]
-    if extent in lengths and lengths.count(rest) == (rest == extent) and factor.new % rest == 0:
-        return [Factor(extent, factor.new // rest), Factor(rest, rest)]
-    return None
+    if spare or not factor.varies:
+        return None if spare else Factor(extent, extent)
+    is_a_loop = extent in lengths and lengths.count(rest) == (rest == extent) and factor.new % rest == 0
+    return Factor(extent, factor.new // rest) if is_a_loop else None
 
 
 def spelled_out(reshape: Node, rank: int) -> dict[int, int]:

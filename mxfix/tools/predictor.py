@@ -14,6 +14,7 @@ from mxfix.host.arrays import shape_semantics
 from mxfix.host.types import Context, Symbol
 from mxfix.tools import onnx
 from mxfix.tools.serving import loading
+from mxfix.tools.serving.assembly import knowing
 from mxfix.tools.serving.each import run_each
 from mxfix.tools.serving.network import Network
 from mxfix.tools.serving.runner import Runner
@@ -94,7 +95,7 @@ class Predictor:
         """
         options = onnx.ExportOptions(states=states, fixed_length=fixed_length, tolerance=tolerance)
         with self._turn():
-            return onnx.export(self._network.knowing(shapes), path, shapes, options).difference
+            return onnx.export(knowing(self._network, shapes), path, shapes, options).difference
 
     def _shown(self, outputs: list[np.ndarray]) -> np.ndarray | list[np.ndarray]:
         return outputs[0] if len(outputs) == len(self._network.outputs) == 1 else outputs
@@ -113,17 +114,19 @@ def _lengths(network: Network) -> str:
     if not example:
         return "to be seen at the first request" if network.longest.sources else "any that the graph accepts"
     free = network.free(example)
-    if free.analysis and (network.longest.sources or len(network.originals) > 1):
+    if free.analysis and (network.longest.sources or len(network.graphs) > 1):
         return "free"
     try:
-        network.analysis_for(
+        longer = network.analysis_for(
             network.layout.longer(example, max(network.longest.lengths, default=network.layout.length(example) or 1))
         )
     except MxfixError as error:
         reason = str(error).splitlines()[1].strip()
         saved = f" at {network.saved_lengths()}" if network.longest.sources else ""
         return f"fixed{saved} ({free.reason or reason})"
-    return "free" if free.analysis else f"unrolled again for each ({free.reason})"
+    if free.analysis is longer:
+        return "free"
+    return f"unrolled again for each ({free.reason or 'It has its length written in.'})"
 
 
 def _short(names: list[str]) -> str:

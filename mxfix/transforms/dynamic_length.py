@@ -14,14 +14,14 @@ from mxfix.graph import compare
 from mxfix.graph.analysis import Analysis
 from mxfix.graph.builder import Edge, Term, Value, make, rebuilt
 from mxfix.graph.errors import InferenceError, OperatorError
-from mxfix.graph.length_rule import rules_through
+from mxfix.graph.length_rule import number_at, rules_through
 from mxfix.graph.model import Graph, Node, Shape
 from mxfix.graph.op_info import Action
 from mxfix.graph.sizes import InputAxis, resized
 
 
-class Axes(NamedTuple):
-    """Of one input."""
+class InputLayout(NamedTuple):
+    """Which axes of one input are the batch and time."""
 
     batch: int
     time: int | None
@@ -50,7 +50,7 @@ class LengthAttribute(NamedTuple):
     readings: list[SampledNode]  # more than it takes to settle a rule
 
 
-def length_attributes(samples: list[Sample], name: str, axes: Mapping[str, Axes]) -> list[LengthAttribute]:
+def length_attributes(samples: list[Sample], name: str, axes: Mapping[str, InputLayout]) -> list[LengthAttribute]:
     """The attributes that differ between samples for several lengths of the input `name`. Raises OperatorError."""
     graphs = [sample.analysis.graph for sample in samples]
     counterparts = [
@@ -80,7 +80,7 @@ def length_attributes(samples: list[Sample], name: str, axes: Mapping[str, Axes]
     return found
 
 
-def _with_another_row(sample: Sample, axes: Mapping[str, Axes]) -> Sample:
+def _with_another_row(sample: Sample, axes: Mapping[str, InputLayout]) -> Sample:
     batch = [InputAxis(name, axes[name].batch) for name in sample.shapes]
     shapes = resized(sample.shapes, {axis: axis.size_in(sample.shapes) + 1 for axis in batch})
     try:
@@ -91,7 +91,11 @@ def _with_another_row(sample: Sample, axes: Mapping[str, Axes]) -> Sample:
 
 
 def make_length_dynamic(
-    graph: Graph, followers: list[LengthAttribute], axes: Mapping[str, Axes], shapes: Mapping[str, Shape], dtype: str
+    graph: Graph,
+    followers: list[LengthAttribute],
+    axes: Mapping[str, InputLayout],
+    shapes: Mapping[str, Shape],
+    dtype: str,
 ) -> Graph:
     """Replace `x / 35` with `x / length(x)`, and so on. Raises OperatorError at an attribute that has no such form."""
     rewriter = _Rewriter(graph, axes, shapes, dtype)
@@ -105,8 +109,17 @@ def make_length_dynamic(
     return rebuilt(graph, replaced)
 
 
+def ones_along(graph: Graph, kept: InputAxis, rank: int, dtype: str) -> Value:
+    """A vector of ones, as long as one axis of an input."""
+    entry: Edge = (graph.variables([kept.name])[0], 0)
+    for axis in range(rank):
+        if axis != kept.number:
+            entry = make("slice_axis", entry, axis=axis, begin=0, end=1)
+    return make("ones_like", make("Cast", make("Reshape", entry, shape=(-1,)), dtype=dtype))
+
+
 class _Rewriter:
-    def __init__(self, graph: Graph, axes: Mapping[str, Axes], shapes: Mapping[str, Shape], dtype: str) -> None:
+    def __init__(self, graph: Graph, axes: Mapping[str, InputLayout], shapes: Mapping[str, Shape], dtype: str) -> None:
         self.graph, self.axes, self.shapes, self.dtype = graph, axes, shapes, dtype
 
     def rewrite(self, node: Node, follower: LengthAttribute) -> Term | None:
@@ -117,18 +130,15 @@ class _Rewriter:
         return self._reshape(node, follower) if node.op == "Reshape" else None
 
     def _ones_along(self, name: str, kept: int | None) -> Value:
-        """A vector of ones, as long as one axis of an input."""
-        entry: Edge = (self.graph.variables([name])[0], 0)
-        for axis in range(len(self.shapes[name])):
-            if axis != kept:
-                entry = make("slice_axis", entry, axis=axis, begin=0, end=1)
-        return make("ones_like", make("Cast", make("Reshape", entry, shape=(-1,)), dtype=self.dtype))
+        return ones_along(self.graph, InputAxis(name, kept or 0), len(self.shapes[name]), self.dtype)
 
     def _arithmetic(self, node: Node, follower: LengthAttribute) -> Term | None:
         """Replace the scalar by the one rule that gives it at every length."""
         points = [(each.extent, float(each.node.attrs["scalar"])) for each in follower.readings]
         rules = [rule for rule in rules_through(points) if rule.can_be_written]
-        if len(rules) != 1:
+        # Half of an even length is whole, and the program may have rounded that of an odd one either way.
+        longest = max(points)[0]
+        if len(rules) != 1 or any(number_at(points, longest + more) is None for more in (1, 2, 3)):
             return None
         length = make("sum", self._ones_along(follower.input, self.axes[follower.input].time), axis=0, keepdims=True)
         operands: list[Edge] = [node.inputs[0], rules[0].written(length)]

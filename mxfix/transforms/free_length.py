@@ -15,7 +15,7 @@ from mxfix.graph.errors import OperatorError
 from mxfix.graph.model import InputShapes
 from mxfix.graph.sizes import InputAxis, resized
 from mxfix.graph.symbols import symbol_of
-from mxfix.transforms.dynamic_length import Axes, LengthAttribute, Sample, length_attributes, make_length_dynamic
+from mxfix.transforms.dynamic_length import InputLayout, LengthAttribute, Sample, length_attributes, make_length_dynamic
 from mxfix.transforms.fuse.fusing import fused_for
 from mxfix.transforms.fuse.support import FusionUse
 from mxfix.transforms.loops.recovery import loops_of
@@ -29,7 +29,7 @@ class LengthFamily(NamedTuple):
     """A network, as its graphs for all lengths."""
 
     graph_for: Callable[[InputShapes], Analysis]  # with its loops as cells; raises OperatorError
-    axes: Mapping[str, Axes]
+    axes: Mapping[str, InputLayout]
     dtype: str
     use: FusionUse
 

@@ -20,6 +20,7 @@ from mxfix.transforms.loops.original_shapes import TELL_OLD_SHAPES, old_shapes
 from mxfix.transforms.loops.recovery import loops_of
 from mxfix.transforms.loops.sources import BUILD_EACH_LENGTH
 from mxfix.transforms.loops.unrolling import Rerolled, reroll
+from mxfix.transforms.verdict.doubts import DoubtError
 
 # Symbols take neither attributes nor weak references, so the last few are held here.
 _analysed: Recent[Analysis] = Recent(4)
@@ -58,16 +59,18 @@ def unroll(
     except OperatorError as obstacle:
         listed = " and ".join(f"input {name!r} of shape {shape}" for name, shape in inputs.items())
         message = f"This graph cannot be unrolled for {listed}.\n{obstacle}"
-        notice = events.Notice(
-            events.REFUSE, "cannot unroll", message, obstacle.remedy or BUILD_EACH_LENGTH, UnrollError
-        )
-        raise events.refusal(notice) from None
-    result, rerolled = unrolled
-    if rerolled.assumed:
-        events.emit(
-            events.Notice(events.WARN, "size of a step assumed", rerolled.assumed, TELL_OLD_SHAPES, UnrollError)
-        )
-    return result
+        names = obstacle.names_to_vouch_for(vouched) if isinstance(obstacle, DoubtError) else []
+        remedy = obstacle.remedy or remedy_for(names, is_told=bool(known) or bool(loops_of(analysis).sources))
+        raise events.refusal(events.Notice(events.REFUSE, "cannot unroll", message, remedy, UnrollError)) from None
+    return unrolled[0]
+
+
+def remedy_for(names: list[str], *, is_told: bool = True) -> str:
+    """What to do about a refusal. `names` are the operators to vouch for, if that would help."""
+    vouch = (
+        f"If these do not depend on the length, vouch for them: mxfix.unroll(symbol, length_free={names}, **shapes)."
+    )
+    return " ".join([BUILD_EACH_LENGTH if is_told else TELL_OLD_SHAPES, *([vouch] if names else [])])
 
 
 def checked_shapes(analysis: Analysis, shapes: Mapping[str, Any]) -> InputShapes:
@@ -96,7 +99,7 @@ def unrolled_for(
     others: Iterable[Analysis] = (),
     weights: InputShapes | None = None,
 ) -> tuple[Symbol, Rerolled] | None:
-    """The graph for these inputs, or None if no loop changes its length. Raises an OperatorError if there is none.
+    """The graph for these inputs, or None if the old one is right as it is. Raises an OperatorError if there is none.
 
     `bound` are old input shapes that count if the graph runs them, and `trained_on` are ones that it has to run.
     `others` are graphs of the same network at other lengths, which show how its constants follow the length.

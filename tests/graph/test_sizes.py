@@ -11,7 +11,7 @@ from models import close
 
 from mxfix.graph.builder import Term, Value, graph_from
 from mxfix.graph.length_rule import length_behind, rules_through
-from mxfix.graph.sizes import Dim, Factor, regrouped
+from mxfix.graph.sizes import Dim, Factor, ShapeChange, regrouped, regrouping
 from mxfix.graph.symbols import graph_of, symbol_of
 
 
@@ -21,8 +21,9 @@ def test_a_regrouped_factor_lies_where_numpy_puts_it(fixed, data):
     factors = [*(Factor(each, each) for each in fixed[:at]), Factor(5, 7), *(Factor(each, each) for each in fixed[at:])]
     cuts = [0, *sorted(data.draw(st.sets(st.integers(1, len(factors))))), len(factors)]
     old, new = (tuple(int(np.prod(side[a:b])) for a, b in zip(cuts, cuts[1:])) for side in zip(*factors))
-    found = regrouped([Dim.of([each]) for each in factors], old)
-    assert found.new_shape == new
+    dims = [Dim.of([each]) for each in factors]
+    found = regrouping(dims, ShapeChange(old, new))
+    assert regrouped(dims, old) == new and not found.cuts
     parts = [factor for dim in found.dims for factor in dim]
     steps = np.indices([each.new for each in factors])[at].reshape([each.new for each in parts])
     assert (steps == np.indices(steps.shape)[parts.index(Factor(5, 7))]).all()

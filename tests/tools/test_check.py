@@ -149,3 +149,14 @@ def test_the_label_of_a_loss_written_by_hand_is_no_missing_weight(command, saved
     graph = mx.sym.MakeLoss(-mx.sym.pick(dense(mx.sym.var("data")), mx.sym.var("answer"), axis=1))
     code, text = command("check", saved(graph), "--params", tmp_path / "model.params", "--shape", "data=2,3")
     assert (code, "Labels: answer" in text) == (0, True)
+
+
+def test_check_gives_the_predictors_verdict_on_a_graph_without_loops(command, saved):
+    graph = saved(mx.sym._internal._div_scalar(mx.sym.sum(mx.sym.var("data"), axis=1), scalar=20, name="average"))
+    for shapes, expected in [
+        (["--shape", "data=2,20"], (0, False)),
+        (["--shape", "data=2,27"], (0, True)),
+        (["--shape", "data=2,27", "--trained-on", "data=2,20"], (1, True)),
+    ]:
+        code, text = command("check", graph, *shapes)
+        assert (code, "Operator average" in text) == expected, text

@@ -331,7 +331,7 @@ def test_a_length_that_cannot_be_freed_is_refused_or_else_fixed(command, path, n
 
 def test_all_operators_without_a_converter_are_named_at_once(command, path):
     net = sym.gammaln(sym.cbrt(sym.cbrt(embedded(), name="first")), name="last")
-    code, printed, _ = command(sym.log_softmax(net, temperature=2.0, name="cooled"), (2, 3))
+    code, printed, _ = command(sym.log_softmax(net, temperature=0.7, name="cooled"), (2, 3))
     assert code == 1 and not path.exists()
     assert "cbrt (first and 1 more)" in printed and "gammaln (last)" in printed and "temperature" in printed
 

@@ -11,6 +11,7 @@ from composed import IDS, compose
 from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 from models import VERSION, VOCAB, draw, needs
+from oracles import assert_close, weights_for, written
 from recurrent import ENDINGS, FRONTS, LOOPS, Recipe
 
 import mxfix
@@ -22,30 +23,6 @@ FUSES = VERSION >= (1, 3)
 
 def words(*shape):
     return np.random.randint(0, VOCAB, shape)
-
-
-def weights_for(symbol, labels=(), **shapes):
-    of_arguments, _, of_auxiliary = symbol.infer_shape(**shapes)
-    found = zip(symbol.list_arguments() + symbol.list_auxiliary_states(), of_arguments + of_auxiliary)
-    return {
-        name: mx.nd.array(draw(*shape) + 2 * name.endswith("_var"))
-        for name, shape in found
-        if name not in shapes and not name.endswith("label")
-    }
-
-
-def written(symbol, weights, **arrays):
-    """What MXNet's own executor gives. Labels are left at zero."""
-    executor = symbol.simple_bind(mx.cpu(), grad_req="null", **{name: array.shape for name, array in arrays.items()})
-    for name, array in {**executor.arg_dict, **executor.aux_dict}.items():
-        array[:] = arrays[name] if name in arrays else weights.get(name, 0)
-    outputs = [output.asnumpy() for output in executor.forward()]
-    return outputs[0] if len(outputs) == 1 else outputs
-
-
-def assert_close(found, right):
-    assert np.shape(found) == np.shape(right)
-    np.testing.assert_allclose(found, right, rtol=2e-4, atol=2e-5)
 
 
 def steps_of(length, layout="NTC", merge=True, **options):
@@ -80,7 +57,6 @@ recipes = st.builds(
 )
 
 
-@pytest.mark.filterwarnings("ignore:size of a step assumed")
 @settings(max_examples=settings().max_examples // 8, phases=[Phase.generate])
 @given(recipes, st.integers(4, 6), st.lists(st.tuples(*[st.integers(1, 8)] * 3), min_size=2, max_size=2))
 def test_random_networks_answer_as_if_written_for_the_request(recipe, trained, requests):
@@ -96,10 +72,9 @@ def test_random_networks_answer_as_if_written_for_the_request(recipe, trained, r
         assert_close(found[0] if recipe.ending in ("group", "loss per step") and len(found) == 1 else found, right)
 
 
-@pytest.mark.filterwarnings("ignore:size of a step assumed")
 @pytest.mark.parametrize("seed", range(settings().max_examples // 10))
 def test_a_network_that_may_hide_its_length_is_served_rightly_or_refused(seed):
-    """Half of them come with a second bucket. The batch size changes too, unless it is part of the arithmetic."""
+    """Half come with a second bucket, and some with `trained_on`. The batch size changes too, mostly."""
     trained = compose(seed)
     divides_by_rows = trained.head.startswith(("over all words", "over the next length"))
     asked = trained if divides_by_rows or seed % 3 == 0 else trained._replace(rows=1 + seed % 4)
@@ -107,7 +82,8 @@ def test_a_network_that_may_hide_its_length_is_served_rightly_or_refused(seed):
         trained, asked = (each._replace(head="time-major scores") for each in (trained, asked))
     lengths = [trained.old, trained.old + 3][: 1 + seed % 2]
     weights = weights_for(trained.build(trained.old), **trained.shapes(trained.old))
-    predictor = Predictor({length: trained.build(length) for length in lengths}, weights)
+    told = trained.shapes(trained.old) if seed % 4 == 2 else None
+    predictor = Predictor({length: trained.build(length) for length in lengths}, weights, trained_on=told)
     for network, length in [(asked, asked.new), (asked, asked.old), (trained, trained.old)]:
         shapes = network.shapes(length)
         arrays = {name: words(*shape) % 11 if name in IDS else draw(*shape) for name, shape in shapes.items()}
@@ -148,7 +124,8 @@ def test_each_sequence_gets_its_own_result(layout, folded):
 
 def test_rows_that_affect_each_other_run_alone():
     data = S.var("data")
-    predictor = Predictor(S.broadcast_sub(data * 2, S.mean(data, axis=0, keepdims=True)), {})
+    centred = S.broadcast_sub(data * 2, S.mean(data, axis=0, keepdims=True))
+    predictor = Predictor(S.dot(centred, S.var("weight")), {"weight": np.eye(3)})
     sequences = [draw(3) for _ in range(4)]
     assert_close(predictor.each(sequences), sequences)
 
@@ -232,7 +209,7 @@ def mean_of_steps(length):
 def test_a_constant_that_may_be_the_length_is_refused_with_the_reason():
     predictor, weights = serving(mean_of_steps)
     assert "length: fixed at 5 steps" in repr(predictor)
-    with pytest.raises(mxfix.UnrollError, match=r"holds the constant 5[\s\S]*saved for 5 steps"):
+    with pytest.raises(mxfix.UnrollError, match=r"applies the constant 5[\s\S]*saved for 5 steps"):
         predictor(words(2, 10))
     assert_serves(predictor, mean_of_steps, weights, [(3, 5)])
     vouched = Predictor(mean_of_steps(5), weights, length_free="_div_scalar")
@@ -331,7 +308,7 @@ def test_the_length_shows_behind_an_operator_that_takes_any(name):
         return HOLD_THE_LENGTH[name](operator_steps(length), length)
 
     predictor, weights = serving(network)
-    with pytest.raises(mxfix.ShapeError, match="seems written for an axis of 5"):
+    with pytest.raises(mxfix.ShapeError, match="length_free="):
         predictor(words(2, 10))
     assert_serves(predictor, network, weights, [(3, 5)])
     if name != "taken":  # an index has no form that follows the length
@@ -347,7 +324,7 @@ def test_a_window_as_long_as_the_training_never_cuts_a_request_short():
 
     for length in (6, 9):
         predictor, weights = serving(network)
-        with pytest.raises(mxfix.ShapeError, match="seems written for an axis of 5"):
+        with pytest.raises(mxfix.ShapeError, match="length_free="):
             predictor(words(2, length))
         assert_serves(predictor, network, weights, [(3, 5)])
 
@@ -358,7 +335,7 @@ def test_a_mean_over_vectors_shows_its_time_axis_and_its_length(time):
         return S.sum(S.FullyConnected(S.var("data"), num_hidden=2, flatten=False, name="dense"), axis=time) / length
 
     weights, sequences = weights_for(network(5), data=(5, 5, 3)), [draw(length, 3) for length in (7, 1, 7)]
-    with pytest.raises(mxfix.ShapeError, match="seems written for an axis of 5"):
+    with pytest.raises(mxfix.ShapeError, match="length_free="):
         Predictor(network(5), weights).each(sequences)
     results = Predictor({length: network(length) for length in (4, 5)}, weights).each(sequences)
     for sequence, result in zip(sequences, results):
@@ -372,8 +349,9 @@ def test_a_divisor_can_be_shown_not_to_be_the_length():
         return S.sum(operator_steps(length), axis=1) / 10
 
     weights = weights_for(network(5), data=(2, 5))
+    with pytest.raises(mxfix.ShapeError, match="constant 10"):
+        Predictor(network(5), weights, trained_on=(2, 5))(words(3, 8))
     for predictor in [
-        Predictor(network(5), weights, trained_on=(2, 5)),
         Predictor(network(5), weights, length_free="_div_scalar"),
         Predictor({length: network(length) for length in (5, 6)}, weights),
     ]:

@@ -4,7 +4,6 @@ import functools
 import math
 import os
 import re
-import warnings
 from collections import Counter
 
 import mxnet as mx
@@ -28,9 +27,7 @@ def trial(seed):
     kind = "hidden length" if network.hides_length else "plain"
     shapes, trained_on = network.shapes(network.new), network.shapes(network.old) if seed % 2 else None
     try:
-        with warnings.catch_warnings():
-            warnings.filterwarnings("ignore", "size of a step assumed")
-            unrolled = mxfix.unroll(network.build(network.old), trained_on=trained_on, **shapes)
+        unrolled = mxfix.unroll(network.build(network.old), trained_on=trained_on, **shapes)
     except mxfix.UnrollError:
         return kind, "refused"
     by_hand = network.build(network.new)
@@ -96,7 +93,7 @@ def weighted_steps(length):
 
 
 def noisy(length):
-    return S.add_n(*[step + S.random.normal(0, 0.3, (2, 4)) for step in steps(length)])
+    return S.stack(*[step + S.random.normal(0, 0.3, (2, 4)) for step in steps(length)])
 
 
 def text_cnn(length):
@@ -115,13 +112,15 @@ ACCEPTED = {
     "a mask's penalty": lambda n: S.softmax(merged(n) + (merged(n) < 0) * -1e9, axis=1),
     "the root of the width": lambda n: S.stack(*steps(n, width=17), axis=1) * math.sqrt(17),
     "clipping": lambda n: S.clip(merged(n), -10.5, 10.5),
-    "a share": lambda n: 0.35 * (steps(n)[0] + S.sum(merged(n), axis=1)),
+    "a share": lambda n: 0.35 * (steps(n)[0] + S.mean(merged(n), axis=1)),
+    "halves and tenths of each step": lambda n: encode(n, S.var("data") * 0.1 + 10)[-1] * 0.5,
+    "a sum over a count": lambda n: 3 * (S.sum(merged(n), axis=1) / (S.sum(merged(n) > -2, axis=1) + 1e-8)),
     "a mask made from lengths": masked_by_lengths,
     "every other step": lambda n: S.slice(merged(n), (None, None), (None, None), (1, 2)),
     "a tagger": lambda n: S.reshape(fc(S.reshape(merged(n), (-1, 4)), "tags", 6), (-1, n, 6)),
     "scores for CTC": lambda n: S.reshape(fc(S.concat(*steps(n), dim=0), "tags", 6), (n, -1, 6)),
-    "padded features": lambda n: S.pad(maps(n), mode="constant", pad_width=(0, 0, 0, 0, 0, 0, 0, 6)),
-    "the best classes": lambda n: S.topk(fc(steps(n)[-1], "out", 12), k=5),
+    "padded features": lambda n: S.pad(maps(n), mode="constant", pad_width=(0, 0, 0, 0, 0, 0, 0, 9)),
+    "the best classes": lambda n: S.topk(fc(steps(n)[-1], "out", 12), k=9),
     "the best step": lambda n: S.topk(merged(n), axis=1, k=1),
     "pooled pairs": lambda n: S.Pooling(maps(n), kernel=(2, 1), stride=(2, 1), pool_type="max"),
     "a summary broadcast to all steps": widened,
@@ -185,19 +184,23 @@ DOUBTED = {
     "outputs that are copies": lambda n: S.Group([S.tanh(S.sum(merged(n), axis=1))] * n),
     "a head for each step": lambda n: S.concat(*[fc(steps(n)[-1], f"head{t}", 2) for t in range(n)]),
     "two constants": lambda n: S.sqrt(merged(n) ** 2 + (n - 1)) / n,
+    "a running sum": lambda n: sum(step * (n * 0.04) for step in steps(n)),
+    "a layer behind the sum": lambda n: S.exp(-fc(S.add_n(*steps(n)), "out", 2) * (n + 5)),
+    "a position": lambda n: S.argmax(merged(n), axis=1) * (n * 0.11),
+    "a divisor built in the graph": lambda n: S.broadcast_div(S.sum(merged(n), axis=1), S.ones((1, 1)) * (n + 11)),
     "a geometric mean": lambda n: S.prod(S.abs(merged(n)), axis=1) ** (1 / n),
-    "three over the length": lambda n: merged(n) * (3 / n),
-    "a third of the length": lambda n: merged(n) * (n / 3),
-    "the length and a width": lambda n: S.stack(*steps(n, width=17), axis=1) / (n + 17),
-    "the root of their sum": lambda n: S.stack(*steps(n, width=17), axis=1) * math.sqrt(6 / (n + 17)),
-    "what is left of a hundred": lambda n: merged(n) * (100 - n),
+    "three over the length": lambda n: S.sum(merged(n), axis=1) * (3 / n),
+    "a third of the length": lambda n: S.sum(merged(n), axis=1) * (n / 3),
+    "the length and a width": lambda n: S.sum(S.stack(*steps(n, width=17), axis=1), axis=1) / (n + 17),
+    "the root of their sum": lambda n: S.sum(S.stack(*steps(n, width=17), axis=1), axis=1) * math.sqrt(6 / (n + 17)),
+    "what is left of a hundred": lambda n: S.sum(merged(n), axis=1) * (100 - n),
     "a power": lambda n: merged(n) ** (n + 1),
     "a depth with two more places": lambda n: S.one_hot(S.argmax(S.sum(merged(n), axis=2), axis=1), n + 2),
     "a window over all steps": lambda n: S.Convolution(maps(n), kernel=(2, 1), dilate=(n - 1, 1), num_filter=2),
-    "a rate": lambda n: merged(n) * (1 - 1 / n),
-    "a share of the width": lambda n: S.stack(*steps(n, width=5), axis=1) * (5 / n),
-    "an angle": lambda n: merged(n) * (2 * math.pi / n),
-    "a length penalty": lambda n: merged(n) / ((5 + n) / 6) ** 0.6,
+    "a rate": lambda n: S.sum(merged(n), axis=1) * (1 - 1 / n),
+    "a share of the width": lambda n: S.sum(S.stack(*steps(n, width=5), axis=1), axis=1) * (5 / n),
+    "an angle": lambda n: S.sum(merged(n), axis=1) * (2 * math.pi / n),
+    "a length penalty": lambda n: S.sum(merged(n), axis=1) / ((5 + n) / 6) ** 0.6,
     "padding to twenty": lambda n: S.pad(maps(n), mode="constant", pad_width=(0, 0, 0, 0, 20 - n, 0, 0, 0)),
     "a class for each step": lambda n: S.topk(fc(steps(n)[-1], "out", 12), k=n),
     "the better half": lambda n: S.topk(merged(n), axis=1, k=n // 2),
@@ -239,7 +242,7 @@ def test_the_old_graph_is_not_handed_back_because_its_length_was_restored():
         mxfix.unroll(projected_as_rows(6), data=(2, 9, 3))
     assert_right(projected_as_rows, 6, 9, {"data": (2, 9, 3)}, trained_on={"data": (2, 6, 3)})
     assert_right(projected_as_rows, 6, 6, {"data": (2, 6, 3)})
-    with refused("broadcasts", error=mxfix.UnrollError):
+    with refused("keeps the size 6", error=mxfix.UnrollError):
         mxfix.unroll(with_table(6), data=(2, 1, 3))
     with refused("trained_on", error=mxfix.UnrollError):
         mxfix.unroll(encode(6, S.reshape(S.var("data"), (-1, 6, 30)))[-1], data=(2, 360))
@@ -256,7 +259,7 @@ def test_the_old_graph_is_not_handed_back_because_its_length_was_restored():
 )
 def test_an_input_that_is_cropped_to_the_old_length_is_refused(crop):
     symbol = encode(6, crop(S.var("data")))[-1]
-    with refused("crops", error=mxfix.UnrollError):
+    with refused("slices", error=mxfix.UnrollError):
         mxfix.unroll(symbol, data=(2, 9, 3))
     assert mxfix.unroll(symbol, trained_on={"data": (2, 9, 3)}, data=(2, 9, 3)) is symbol
 
@@ -268,9 +271,7 @@ def chunks(length):
 def test_the_size_of_a_step_is_told_or_stated():
     for length in (6, 9):
         assert_right(chunks, 6, length, {"data": (2, 4 * length, 3)}, trained_on={"data": (8, 24, 3)})
-    with warned("trained_on", "One is assumed"):
-        assert_right(chunks, 6, 36, {"data": (2, 36, 3)})
-    with mxfix.strict(), refused("trained_on", error=mxfix.UnrollError):
+    with refused("trained_on", error=mxfix.UnrollError):
         mxfix.unroll(chunks(6), data=(2, 36, 3))
     with refused("no shapes like", error=mxfix.UnrollError):
         mxfix.unroll(chunks(6), trained_on={"data": (2, 25, 3)}, data=(2, 36, 3))
@@ -379,7 +380,7 @@ def test_two_graphs_of_a_network_settle_its_constants(build, new):
     ("build", "lengths"),
     [
         (lambda n: merged(n) * 0.9**n, (6, 9)),
-        (lambda n: merged(n) * (n // 2), (6, 7)),
+        (lambda n: S.add_n(*steps(n)) * (n // 2), (6, 7)),
         (lambda n: merged(n) if n < 8 else S.tanh(merged(n)), (6, 9)),
         (decoder(S.transpose), (6, 9)),
     ],

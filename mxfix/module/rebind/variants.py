@@ -88,16 +88,18 @@ class Variants:
 
     def unroll(self, target: Target, data: list[DataDesc], labels: list[DataDesc], misfit: ShapeMismatch) -> Unrolled:
         """The graph unrolled for these inputs. If there is none, raises `misfit` with what stands in the way."""
-        from mxfix.transforms.loops.sources import BUILD_EACH_LENGTH
-        from mxfix.transforms.unroll import unrolled_for
+        from mxfix.transforms.loops.recovery import loops_of
+        from mxfix.transforms.unroll import remedy_for, unrolled_for
+        from mxfix.transforms.verdict.doubts import DoubtError
 
         rows = device_rows([*data, *labels], target.workload)[0]
         inputs = share([*data, *labels], rows)
         described = [target.descriptions.get(name) for name in inputs]
         bound = share(described, rows) if None not in described and rows_of(described) else None
         try:
-            result = unrolled_for(target.analysis, inputs, bound, weights=target.weights)
-            if result is None:
+            has_loops = loops_of(target.analysis).sources
+            result = unrolled_for(target.analysis, inputs, bound, weights=target.weights) if has_loops else None
+            if result is None or not result[1].lengths:
                 raise misfit
             symbol, rerolled = result
             key = rerolled.key()  # one graph may serve several batch sizes
@@ -111,10 +113,11 @@ class Variants:
                 raise
             misfit.reason += f"\nNor can it be unrolled again. {obstacle}"
             misfit.kind, misfit.error = "cannot unroll", UnrollError
-            misfit.remedy = (isinstance(obstacle, OperatorError) and obstacle.remedy) or BUILD_EACH_LENGTH
+            doubted = obstacle.names_to_vouch_for(()) if isinstance(obstacle, DoubtError) else []
+            misfit.remedy = (isinstance(obstacle, OperatorError) and obstacle.remedy) or remedy_for(doubted)
             raise misfit from None
         names = ", ".join(repr(each.name) for each in data)
-        message = f"The graph was unrolled again, for {rerolled.changes()}, to run {names}. {rerolled.assumed}".strip()
+        message = f"The graph was unrolled again, for {rerolled.changes()}, to run {names}."
         remedy = "Use a BucketingModule, or pad to the graph's own length."
         notice = events.Notice(events.REPAIR, "unrolled again", message, remedy, UnrollError, (AssertionError,))
         return Unrolled(analysis, fitted, notice)

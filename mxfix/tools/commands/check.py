@@ -16,7 +16,7 @@ from mxfix.checkpoint import matching
 from mxfix.checkpoint.formats import Params
 from mxfix.checkpoint.reader import Checkpoint, parse_graph
 from mxfix.errors import CheckpointError, MxfixWarning
-from mxfix.graph import partial_reads, roles
+from mxfix.graph import roles
 from mxfix.graph.analysis import Analysis
 from mxfix.graph.errors import InferenceError, OperatorError
 from mxfix.graph.inference import Inferred, native_reason
@@ -30,9 +30,13 @@ from mxfix.module.training import loading
 from mxfix.subgraphs.ordering import ranks
 from mxfix.subgraphs.partitioning.findings import wrongly_fused
 from mxfix.tools.commands.arguments import UsageError, positive
+from mxfix.transforms.loops.original_shapes import TELL_OLD_SHAPES
 from mxfix.transforms.loops.sources import BUILD_EACH_LENGTH
 from mxfix.transforms.losses import without_losses
 from mxfix.transforms.unroll import unrolled_for
+from mxfix.transforms.verdict.doubts import DoubtError
+
+_UNROLL_IT = "For that graph, call mxfix.unroll."
 
 
 class Verdict(NamedTuple):
@@ -179,19 +183,19 @@ def _verdict(analysis: Analysis, inputs: InputShapes, trained_on: InputShapes, w
         shapes = _fit(analysis, inputs, weights)
     except ShapeMismatch as misfit:
         return _unrolled_verdict(analysis, inputs, trained_on, weights, misfit)
-    doubt = partial_reads.doubt(
-        _run(analysis, inputs), _run(analysis, {**inputs, **trained_on}) if trained_on else None
-    )
-    details = [f"But the graph {doubt}.", "For a graph that reads all of it, call mxfix.unroll."] if doubt else []
-    return Verdict("Runs.", details, shapes)
-
-
-def _run(analysis: Analysis, inputs: InputShapes) -> partial_reads.ShapedGraph:
     try:
-        shapes = analysis.internals().shapes(inputs)
-    except InferenceError as rejection:
-        raise UsageError(f"the graph does not run {inputs}: {rejection}") from None
-    return partial_reads.ShapedGraph(analysis.graph, shapes, inputs, next(iter(inputs.values()))[0])
+        unrolled = unrolled_for(analysis, inputs, None, trained_on=trained_on, weights=weights)
+    except OperatorError as error:
+        if isinstance(error, DoubtError) and not trained_on:
+            remedy = "If it was trained on these very sizes, give them as --trained-on too."
+            return Verdict("Runs.", [f"But it may be written for another size. {error}", remedy], shapes)
+        if isinstance(error, InferenceError):
+            raise UsageError(f"the graph does not run {trained_on}: {error}") from None
+        return Verdict("Refused.", [f"It runs, but is not right for these sizes. {error}"])
+    if unrolled is None:
+        return Verdict("Runs.", [], shapes)
+    details = [f"But only with {unrolled[1].changes()} would it read all of its input as it should.", _UNROLL_IT]
+    return Verdict("Runs.", details, shapes)
 
 
 def _unrolled_verdict(
@@ -205,12 +209,11 @@ def _unrolled_verdict(
         symbol, rerolled = unrolled
         shapes = _fit(Analysis(symbol), inputs, weights)
     except (OperatorError, ShapeMismatch) as obstacle:
-        return Verdict(
-            "Refused.", [*reasons, f"Nor can it be unrolled again. {obstacle}", obstacle.remedy or BUILD_EACH_LENGTH]
-        )
+        is_untold = obstacle.remedy.endswith(TELL_OLD_SHAPES)
+        remedy = "Give --params, or the shapes that it was trained on with --trained-on." if is_untold else ""
+        reasons += [f"Nor can it be unrolled again. {obstacle}", remedy or obstacle.remedy or BUILD_EACH_LENGTH]
+        return Verdict("Refused.", reasons)
     details = [f"It would have {rerolled.changes()}."]
-    if rerolled.assumed:
-        details += [rerolled.assumed, "Give --params, or the shapes that it was trained_on with --trained-on."]
     return Verdict("Would be unrolled again.", details, shapes)
 
 

@@ -117,7 +117,7 @@ class FreeAxes:
         self._vet(shapes)
 
     def _output_ranks(self, shapes: dict[str, Shape]) -> list[int]:
-        return [len(shape or ()) for shape in self._analysis.shapes({**self._weights, **shapes}).outputs]
+        return [len(shape or ()) for shape in self._analysis.exact_shapes({**self._weights, **shapes}).outputs]
 
 
 def _subsets(places: list[InputAxis]) -> Iterator[tuple[InputAxis, ...]]:

@@ -28,7 +28,7 @@ from mxfix.tools.onnx.states import expose_states
 from mxfix.tools.onnx.translation import translate
 from mxfix.tools.serving.interface import Arrays
 from mxfix.tools.serving.network import Network
-from mxfix.transforms.dynamic_length import Axes
+from mxfix.transforms.dynamic_length import InputLayout
 from mxfix.transforms.fuse.fusing import fused_for
 from mxfix.transforms.fuse.support import FusionUse
 
@@ -105,13 +105,16 @@ def _graph(network: Network, trained: dict[str, Shape], options: ExportOptions) 
 
 def _vet(network: Network, symbol: Symbol, shapes: dict[str, Shape]) -> None:
     """A graph that is exported as it was saved may hold its length in a constant, or read only a part of its input."""
-    reason = network.misfit(network.longest, shapes) if symbol is network.longest.analysis.symbol else None
-    if reason:
-        raise OperatorError(reason=reason)
+    if symbol is not network.longest.analysis.symbol:
+        network.check_beside_the_length(shapes)
+        return
+    misfit = network.misfit(network.longest, shapes)
+    if misfit:
+        raise OperatorError(reason=str(misfit))
 
 
 def _free_axes(network: Network, axes: FreeAxes, options: ExportOptions) -> FreeAxes:
-    layouts = network.axes(axes.trained)
+    layouts = network.layout.axes(axes.trained)
     rows = {name: axes.trained[name][layout.batch] for name, layout in layouts.items()}
     # An input that all rows share, such as a temperature, keeps its shape.
     most = max(rows[name] for name in network.inputs)
@@ -136,7 +139,7 @@ def _free_axes(network: Network, axes: FreeAxes, options: ExportOptions) -> Free
     return axes
 
 
-def _word_for(axis: int, rank: int, layout: Axes) -> str:
+def _word_for(axis: int, rank: int, layout: InputLayout) -> str:
     if rank > 3 and axis >= rank - 2:
         return "width" if axis == rank - 1 else "height"
     return LENGTH if rank <= 3 and layout.time is None else f"axis{axis}"
@@ -156,7 +159,7 @@ def _as_trained(network: Network, source: ExportedGraph, data: Arrays) -> list[A
     """What the user's own graph computes, with its cells. None if it cannot be unrolled for this length."""
     shapes = network.with_states({name: array.shape for name, array in data.items()})
     with suppress(ShapeError):
-        symbol = network.symbol_for(shapes)
+        symbol = network.analysis_for(shapes).symbol
         zeros = {name: np.zeros(shapes[name], network.dtypes[name]) for name in network.states}
         return run(symbol, {**source.weights, **zeros, **data})
     return None

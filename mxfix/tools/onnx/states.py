@@ -8,9 +8,10 @@ from mxfix.graph.analysis import Internals
 from mxfix.graph.builder import Edge, Term, Value, make, rebuilt
 from mxfix.graph.model import Entry, Node, Shape
 from mxfix.graph.op_info import Action, Role
+from mxfix.graph.roles import zero_nodes
 from mxfix.graph.symbols import symbol_of
 from mxfix.host.types import Symbol
-from mxfix.tools.onnx.source import unused_name, zero_nodes
+from mxfix.tools.onnx.source import unused_name
 
 FINAL = "_final"
 

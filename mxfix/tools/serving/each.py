@@ -11,6 +11,7 @@ from mxfix.errors import MxfixError
 from mxfix.graph.batch_axes import BatchAxes, Placement
 from mxfix.graph.errors import InferenceError
 from mxfix.graph.model import InputShapes, size
+from mxfix.graph.sizes import InputAxis, resized
 from mxfix.tools.progress import with_progress
 from mxfix.tools.serving.interface import Arrays
 from mxfix.tools.serving.runner import Runner
@@ -36,7 +37,7 @@ def run_each(
             for start in range(0, len(positions), group.rows):
                 batch = positions[start : start + group.rows]
                 with turn():
-                    outputs = list(group.run([requests[position] for position in batch]))
+                    outputs = group.run([requests[position] for position in batch])
                 yield from zip(batch, outputs)
 
     results = dict(with_progress(finished(), "sequences", len(requests)))
@@ -59,9 +60,7 @@ class _Group:
 
     def __init__(self, runner: Runner, sample: Arrays) -> None:
         self.runner = runner
-        # Whichever axis the loop runs along, the batch's is the other one of the first two.
-        axes = runner.network.axes({name: (1, *array.shape) for name, array in sample.items()})
-        self.axes = {name: each.batch for name, each in axes.items()}
+        self.axes = runner.network.layout.axes_for_rows({name: array.shape for name, array in sample.items()})
         shapes = {name: np.expand_dims(array, self.axes[name]).shape for name, array in sample.items()}
         self.placements, is_batched = self._placements(shapes)
         values = sum(array.size for array in sample.values())
@@ -73,8 +72,13 @@ class _Group:
         """Where each output holds the rows, and whether it is proven that they do not affect each other."""
         network, internals = self.runner.network, self.runner.prepare(shapes).program.analysis.internals(keep=False)
         given = {name: Placement(axis) for name, axis in self.axes.items()}
+
+        def with_rows(rows: int) -> InputShapes:
+            batch = resized(shapes, {InputAxis(name, axis): rows for name, axis in self.axes.items()})
+            return network.interface.with_states(batch, rows)
+
         try:
-            axes = BatchAxes(internals, lambda rows: network.with_states(network.layout.with_rows(shapes, rows)), given)
+            axes = BatchAxes(internals, with_rows, given)
         except InferenceError:
             return [None] * len(internals.graph.heads), False
         found = axes.placements()
@@ -95,12 +99,32 @@ class _Group:
                 self.is_folded = [was or bool(now and now.width > 1) for was, now in zip(self.is_folded, found)]
             return
 
-    def run(self, requests: list[Arrays]) -> Iterator[list[np.ndarray]]:
-        batch = {name: np.stack([request[name] for request in requests], self.axes[name]) for name in requests[0]}
-        outputs = self.runner.run(batch)
+    def run(self, requests: list[Arrays]) -> list[list[np.ndarray]]:
+        """The table of operators can be wrong, so the first batch of each graph is held against a row alone."""
+        program = self.runner.prepare({name: array.shape for name, array in self._stacked(requests).items()}).program
+        if len(requests) > 1 and program.keeps_rows_apart is not False:
+            results = list(self._together(requests))
+            if program.keeps_rows_apart is None:
+                (alone,) = self._together(requests[-1:])
+                program.keeps_rows_apart = all(map(_agree, alone, results[-1]))
+            if program.keeps_rows_apart:
+                return results
+        return [result for request in requests for result in self._together([request])]
+
+    def _stacked(self, requests: list[Arrays]) -> Arrays:
+        return {name: np.stack([request[name] for request in requests], self.axes[name]) for name in requests[0]}
+
+    def _together(self, requests: list[Arrays]) -> Iterator[list[np.ndarray]]:
+        outputs = self.runner.run(self._stacked(requests))
         for row in range(len(requests)):
             parts = zip(outputs, self.placements, self.is_folded)
             yield [_row(output, placement, row, keeps_axis=is_folded) for output, placement, is_folded in parts]
+
+
+def _agree(one: np.ndarray, other: np.ndarray) -> bool:
+    """Whether two results differ by rounding at most."""
+    scale = np.abs(one[np.isfinite(one)]).max() if np.isfinite(one).any() else 0
+    return one.shape == other.shape and np.allclose(one, other, rtol=0, atol=1e-3 * scale, equal_nan=True)
 
 
 def _row(output: np.ndarray, placement: Placement | None, row: int, *, keeps_axis: bool) -> np.ndarray:

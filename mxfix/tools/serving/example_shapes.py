@@ -10,7 +10,9 @@ from typing import Callable, Iterator, Mapping, NamedTuple
 
 from mxfix.graph.analysis import Analysis
 from mxfix.graph.model import Graph, InputShapes, Node, Shape, size
+from mxfix.graph.op_info import Action
 from mxfix.graph.operators import gate_count
+from mxfix.graph.sizes import all_axes
 from mxfix.host import mx
 from mxfix.tools.serving.saved_graph import SavedGraph, objection
 
@@ -27,33 +29,41 @@ class _Choice(NamedTuple):
 
 
 def guess(
-    original: SavedGraph,
+    saved: SavedGraph,
     inputs: list[str],
     weights: Mapping[str, Shape],
     with_states: Callable[[InputShapes, int], InputShapes],
 ) -> InputShapes | None:
-    if not original.cuts:
+    if not saved.cuts:
         return None
-    parts = [_part_without(original, inputs[position + 1 :]) for position in range(len(inputs))]
-    for rows in _batch_sizes(original):
-        choices = [_Choice(name, _candidates(original, name, rows, weights), part) for name, part in zip(inputs, parts)]
+    parts = [_part_without(saved, inputs[position + 1 :]) for position in range(len(inputs))]
+    for rows in batch_sizes(saved):
+        choices = [_Choice(name, _candidates(saved, name, rows, weights), part) for name, part in zip(inputs, parts)]
         for shapes in _combinations(choices, {}, iter(range(_MOST_TRIES))):
             whole = with_states(shapes, rows)
-            operators = [cut.shape(whole) for cut in original.cuts if cut.steps is None]
-            if all(shape and shape[1:2] == (rows,) for shape in operators) and not original.misfit(whole):
+            operators = [cut.shape(whole) for cut in saved.cuts if cut.steps is None]
+            if all(shape and shape[1:2] == (rows,) for shape in operators) and _runs(saved, whole, rows):
                 return shapes
     return None
 
 
-def _part_without(original: SavedGraph, inputs: list[str]) -> Analysis | None:
+def _runs(saved: SavedGraph, shapes: InputShapes, rows: int) -> bool:
+    """Whether the graph accepts the shapes, and its unrolled loops take them whole."""
+    if not saved.sources:
+        return not objection(saved.analysis, shapes)
+    batch = [axis for axis in all_axes(shapes) if axis.number < 2 and axis.size_in(shapes) == rows]
+    return not saved.misfit(shapes, frozenset(batch))
+
+
+def _part_without(saved: SavedGraph, inputs: list[str]) -> Analysis | None:
     """All that is computed without these inputs. Inference on the whole would take their unknown sizes for 0."""
     if not inputs:
-        return original.analysis
-    graph = original.graph
+        return saved.analysis
+    graph = saved.graph
     later = graph.downstream(graph.variables(inputs))
     ends = [
         symbol
-        for index, symbol in enumerate(original.analysis.internals().nodes())
+        for index, symbol in enumerate(saved.analysis.internals().nodes())
         if graph.nodes[index].inputs and index not in later and later.issuperset(graph.readers[index])
     ]
     return Analysis(mx.sym.Group(ends)) if ends else None
@@ -70,20 +80,21 @@ def _combinations(choices: list[_Choice], chosen: InputShapes, tries: Iterator[i
             yield from _combinations(choices[1:], {**chosen, name: shape}, tries)
 
 
-def _batch_sizes(original: SavedGraph) -> list[int]:
-    """A graph may have its batch size written into a state of zeros or a reshape."""
+def batch_sizes(saved: SavedGraph) -> list[int]:
+    """A graph may have its batch size written into a state or a reshape."""
     written = [
-        node.numbers("shape")[-2 if node.op == "_zeros" else 0]
-        for node in original.graph.nodes
-        if node.op in ("_zeros", "Reshape") and len(node.numbers("shape")) > 1
+        node.numbers(node.info.sizes[0])[-2 if node.op == "_zeros" else 0]
+        for node in saved.graph.nodes
+        if (node.op in ("_zeros", "Reshape") and len(node.numbers("shape")) > 1)
+        or (node.action in (Action.EXPAND, Action.REPEAT) and node.info.sizes and node.numbers(node.info.sizes[0]))
     ]
     return list(dict.fromkeys([ROWS, *(rows for rows in written if rows and rows > 0)]))[:3]
 
 
-def _candidates(original: SavedGraph, name: str, rows: int, weights: Mapping[str, Shape]) -> list[Shape]:
+def _candidates(saved: SavedGraph, name: str, rows: int, weights: Mapping[str, Shape]) -> list[Shape]:
     """The usual layouts first. A step may stand in front of the input, or be dropped from it."""
-    steps = list(dict.fromkeys(cut.steps or _ANY_LENGTH for cut in original.cuts_after(name) or original.cuts))
-    graph = original.graph
+    steps = list(dict.fromkeys(cut.steps or _ANY_LENGTH for cut in saved.cuts_after(name) or saved.cuts))
+    graph = saved.graph
     readers = [graph.nodes[index] for index in sorted(graph.downstream(graph.variables([name])))]
     layers = [(node, _weight(graph, node, weights)) for node in readers if len(node.inputs) > 1]
     fitting = (width for node, weight in layers if weight for width in _widths(node, weight) if width > 0)

@@ -21,8 +21,9 @@ from mxfix.graph.symbols import graph_of, symbol_of
 from mxfix.host import mx
 from mxfix.host.arrays import shape_semantics
 from mxfix.host.types import Context, NDArray, Symbol
+from mxfix.tools.serving.assembly import assemble
 from mxfix.tools.serving.interface import Interface, as_array, refusal
-from mxfix.tools.serving.network import CHOOSE_ONE, Network
+from mxfix.tools.serving.network import CHOOSE_ONE, Model, Network
 from mxfix.tools.serving.saved_graph import SavedGraph
 from mxfix.transforms.losses import without_losses
 
@@ -96,11 +97,10 @@ def _network(saved: dict[Hashable, Graph], stored: Weights, options: LoadOptions
     trained_on = _trained_on(given, known, interface, saved[longest])
     vouched = [options.length_free] if isinstance(options.length_free, str) else list(options.length_free)
     symbols = {key: _symbol(_stamped(graph, weights)) for key, graph in graphs.items()}
-    # What is the same in the buckets of several lengths does not come from the length.
+    ready = [SavedGraph(symbol, key, vouched, has_siblings=len(symbols) > 1) for key, symbol in symbols.items()]
     is_one_for_all = len(symbols) == 1 < sum(isinstance(key, int) for key in saved)
-    proven = [*vouched, *(node.op for node in first.nodes if is_one_for_all and node.op != "Reshape")]
-    originals = [SavedGraph(symbol, key, proven, has_siblings=len(symbols) > 1) for key, symbol in symbols.items()]
-    return Network(originals, weights, interface, trained_on, vouched, context, options.trained_key)
+    model = Model(weights, interface, vouched, context, is_one_for_all)
+    return assemble(ready, model, trained_on, options.trained_key)
 
 
 def _check_inputs(graphs: Iterable[Graph], weights: Weights, interface: Interface) -> None:

@@ -1,58 +1,93 @@
-"""Buckets without unrolled loops, whose graphs differ only in constants: an RNN operator and `/ T`, say.
+"""Buckets without unrolled loops, whose graphs differ only in numbers: an RNN operator and `/ T`, say.
 
-Such a graph accepts any length, so it does not show which one it was built for, and a key need not be the length.
-The shapes that one bucket was trained on tie the two together. So do graphs that each hold their own key where the
-length belongs.
+Such a graph may accept any length, and a key need not be the length. The shapes that one bucket was trained on tie
+the two together. So do graphs that each show their own key to be their length.
 """
 
 from __future__ import annotations
 
+from collections import defaultdict
+
+from mxfix.graph import compare
 from mxfix.graph.analysis import Analysis
+from mxfix.graph.builder import Term, rebuilt
 from mxfix.graph.errors import OperatorError
+from mxfix.graph.length_rule import attribute_at
 from mxfix.graph.model import InputShapes
 from mxfix.graph.symbols import symbol_of
+from mxfix.recent import Recent
 from mxfix.tools.serving.layout import Layout
-from mxfix.tools.serving.saved_graph import SavedGraph, objection
+from mxfix.tools.serving.saved_graph import SavedGraph
 from mxfix.transforms.dynamic_length import Sample, length_attributes, make_length_dynamic
+from mxfix.transforms.verdict.resizing import Evidence
 
-PIN_THE_LENGTH = "If their keys go with the length, give the input shapes of the largest bucket as trained_on."
-
-
-def key_is_the_length(original: SavedGraph, layout: Layout, shapes: InputShapes) -> bool:
-    """Whether the graph bears out that it was written for inputs as long as its key. `shapes` have any length."""
-    length = layout.length(shapes)
-    if length is None or not isinstance(original.key, int) or original.key < 1:
-        return False
-    own = layout.longer(shapes, original.key - length)
-    if objection(original.analysis, own):
-        return False
-    edges = original.analysis.internals().shapes(own)
-    traces = [*layout.traces(original, own), *original.unfoldings(own)]
-    return bool(traces) and all(trace.holds(edges) for trace in traces)
+_AGREES = (Evidence.SAME_NUMBER, Evidence.DIVISOR, Evidence.FITS)
+_MOST_ASKED = 3
+_MOST_KEPT = 64
 
 
-def free_of_keys(originals: list[SavedGraph], layout: Layout, shapes: InputShapes, dtype: str) -> Analysis:
-    """The first of `originals` has the largest key. `shapes` have any length. Raises OperatorError."""
-    keys = [each.key for each in originals if isinstance(each.key, int)]
-    length = layout.length(shapes)
-    if length is None or len(keys) < len(originals):
-        raise OperatorError(reason=f"Its buckets differ. {PIN_THE_LENGTH}")
-    shapes = layout.longer(shapes, keys[0] + _surplus(originals, keys, layout, shapes) - length)
-    axes = layout.axes(shapes)
-    timed = [name for name, each in axes.items() if each.time is not None]
-    samples = [Sample(each.analysis, layout.longer(shapes, key - keys[0])) for each, key in zip(originals, keys)]
-    graph = make_length_dynamic(originals[0].graph, length_attributes(samples, timed[-1], axes), axes, shapes, dtype)
-    return Analysis(symbol_of(graph))
+class LooplessBuckets:
+    """The first of `graphs` has the largest key."""
 
+    def __init__(self, graphs: list[SavedGraph], layout: Layout) -> None:
+        self.graphs, self.layout = graphs, layout
+        self._lengths: dict[tuple[int, ...], dict[int, SavedGraph]] = {}
+        self._written: Recent[Analysis] = Recent(_MOST_KEPT)
 
-def _surplus(originals: list[SavedGraph], keys: list[int], layout: Layout, shapes: InputShapes) -> int:
-    """How much longer a bucket's inputs are than its key."""
-    for original, key in zip(originals, keys):
-        length = original.trained_on and layout.length(original.trained_on)
-        if length and abs(length - key) > 1:
-            raise OperatorError(reason=f"Its buckets differ, and the key {key} is not the length in trained_on.")
-        if length:
-            return length - key
-    if not all(key_is_the_length(each, layout, shapes) for each in originals[:2]):
-        raise OperatorError(reason=f"Its buckets differ. {PIN_THE_LENGTH}")
-    return 0
+    def by_length(self, shapes: InputShapes) -> dict[int, SavedGraph]:
+        """The length that each bucket was written for. Empty if nothing ties the keys to lengths."""
+        ranks, length = self.layout.ranks(shapes), self.layout.length(shapes)
+        keys = {each.key: each for each in self.graphs if isinstance(each.key, int)}
+        if length is None or len(keys) < len(self.graphs):
+            return {}
+        if ranks not in self._lengths:
+            surplus = self._surplus(keys, shapes, length)
+            if surplus is None:
+                return {}  # a bad request must not decide for later ones
+            self._lengths[ranks] = {key + surplus: each for key, each in keys.items()}
+        return self._lengths[ranks]
+
+    def _surplus(self, keys: dict[int, SavedGraph], shapes: InputShapes, length: int) -> int | None:
+        """How much longer a bucket's inputs are than its key."""
+        for key, saved in keys.items():
+            trained = saved.trained_on and self.layout.length(saved.trained_on)
+            if trained:
+                return trained - key if abs(trained - key) <= 1 else None
+        asked = [(saved, self.layout.longer(shapes, key - length)) for key, saved in keys.items() if key > 0]
+        times = self.layout.times(shapes)
+        found = [saved.evidence_of_length(own, times) for saved, own in asked[:_MOST_ASKED]]
+        # The numbers of a very short bucket show nothing, and those of a usual length such as 10 may be overlooked.
+        agrees = found[:1] and found[0] in _AGREES and set(found) <= {*_AGREES, Evidence.NONE}
+        return 0 if agrees else None
+
+    def written_for(self, shapes: InputShapes) -> Analysis:
+        """The bucket for this length, or else the largest with its numbers as all buckets' rules give them."""
+        buckets, length = self.by_length(shapes), self.layout.length(shapes) or 0
+        if length in buckets:
+            return buckets[length].analysis
+        return self._written.get(length) or self._written.add(length, self._extrapolated(buckets, length))
+
+    def _extrapolated(self, buckets: dict[int, SavedGraph], length: int) -> Analysis:
+        graph = self.graphs[0].graph
+        texts: dict[tuple[int, str], dict[int, str]] = defaultdict(dict)
+        for at, saved in buckets.items():
+            for each in compare.differences(graph, saved.graph):
+                texts[each.one, each.attribute][at] = saved.graph.nodes[each.other].attrs.get(each.attribute, "")
+        terms: dict[int, Term] = {}
+        for (index, name), others in texts.items():
+            node = graph.nodes[index]
+            text = attribute_at(name, [(at, others.get(at, node.attrs.get(name, ""))) for at in buckets], length)
+            if text is None:
+                raise OperatorError(node.name, f"differs between the buckets, by no rule that gives it for {length}")
+            terms.setdefault(index, Term.like(node)).attrs[name] = text
+        return Analysis(symbol_of(rebuilt(graph, terms)))
+
+    def free(self, shapes: InputShapes, dtype: str) -> Analysis:
+        """The one graph for every length. Raises OperatorError."""
+        buckets, length = self.by_length(shapes), self.layout.length(shapes) or 0
+        if not buckets:
+            raise OperatorError(reason="Its buckets differ, and nothing shows which length each is for.")
+        samples = [Sample(each.analysis, self.layout.longer(shapes, at - length)) for at, each in buckets.items()]
+        axes = self.layout.axes(shapes)
+        followers = length_attributes(samples, self.layout.times(shapes)[-1].name, axes)
+        return Analysis(symbol_of(make_length_dynamic(self.graphs[0].graph, followers, axes, samples[0].shapes, dtype)))

@@ -3,10 +3,8 @@
 from __future__ import annotations
 
 import contextlib
-import copy
 import itertools
-import operator
-from typing import Collection, Hashable, Mapping, NamedTuple, Sequence
+from typing import Collection, Iterator, NamedTuple
 
 import numpy as np
 
@@ -14,26 +12,28 @@ from mxfix.errors import MxfixError, ShapeError, UnrollError
 from mxfix.graph.analysis import Analysis
 from mxfix.graph.errors import OperatorError
 from mxfix.graph.model import InputShapes
+from mxfix.graph.numbers import values
+from mxfix.graph.sizes import all_axes, changed_axes, resized
 from mxfix.host import zero_is_a_size
 from mxfix.host.types import Context, NDArray, Symbol
-from mxfix.tools.serving import example_shapes
+from mxfix.tools.serving.example_shapes import batch_sizes
 from mxfix.tools.serving.interface import Interface, listed, refusal
 from mxfix.tools.serving.layout import Layout
-from mxfix.tools.serving.loopless_buckets import PIN_THE_LENGTH, free_of_keys, key_is_the_length
+from mxfix.tools.serving.loopless_buckets import LooplessBuckets
 from mxfix.tools.serving.saved_graph import SavedGraph, objection
 from mxfix.tools.serving.unrolling import Unroller
-from mxfix.transforms.dynamic_length import Axes
 from mxfix.transforms.free_length import LengthFamily, free_of_length
 from mxfix.transforms.fuse.support import FusionUse
+from mxfix.transforms.loops.original_shapes import TELL_OLD_SHAPES
 from mxfix.transforms.loops.recovery import loops_of
 from mxfix.transforms.loops.sources import FEWEST_STEPS
+from mxfix.transforms.verdict.doubts import DoubtError
+from mxfix.transforms.verdict.own_sizes import OwnSizes
+from mxfix.transforms.verdict.resizing import Doubt, Evidence
+from mxfix.transforms.verdict.stated_sizes import size_attribute
 
 CHOOSE_ONE = "Choose one: mxfix.Predictor(mx.sym.load(its file), mx.nd.load(the file of weights))."
-_VOUCH = (
-    "If the operator does not depend on the length, vouch for it with length_free=[its name]. If it does, save the "
-    "network at a second length too, as a bucket."
-)
-_TELL_THE_SHAPES = "If the graph holds a batch size or a length, give the input shapes of the training as trained_on."
+_PIN_THE_LENGTH = "If their keys go with the length, give the input shapes of the largest bucket as trained_on."
 _MOST_MASKS = 4
 
 
@@ -49,90 +49,49 @@ class Free(NamedTuple):
         return self.analysis.symbol if self.analysis else None
 
 
-class Network:
-    """`shapes`, in the methods, gives each input's shape by its name, and may give those of states."""
+class Model(NamedTuple):
+    """All that the graphs of one network share."""
 
-    def __init__(
-        self,
-        originals: list[SavedGraph],
-        weights: dict[str, NDArray],
-        interface: Interface,
-        trained_on: InputShapes | None,
-        length_free: Collection[str],
-        context: Context,
-        trained_key: Hashable = None,
-    ) -> None:
-        """`trained_key` is the bucket that `trained_on` belongs to, if the user said so."""
-        self.originals = sorted(originals, key=lambda each: each.rank, reverse=True)
-        self.weights, self.interface, self.length_free, self.context = weights, interface, length_free, context
-        self.inputs, self.states, self.dtypes = interface.inputs, interface.states, interface.dtypes
-        self.outputs: list[str] = self.longest.analysis.symbol.list_outputs()
-        self.trained_on, self.has_numpy_shapes = trained_on, zero_is_a_size()
-        self.example = trained_on or self._guess(self.longest)
-        self.layout = Layout(self.longest, interface, self.example)
-        self._free: dict[tuple[int, ...], Free] = {}
-        example = self.example and self.with_states(self.example)
-        if example:
-            self._settle(example, trained_key)
-        if example and not trained_on and len(self.originals) == 1 and not self.longest.sources:
-            self.example = self._at_its_own_length(example)
-        looped = [each for each in self.originals if each.sources]
-        self._unroller = Unroller(looped, self.layout, example, self._weight_shapes(), length_free)
-        if example:
-            self._tell_masks_from_features(example)
+    weights: dict[str, NDArray]
+    interface: Interface
+    length_free: Collection[str]
+    context: Context
+    is_one_for_all: bool  # the buckets of several lengths all have the same graph, so none of its numbers is a length
 
     @property
-    def longest(self) -> SavedGraph:
-        return self.originals[0]
-
-    def knowing(self, shapes: Mapping[str, Sequence[int]]) -> Network:
-        """This network as trained on these shapes, if it could not tell its own length without them."""
-        trained_on = {name: tuple(map(operator.index, shapes[name])) for name in self.inputs if name in shapes}
-        is_whole = all(min(trained_on.get(name, ()), default=0) > 0 for name in self.inputs)
-        if self.trained_on or self.longest.sources or not is_whole:
-            return self
-        originals = list(map(copy.copy, self.originals))
-        return Network(originals, self.weights, self.interface, trained_on, self.length_free, self.context)
-
-    def _weight_shapes(self) -> InputShapes:
+    def weight_shapes(self) -> InputShapes:
         return {name: weight.shape for name, weight in self.weights.items()}
 
-    def _guess(self, original: SavedGraph) -> InputShapes | None:
-        return example_shapes.guess(original, self.inputs, self._weight_shapes(), self.interface.with_states)
+    @property
+    def dtype(self) -> str:
+        types = {np.dtype(weight.dtype).name for weight in self.weights.values()}
+        return types.pop() if len(types) == 1 else "float32"
 
-    def _settle(self, shapes: InputShapes, key: Hashable) -> None:
-        """Finds the graph that the example belongs to, and takes the batch size out of every graph."""
-        fitting = [each for each in self.originals if self.trained_on and not objection(each.analysis, shapes)]
-        if self.trained_on and not fitting:
-            reason = objection(self.longest.analysis, shapes)
-            raise refusal(f"The graph cannot have been trained on {listed(shapes)}.\n{reason}", "Mend trained_on.")
-        owner = self._owner(fitting, shapes, key) if fitting else self.longest
-        owner.trained_on = shapes if self.trained_on else None
-        rows = self.layout.rows(shapes)
-        if not self.trained_on and not owner.misfit(self.layout.with_rows(shapes, rows + 1)):
-            return
-        if owner.free_the_batch_size(shapes, rows):
-            for other in self.originals:
-                own = self._guess(other) if other is not owner else None
-                if own:
-                    other.free_the_batch_size(self.with_states(own), self.layout.rows(own))
 
-    def _at_its_own_length(self, guessed: InputShapes) -> InputShapes | None:
-        """A guess takes any length that the graph accepts, which need not be one that it is right for."""
-        edges = self.longest.analysis.internals().shapes(guessed)
-        gaps = [each.size - edges[each.sequence][each.axis] for each in self.layout.traces(self.longest, guessed)]
-        candidates = (self.layout.longer(guessed, gap) for gap in [0, *gaps])
-        found = next((shapes for shapes in candidates if not self.misfit(self.longest, shapes)), None)
-        return found and {name: found[name] for name in self.inputs}
+class Network:
+    """The longest of `graphs` comes first. `owner` is the one that runs the `example`, if any shapes are known.
 
-    def _owner(self, fitting: list[SavedGraph], shapes: InputShapes, key: Hashable) -> SavedGraph:
-        """The bucket that was trained on these shapes. Without unrolled loops, several may accept them."""
-        candidates = fitting
-        if not self.longest.sources and len(fitting) > 1:
-            as_long = [each for each in fitting if each.key == self.layout.length(shapes)]
-            shown = [each for each in as_long if key_is_the_length(each, self.layout, shapes)]
-            candidates = [each for each in fitting if each.key == key] or shown or fitting
-        return next((each for each in candidates if not each.misfit(shapes)), candidates[0])
+    `shapes`, in the methods, gives each input's shape by its name, and may give those of states.
+    """
+
+    def __init__(
+        self, graphs: list[SavedGraph], owner: SavedGraph, model: Model, layout: Layout, example: InputShapes | None
+    ) -> None:
+        self.graphs, self.longest, self._owner, self.model, self.layout = graphs, graphs[0], owner, model, layout
+        self.weights, self.interface, self.context = model.weights, model.interface, model.context
+        self.inputs, self.states, self.dtypes = self.interface.inputs, self.interface.states, self.interface.dtypes
+        self.outputs: list[str] = self.longest.analysis.symbol.list_outputs()
+        self.example, self.trained_on, self.has_numpy_shapes = example, owner.trained_on, zero_is_a_size()
+        self._free: dict[tuple[int, ...], Free] = {}
+        self._buckets = LooplessBuckets(graphs, layout) if len(graphs) > 1 and not self.longest.sources else None
+        rewritable = [each for each in graphs if each.sources or (each.trained_on and len(graphs) == 1)]
+        whole = example and layout.with_states(example)
+        self._unroller = Unroller(rewritable, layout, whole, model.weight_shapes, model.length_free)
+        # For inputs of each rank, a graph with shapes that it is right for. It judges all sizes but the length.
+        self._judges: dict[tuple[int, ...], tuple[OwnSizes, InputShapes]] = {}
+        if whole:
+            self._judges[layout.ranks(whole)] = owner.sizes, whole
+            self._tell_masks_from_features(whole)
 
     def _tell_masks_from_features(self, shapes: InputShapes) -> None:
         """An input that is shaped like the sequence is a mask, unless the graph grows only if that input does not."""
@@ -145,75 +104,146 @@ class Network:
                     self.layout.take_for_features(features)
                     return
 
-    def axes(self, shapes: InputShapes) -> dict[str, Axes]:
-        return self.layout.axes(shapes)
-
     def with_states(self, shapes: InputShapes) -> InputShapes:
-        return {**self.interface.with_states(shapes, self.layout.rows(shapes)), **shapes} if self.states else shapes
-
-    def symbol_for(self, shapes: InputShapes) -> Symbol:
-        return self.analysis_for(shapes).symbol
+        return self.layout.with_states(shapes)
 
     def analysis_for(self, shapes: InputShapes) -> Analysis:
-        """The graph for these shapes, with its loops as cells: one that was saved, or else one unrolled again."""
+        """The graph for these shapes, with its loops as cells: one that was saved, or else one written anew."""
         shapes = self.with_states(shapes)
-        free = self.free(shapes).analysis if len(self.originals) > 1 and not self.longest.sources else None
-        if free:
-            reason = objection(free, shapes)
-            if reason:
-                raise self.cannot_run(shapes, reason)
-            return free
-        saved = self._saved(self._unroller.originals, shapes)
-        if saved:
-            return saved
-        obstacle = None
         try:
-            unrolled = self._unroller.unrolled(shapes)
-            if unrolled:
-                return unrolled
+            if self._buckets and self._buckets.by_length(shapes):
+                return self._from_buckets(self._buckets, shapes)
+            return self._saved(shapes) or self._without_its_batch_size(shapes) or self._rewritten(shapes)
         except OperatorError as error:
-            obstacle = error
-        saved = self._saved([each for each in self.originals if not each.sources], shapes)
-        if saved:
-            return saved
-        if obstacle is None:
-            raise self.cannot_run(
-                shapes, self.misfit(self.longest, shapes), "" if self.trained_on else _TELL_THE_SHAPES
-            )
-        if self.example and self.layout.ranks(shapes) != self.layout.ranks(self.example):
-            raise self.cannot_run(shapes, str(obstacle))
-        raise self.cannot_run(shapes, f"{obstacle}\nIt was saved for {self.saved_lengths()}.", _VOUCH, UnrollError)
+            raise self.cannot_run(shapes, error) from None
 
-    def misfit(self, original: SavedGraph, shapes: InputShapes) -> str | None:
+    def misfit(self, saved: SavedGraph, shapes: InputShapes) -> OperatorError | None:
         """Why a saved graph, as it is, is not the one for these shapes."""
-        reason = original.misfit(shapes) or self.layout.other_length(original, shapes)
-        # Among buckets a trace must not choose the graph: the 6 of `total / (T - 1)` belongs to another one.
-        if reason or original.sources or original.has_siblings:
-            return reason
-        return original.against(self.layout.traces(original, shapes), shapes)
+        sizes = set(all_axes(shapes)) - self.layout.batch(shapes)
+        return self.layout.misfit(saved, shapes, sizes if self.model.is_one_for_all else ())
 
-    def _saved(self, originals: list[SavedGraph], shapes: InputShapes) -> Analysis | None:
-        fitting = [each for each in originals if not self.misfit(each, shapes)]
-        if len(fitting) > 1:
-            message = f"{len(fitting)} different graphs of this checkpoint accept {listed(shapes)}."
-            raise refusal(message, CHOOSE_ONE if self.longest.sources else f"{CHOOSE_ONE} {PIN_THE_LENGTH}")
+    def _saved(self, shapes: InputShapes) -> Analysis | None:
+        """The one saved graph that is right as it is. Where several accept the shapes, it has to show their length."""
+        accepting = [each for each in self.graphs if not objection(each.analysis, shapes)]
+        fitting = [each for each in accepting if not self.misfit(each, shapes)]
+        if len(accepting) > 1 or self.longest.sources:
+            fitting = [each for each in fitting if each.sources or self._shows_the_length(each, shapes)]
+        if len(fitting) > 1 or (len(accepting) > 1 and not fitting and not self.longest.sources):
+            message = f"{len(accepting)} different graphs of this checkpoint accept {listed(shapes)}."
+            is_told = self.longest.sources or self.trained_on
+            raise refusal(message, CHOOSE_ONE if is_told else f"{CHOOSE_ONE} {_PIN_THE_LENGTH}")
+        for saved in fitting:
+            self._judges.setdefault(self.layout.ranks(shapes), (saved.sizes, shapes))
         return fitting[0].analysis if fitting else None
 
-    def cannot_run(
-        self, shapes: InputShapes, reason: str | None, remedy: str = "", error: type[MxfixError] = ShapeError
-    ) -> MxfixError:
-        usual = f"It runs, for instance, {listed(self.example)}." if self.example else ""
+    def _shows_the_length(self, saved: SavedGraph, shapes: InputShapes) -> bool:
+        times = self.layout.times(shapes)
+        if saved.trained_on and self.layout.ranks(shapes) == self.layout.ranks(saved.trained_on):
+            return changed_axes(saved.trained_on, shapes) <= self.layout.batch(shapes)
+        return (
+            saved.evidence_of_length(shapes, times or set(all_axes(shapes)) - self.layout.batch(shapes))
+            is Evidence.FITS
+        )
+
+    def _without_its_batch_size(self, shapes: InputShapes) -> Analysis | None:
+        """A graph that had no example may show its own batch size now: it is right for this request with those rows."""
+        for rows in batch_sizes(self.longest) if not self.example and len(self.graphs) == 1 else ():
+            own = self.layout.with_rows(shapes, rows)
+            is_own = rows > 1 and own != shapes and not self.misfit(self.longest, own)
+            if is_own and self.longest.free_the_batch_size(own, self.layout.batch_of_the_first(own), self.model.dtype):
+                return self._saved(shapes)
+        return None
+
+    def _rewritten(self, shapes: InputShapes) -> Analysis:
+        """The longest graph with its loops unrolled again, and with the sizes that the shapes force."""
+        try:
+            unrolled = self._unroller.unrolled(shapes)
+        except DoubtError as error:
+            raise DoubtError([*error.doubts, *self._doubts_beside_the_length(shapes, only_rows=True)]) from None
+        except OperatorError:
+            if self.longest.sources:
+                raise
+            unrolled = None
+        if unrolled:
+            self._judges.setdefault(self.layout.ranks(shapes), (OwnSizes(unrolled, self.model.length_free), shapes))
+        found = self._doubts_beside_the_length(shapes, only_rows=True)
+        if unrolled and not found:
+            return unrolled
+        accepting = [each for each in self.graphs if not objection(each.analysis, shapes)]
+        misfit = DoubtError(found) if unrolled else self.misfit((accepting or self.graphs)[0], shapes)
+        raise misfit or OperatorError(reason="No bucket shows that it was written for this length.")
+
+    def _from_buckets(self, buckets: LooplessBuckets, shapes: InputShapes) -> Analysis:
+        analysis = self.free(shapes).analysis or buckets.written_for(shapes)
+        reason = objection(analysis, shapes)
+        if reason:
+            raise OperatorError(reason=reason)
+        self.check_beside_the_length(shapes)
+        return analysis
+
+    def check_beside_the_length(self, shapes: InputShapes, *, only_rows: bool = False) -> None:
+        """Raise a DoubtError unless a graph that is right for this length is right for the other sizes too."""
+        found = self._doubts_beside_the_length(shapes, only_rows=only_rows)
+        if found:
+            raise DoubtError(found)
+
+    def _doubts_beside_the_length(self, shapes: InputShapes, *, only_rows: bool = False) -> list[Doubt]:
+        """Judge the request at the length of a saved graph, so that only its other sizes count."""
+        layout = self.layout
+        sizes, example = self._judges.get(layout.ranks(shapes), (self._owner.sizes, None))
+        buckets = self._buckets.by_length(shapes) if self._buckets else {}
+        if buckets:
+            sizes, length = self._owner.sizes, next(at for at, each in buckets.items() if each is self._owner)
+            own = layout.longer(shapes, length - (layout.length(shapes) or 0))
+        elif not example:
+            return []
+        elif only_rows:
+            own = layout.with_rows(example, layout.rows(shapes))
+        else:
+            own = resized(shapes, {axis: axis.size_in(example) for axis in layout.times(shapes)})
+        batch = layout.batch(own)
+        proven = [axis for axis in all_axes(own) if axis not in batch and (only_rows or axis.name in self.states)]
+        return sizes.doubts(own, batch, {*proven, *layout.times(own)})
+
+    def cannot_run(self, shapes: InputShapes, error: OperatorError) -> MxfixError:
+        usual = [f"It runs, for instance, {listed(self.example)}."] if self.example else []
         usual_states = self.interface.with_states({}, self.layout.rows(shapes))
-        shapes = {name: shape for name, shape in shapes.items() if usual_states.get(name) != shape}
-        return refusal(f"This network cannot run {listed(shapes)}.\n{reason}", f"{usual} {remedy}".strip(), error)
+        asked = {name: shape for name, shape in shapes.items() if usual_states.get(name) != shape}
+        has_other_ranks = self.example and self.layout.ranks(shapes) != self.layout.ranks(self.example)
+        is_of_a_loop = bool(self.longest.sources and error.operator and not has_other_ranks)
+        saved = f"\nIt was saved for {self.saved_lengths()}." if is_of_a_loop else ""
+        message = f"This network cannot run {listed(asked)}.\n{error}{saved}"
+        remedy = " ".join([*usual, *self._remedies(asked, error)])
+        return refusal(message, remedy, UnrollError if is_of_a_loop else ShapeError)
+
+    def _remedies(self, shapes: InputShapes, error: OperatorError) -> Iterator[str]:
+        """Those that have not been tried, and that can lead past this error."""
+        names = error.names_to_vouch_for(self.model.length_free) if isinstance(error, DoubtError) else []
+        is_undecided = isinstance(error, DoubtError) and error.evidence is not Evidence.FITS_ANOTHER
+        if not self.trained_on and len(self.graphs) == 1:
+            if is_undecided and not objection(self.longest.analysis, self.with_states(shapes)):
+                yield f"If it was trained on these very sizes, say so: trained_on={shapes}."
+            elif error.remedy.endswith(TELL_OLD_SHAPES) or (not self.example and self._states_sizes(error)):
+                yield "If it holds a batch size or a length, give the input shapes of the training as trained_on."
+        if names:
+            yield f"If none of these operators depends on the size, vouch for them: length_free={names}."
+        if names and len(self.graphs) == 1 and self.layout.length(shapes):
+            yield "If one depends on the length, save the network at a second length too, as a bucket."
+
+    def _states_sizes(self, error: OperatorError) -> bool:
+        """Whether the graph has sizes written in that could be made to follow the request, if the old were known."""
+        doubted = [each.operator for each in error.doubts] if isinstance(error, DoubtError) else None
+        nodes = [node for node in self.longest.graph.nodes if doubted is None or node.name in doubted]
+        texts = [node.text("shape" if node.op == "Reshape" else size_attribute(node)) for node in nodes]
+        return any(value > 1 for text in texts for value in values(text))
 
     def saved_lengths(self) -> str:
-        lengths = sorted({each.lengths for each in self.originals if each.sources})
+        lengths = sorted({each.lengths for each in self.graphs if each.sources})
         return ", ".join("/".join(map(str, dict.fromkeys(each))) for each in lengths) + " steps"
 
     def free(self, shapes: InputShapes) -> Free:
         """The answer holds for all inputs of these ranks."""
-        if not self.longest.sources and len(self.originals) == 1:
+        if not self.longest.sources and len(self.graphs) == 1:
             return Free(self.longest.analysis)
         asked, ranks = shapes, self.layout.ranks(shapes)
         if ranks not in self._free:
@@ -221,8 +251,8 @@ class Network:
                 shapes = self.example
             elif self.longest.sources and not self._shows_loops(shapes):
                 return Free(None, "These inputs are too short to show its loops.")
-            elif not self.longest.sources and all(objection(each.analysis, shapes) for each in self.originals):
-                return Free(None, "No bucket accepts these inputs.")  # a bad request must not decide for later ones
+            elif self._buckets and not self._buckets.by_length(shapes):
+                return Free(None, "Nothing shows which length each bucket is for.")
             else:
                 self._tell_masks_from_features(shapes)
             try:
@@ -239,15 +269,15 @@ class Network:
         return len(sources) >= len(self.longest.sources) and all(source.length > FEWEST_STEPS for source in sources)
 
     def _free_of_length(self, shapes: InputShapes) -> Free:
-        types = {np.dtype(weight.dtype).name for weight in self.weights.values()}
-        dtype = types.pop() if len(types) == 1 else "float32"
-        if not self.longest.sources:
-            return Free(free_of_keys(self.originals, self.layout, shapes, dtype))
+        if self._buckets:
+            return Free(self._buckets.free(shapes, self.model.dtype), like=shapes)
 
         def graph_for(probe: InputShapes) -> Analysis:
             return self._unroller.unrolled(probe) or self.longest.analysis
 
         use = FusionUse(self.context, dtypes={name: each.name for name, each in self.dtypes.items()})
         lengths = [source.length for source in loops_of(self.analysis_for(shapes)).sources]
-        found = free_of_length(LengthFamily(graph_for, self.axes(shapes), dtype, use), shapes, lengths)
-        return Free(found.analysis, like=shapes if found.measures_inputs else None)
+        found = free_of_length(
+            LengthFamily(graph_for, self.layout.axes(shapes), self.model.dtype, use), shapes, lengths
+        )
+        return Free(found.analysis, like=shapes if found.measures_inputs or not self.example else None)

@@ -27,6 +27,7 @@ class CompiledGraph:
             packed = prepack(symbol, weights)
             symbol, weights = packed.symbol, {**weights, **packed.pack(weights)}
             self._packed, self._as_run = {name: weights[name].shape for name in packed.names}, Analysis(symbol)
+        self.keeps_rows_apart: bool | None = None  # until `each` has tried it
         self.has_rnn_operators = "\nOp:RNN," in symbol.debug_str()
         # A CachedOp builds the backward graph too, and fails on an operator that has none.
         outputs = mx.sym.Group([mx.sym.BlockGrad(output, name="served") for output in symbol])

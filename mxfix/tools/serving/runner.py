@@ -7,8 +7,9 @@ from typing import Hashable, NamedTuple
 
 import numpy as np
 
-from mxfix.errors import MxfixError
+from mxfix.errors import MxfixError, ShapeError
 from mxfix.graph.analysis import Analysis
+from mxfix.graph.errors import OperatorError
 from mxfix.graph.inference import native_reason
 from mxfix.graph.model import InputShapes
 from mxfix.host import mx
@@ -42,8 +43,9 @@ class Runner:
         self.network = network
         self._plans: Recent[RequestPlan] = Recent(MOST_SHAPES)
         self._programs: Recent[CompiledGraph] = Recent(MOST_GRAPHS)
-        if network.example and (network.longest.sources or len(network.originals) == 1):
-            self._warm_up(network.example)
+        if network.example and (network.longest.sources or len(network.graphs) == 1):
+            with contextlib.suppress(ShapeError):  # a request gets the reason
+                self._warm_up(network.example)
 
     def _warm_up(self, example: InputShapes) -> None:
         """MKLDNN compiles kernels for small and for large matrices at their first use. No request should wait."""
@@ -87,15 +89,23 @@ class Runner:
         if free is not None:
             reason = self._programs[self._keep(free, free, packs=True)].objection(shapes)
             if reason:
-                raise network.cannot_run(shapes, reason)
+                raise network.cannot_run(shapes, OperatorError(reason=reason))
+            self._check(shapes, only_rows=False)
             return free
         # An unrolled graph serves every batch size.
         key = tuple(sorted(network.layout.with_rows(shapes, 0).items()))
         if key in self._programs and not self._programs[key].objection(shapes):
+            self._check(shapes, only_rows=True)
             return key
         analysis = network.analysis_for(shapes)
         self._programs.pop(key, None)
         return self._keep(key, analysis, packs=False)
+
+    def _check(self, shapes: InputShapes, *, only_rows: bool) -> None:
+        try:
+            self.network.check_beside_the_length(shapes, only_rows=only_rows)
+        except OperatorError as error:
+            raise self.network.cannot_run(shapes, error) from None
 
     def _keep(self, key: Hashable, analysis: Analysis, *, packs: bool) -> Hashable:
         """Packing copies the weights of RNN operators, which is worth it only for a graph that serves all lengths."""

@@ -10,9 +10,8 @@ from typing import Dict, Iterable, NamedTuple
 
 from mxfix.graph.compare import counterparts
 from mxfix.graph.errors import OperatorError
-from mxfix.graph.length_rule import rules_through
+from mxfix.graph.length_rule import attribute_at
 from mxfix.graph.model import Graph, Node
-from mxfix.graph.numbers import NUMBER, close, values, with_value
 from mxfix.transforms.loops.description import LoopDescription
 from mxfix.transforms.loops.emitter import Emitter, Rewrites
 from mxfix.transforms.loops.sources import Source
@@ -65,15 +64,16 @@ class BucketEvidence:
             return None
         changed = {}
         for name, text in own.items():
-            if any(NUMBER.sub("", attrs[name]) != NUMBER.sub("", text) for _, attrs in seen):
+            found = {
+                attribute_at(
+                    name, [(each.length, text), *((at.get(each, each.length), a[name]) for at, a in seen)], new
+                )
+                for each, new in lengths.items()
+            } - {None}
+            if len(found) != 1:
                 return None
-            for position, value in enumerate(values(text)):
-                points = [({}, value), *((at, values(attrs[name])[position]) for at, attrs in seen)]
-                predicted = _extrapolate(self.loops.sources, points, lengths)
-                if predicted is None:
-                    return None
-                if predicted != value:
-                    text = changed[name] = with_value(text, position, predicted)
+            if found != {text}:
+                changed[name] = str(found.pop())
         return changed
 
 
@@ -100,16 +100,3 @@ def _compare(loops: LoopDescription, lengths: Lengths, other: Graph) -> list[Sig
                         ours.nodes[index].name, "differs from step to step in the graph for another length"
                     )
     return [sighting]
-
-
-def _extrapolate(sources: list[Source], points: list[tuple[Lengths, float]], lengths: Lengths) -> float | None:
-    """The number at these lengths. None unless every rule that fits the points gives the same."""
-    predictions = []
-    for source in sources:
-        known = [(at.get(source, source.length), value) for at, value in points]
-        rules = rules_through(known) if len(dict(known)) > 1 else []
-        predictions += [rule.at(lengths.get(source, source.length)) for rule in rules]
-    is_constant = all(value == points[0][1] for _, value in points)
-    if not predictions or not all(close(each, predictions[0]) for each in predictions):
-        return None
-    return points[0][1] if is_constant else predictions[0]

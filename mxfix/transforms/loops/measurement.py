@@ -10,11 +10,12 @@ from mxfix.graph.builder import Term, rebuilt
 from mxfix.graph.errors import InferenceError, OperatorError
 from mxfix.graph.inference import ShapeProbe
 from mxfix.graph.model import Entry, Graph, InputShapes, Shape, Shapes
-from mxfix.graph.sizes import Dim, Regrouped, ShapeChange, inherited, output_dims, regrouped
+from mxfix.graph.sizes import ShapeChange
 from mxfix.graph.symbols import symbol_of
 from mxfix.transforms.loops.constants_from_buckets import BucketEvidence
 from mxfix.transforms.loops.description import LoopDescription
 from mxfix.transforms.loops.emitter import Emitter, Witness
+from mxfix.transforms.verdict.resizing import Resizing, SizeChange
 
 _POSITION = re.compile(r"#(\d+)#")
 
@@ -34,9 +35,17 @@ class Problem(NamedTuple):
         except InferenceError:
             return None
 
+    def runs(self, inputs: InputShapes) -> bool:
+        """Whether the old graph accepts these inputs."""
+        try:
+            self.analysis.exact_shapes({**self.weights, **inputs})
+        except InferenceError:
+            return False
+        return True
+
     def measure(self, probe: ShapeProbe, inputs: InputShapes) -> list[Shape | None]:
         """The shapes of a probe's outputs, for these inputs and the problem's weights."""
-        return probe.infer({**self.weights, **inputs}, strict=False).outputs
+        return probe.infer({**self.weights, **inputs}, strict=False, exact=True).outputs
 
 
 class Measurement:
@@ -62,10 +71,7 @@ class Measurement:
             self.new = dict(zip(heads, problem.measure(ShapeProbe(self.symbol), problem.inputs)))
         except InferenceError as objection:
             raise self._located(problem, graph, objection) from None
-        self.dims: dict[int, list[Dim]] = {}
-        self.regrouped: dict[int, Regrouped | None] = {}
-        for witness in self.witnesses:
-            self._factorise(witness)
+        self._check_nothing_is_empty()
 
     def _located(self, problem: Problem, graph: Graph, objection: InferenceError) -> InferenceError:
         """MXNet names the operator that objects, but names may repeat. So ask again, with positions as names."""
@@ -82,31 +88,17 @@ class Measurement:
     def output(self, witness: Witness) -> ShapeChange:
         return ShapeChange(self.old.get((witness.old, 0)), self.new[witness.new, 0])
 
-    def inputs(self, witness: Witness) -> list[ShapeChange]:
-        return [ShapeChange(self.old.get(old), self.new[new]) for old, new in witness.inputs]
+    def input(self, witness: Witness) -> Shape | None:
+        return self.new[witness.inputs[0][1]]
 
-    def dims_of(self, old: Entry, new: Entry) -> list[Dim]:
-        change = ShapeChange(self.old.get(old), self.new[new])
-        made = self.dims.get(self.emitter.witness_of(new[0]).new, [])
-        return inherited(change, [made]) if change.is_comparable else []
+    def resizing(self, how: SizeChange) -> Resizing:
+        """The old graph with the new shapes, for the rules that judge it."""
+        pairs = [pair for each in self.witnesses for pair in [((each.old, 0), (each.new, 0)), *each.inputs]]
+        new = {old: shape for old, entry in pairs for shape in [self.new[entry]] if shape is not None}
+        return Resizing(self.loops, self.old, new, how, [each.old for each in self.witnesses])
 
-    def regroup(self, reshape: int, dims: list[Dim]) -> Regrouped | None:
-        return regrouped(dims, self.old[reshape, 0], self._lengths_after(reshape, dims))
-
-    def _lengths_after(self, index: int, dims: list[Dim]) -> list[int]:
-        """The old lengths of the loops that read this node's output, if one of its input's axes varies."""
-        later = self.loops.graph.downstream([index]) if any(dim.extent.varies for dim in dims) else set()
-        return [loop.sources[0].length for loop in self.loops.loops if any(s.index in later for s in loop.sources)]
-
-    def _factorise(self, witness: Witness) -> None:
-        node, (old, new) = self.loops.graph.nodes[witness.old], self.output(witness)
-        if not old or not new:
-            return
-        if 0 in old + new:
-            raise OperatorError(node.name, f"would have the empty shape {new}")
-        inputs = [self.dims_of(*pair) for pair in witness.inputs]
-        lengths = self._lengths_after(witness.old, inputs[0]) if node.op in ("Reshape", "Flatten") else []
-        if node.op in ("Reshape", "Flatten") and inputs[0]:
-            self.regrouped[witness.old] = regrouped(inputs[0], old, lengths)
-        change = ShapeChange(old, new)
-        self.dims[witness.new] = output_dims(node, inputs, change, lengths) or inherited(change, inputs)
+    def _check_nothing_is_empty(self) -> None:
+        for witness in self.witnesses:
+            old, new = self.output(witness)
+            if old and new and 0 in old + new:
+                raise OperatorError(self.loops.graph.nodes[witness.old].name, f"would have the empty shape {new}")

@@ -12,11 +12,12 @@ from mxfix.graph.errors import InferenceError, OperatorError
 from mxfix.graph.model import Entry, Shapes, size
 from mxfix.graph.numbers import values, with_value
 from mxfix.graph.op_info import Action
-from mxfix.graph.sizes import Factor, loses_values, spelled_out
+from mxfix.graph.sizes import Factor, loses_values, regrouped, spelled_out
 from mxfix.transforms.loops.description import stepping
 from mxfix.transforms.loops.emitter import Emitter, Rewrites
 from mxfix.transforms.loops.measurement import Measurement, Problem
 from mxfix.transforms.loops.sources import Source
+from mxfix.transforms.verdict.resizing import SizeChange
 from mxfix.transforms.verdict.stated_sizes import size_attribute
 
 _MOST_TRIALS = 24
@@ -46,7 +47,7 @@ class NewSizes:
         )
 
     def complete(self) -> Measurement | None:
-        """None if no loop changes its length."""
+        """None if the old graph stays as it is."""
         loops = self.problem.loops
         waiting = list(loops.sources)
         for position, reshape in sorted(self._reshapes_with_sizes()):
@@ -59,7 +60,9 @@ class NewSizes:
             self._follow_partner(source)
         for source in self._unmeasured:
             self._follow_namesake(source)
-        return self.measure(None) if self.lengths else None
+        if not (self.lengths or self.rewrites()) and (loops.sources or self.problem.runs(self.problem.inputs)):
+            return None
+        return self.measure(None)
 
     def _reshapes_with_sizes(self) -> Iterator[tuple[int, int]]:
         """Each with the position in the graph at which all that it depends on is known."""
@@ -124,10 +127,13 @@ class NewSizes:
         if not any(value > 1 and value % each.old == 0 for value in values(text) for each in self._suspected()):
             return
         measured = self.measure([node.inputs[0]])
-        found = measured.regroup(index, measured.dims_of(node.inputs[0], measured.heads[0]))
-        if found is None or not measured.new[measured.heads[0]]:
+        shape = measured.new[measured.heads[0]]
+        resizing = measured.resizing(SizeChange(frozenset()))
+        resizing.new.update({node.inputs[0]: shape} if shape else {})
+        dims = resizing.dims(node.inputs[0])
+        wanted = regrouped(dims, self.old[index, 0], self._lengths_after(index)) if dims else None
+        if wanted is None:
             return
-        wanted = found.new_shape
         stated = spelled_out(node, len(wanted))
         vouched = {node.op, node.name} & set(self.problem.vouched)
         if vouched and -1 in values(text) and size(wanted) % size(self.old[index, 0][axis] for axis in stated) == 0:
@@ -137,13 +143,17 @@ class NewSizes:
         if text != node.attrs["shape"]:
             self.reshapes[index] = {"shape": text}
 
+    def _lengths_after(self, index: int) -> list[int]:
+        """The old lengths of the loops that read this node's output."""
+        loops = self.problem.loops
+        later = loops.graph.downstream([index])
+        return [loop.sources[0].length for loop in loops.loops if any(each.index in later for each in loop.sources)]
+
     def loses_values(self, measured: Measurement) -> bool:
         """From 1.5, inference lets a reshape that was forced to the new length read a tensor of the old one."""
         nodes = self.problem.loops.graph.nodes
         forced = (each for each in measured.witnesses if each.old in self.forced and each.inputs)
-        return any(
-            loses_values(nodes[each.old], measured.inputs(each)[0].new, measured.output(each).new) for each in forced
-        )
+        return any(loses_values(nodes[each.old], measured.input(each), measured.output(each).new) for each in forced)
 
     def _suspected(self) -> set[Factor]:
         return self.changes() | {Factor(source.length, 0) for source in self.problem.loops.sources}
@@ -176,14 +186,14 @@ def find_new_sizes(problem: Problem, old: Shapes) -> tuple[NewSizes, Measurement
 
     So a table of positions that is cut to the length and added to the words follows the length.
     """
-    draft = NewSizes(problem, old, {})
+    sizes = NewSizes(problem, old, {})
     try:
-        return draft, draft.complete()
+        return sizes, sizes.complete()
     except InferenceError as first:
         objection, trials = first, 0
         while objection.node >= 0:
             further: list[tuple[NewSizes, Measurement | InferenceError | None]] = []
-            for forced in draft.alternatives(objection):
+            for forced in sizes.alternatives(objection):
                 trials += 1
                 if trials > _MOST_TRIALS:
                     raise
@@ -197,8 +207,8 @@ def find_new_sizes(problem: Problem, old: Shapes) -> tuple[NewSizes, Measurement
                         further.append((trial, later))
             if len(further) != 1:
                 break
-            draft, outcome = further[0]
+            sizes, outcome = further[0]
             if not isinstance(outcome, InferenceError):
-                return draft, outcome
+                return sizes, outcome
             objection = outcome
         raise objection from None

@@ -13,7 +13,7 @@ from mxfix.graph.op_info import Action
 from mxfix.transforms.loops.description import Fixed, LoopDescription, Place
 from mxfix.transforms.loops.series import identity
 from mxfix.transforms.loops.sources import FEWEST_STEPS
-from mxfix.transforms.loops.suspect_constants import Suspects
+from mxfix.transforms.verdict.resizing import Resizing
 
 _MOST_ALIKE_IN_A_ROUND = 4
 
@@ -23,24 +23,24 @@ class Repeat(NamedTuple):
     reason: str  # completes a sentence about the last node
 
 
-def repeats(loops: LoopDescription, from_inputs: set[int], suspects: Suspects) -> Iterator[Repeat]:
+def repeats(resizing: Resizing, from_inputs: set[int]) -> Iterator[Repeat]:
     """`from_inputs` are the nodes that are computed from the batch."""
-    graph = loops.graph
+    loops, graph = resizing.loops, resizing.graph
     outside = [
         index
         for index, node in enumerate(graph.nodes)
         if not node.is_variable and not loops.is_repeated(index) and loops.twins[index] == index
     ]
-    yield from _shared_reads(loops, outside, from_inputs, suspects)
-    yield from _chains(graph, outside, from_inputs, suspects)
+    yield from _shared_reads(loops, outside, from_inputs, resizing)
+    yield from _chains(graph, outside, from_inputs, resizing)
     for index in outside:
         if graph.nodes[index].is_merge:
-            yield from _copies(loops, index, from_inputs, suspects)
-    yield from _copies(loops, None, from_inputs, suspects)
+            yield from _copies(loops, index, from_inputs, resizing)
+    yield from _copies(loops, None, from_inputs, resizing)
 
 
 def _shared_reads(
-    loops: LoopDescription, outside: list[int], from_inputs: set[int], suspects: Suspects
+    loops: LoopDescription, outside: list[int], from_inputs: set[int], resizing: Resizing
 ) -> Iterator[Repeat]:
     """Operators of one kind that all read the same weight, however it was derived, or the same summary."""
     graph = loops.graph
@@ -55,13 +55,13 @@ def _shared_reads(
         is_chain = nodes[-1] in graph.downstream(nodes[:1])
         is_weight = source not in from_inputs
         if len(nodes) < FEWEST_STEPS:
-            repeated = is_chain and is_weight and suspects.is_size(2) and not _also_in_a_loop(loops, source)
+            repeated = is_chain and is_weight and resizing.is_like_a_length(2) and not _also_in_a_loop(loops, source)
         elif is_weight:
-            repeated = is_chain or suspects.is_size(len(nodes))
+            repeated = is_chain or resizing.is_like_a_length(len(nodes))
         elif all(_has_own_weight(graph, index, from_inputs) for index in nodes):
-            repeated = len(nodes) in suspects.lengths  # queries, keys and values are three at any length
+            repeated = len(nodes) in resizing.own_lengths  # queries, keys and values are three at any length
         else:
-            repeated = _rounds(nodes) >= FEWEST_STEPS and suspects.is_size(len(nodes))
+            repeated = _rounds(nodes) >= FEWEST_STEPS and resizing.is_like_a_length(len(nodes))
         if repeated:
             reason = f"is one of {len(nodes)} that read {graph.nodes[source].name!r} outside any loop over an input"
             yield Repeat(nodes, f"{reason}; that count may come from the length")
@@ -79,7 +79,7 @@ def _has_own_weight(graph: Graph, index: int, from_inputs: set[int]) -> bool:
     )
 
 
-def _chains(graph: Graph, outside: list[int], from_inputs: set[int], suspects: Suspects) -> Iterator[Repeat]:
+def _chains(graph: Graph, outside: list[int], from_inputs: set[int], resizing: Resizing) -> Iterator[Repeat]:
     """One operator applied over and over. A weight in between makes it a stack of layers, or a shared read."""
     paths: dict[int, dict[str, list[int]]] = {}  # for each operator, the most nodes of it on one path to here
     longest: dict[int, list[int]] = {}  # by the first node
@@ -96,9 +96,9 @@ def _chains(graph: Graph, outside: list[int], from_inputs: set[int], suspects: S
     for path in longest.values():
         count = _rounds(path)
         # The first round and the last may look a little different.
-        near = any(-3 <= count - length <= 1 or count == length // 2 for length in suspects.lengths)
+        near = any(-3 <= count - length <= 1 or count == length // 2 for length in resizing.own_lengths)
         only_moves = graph.nodes[path[0]].action in (Action.RESHAPE, Action.TRANSPOSE)
-        if count >= FEWEST_STEPS and (near or count > max(suspects.lengths)) and not only_moves:
+        if count >= FEWEST_STEPS and (near or count > max(resizing.own_lengths, default=count)) and not only_moves:
             yield Repeat(path, f"is the last of {len(path)} like it in a row; that count may come from the length")
 
 
@@ -114,7 +114,7 @@ def _rounds(path: list[int]) -> int:
     return most
 
 
-def _copies(loops: LoopDescription, merge: int | None, from_inputs: set[int], suspects: Suspects) -> Iterator[Repeat]:
+def _copies(loops: LoopDescription, merge: int | None, from_inputs: set[int], resizing: Resizing) -> Iterator[Repeat]:
     """Inputs of a merge, or outputs of the graph, that are made alike from the same things."""
     graph = loops.graph
     reads = [read for read in loops.reads(merge) if isinstance(read, (Fixed, Place))]
@@ -125,9 +125,9 @@ def _copies(loops: LoopDescription, merge: int | None, from_inputs: set[int], su
     for group in groups.values():
         count, nodes = len(group), [index for index, _ in group]
         if len(set(group)) == 1:
-            repeated = count >= FEWEST_STEPS or count in suspects.nearby
+            repeated = count >= FEWEST_STEPS or resizing.is_near_a_length(count)
         else:
-            repeated = count >= FEWEST_STEPS and len(set(nodes)) > 1 and count in suspects.lengths
+            repeated = count >= FEWEST_STEPS and len(set(nodes)) > 1 and count in resizing.own_lengths
         if repeated:
             what = "is one of" if merge is None else "takes"
             reason = f"{what} {count} values that are made alike; that count may come from the length"

@@ -1,16 +1,18 @@
-"""Tells a width from a length, where a stated size could be either.
+"""Tells a width from a length, where an operator states the size of an axis that it makes.
 
 The 64 of `zeros((2, 64))` is a width, whatever the length, if that axis goes on to meet a weight, or an axis of
-the same size that does not itself stem from a stated size.
+the same size that does not itself stem from a stated size. The 20 of `repeat(code, 20)` meets neither.
 """
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from typing import Iterator, NamedTuple
 
 from mxfix.graph import roles
-from mxfix.graph.model import Entry, Graph, Node, Shape, Shapes
+from mxfix.graph.model import Entry, Graph, Node, Shape, Shapes, size
 from mxfix.graph.op_info import Action, Role
+from mxfix.transforms.verdict.resizing import Resizing
+from mxfix.transforms.verdict.windows import slices_take_all
 
 _SIDE_BY_SIDE = (Action.ELEMENTWISE, Action.BROADCAST, Action.EXPAND, Action.JOIN)
 _STATE_A_SIZE = (Action.FILL, Action.EXPAND, Action.REPEAT, Action.EMBED)
@@ -27,7 +29,35 @@ class Stated(NamedTuple):
     """An axis of a node's output whose size the node states."""
 
     node: int
-    axis: int  # counted from the end, so -1 is the last; 0 if it cannot be told
+    axis: int  # counted from the end, so -1 is the last
+
+
+def stated_axes(resizing: Resizing, index: int, *, reads_an_input: bool) -> Iterator[Stated]:
+    """The axes that the node makes and that keep their size, unless that is too small to come from a length."""
+    node, output = resizing.graph.nodes[index], resizing.output(index)
+    data = resizing.inputs(index)[0] if node.inputs and node.op != "one_hot" else None
+    is_a_table = node.action is Action.SLICE and not reads_an_input
+    makes_axes = node.info.sizes and node.action in (*_STATE_A_SIZE, Action.RESIZE, Action.SORT, Action.GATHER)
+    if node.action is Action.RESIZE and len(node.inputs) > 1 and node.op != "UpSampling":
+        return  # it takes the size of its second input
+    if not output.old or not (makes_axes or is_a_table or not node.inputs or node.may_vary):
+        return
+    shape, before = output.old, (data and data.old) or ()
+    is_a_factor = node.action is Action.REPEAT or any(name.startswith("scale") for name in node.attrs)
+    for axis in [-1] if node.op == "one_hot" else range(-len(shape), 0):
+        was = before[axis] if len(before) >= -axis else 1
+        varied = data is not None and axis + len(before) in data.varying_axes()
+        count = shape[axis] // was if is_a_factor and not varied else shape[axis]
+        is_inferred = roles.is_constant_fill(node) and (node.numbers("shape") or (0,) * len(shape))[axis] in (0, -1)
+        if axis + len(shape) in output.varying_axes() or (was == shape[axis] and not varied) or is_inferred:
+            continue
+        if is_a_table and slices_take_all(resizing, node, before, axis + len(before)):
+            continue
+        is_among_fixed = node.action is Action.SORT and not varied  # as the best five classes are
+        # An image is scaled alike in both directions, and the factor is judged on the axis that varies.
+        is_judged = is_a_factor and any(output.varying_axes()) and not resizing.is_like_a_length(count)
+        if not (resizing.is_small(count) or is_among_fixed or (node.action is Action.RESIZE and is_judged)):
+            yield Stated(index, axis)
 
 
 def unpinned(graph: Graph, shapes: Shapes, stated: set[Stated]) -> set[Stated]:
@@ -43,7 +73,7 @@ def unpinned(graph: Graph, shapes: Shapes, stated: set[Stated]) -> set[Stated]:
 
 
 def _is_pinned(graph: Graph, shapes: Shapes, firm: set[int], stated: Stated) -> bool:
-    waiting: list[tuple[Entry, int]] = [((stated.node, 0), stated.axis)] if stated.axis else []
+    waiting: list[tuple[Entry, int]] = [((stated.node, 0), stated.axis)]
     seen = set(waiting)
     while waiting:
         entry, axis = waiting.pop()
@@ -52,8 +82,10 @@ def _is_pinned(graph: Graph, shapes: Shapes, firm: set[int], stated: Stated) -> 
             if entry not in node.inputs or after is None:
                 continue
             others = [shapes.get(each, ()) for each in node.inputs if each[0] in firm]
-            if _holds(node, before, axis, others):
+            if _holds(node, node.inputs.index(entry), before, axis, others):
                 return True
+            if node.action is Action.CROP and node.inputs[0] == entry and after[axis] < before[axis]:
+                return True  # it is only an upper limit
             onward = _onward(node, before, after, axis)
             if onward is not None and ((index, 0), onward) not in seen:
                 seen.add(((index, 0), onward))
@@ -61,8 +93,10 @@ def _is_pinned(graph: Graph, shapes: Shapes, firm: set[int], stated: Stated) -> 
     return False
 
 
-def _holds(node: Node, shape: Shape, axis: int, others: list[Shape]) -> bool:
-    """Whether the node's other inputs, whose shapes are firm, fix this axis."""
+def _holds(node: Node, slot: int, shape: Shape, axis: int, others: list[Shape]) -> bool:
+    """Whether the node fixes this axis of an input, by its own settings or by other inputs whose shapes are firm."""
+    if node.roles[slot] in (Role.WEIGHT, Role.STATE):
+        return True
     if not others:
         return False
     if node.op == "FullyConnected":
@@ -71,21 +105,39 @@ def _holds(node: Node, shape: Shape, axis: int, others: list[Shape]) -> bool:
         return axis == 1 - len(shape)
     if Role.LABEL in node.info.inputs:
         return any(shape[axis] in other for other in others)
-    if node.op == "RNN" or (node.op == "dot" and not node.flag("transpose_a")):
-        return axis == -1 and any(shape[axis] in other or len(other) == 1 for other in others)
+    if node.op == "RNN":
+        return axis == -1
+    if node.action is Action.PRODUCT:
+        is_transposed = node.flag("transpose_b" if slot else "transpose_a")
+        return axis == (-1 if is_transposed == bool(slot) else -min(2, len(shape))) or (
+            node.op != "dot" and axis < -2 and any(each[axis:][:1] == (shape[axis],) for each in others)
+        )
     if node.op == "Concat" and (node.axis - axis) % len(shape) == 0:
         return False
-    is_side_by_side = node.action in _SIDE_BY_SIDE and not roles.weight_slots(node)
+    is_side_by_side = node.action in (*_SIDE_BY_SIDE, Action.NORMALISE) and not roles.weight_slots(node)
+    if node.op == "softmax":  # its lengths lack the last axis
+        return any(each == shape[:-1] for each in others) and axis < -1
     return is_side_by_side and any(len(each) >= -axis and each[axis] == shape[axis] for each in others)
 
 
 def _onward(node: Node, before: Shape, after: Shape, axis: int) -> int | None:
-    """Where the axis is in the node's output."""
-    reorders = node.action is Action.TRANSPOSE or node.op in ("Reshape", "dot", "batch_dot")
-    if len(before) == len(after) and not reorders:
+    """Where the axis is in the node's output, alone or joined with others."""
+    rank = len(before)
+    if node.action is Action.RESHAPE and size(before) == size(after):
+        inner, outer = size(before[rank + axis + 1 :]), size(before[rank + axis :])
+        holders = [at for at in range(-len(after), 0) if size(after[at:]) >= outer]
+        return holders[-1] if holders and size(after[len(after) + holders[-1] + 1 :]) <= inner else None
+    if node.op == "transpose":
+        return [(each or 0) % rank for each in node.numbers("axes") or range(rank)[::-1]].index(axis + rank) - rank
+    if node.op == "SwapAxis":
+        one, other = (node.axes(name)[0] % rank - rank for name in ("dim1", "dim2"))
+        return {one: other, other: one}.get(axis, axis)
+    if rank == len(after) and node.op not in ("dot", "batch_dot"):
         return axis if node.op == "Concat" or after[axis] == before[axis] else None
+    if node.action is Action.BROADCAST:
+        return axis
     if before.count(before[axis]) == after.count(before[axis]) == 1:
         return after.index(before[axis]) - len(after)
-    if node.op in ("SliceChannel", "expand_dims", "Reshape") and axis == -1 and after[-1] == before[-1]:
-        return axis if node.op != "SliceChannel" or node.axis % len(before) < len(before) - 1 else None
+    if node.op in ("SliceChannel", "_copy") and axis == -1 and after[-1] == before[-1]:
+        return axis if node.op != "SliceChannel" or node.axis % rank < rank - 1 else None
     return None

@@ -1,169 +1,257 @@
-"""Rules for operators whose numbers count positions: reshapes, slices, padding and pooling."""
+"""Judges the bounds, windows, margins and factors that operators apply along a varying axis."""
 
 from __future__ import annotations
 
-from mxfix.graph.model import Node
+from typing import Iterator
+
+from mxfix.graph.model import Node, Shape
 from mxfix.graph.numbers import values
-from mxfix.graph.op_info import Action
-from mxfix.graph.sizes import ShapeChange
-from mxfix.transforms.loops.emitter import Witness
-from mxfix.transforms.loops.measurement import Measurement
-from mxfix.transforms.loops.new_sizes import NewSizes
-from mxfix.transforms.loops.suspect_constants import Suspects
-from mxfix.transforms.verdict.stated_sizes import size_attribute
+from mxfix.graph.op_info import Action, Role, Trait
+from mxfix.transforms.verdict.growth import Growth
+from mxfix.transforms.verdict.resizing import MAY_HOLD, SMALL, Doubt, Evidence, Resizing
 
-_REACH = ("kernel", "pad", "dilate")
-MAY_HOLD = "which may come from the length"
+_WINDOW = ("kernel", "stride", "pad", "dilate")
+_WORK_IN_PLACE = (Action.SLIDE, Action.PAD, Action.SLICE, Action.SORT)
 
 
-class Positions:
-    def __init__(self, draft: NewSizes, measured: Measurement, suspects: Suspects) -> None:
-        self.draft, self.measured, self.suspects, self.graph = draft, measured, suspects, draft.problem.loops.graph
-        self._from_variables = self.graph.downstream(i for i, node in enumerate(self.graph.nodes) if node.is_variable)
+class Windows:
+    def __init__(self, resizing: Resizing, growth: Growth) -> None:
+        self.resizing, self.growth, self.graph, self.how = resizing, growth, resizing.graph, resizing.how
 
-    def reason(self, node: Node, witness: Witness) -> str | None:
-        """Why the node is in doubt, if it is."""
-        inputs, output = self.measured.inputs(witness), self.measured.output(witness)
-        if node.op == "Reshape":
-            return self._reshape(node, witness, output)
-        if node.action is Action.JOIN:
-            return self._filler(node, witness, inputs, output)
-        if node.op.startswith("Convolution"):
-            return self._convolution(node, witness, inputs[0], output)
-        if not node.info.sizes or size_attribute(node) or node.op == "Deconvolution":
-            return None
-        if inputs[0].old is None or inputs[0].new is None:
-            return "works on an input whose shape was not given"
-        time, rank = inputs[0].varying_axes(), len(inputs[0].old)
-        if node.action is Action.SLICE:
-            return None if witness.old in self.draft.forced else self._slice(node, inputs[0].old, time)
-        if node.op == "SliceChannel" and node.axis % rank in time:
-            return "splits the time axis into a fixed number of parts"
-        if node.op == "topk":
-            count, axes = node.number("k", 1), node.numbers("axis") or [-1]
-            along_time = time and any(axis is None or axis % rank in time for axis in axes)
-            if count in self.suspects.lengths or (along_time and self._is_count(count)):
-                return f"keeps the best {count}, {MAY_HOLD}"
-        if node.op == "Pad":
-            widths = [each or 0 for each in node.numbers("pad_width")]
-            pads = [(widths[2 * axis], widths[2 * axis + 1]) for axis in time]
-            if not all(self._is_margin(witness.old, *pad) for pad in pads):
-                return f"pads the time axis by {pads[0]}, {MAY_HOLD}"
-            for axis, (was, now) in enumerate(zip(inputs[0].old, output.old or ())):
-                if axis not in time and was == 1 and now in self.suspects.lengths:
-                    return f"pads one value to {now}, {MAY_HOLD}"
-        if node.op.startswith("Pooling") and not node.flag("global_pool"):
-            return self._pooling(node, inputs[0], output)
-        return None
+    def doubts(self, index: int) -> Iterator[Doubt]:
+        """The node has to have inputs, with known shapes."""
+        node = self.graph.nodes[index]
+        data = self.resizing.inputs(index)[0]
+        if node.action is Action.SLICE and index not in self.how.rewritten:
+            yield from self._slice(index, node)
+        elif node.action is Action.SLIDE and not node.flag("global_pool"):
+            yield from self._convolution(index, node) if node.has(Trait.LINEAR) else self._pooling(index, node)
+        elif node.action is Action.SPLIT:
+            yield from self._split(index, node)
+        elif node.action is Action.PAD:
+            yield from self._padding(index, node)
+        elif node.action is Action.JOIN and not self.how.is_batch:
+            yield from self._filler(index, node)
+        elif node.action in (Action.REPEAT, Action.RESIZE) and not self.how.is_batch:
+            yield from self._factor(index, node)
+        elif node.action is Action.UNKNOWN and data.varies and not self.how.is_batch:
+            for name in node.info.sizes:
+                if any(value > 0 and (value % 1 or value > SMALL) for value in values(node.text(name))):
+                    yield Doubt(node.name, f"has {name}={node.text(name)}, {MAY_HOLD}")
+        yield from self._fixed_positions(index, node)
+        if (node.action in _WORK_IN_PLACE and not node.flag("global_pool")) or node.op == "Crop":
+            yield from self._across_a_step(node)
 
-    def _is_count(self, count: int) -> bool:
-        return self.suspects.is_size(count) or (count > 1 and count + 2 in self.suspects.lengths)
+    def _across_a_step(self, node: Node) -> Iterator[Doubt]:
+        """On any other axis, a count is like a scalar on one step's values: in doubt if it is the length."""
+        is_pinned = {"kernel"} if node.has(Trait.LINEAR) else {"begin", "end"}  # by weights, or judged with the slice
+        for name in [] if self.how.is_batch else [name for name in node.info.sizes if name not in is_pinned]:
+            counts = [abs(count or 0) for count in node.numbers(name)]
+            if any(count > SMALL and self.resizing.is_near_a_length(count) for count in counts):
+                yield Doubt(node.name, f"has {name}={node.text(name)}, {MAY_HOLD}")
 
-    def _reshape(self, node: Node, witness: Witness, output: ShapeChange) -> str | None:
-        spec = [number for number in node.numbers("shape") if number and number > 1]
-        reason = f"reshapes to {node.attrs.get('shape')}, which may hold the length"
-        if not spec:
-            return None
-        if witness.old not in self.measured.regrouped:
-            return reason if any(map(self.suspects.is_size, spec)) else None
-        found = self.measured.regrouped[witness.old]
-        if found is None or found.new_shape != output.new:
-            return reason
-        lengths = {(source.length, length) for source, length in self.draft.lengths.items()}
-        return None if lengths.issuperset(found.presumed) else reason
-
-    def _pooling(self, node: Node, before: ShapeChange, after: ShapeChange) -> str | None:
-        """A window that is a large share of the sequence may have been made to fit it."""
-        last = node.attrs.get("layout", "").endswith("C")
-        for axis in before.varying_axes():
-            position = axis - (1 if last else 2)
-            kernel, stride = node.numbers("kernel"), node.numbers("stride")
-            if 0 <= position < len(kernel) and before.old and after.old:
-                window = max(kernel[position] or 1, stride[position] or 1 if stride else 1)
-                keeps_all = after.old[axis] == before.old[axis] and window <= 3
-                if window > 1 and not keeps_all and after.old[axis] <= (2 if window <= 3 else 4):
-                    return f"pools over time with the fixed kernel {node.attrs.get('kernel')}, {MAY_HOLD}"
-        return None
-
-    def _convolution(self, node: Node, witness: Witness, before: ShapeChange, after: ShapeChange) -> str | None:
-        """A window that takes the whole sequence was made to fit it, unless time is reduced afterwards anyway."""
-        first = 1 if node.attrs.get("layout", "").endswith("C") else 2
-        for axis in before.varying_axes():
-            if not 0 <= axis - first < len(node.numbers("kernel")) or not after.old:
-                continue
-            kernel, pad, dilate = ((*node.numbers(name), 0, 0, 0)[axis - first] or 0 for name in _REACH)
-            if pad >= max(kernel, 2) * max(dilate, 1):
-                return f"pads the time axis by {pad}, {MAY_HOLD}"
-            if after.old[axis] == 1 and self._changes_an_output(witness.old):
-                return f"takes all steps in one window, {MAY_HOLD}"
-        return None
-
-    def _changes_an_output(self, index: int) -> bool:
-        later, measured = self.graph.downstream([index]), self.measured
-        outputs = (measured.emitter.witness_of(new) for new, _ in measured.heads)
-        return any(each.old in later and measured.output(each).varying_axes()[-1:] not in ([], [0]) for each in outputs)
-
-    def _slice(self, node: Node, shape: tuple[int, ...], time: list[int]) -> str | None:
-        steps = node.numbers("step")
-        for axis, (begin, end) in node.slice_bounds().items():
-            begin = begin or 0
-            if axis % len(shape) in time:
+    def _slice(self, index: int, node: Node) -> Iterator[Doubt]:
+        data, steps = self.resizing.inputs(index)[0], node.numbers("step")
+        shape, place = data.old or (), self.resizing.loops.place((index, 0))
+        for along, (begin, end) in node.slice_bounds().items():
+            axis, begin = along % len(shape), begin or 0
+            doubt = Doubt(node.name, f"slices {begin}:{end} along an axis of {shape[axis]}, {MAY_HOLD}")
+            if axis in data.varying_axes():
                 step = abs(steps[axis] or 1) if axis < len(steps) else 1
-                # Counted from the nearer end, by no more than a margin.
-                margins = [abs(begin), *([] if end is None else [abs(end)])]
-                free = (begin, end) == (0, 1) or ((end is None or end < 0) and not any(map(self._is_count, margins)))
+                is_a_step = place and place.series.is_source and place.series.source.axis % len(shape) == axis
                 # Like a pooling window, a stride that leaves few steps may have been made to fit.
-                free = free and max(margins) <= 2 and (step == 1 or (step <= 3 and shape[axis] > 2 * step))
-            else:
+                thins_out = step == 1 or (step <= SMALL and (shape[axis] > 2 * step or not self.how.is_own))
+                if is_a_step or not (thins_out and self._takes_a_margin(node, axis, shape[axis], begin, end)):
+                    yield self._with_reach(doubt, node, shape, axis)
+            elif not self.how.is_batch:
                 # A table of positions cut to the length. Gates, though, are cut from one tensor by several slices.
                 bounds = [each for each in (begin, end) if each is not None and each != shape[axis]]
                 bounds += [shape[axis] - begin] if begin > 0 and end in (None, shape[axis]) else []
-                free = not any(abs(each) in self.suspects.nearby for each in bounds) or self._is_a_share(
-                    node, shape, axis
-                )
-            if not free:
-                return f"slices {begin}:{end} along an axis that may be time"
-        return None
+                is_near = any(self.resizing.is_near_a_length(abs(each)) for each in bounds)
+                if is_near and not slices_take_all(self.resizing, node, shape, axis):
+                    yield doubt
 
-    def _is_a_share(self, node: Node, shape: tuple[int, ...], axis: int) -> bool:
-        """Whether the slices of this tensor together take the whole axis."""
+    def _takes_a_margin(self, node: Node, axis: int, extent: int, begin: int, end: int | None) -> bool:
+        """Whether the slice means the same at every length, as the first step and all but the last do."""
+        source = self.graph.nodes[node.inputs[0][0]]
+        if begin == 0 and source.has(Trait.RANKS) and axis == 1:
+            return True  # the best so many detections
+        if (begin, end) == (0, 1):
+            return extent > 1 or not self.how.is_own or self.how.is_batch
+        if end is not None and end >= 0:
+            return False
+        padded = dict(enumerate(source.numbers("pad"), _first_window_axis(source))).get(axis) or 0
+        return all(each <= max(1, padded) or self._is_margin(each, extent) for each in (abs(begin), abs(end or 0)))
+
+    def _is_margin(self, count: int, extent: int) -> bool:
+        is_from_the_other_end = self.how.is_own and extent - count <= SMALL
+        return self.resizing.is_small(count) and not is_from_the_other_end
+
+    def _with_reach(self, doubt: Doubt, node: Node, shape: Shape, axis: int) -> Doubt:
+        """The last step, or slices that share out an axis, show where it ends. A lone crop does not."""
         readers = [self.graph.nodes[index] for index in self.graph.readers[node.inputs[0][0]]]
-        bounds = [reader.slice_bounds().get(axis) for reader in readers if reader.action is Action.SLICE]
-        taken = {each for bound in bounds if bound for each in range(shape[axis])[slice(*bound)]}
-        return len(taken) == shape[axis]
+        bounds = {
+            (begin or 0, end or 0)
+            for each in readers
+            if each.action is Action.SLICE and each.inputs[0] == node.inputs[0]
+            for along, (begin, end) in each.slice_bounds().items()
+            if along % len(shape) == axis and (end or 0) > 0
+        }
+        begin, end = max(bounds, key=lambda each: each[1], default=(0, 0))
+        if end - begin != 1 and len(bounds) < 2:
+            return doubt
+        gap = end - shape[axis]
+        return doubt._replace(evidence=Evidence.FITS_ANOTHER if gap else Evidence.FITS, gap=gap)
 
-    def _filler(self, node: Node, witness: Witness, inputs: list[ShapeChange], output: ShapeChange) -> str | None:
-        """Zeros joined to a sequence may fill it up to a fixed length."""
-        along = node.axis
-        if not output.old or along % len(output.old) not in output.varying_axes():
-            return None
-        is_filler = [self._is_filler(index) for index, _ in node.inputs]
-        if all(is_filler) or not any(is_filler):
-            return None
-        extents = [self.draft.old[entry][along] if node.op == "Concat" else 1 for entry in node.inputs]
+    def _split(self, index: int, node: Node) -> Iterator[Doubt]:
+        data, count = self.resizing.inputs(index)[0], node.number("num_outputs", 0) or node.number("sections", 0)
+        axis = node.axis % len(data.old or ())
+        if axis not in data.varying_axes():
+            return
+        outermost = self.resizing.dims(node.inputs[0])[axis][0]
+        if count and ((not outermost.varies and outermost.old % count == 0) or (self.how.is_batch and count <= SMALL)):
+            return
+        # Pieces of one value are steps, unless the graph goes on to reduce each piece, as it would a chunk.
+        readers = [self.graph.nodes[at].action for at in self.graph.readers[index]]
+        are_steps = (data.old or ())[axis] == count and not {Action.REDUCE, Action.SLIDE} & set(readers)
+        reason = f"splits an axis of {(data.old or ())[axis]} into a fixed number of parts"
+        yield Doubt(node.name, reason, Evidence.FITS if are_steps else Evidence.NONE)
+
+    def _window(self, index: int, node: Node) -> Iterator[tuple[int, int, int, int, int]]:
+        """Each axis that the window slides along, with its kernel, stride, padding and dilation."""
+        first = _first_window_axis(node)
+        for at in range(len(node.numbers("kernel"))):
+            kernel, stride, pad, dilate = ((*node.numbers(name), 0, 0, 0)[at] or 0 for name in _WINDOW)
+            yield first + at, kernel, stride or 1, pad, dilate or 1
+
+    def _pooling(self, index: int, node: Node) -> Iterator[Doubt]:
+        data, output = self.resizing.inputs(index)[0], self.resizing.output(index)
+        doubt = Doubt(node.name, f"pools with the fixed kernel {node.text('kernel')}, {MAY_HOLD}")
+        is_flattened = {self.graph.nodes[at].op for at in self.graph.readers[index]} == {"Flatten"}
+        for axis, kernel, stride, pad, _ in self._window(index, node):
+            extent, windows = (data.old or ())[axis], (output.old or ())[axis]
+            is_large, is_single = max(kernel, stride) > SMALL, windows == 1 and not pad
+            fit = Evidence.FITS if kernel == extent else Evidence.FITS_ANOTHER
+            if axis not in data.varying_axes():
+                # Behind strides, the few sizes that weights allow may all leave this axis the same.
+                if self.how.is_near and is_large and is_single and 1 < kernel < extent:
+                    yield doubt._replace(evidence=fit)
+            elif is_large:
+                yield doubt._replace(evidence=fit if is_single else Evidence.NONE, gap=kernel - extent)
+            elif self.how.is_own:
+                halves = windows == 2 and extent in self.how.lengths
+                if kernel > 1 and windows != extent and (halves or (windows == 1 and self._changes_an_output(index))):
+                    yield doubt
+            elif kernel > 1 and is_flattened and not self.how.is_near:
+                yield doubt._replace(evidence=Evidence.DIVISOR if kernel == extent else Evidence.NONE)
+
+    def _convolution(self, index: int, node: Node) -> Iterator[Doubt]:
+        """The weights hold the kernel, so only what surrounds it can come from the length."""
+        data, output = self.resizing.inputs(index)[0], self.resizing.output(index)
+        for axis, kernel, stride, pad, dilate in self._window(index, node):
+            if axis not in data.varying_axes():
+                continue
+            if any(node.numbers("target_shape")):
+                yield Doubt(node.name, f"has the fixed target {node.text('target_shape')}, {MAY_HOLD}")
+            elif pad >= max(kernel, 2) * dilate and not self._is_cropped_later(index):
+                yield Doubt(node.name, f"pads by {pad}, {MAY_HOLD}")
+            elif stride > max(kernel, SMALL):
+                yield Doubt(node.name, f"has the stride {stride}, {MAY_HOLD}")
+            elif dilate > SMALL + 1 and not any(dilate / 2 in each.numbers("dilate") for each in self.graph.nodes):
+                yield Doubt(node.name, f"has the dilation {dilate}, {MAY_HOLD}")  # unlike a stack that doubles it
+            elif self.how.is_own and (output.old or ())[axis] == 1 and self._changes_an_output(index):
+                yield Doubt(node.name, f"takes the whole axis in one window, {MAY_HOLD}")
+
+    def _is_cropped_later(self, index: int) -> bool:
+        later = (self.graph.nodes[at] for at in self.graph.downstream([index]))
+        return any(node.action is Action.CROP or (node.op == "Crop" and len(node.inputs) > 1) for node in later)
+
+    def _changes_an_output(self, index: int) -> bool:
+        later = self.graph.downstream([index])
+        return any(head[0] in later and any(self.resizing.change(head).varying_axes()) for head in self.graph.heads)
+
+    def _padding(self, index: int, node: Node) -> Iterator[Doubt]:
+        data, widths = self.resizing.inputs(index)[0], [each or 0 for each in node.numbers("pad_width")]
+        for axis, (extent, before, after) in enumerate(zip(data.old or (), widths[::2], widths[1::2])):
+            if axis in data.varying_axes():
+                if not self._is_needed(index, before, after):
+                    yield Doubt(node.name, f"pads an axis of {extent} by {(before, after)}, {MAY_HOLD}")
+            elif extent == 1 and not self.how.is_batch and not self.resizing.is_small(1 + before + after):
+                yield Doubt(node.name, f"pads one value to {1 + before + after}, {MAY_HOLD}")
+
+    def _filler(self, index: int, node: Node) -> Iterator[Doubt]:
+        """Zeros that are joined to a sequence may fill it up to a fixed length."""
+        output = self.resizing.output(index)
+        is_filler = [source in self.growth.constants for source, _ in node.inputs]
+        axis = node.axis % len(output.old or (1,))
+        if axis not in output.varying_axes() or all(is_filler) or not any(is_filler):
+            return
+        extents = [self.resizing.old[entry][axis] if node.op == "Concat" else 1 for entry in node.inputs]
         first = is_filler.index(False)
-        step = 1 if any(change.varying_axes().count(along % len(output.old)) for change in inputs) else extents[first]
+        step = 1 if any(axis in each.varying_axes() for each in self.resizing.inputs(index)) else extents[first]
         before = sum(extents[:first]) / step
         after = sum(extent for extent, filler in zip(extents[first:], is_filler[first:]) if filler) / step
         shifts = before + after == 1 and (before == 1 or self.graph.nodes[node.inputs[first][0]].action is Action.SLICE)
-        if shifts or self._is_margin(witness.old, before, after):
-            return None
-        return f"pads the time axis by {before + after:g}, {MAY_HOLD}"
+        if not shifts and not self._is_needed(index, before, after):
+            yield Doubt(node.name, f"pads the sequence by {before + after:g}, {MAY_HOLD}")
 
-    def _is_filler(self, index: int) -> bool:
-        return index not in self._from_variables or self.graph.nodes[index].info.reads_only_shapes
-
-    def _is_margin(self, index: int, before: float, after: float) -> bool:
-        """Padding that a window needs, or one step at each end, rather than what fills up to a fixed length."""
+    def _is_needed(self, index: int, before: float, after: float) -> bool:
+        """Whether padding is what the next window needs, or one step at each end, and fills up to no fixed length."""
         if before == after <= 1:
             return True
-        readers = [self.graph.nodes[reader] for reader in self.graph.readers[index]]
-        while len(readers) == 1 and readers[0].action in (Action.RESHAPE, Action.TRANSPOSE):
-            index = self.graph.readers[index][0]
-            readers = [self.graph.nodes[reader] for reader in self.graph.readers[index]]
-        reaches = [
-            (max(values(each.attrs.get("kernel", "")), default=1) - 1)
-            * max(values(each.attrs.get("dilate", "")), default=1)
-            for each in readers
-        ]
-        return bool(reaches) and before + after <= max(reaches) * (2 if before == after else 1)
+        readers = self.graph.readers[index]
+        while len(readers) == 1 and self.graph.nodes[readers[0]].action in (Action.RESHAPE, Action.TRANSPOSE):
+            readers = self.graph.readers[readers[0]]
+        windows = [window for at in readers for window in self._window(at, self.graph.nodes[at])]
+        reach = max(((kernel - 1) * dilate for _, kernel, _, _, dilate in windows), default=0)
+        return before + after <= reach * (2 if before == after else 1)
+
+    def _factor(self, index: int, node: Node) -> Iterator[Doubt]:
+        """A varying axis may be stretched a little, or back to the size of another."""
+        data, output = self.resizing.inputs(index)[0], self.resizing.output(index)
+        has_offset = data.varies and max(values(node.text("offset")), default=0) > SMALL
+        if has_offset and not any(self.graph.nodes[at].op == "Deconvolution" for at in self.graph.upstream([index])):
+            yield Doubt(node.name, f"crops at the offset {node.text('offset')}, {MAY_HOLD}")
+        if len(node.inputs) > 1 and node.op != "UpSampling":
+            return  # it takes the size of its second input
+        was = (1,) * len(output.old or ()) + (data.old or ())
+        for axis in output.varying_axes():
+            old, new = was[axis - len(output.old or ())], (output.old or ())[axis]
+            factor = round(max(new / old, old / new))
+            restores = old > 1 and new in self.how.lengths
+            if not (self.resizing.is_small(factor) or restores or index in self.how.rewritten):
+                yield Doubt(node.name, f"stretches an axis of {old} to {new}, {MAY_HOLD}")
+
+    def _fixed_positions(self, index: int, node: Node) -> Iterator[Doubt]:
+        """Constant indices choose the same steps at every length, and so may miss the new ones."""
+        inputs = self.resizing.inputs(index)
+        for slot in node.slots(Role.INDEX) if node.action is Action.GATHER else ():
+            source, varying = node.inputs[slot][0], inputs[0].varying_axes()
+            is_along = node.axis % len(inputs[0].old or ()) in varying if node.axes() else bool(varying)
+            steps = [(inputs[0].old or ())[axis] for axis in varying]
+            is_fixed = source in self.growth.constants and not self.growth.degrees[source]
+            if is_along and is_fixed and self.graph.nodes[source].op not in ("_zeros", "zeros_like"):
+                is_last = values(self.graph.nodes[source].text("value")) == [max(steps) - 1]
+                yield Doubt(
+                    node.name, f"takes fixed positions, {MAY_HOLD}", Evidence.FITS if is_last else Evidence.NONE
+                )
+
+
+def slices_take_all(resizing: Resizing, node: Node, shape: Shape, axis: int) -> bool:
+    """Whether the slices of this node's input together take the whole axis."""
+    readers = [resizing.graph.nodes[index] for index in resizing.graph.readers[node.inputs[0][0]]]
+    bounds = [
+        bound
+        for reader in readers
+        if reader.action is Action.SLICE
+        for along, bound in reader.slice_bounds().items()
+        if along % len(shape) == axis
+    ]
+    reach = 0
+    for taken in sorted((range(shape[axis])[slice(*bound)] for bound in bounds), key=lambda each: each.start):
+        reach = max(reach, taken.stop) if taken.start <= reach else reach
+    return reach == shape[axis]
+
+
+def _first_window_axis(node: Node) -> int:
+    return 1 if node.text("layout").endswith("C") else 2

@@ -1,0 +1,200 @@
+"""Finds the values that grow or shrink with the size: sums over a varying axis, counts, positions and shares.
+
+Each node gets a degree, the power of the size that its values go with. A sum has 1, a softmax -1, and a sum that is
+weighted by a softmax 0 again. NaN stands for a dependence that is no plain power.
+"""
+
+from __future__ import annotations
+
+import math
+from typing import Iterable, Iterator, NamedTuple
+
+from mxfix.graph import roles
+from mxfix.graph.model import Node, size
+from mxfix.graph.op_info import REARRANGING, Action, Role, Trait
+from mxfix.transforms.loops.description import StepRange
+from mxfix.transforms.verdict.bodies import Carried
+from mxfix.transforms.verdict.resizing import Resizing, value_inputs
+
+_POWERS = {"sqrt": 0.5, "square": 2, "rsqrt": -0.5, "reciprocal": -1}
+_SATURATING_ACTIVATIONS = ("sigmoid", "tanh", "softsign")
+
+
+class Count(NamedTuple):
+    """How many values one sum adds up at the old size, and how many of them a varying axis accounts for."""
+
+    total: int
+    varying: int
+
+
+class Growth:
+    def __init__(self, resizing: Resizing, carried: list[Carried]) -> None:
+        self.resizing, self.graph = resizing, resizing.graph
+        self.counts: set[Count] = set()
+        self.degrees: dict[int, float] = {}
+        self.positions: set[int] = set()  # the nodes that number the steps, whatever the length
+        self.constants: set[int] = set()  # those that read no value of any variable
+        self._zeros = roles.zero_nodes(self.graph)
+        self._running_sums = self._find_running_sums(carried)
+        lengths = [node.inputs[slot] for node in self.graph.nodes for slot in node.slots(Role.LENGTHS)]
+        self._lengths = set() if resizing.how.is_batch else roles.carried(self.graph, lengths)
+        self._summed: list[int] = []  # the values that are added up, or that choose a position
+        for index in resizing.order:
+            self._visit(index)
+        self.before_a_sum = self._upstream(self._summed, through_saturation=False)
+        met = [
+            source
+            for index in resizing.order
+            if any(self.degrees[each] for each in self._data(index)) or index in self.before_a_sum
+            for source in self._data(index)
+        ]
+        self.constants_that_meet_it = self._upstream(self.constants.intersection(met), through_saturation=True)
+
+    def grows(self, index: int) -> bool:
+        """Whether one of the node's inputs depends on the size."""
+        return any(self.degrees[source] for source in self._data(index))
+
+    def _data(self, index: int) -> list[int]:
+        node = self.graph.nodes[index]
+        return [source for (source, _), role in zip(node.inputs, node.roles) if role in (Role.DATA, Role.WEIGHT)]
+
+    def _visit(self, index: int) -> None:
+        node, read = self.graph.nodes[index], value_inputs(self.graph, index)
+        if not node.is_variable and self.constants.issuperset(read):
+            self.constants.add(index)
+            numbers = node.has(Trait.GIVES_POSITIONS) or self.positions.issuperset(read or [index])
+            if numbers and node.op != "clip":
+                self.positions.add(index)
+        degree = self._combined(node, [self.degrees[source] for source in self._data(index)])
+        count = None if index in self._zeros else self._count(index)
+        if count is not None:
+            degree = 1 if index in self._running_sums else degree + 1
+            self.counts.add(count)
+            self._summed += self._data(index) if degree else []
+        elif index in self._lengths or self._gives_positions(index):
+            degree = 1
+        elif node.has(Trait.GIVES_SHARES) and self._works_along_a_varying_axis(index):
+            degree = -1 if node.op.lower().startswith("softm") else math.nan
+        self.degrees[index] = degree
+        if node.has(Trait.GIVES_THE_LOSS) and self.resizing.inputs(index)[0].varies:
+            self._summed += self._data(index)  # its gradient is a sum over all its values
+        chosen = [node.inputs[slot][0] for slot in node.slots(Role.INDEX, Role.LENGTHS) if slot]
+        if chosen and self._works_along_a_varying_axis(index):
+            self._summed += chosen
+
+    def _combined(self, node: Node, degrees: list[float]) -> float:
+        """The degree of an output, from those of the inputs."""
+        info = node.info
+        if not any(degrees) or _saturates(node):
+            return 0
+        if node.op in _POWERS or (info.arithmetic, info.scalar) == ("power", "right"):
+            return degrees[0] * (_POWERS.get(node.op) or float(node.attrs["scalar"]))
+        if info.arithmetic == "div" and info.scalar != "right":
+            return -degrees[0] if info.scalar else degrees[0] - degrees[1]
+        if info.arithmetic == "mul" or node.action is Action.PRODUCT:
+            return sum(degrees)
+        growing = set(filter(None, degrees))
+        is_plain = len(growing) == 1 and node.action is not Action.UNKNOWN and not _is_exponential(node)
+        return growing.pop() if is_plain else math.nan
+
+    def _count(self, index: int) -> Count | None:
+        """How many values the node adds up, if that number varies."""
+        node, resizing = self.graph.nodes[index], self.resizing
+        if index in self._running_sums or (node.op == "add_n" and self._adds_steps(index)):
+            length = max(resizing.how.lengths)
+            return Count(length, length)
+        adds = node.has(Trait.SUMS) or node.text("pool_type") in ("sum", "lp")
+        if not (adds or node.action is Action.PRODUCT):
+            return None
+        inputs, output = resizing.inputs(index), resizing.output(index)
+        data = inputs[node.op == "FullyConnected"]
+        if not (data.old and data.new and output.old is not None and output.new is not None):
+            return None if node.action is Action.PRODUCT or index in self.constants else Count(0, 0)
+        if node.action is Action.PRODUCT:
+            axis = (0 if node.op == "dot" else -2) if node.flag("transpose_a") else -1
+            return Count(data.old[axis], data.old[axis]) if data.old[axis] != data.new[axis] else None
+        old, new = size(data.old) // size(output.old), size(data.new) // size(output.new)
+        if old == new or (node.action is Action.SLIDE and not node.flag("global_pool")):
+            return None
+        varying = size(factor.old for dim in resizing.dims(node.inputs[0]) for factor in dim if factor.varies)
+        return Count(old, math.gcd(old, varying))
+
+    def _adds_steps(self, index: int) -> bool:
+        loops = self.resizing.loops
+        reads = loops.reads(index) if index < len(loops.graph.nodes) else []
+        return any(isinstance(read, StepRange) and read.series.source in self.resizing.how.steps for read in reads)
+
+    def _gives_positions(self, index: int) -> bool:
+        node = self.graph.nodes[index]
+        is_cropped = node.action in (Action.CROP, Action.SLICE) and index in self.positions
+        if not (node.has(Trait.GIVES_POSITIONS) or is_cropped) or node.text("ret_typ") in ("value", "mask"):
+            return False
+        if node.info.axes:
+            return self._works_along_a_varying_axis(index) or (is_cropped and self.resizing.output(index).varies)
+        output = self.resizing.output(index)
+        self.counts.update(Count(output.old[axis], output.old[axis]) for axis in output.varying_axes() if output.old)
+        return output.varies or (not node.op.endswith("_like") and any(e.varies for e in self.resizing.inputs(index)))
+
+    def _works_along_a_varying_axis(self, index: int) -> bool:
+        node, data = self.graph.nodes[index], self.resizing.inputs(index)[0]
+        rank = len(data.old or ())
+        along = node.axes() or range(1 if node.has(Trait.BATCH_FIRST) else 0, rank)
+        return any(axis % rank in data.varying_axes() for axis in along if rank)
+
+    def _find_running_sums(self, carried: list[Carried]) -> set[int]:
+        """The additions by which a state takes in each step, as in `total = total + step`."""
+        found = {index for state in carried for index in self._additions_between(state.read, state.handed_on)}
+        for loop in self.resizing.loops.loops:
+            is_resized = any(source in self.resizing.how.steps for source in loop.sources)
+            for wire in (wire for each in loop.recurrences() for wire in each.carried) if is_resized else ():
+                steps = sorted(wire.series.members.values())
+                for index in self._additions_between(*steps[-2:]) if len(steps) > 1 else ():
+                    found.update(self.resizing.members(index))
+        return found
+
+    def _additions_between(self, start: int, end: int) -> Iterator[int]:
+        """The additions on the ways from one node to another that neither scale nor squash its values."""
+        reached, waiting = {start}, [start]
+        while waiting:
+            fresh = {at for at in self.graph.readers[waiting.pop()] if at <= end and _keeps_scale(self.graph.nodes[at])}
+            waiting += fresh - reached
+            reached |= fresh
+        on_the_way = {end} & reached
+        for index in sorted(reached - {start}, reverse=True):
+            node = self.graph.nodes[index]
+            if index in on_the_way:
+                on_the_way.update(source for source, _ in node.inputs)
+                if node.info.arithmetic in ("add", "sub"):
+                    yield index
+
+    def _upstream(self, starts: Iterable[int], *, through_saturation: bool) -> set[int]:
+        """The nodes whose scale reaches one of these."""
+        reached, waiting = set(starts), list(starts)
+        while waiting:
+            index = waiting.pop()
+            node = self.graph.nodes[index]
+            if through_saturation or not (_saturates(node) or _is_exponential(node)):
+                fresh = set(self._data(index)) - reached
+                reached |= fresh
+                waiting += fresh
+        return reached
+
+
+def _saturates(node: Node) -> bool:
+    """Whether its results keep within bounds, however large its inputs are."""
+    return (
+        node.has(Trait.SATURATES)
+        or node.has(Trait.GIVES_POSITIONS)
+        or node.has(Trait.MAKES_MASKS)
+        or node.action is Action.NORMALISE
+        or node.text("act_type") in _SATURATING_ACTIVATIONS
+    )
+
+
+def _is_exponential(node: Node) -> bool:
+    return node.op.startswith(("exp", "log")) and node.action is Action.ELEMENTWISE
+
+
+def _keeps_scale(node: Node) -> bool:
+    is_additive = node.info.arithmetic in ("add", "sub", "maximum", "minimum") or node.op in ("where", "max")
+    return is_additive or node.action in (Action.COPY, *REARRANGING)
