@@ -33,7 +33,7 @@ FORWARD, BACKWARD, BOTH_WAYS = 1, -1, 0
 
 
 class Fixed(NamedTuple):
-    """Every step reads the same thing. That may be the end of another loop: ask `Description.place`."""
+    """Every step reads the same thing. That may be the end of another loop: ask `LoopDescription.place`."""
 
     entry: Entry
 
