@@ -34,8 +34,9 @@ _POWERS = (
 )
 _OTHERS = (CONSTANT, Curve(lambda x: x**2, None), Curve(lambda x: x**-2, None), Curve(math.log, None))
 # A program may leave out a step or two at the ends, or add marks there.
+_WIDEST_KERNEL = 16
 OFFSETS = (0, -1, 1, -2, 2)
-_LONGEST = 2**16
+_LONGEST, _LONGEST_UNDER_A_ROOT = 2**22, 2**16
 
 
 class LengthRule(NamedTuple):
@@ -70,7 +71,7 @@ def rules_through(points: Sequence[Point]) -> list[LengthRule]:
     candidates = list(dict.fromkeys(_candidates(*points[0])))
     if len({value for _, value in points}) > 1:
         candidates += [
-            LengthRule(curve, offset) for stride, curve in _STRIDED.items() for offset in range(-stride, stride)
+            LengthRule(curve, offset) for stride, curve in _STRIDED.items() for offset in range(-_WIDEST_KERNEL, stride)
         ]
     return [rule for rule in candidates if all(close(rule.at(length), value) for length, value in points)]
 
@@ -81,8 +82,9 @@ def number_at(points: Sequence[Point], length: int) -> float | None:
     if len(dict(points)) < 2:
         return None
     if len(seen) == 1:  # half of 6 is half of 7 too
-        is_half = any(all(value == (at + offset) // 2 for at, value in points) for offset in (0, 1))
-        return None if is_half else seen.pop()
+        roundings = [(stride, offset) for stride in _STRIDED for offset in (0, stride - 1)]
+        are_frames = any(all(value == (at + offset) // k > 1 for at, value in points) for k, offset in roundings)
+        return None if are_frames else seen.pop()
     found = [rule.at(length) for rule in rules_through(points)]
     if not found or not all(close(each, found[0]) for each in found):
         return None
@@ -123,6 +125,8 @@ def length_behind(divisor: float) -> int:
     """The length that a divisor is, or is the root of. 0 if it is neither for any length."""
     if not 1 <= divisor <= _LONGEST:
         return 0
-    if close(divisor, round(divisor)):
+    if abs(divisor - round(divisor)) <= min(0.01, 3e-7 * divisor):
         return round(divisor)
-    return round(divisor**2) if divisor**2 <= _LONGEST and close(divisor, math.sqrt(round(divisor**2))) else 0
+    return (
+        round(divisor**2) if divisor**2 <= _LONGEST_UNDER_A_ROOT and close(divisor, math.sqrt(round(divisor**2))) else 0
+    )

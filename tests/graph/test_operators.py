@@ -76,7 +76,7 @@ def test_settings_gates_and_samplers_are_mxnets():
         assert symbol.infer_shape(x=(1, 1, 1))[0][1] == (4 * gate_count(mode),)
     samplers = [registered(name)[0] for name in names if name.startswith(("random_", "sample_")) and "pdf" not in name]
     assert len(samplers) > 10 and all(Trait.RANDOM in info_of(name).traits for name in samplers)
-    assert not info_of("UpSampling").traits & {Trait.RANDOM} and info_of("GridGenerator") == info_of("no such")
+    assert not info_of("UpSampling").traits & {Trait.RANDOM} and info_of("Correlation") == info_of("no such")
 
 
 def moved_by(values, slot, index):

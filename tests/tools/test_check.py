@@ -156,6 +156,7 @@ def test_check_gives_the_predictors_verdict_on_a_graph_without_loops(command, sa
     for shapes, expected in [
         (["--shape", "data=2,20"], (0, False)),
         (["--shape", "data=2,27"], (0, True)),
+        (["--shape", "data=3,20", "--trained-on", "data=2,20"], (0, False)),
         (["--shape", "data=2,27", "--trained-on", "data=2,20"], (1, True)),
     ]:
         code, text = command("check", graph, *shapes)

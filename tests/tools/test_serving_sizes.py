@@ -42,6 +42,20 @@ def masked(steps, length):
     return S.softmax(S.where(mask, scores, S.ones_like(scores) * -1e9))
 
 
+def masked_total(steps, length):
+    result = S.zeros((0, 4))
+    for step in S.split(steps, num_outputs=length, axis=1, squeeze_axis=True):
+        kept = step > -0.5
+        result = (result + step) * kept + result * (1 - kept)
+    return result / (2 * length)
+
+
+def with_positions(steps, _):
+    frequencies = S.exp(S.arange(4) * (-np.log(10_000) / 4)).reshape((1, 1, -1))
+    positions = S.contrib.arange_like(steps, axis=1) if hasattr(S.contrib, "arange_like") else S.ones((1,))
+    return S.broadcast_add(steps, S.sin(S.broadcast_mul(positions.reshape((1, -1, 1)), frequencies)))
+
+
 def attention(steps, scale):
     return S.batch_dot(S.softmax(S.batch_dot(steps, steps, transpose_b=True) * scale), steps)
 
@@ -58,12 +72,20 @@ HOLD_THE_LENGTH = {
     "text CNN": text_cnn,
     "last three": lambda x, t: S.slice_axis(x, axis=1, begin=t - 3, end=None),
     "position of the best": lambda x, t: S.argmax(x, axis=1) / (t - 1),
+    "a mean times its count": lambda x, t: S.mean(S.square(x), axis=(1, 2)) * (4 * t),
+    "unbiased variance": lambda x, t: S.mean(S.square(x), axis=1) * (t / (t - 1)),
+    "a shift in front of exp": lambda x, t: total(S.exp(x - np.log(t))),
+    "a branch that stands for a sum": lambda x, t: total(x) - 1.5 * t * S.max(x, axis=1),
+    "a product's own factor": lambda x, t: S.linalg.gemm2(x, x, transpose_a=True, alpha=1 / (3 * t)),
+    "a masked running sum": masked_total,
     "entropy": lambda x, t: total(S.softmax(x, axis=1) * S.log_softmax(x, axis=1)) / np.log(t),
 }
 FREE = {
     "halves and tenths": lambda x, t: S.max(x * 0.5 + 2, axis=1) * 0.1,
     "scaled attention": lambda x, t: attention(x, 4**-0.5) * 10,
     "masked mean": lambda x, t: 0.7 * (total(x) / (total(x > -2) + 1e-8)),
+    "sines of positions": with_positions,
+    "unit length across channels": lambda x, t: S.L2Normalization(x.swapaxes(1, 2), mode="channel") * 0.7,
     "margins": lambda x, t: S.slice_axis(x, axis=1, begin=1, end=None) - S.slice_axis(x, axis=1, begin=0, end=-1),
     "pairs": lambda x, t: S.Pooling(S.expand_dims(x, 1), kernel=(2, 1), stride=(2, 1), pool_type="max"),
 }
@@ -244,3 +266,48 @@ def test_each_tries_rows_alone_against_rows_together(monkeypatch):
     monkeypatch.setattr(batch_axes, "_keeps_apart", lambda *_: True)
     network, sequences = S.dot(S.softmax(S.var("data"), axis=0), S.var("weight")), [draw(3) for _ in range(3)]
     assert_close(Predictor(network, {"weight": np.eye(3)}).each(sequences), np.ones((3, 3)))
+
+
+def test_one_request_does_not_decide_for_the_next():
+    network = S.sigmoid(S.Convolution(S.var("data"), kernel=(1, 1), num_filter=2)) * 26
+    predictor = Predictor(network, weights_for(network, data=(1, 3, 26, 26)))
+    assert predictor(draw(1, 3, 26, 26)).shape == (1, 2, 26, 26)
+    with pytest.raises(mxfix.ShapeError, match="constant 26"):
+        predictor(draw(1, 3, 38, 38))
+
+
+@pytest.mark.parametrize("told", [None, (5, 20, 3)])
+@pytest.mark.parametrize(
+    "head",
+    [
+        lambda y: S.tile(S.mean(y, axis=0, keepdims=True), (5, 1)),
+        lambda y: S.repeat(y, 5, axis=0) - S.tile(y, (5, 1)),
+        lambda y: S.Group([y, S.arange(5)]),
+    ],
+)
+def test_a_count_of_rows_is_not_kept_for_another_batch_size(head, told):
+    network = head(S.max(S.var("data"), axis=1))
+    with pytest.raises(mxfix.ShapeError):
+        Predictor(network, {}, trained_on=told)(draw(2, 20, 3))
+
+
+def test_a_sequence_without_a_batch_axis_is_judged_as_a_sequence():
+    data = S.var("data")
+    network = S.dot(S.softmax(S.dot(data, data, transpose_b=True) / 20**0.5), data)
+    with pytest.raises(mxfix.ShapeError, match=r"constant 4\.47"):
+        Predictor(network, {}, trained_on=(20, 3))(draw(27, 3))
+
+
+@pytest.mark.parametrize(
+    ("head", "keys", "length"),
+    [
+        (lambda x, t: total(x) / ((t - 5) // 2 + 1), (15, 25, 35), 22),
+        (lambda x, t: total(x) / ((t + 3) // 4), (5, 8), 13),
+        (lambda x, t: S.slice_axis(x, axis=1, begin=t // 2, end=t // 2 + 1), (16, 32, 64), 33),
+        (lambda x, t: total(x) / min(t, 15), (10, 15, 20), 13),
+    ],
+)
+def test_buckets_that_leave_a_length_open_refuse_it(head, keys, length):
+    network, weights = composed("dense", head)
+    with pytest.raises(mxfix.ShapeError):
+        Predictor({key: network(key) for key in keys}, weights)(draw(2, length, 3))

@@ -87,7 +87,8 @@ def network(op, attrs, front, how, length):
         if not shapes:
             return S.broadcast_add(result, S.sum(steps) if how == "sum" else S.mean(steps))
         same = {f"slot{at}": laid_out(steps, shapes[0], how) for at, each in enumerate(shapes) if each == shapes[0]}
-        return result(**same)
+        summaries = {f"slot{at}": S.mean(steps, axis=1) for at, each in enumerate(shapes) if each == (2, WIDTH)}
+        return result(**{**same, **summaries})
 
 
 def variants(op, name):
@@ -161,6 +162,7 @@ RUN = sorted(
 )
 # These attributes cannot follow a length on their own, or not with MKLDNN.
 PINNED = {"Convolution kernel", "Deconvolution kernel", "Deconvolution adj", "Deconvolution target_shape"}
+PINNED |= {f"_contrib_DeformableConvolution {name}" for name in ("stride", "pad")}
 PINNED |= {"scatter_nd shape", "amp_multicast num_outputs", "_np_max initial", "_np_sum initial", "_npi_mean initial"}
 
 

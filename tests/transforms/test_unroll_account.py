@@ -185,6 +185,7 @@ DOUBTED = {
     "a head for each step": lambda n: S.concat(*[fc(steps(n)[-1], f"head{t}", 2) for t in range(n)]),
     "two constants": lambda n: S.sqrt(merged(n) ** 2 + (n - 1)) / n,
     "a running sum": lambda n: sum(step * (n * 0.04) for step in steps(n)),
+    "a gated sum": lambda n: functools.reduce(lambda t, h: t * S.sigmoid(h) + h, steps(n), S.zeros((0, 4))) / (n + 5),
     "a layer behind the sum": lambda n: S.exp(-fc(S.add_n(*steps(n)), "out", 2) * (n + 5)),
     "a position": lambda n: S.argmax(merged(n), axis=1) * (n * 0.11),
     "a divisor built in the graph": lambda n: S.broadcast_div(S.sum(merged(n), axis=1), S.ones((1, 1)) * (n + 11)),

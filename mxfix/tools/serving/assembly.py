@@ -11,6 +11,7 @@ from mxfix.graph.sizes import all_axes
 from mxfix.tools.serving import example_shapes
 from mxfix.tools.serving.interface import listed, refusal
 from mxfix.tools.serving.layout import Layout
+from mxfix.tools.serving.loopless_buckets import AGREES
 from mxfix.tools.serving.network import Model, Network
 from mxfix.tools.serving.saved_graph import SavedGraph, objection
 from mxfix.transforms.verdict.doubts import DoubtError
@@ -65,7 +66,7 @@ def _owner(graphs: list[SavedGraph], layout: Layout, shapes: InputShapes, key: H
     for each in fitting:
         evidence = each.evidence_of_length(shapes, layout.times(shapes))
         is_its_key = each.key == layout.length(shapes)
-        if evidence is Evidence.FITS or (is_its_key and evidence in (Evidence.DIVISOR, Evidence.SAME_NUMBER)):
+        if evidence is Evidence.FITS or (is_its_key and evidence in AGREES):
             return each
     return fitting[0]
 

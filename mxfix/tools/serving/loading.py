@@ -16,7 +16,9 @@ from mxfix.errors import CheckpointError, GraphError
 from mxfix.graph import compare, roles
 from mxfix.graph.builder import Term, rebuilt
 from mxfix.graph.inference import native_reason
+from mxfix.graph.length_rule import number_at
 from mxfix.graph.model import Entry, Graph, InputShapes, Node
+from mxfix.graph.numbers import values
 from mxfix.graph.symbols import graph_of, symbol_of
 from mxfix.host import mx
 from mxfix.host.arrays import shape_semantics
@@ -94,13 +96,19 @@ def _network(saved: dict[Hashable, Graph], stored: Weights, options: LoadOptions
     known = {**_declared(first), **{name: array.shape for name, array in stored.items()}, **given}
     interface = Interface(first, weights, known)
     _check_inputs(graphs.values(), weights, interface)
-    trained_on = _trained_on(given, known, interface, saved[longest])
+    trained_on = _trained_on(given, known, interface, saved.values())
     vouched = [options.length_free] if isinstance(options.length_free, str) else list(options.length_free)
     symbols = {key: _symbol(_stamped(graph, weights)) for key, graph in graphs.items()}
     ready = [SavedGraph(symbol, key, vouched, has_siblings=len(symbols) > 1) for key, symbol in symbols.items()]
-    is_one_for_all = len(symbols) == 1 < sum(isinstance(key, int) for key in saved)
+    is_one_for_all = len(symbols) == 1 and _is_free_of([key for key in saved if isinstance(key, int)], first)
     model = Model(weights, interface, vouched, context, is_one_for_all)
     return assemble(ready, model, trained_on, options.trained_key)
+
+
+def _is_free_of(lengths: list[int], graph: Graph) -> bool:
+    """Whether a graph that serves these lengths holds none. A quarter of 5 steps and of 8 may both be 2 frames."""
+    scalars = {value for node in graph.nodes for value in values(node.text("scalar"))}
+    return len(lengths) > 1 and all(number_at([(at, each) for at in lengths], 0) is not None for each in scalars)
 
 
 def _check_inputs(graphs: Iterable[Graph], weights: Weights, interface: Interface) -> None:
@@ -205,12 +213,14 @@ def _shapes_given(trained_on: Any) -> InputShapes:
         raise TypeError(f"Expected trained_on like {{'data': (32, 35)}}, not {trained_on!r}.") from None
 
 
-def _trained_on(given: InputShapes, known: InputShapes, interface: Interface, whole: Graph) -> InputShapes | None:
+def _trained_on(
+    given: InputShapes, known: InputShapes, interface: Interface, whole: Iterable[Graph]
+) -> InputShapes | None:
     """Without `given`, the shapes that the graph's inputs declare, if they are whole."""
     if "" in given and len(interface.inputs) == 1:
         given = known = {interface.inputs[0]: given[""]}
     shapes = {name: known[name] for name in interface.inputs if min(known.get(name, ()), default=0) > 0}
     is_whole = len(shapes) == len(interface.inputs)
-    if given and not (is_whole and set(given) <= set(_variables(whole))):
+    if given and not (is_whole and set(given) <= {name for graph in whole for name in _variables(graph)}):
         raise ValueError(f"trained_on needs a shape with positive sizes for each of {interface.inputs}; got {given}.")
     return shapes if is_whole else None

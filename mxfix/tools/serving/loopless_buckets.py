@@ -21,7 +21,7 @@ from mxfix.tools.serving.saved_graph import SavedGraph
 from mxfix.transforms.dynamic_length import Sample, length_attributes, make_length_dynamic
 from mxfix.transforms.verdict.resizing import Evidence
 
-_AGREES = (Evidence.SAME_NUMBER, Evidence.DIVISOR, Evidence.FITS)
+AGREES = (Evidence.SAME_NUMBER, Evidence.SAME_ON_A_STEP, Evidence.DIVISOR, Evidence.FITS)
 _MOST_ASKED = 3
 _MOST_KEPT = 64
 
@@ -57,7 +57,7 @@ class LooplessBuckets:
         times = self.layout.times(shapes)
         found = [saved.evidence_of_length(own, times) for saved, own in asked[:_MOST_ASKED]]
         # The numbers of a very short bucket show nothing, and those of a usual length such as 10 may be overlooked.
-        agrees = found[:1] and found[0] in _AGREES and set(found) <= {*_AGREES, Evidence.NONE}
+        agrees = found[:1] and found[0] in AGREES and set(found) <= {*AGREES, Evidence.NONE}
         return 0 if agrees else None
 
     def written_for(self, shapes: InputShapes) -> Analysis:

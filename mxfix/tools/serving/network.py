@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import copy
 import itertools
 from typing import Collection, Iterator, NamedTuple
 
@@ -13,6 +14,7 @@ from mxfix.graph.analysis import Analysis
 from mxfix.graph.errors import OperatorError
 from mxfix.graph.model import InputShapes
 from mxfix.graph.numbers import values
+from mxfix.graph.op_info import Action
 from mxfix.graph.sizes import all_axes, changed_axes, resized
 from mxfix.host import zero_is_a_size
 from mxfix.host.types import Context, NDArray, Symbol
@@ -29,7 +31,7 @@ from mxfix.transforms.loops.recovery import loops_of
 from mxfix.transforms.loops.sources import FEWEST_STEPS
 from mxfix.transforms.verdict.doubts import DoubtError
 from mxfix.transforms.verdict.own_sizes import OwnSizes
-from mxfix.transforms.verdict.resizing import Doubt, Evidence
+from mxfix.transforms.verdict.resizing import SMALL, Doubt, Evidence
 from mxfix.transforms.verdict.stated_sizes import size_attribute
 
 CHOOSE_ONE = "Choose one: mxfix.Predictor(mx.sym.load(its file), mx.nd.load(the file of weights))."
@@ -140,10 +142,12 @@ class Network:
         times = self.layout.times(shapes)
         if saved.trained_on and self.layout.ranks(shapes) == self.layout.ranks(saved.trained_on):
             return changed_axes(saved.trained_on, shapes) <= self.layout.batch(shapes)
-        return (
-            saved.evidence_of_length(shapes, times or set(all_axes(shapes)) - self.layout.batch(shapes))
-            is Evidence.FITS
-        )
+        # A middle step of a longer bucket can pass for the last one of this request, unless the keys just count.
+        are_lengths = isinstance(self.longest.key, int) and self.longest.key > len(self.graphs)
+        if are_lengths and isinstance(saved.key, int) and (self.layout.length(shapes) or saved.key) < saved.key - 2:
+            return False
+        sizes = times or set(all_axes(shapes)) - self.layout.batch(shapes)
+        return saved.evidence_of_length(shapes, sizes) is Evidence.FITS
 
     def _without_its_batch_size(self, shapes: InputShapes) -> Analysis | None:
         """A graph that had no example may show its own batch size now: it is right for this request with those rows."""
@@ -225,17 +229,33 @@ class Network:
                 yield f"If it was trained on these very sizes, say so: trained_on={shapes}."
             elif error.remedy.endswith(TELL_OLD_SHAPES) or (not self.example and self._states_sizes(error)):
                 yield "If it holds a batch size or a length, give the input shapes of the training as trained_on."
+        names = names if names and self._would_run(shapes, names) else []
         if names:
             yield f"If none of these operators depends on the size, vouch for them: length_free={names}."
         if names and len(self.graphs) == 1 and self.layout.length(shapes):
             yield "If one depends on the length, save the network at a second length too, as a bucket."
 
+    def _would_run(self, shapes: InputShapes, vouched: list[str]) -> bool:
+        """Whether there would be a graph for these shapes, if the user vouched for these operators."""
+        shapes, trusting = self.with_states(shapes), copy.copy(self._unroller)
+        trusting.vouched = vouched
+        if self._buckets or not all(objection(each.analysis, shapes) for each in self.graphs):
+            return True
+        try:
+            return trusting.unrolled(shapes) is not None
+        except OperatorError:
+            return False
+
     def _states_sizes(self, error: OperatorError) -> bool:
-        """Whether the graph has sizes written in that could be made to follow the request, if the old were known."""
-        doubted = [each.operator for each in error.doubts] if isinstance(error, DoubtError) else None
-        nodes = [node for node in self.longest.graph.nodes if doubted is None or node.name in doubted]
+        """Whether all that is in the way are sizes that could be made to follow the request, if the old were known."""
+        nodes = self.longest.graph.nodes
+        if isinstance(error, DoubtError):
+            doubted = [node for node in nodes if node.name in [each.operator for each in error.doubts]]
+            clashes = any(node.action is Action.BROADCAST for node in doubted)
+            return all(node.op == "Reshape" or (clashes and not node.info.scalar) for node in doubted)
+        has_windows = any(max(values(node.text("kernel")), default=0) > SMALL for node in nodes if node.op == "Pooling")
         texts = [node.text("shape" if node.op == "Reshape" else size_attribute(node)) for node in nodes]
-        return any(value > 1 for text in texts for value in values(text))
+        return not has_windows and any(value > 1 for text in texts for value in values(text))
 
     def saved_lengths(self) -> str:
         lengths = sorted({each.lengths for each in self.graphs if each.sources})

@@ -88,7 +88,7 @@ def _doubts_about_the_rest(problem: Problem, old: InputShapes, known: InputShape
     settled = {axis for axis in all_axes(old) if axis.name in known} | batch | changed
     found = OwnSizes(problem.analysis, problem.vouched).doubts(old, batch, settled)
     if not is_rewritten:
-        found += OwnSizes(problem.analysis, problem.vouched, old).doubts(problem.inputs, batch, batch)
+        found += OwnSizes(problem.analysis, problem.vouched, old).doubts(problem.inputs, batch)
     return found
 
 

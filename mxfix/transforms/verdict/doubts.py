@@ -10,13 +10,14 @@ from typing import Collection, Iterator, Sequence
 
 from mxfix.graph.errors import OperatorError
 from mxfix.graph.model import Node
+from mxfix.graph.numbers import values
 from mxfix.graph.op_info import Action, Role, Trait
 from mxfix.graph.sizes import ShapeChange
 from mxfix.transforms.verdict.bodies import with_bodies
 from mxfix.transforms.verdict.growth import Growth
 from mxfix.transforms.verdict.repeats import repeats
 from mxfix.transforms.verdict.reshapes import judge_reshape
-from mxfix.transforms.verdict.resizing import MAY_HOLD, Doubt, Evidence, Resizing
+from mxfix.transforms.verdict.resizing import MAY_HOLD, SMALL, Doubt, Evidence, Resizing
 from mxfix.transforms.verdict.scalars import Scalars
 from mxfix.transforms.verdict.stated_sizes import Stated, stated_axes, unpinned
 from mxfix.transforms.verdict.windows import Windows
@@ -56,8 +57,9 @@ def doubts(
     outer, (resizing, carried) = resizing, with_bodies(resizing)
     graph, how = resizing.graph, resizing.how
     growth = Growth(resizing, carried)
-    scalars, windows = Scalars(resizing, growth), Windows(resizing, growth)
     from_inputs = graph.downstream(graph.variables(inputs))
+    layers = [index for index, node in enumerate(graph.nodes) if node.has(Trait.LINEAR) or node.action is Action.EMBED]
+    scalars, windows = Scalars(resizing, growth, from_inputs - graph.downstream(layers)), Windows(resizing, growth)
     found: list[Doubt | Stated] = []
     garbled: set[int] = set()
     for index in resizing.judged:
@@ -72,7 +74,7 @@ def doubts(
             own += filter(None, [scalars.doubt(index), _unknown(resizing, index, index in from_inputs)])
             if node.inputs and resizing.inputs(index)[0].is_comparable and resizing.output(index).is_comparable:
                 own += windows.doubts(index)
-            own += () if how.is_batch else stated_axes(resizing, index, reads_an_input=index in from_inputs)
+            own += stated_axes(resizing, index, reads_an_input=index in from_inputs)
         # Behind a reshape that fits only the old size, the new shapes are nonsense, and show no other size.
         if index in garbled:
             own = [each._replace(evidence=Evidence.NONE) if isinstance(each, Doubt) else each for each in own]
@@ -83,7 +85,8 @@ def doubts(
     for index, axis in sorted(unpinned(graph, resizing.old, {each for each in found if isinstance(each, Stated)})):
         extent = resizing.old[index, 0][axis]
         if not resizing.is_small(extent) or graph.nodes[index].op != "Reshape":
-            evidence = Evidence.SAME_NUMBER if extent in how.lengths else Evidence.NONE
+            equal = Evidence.DIVISOR if how.is_batch else Evidence.SAME_NUMBER  # a count of rows is seldom chance
+            evidence = equal if extent in how.lengths else Evidence.NONE
             result.append(Doubt(graph.nodes[index].name, f"makes an axis of the size {extent}, {MAY_HOLD}", evidence))
     for repeat in () if settled is not None or how.is_batch else repeats(outer, from_inputs):
         nodes = [graph.nodes[index] for index in repeat.nodes]
@@ -101,7 +104,8 @@ def _unknown(resizing: Resizing, index: int, reads_an_input: bool) -> Doubt | No
         return Doubt(node.name, "works on an input whose shape is not known")
     is_known = node.action is not Action.UNKNOWN or node.has(Trait.ANY_SIZE) or node.has(Trait.RANDOM)
     hides_code = node.op == "Custom" or bool(node.subgraphs)
-    if not is_known and (hides_code or any(each.varies for each in inputs)):
+    holds_counts = any(value > SMALL for name, text in node.attrs.items() if name[:2] != "__" for value in values(text))
+    if not is_known and (hides_code or holds_counts or any(each.varies for each in inputs)):
         return Doubt(node.name, f"is a {node.op}, which is not known to take any size")
     return None
 

@@ -7,7 +7,7 @@ weighted by a softmax 0 again. NaN stands for a dependence that is no plain powe
 from __future__ import annotations
 
 import math
-from typing import Iterable, Iterator, NamedTuple
+from typing import Callable, Iterable, Iterator, NamedTuple
 
 from mxfix.graph import roles
 from mxfix.graph.model import Node, size
@@ -31,6 +31,8 @@ class Growth:
     def __init__(self, resizing: Resizing, carried: list[Carried]) -> None:
         self.resizing, self.graph = resizing, resizing.graph
         self.counts: set[Count] = set()
+        self.averaged: set[Count] = set()
+        self._means: list[int] = []
         self.degrees: dict[int, float] = {}
         self.positions: set[int] = set()  # the nodes that number the steps, whatever the length
         self.constants: set[int] = set()  # those that read no value of any variable
@@ -41,6 +43,7 @@ class Growth:
         self._summed: list[int] = []  # the values that are added up, or that choose a position
         for index in resizing.order:
             self._visit(index)
+        self.behind_a_mean = self.graph.downstream(self._means)
         self.before_a_sum = self._upstream(self._summed, through_saturation=False)
         met = [
             source
@@ -73,13 +76,21 @@ class Growth:
             self._summed += self._data(index) if degree else []
         elif index in self._lengths or self._gives_positions(index):
             degree = 1
-        elif node.has(Trait.GIVES_SHARES) and self._works_along_a_varying_axis(index):
+        elif node.has(Trait.GIVES_SHARES) and self.resizing.works_along_a_varying_axis(index):
             degree = -1 if node.op.lower().startswith("softm") else math.nan
         self.degrees[index] = degree
+        averages = node.op in ("mean", "moments", "_npi_mean") or (
+            node.flag("global_pool") and node.text("pool_type") == "avg"
+        )
+        for count in filter(None, [self._reduced(index)] if averages else []):
+            self.averaged.add(count)
+            self._means.append(index)
+        if degree and _adds(node) and not node.info.scalar:
+            self._summed += self._data(index)  # what is added to a sum may stand for a sum of its own
         if node.has(Trait.GIVES_THE_LOSS) and self.resizing.inputs(index)[0].varies:
             self._summed += self._data(index)  # its gradient is a sum over all its values
         chosen = [node.inputs[slot][0] for slot in node.slots(Role.INDEX, Role.LENGTHS) if slot]
-        if chosen and self._works_along_a_varying_axis(index):
+        if chosen and self.resizing.works_along_a_varying_axis(index):
             self._summed += chosen
 
     def _combined(self, node: Node, degrees: list[float]) -> float:
@@ -103,21 +114,24 @@ class Growth:
         if index in self._running_sums or (node.op == "add_n" and self._adds_steps(index)):
             length = max(resizing.how.lengths)
             return Count(length, length)
-        adds = node.has(Trait.SUMS) or node.text("pool_type") in ("sum", "lp")
-        if not (adds or node.action is Action.PRODUCT):
-            return None
-        inputs, output = resizing.inputs(index), resizing.output(index)
-        data = inputs[node.op == "FullyConnected"]
-        if not (data.old and data.new and output.old is not None and output.new is not None):
-            return None if node.action is Action.PRODUCT or index in self.constants else Count(0, 0)
         if node.action is Action.PRODUCT:
+            data = resizing.inputs(index)[node.op == "FullyConnected"]
             axis = (0 if node.op == "dot" else -2) if node.flag("transpose_a") else -1
-            return Count(data.old[axis], data.old[axis]) if data.old[axis] != data.new[axis] else None
+            varies = data.old and data.new and data.old[axis] != data.new[axis]
+            return Count(data.old[axis], data.old[axis]) if data.old and varies else None
+        if node.op == "_np_cumsum":
+            return Count(0, 0) if self.resizing.works_along_a_varying_axis(index) else None
+        adds = node.has(Trait.SUMS) or (node.flag("global_pool") and node.text("pool_type") in ("sum", "lp"))
+        return self._reduced(index) if adds else None
+
+    def _reduced(self, index: int) -> Count | None:
+        """How many values go into each result of a reduction, if that number varies. Zero if it is not known."""
+        node, data, output = self.graph.nodes[index], self.resizing.inputs(index)[0], self.resizing.output(index)
+        if not (data.old and data.new and output.old is not None and output.new is not None):
+            return None if index in self.constants else Count(0, 0)
         old, new = size(data.old) // size(output.old), size(data.new) // size(output.new)
-        if old == new or (node.action is Action.SLIDE and not node.flag("global_pool")):
-            return None
-        varying = size(factor.old for dim in resizing.dims(node.inputs[0]) for factor in dim if factor.varies)
-        return Count(old, math.gcd(old, varying))
+        varying = size(factor.old for dim in self.resizing.dims(node.inputs[0]) for factor in dim if factor.varies)
+        return None if old == new else Count(old, math.gcd(old, varying))
 
     def _adds_steps(self, index: int) -> bool:
         loops = self.resizing.loops
@@ -130,16 +144,12 @@ class Growth:
         if not (node.has(Trait.GIVES_POSITIONS) or is_cropped) or node.text("ret_typ") in ("value", "mask"):
             return False
         if node.info.axes:
-            return self._works_along_a_varying_axis(index) or (is_cropped and self.resizing.output(index).varies)
+            return self.resizing.works_along_a_varying_axis(index) or (
+                is_cropped and self.resizing.output(index).varies
+            )
         output = self.resizing.output(index)
         self.counts.update(Count(output.old[axis], output.old[axis]) for axis in output.varying_axes() if output.old)
         return output.varies or (not node.op.endswith("_like") and any(e.varies for e in self.resizing.inputs(index)))
-
-    def _works_along_a_varying_axis(self, index: int) -> bool:
-        node, data = self.graph.nodes[index], self.resizing.inputs(index)[0]
-        rank = len(data.old or ())
-        along = node.axes() or range(1 if node.has(Trait.BATCH_FIRST) else 0, rank)
-        return any(axis % rank in data.varying_axes() for axis in along if rank)
 
     def _find_running_sums(self, carried: list[Carried]) -> set[int]:
         """The additions by which a state takes in each step, as in `total = total + step`."""
@@ -153,19 +163,34 @@ class Growth:
         return found
 
     def _additions_between(self, start: int, end: int) -> Iterator[int]:
-        """The additions on the ways from one node to another that neither scale nor squash its values."""
+        """The operators that add a step to the whole state, or multiply it by one, on its way to the next state.
+
+        A state that is mixed with a step, as in a GRU, stays within bounds. A mask that comes afterwards changes nothing.
+        """
+        nodes = self.graph.nodes
+        unscaled = self._reached(start, end, _keeps_scale)
+        # It also grows if it is gated, and takes in a step that is not.
+        gated = {at for index in unscaled for at in self.graph.readers[index] if _multiplies(nodes[at])}
+        leaky = {
+            at
+            for index in gated
+            for at in self.graph.readers[index]
+            if at <= end and all(nodes[each].info.arithmetic != "mul" for each in self._data(at) if each != index)
+        }
+        for index in sorted((unscaled | leaky) - {start}):
+            if _adds(nodes[index]) and end in self._reached(index, end, _is_unbounded):
+                yield index
+        if _multiplies(nodes[end]) and end in self._reached(start, end, _multiplies):
+            yield end
+
+    def _reached(self, start: int, end: int, passes: Callable[[Node], bool]) -> set[int]:
+        """The nodes up to `end` that follow from this one through operators of one kind."""
         reached, waiting = {start}, [start]
         while waiting:
-            fresh = {at for at in self.graph.readers[waiting.pop()] if at <= end and _keeps_scale(self.graph.nodes[at])}
+            fresh = {at for at in self.graph.readers[waiting.pop()] if at <= end and passes(self.graph.nodes[at])}
             waiting += fresh - reached
             reached |= fresh
-        on_the_way = {end} & reached
-        for index in sorted(reached - {start}, reverse=True):
-            node = self.graph.nodes[index]
-            if index in on_the_way:
-                on_the_way.update(source for source, _ in node.inputs)
-                if node.info.arithmetic in ("add", "sub"):
-                    yield index
+        return reached
 
     def _upstream(self, starts: Iterable[int], *, through_saturation: bool) -> set[int]:
         """The nodes whose scale reaches one of these."""
@@ -177,6 +202,8 @@ class Growth:
                 fresh = set(self._data(index)) - reached
                 reached |= fresh
                 waiting += fresh
+            elif node.op == "exp":  # a shift in front of it is a scale behind it
+                reached.update(each for each in self._data(index) if _adds(self.graph.nodes[each]))
         return reached
 
 
@@ -198,3 +225,15 @@ def _is_exponential(node: Node) -> bool:
 def _keeps_scale(node: Node) -> bool:
     is_additive = node.info.arithmetic in ("add", "sub", "maximum", "minimum") or node.op in ("where", "max")
     return is_additive or node.action in (Action.COPY, *REARRANGING)
+
+
+def _adds(node: Node) -> bool:
+    return node.info.arithmetic in ("add", "sub")
+
+
+def _multiplies(node: Node) -> bool:
+    return node.info.arithmetic == "mul" and not node.info.scalar
+
+
+def _is_unbounded(node: Node) -> bool:
+    return not _saturates(node) and node.action is not Action.PRODUCT

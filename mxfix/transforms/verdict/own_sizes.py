@@ -87,7 +87,8 @@ class OwnSizes:
         """Whether the graph shows the size on these axes to be its own."""
         if variable.evidence is Evidence.DIVISOR:
             return self._trusts_divisors or variable.is_near
-        return variable.evidence is Evidence.FITS
+        are_equal = all(each.evidence is Evidence.SAME_ON_A_STEP for each in variable.doubts)
+        return variable.evidence is Evidence.FITS or (are_equal and self._trusts_divisors)
 
     def _differs_freely(self, shapes: InputShapes, proven: Collection[InputAxis]) -> bool:
         """Whether the shapes differ from ones that were right only along axes that raise no doubt."""
@@ -149,6 +150,8 @@ class OwnSizes:
         lengths = frozenset(axis.size_in(shapes) for axis in probe.axes)
         how = SizeChange(lengths, is_own, is_batch, probe.is_near)
         resizing = Resizing(loops, internals.shapes(shapes), internals.shapes(probe.shapes), how)
+        if is_batch and resizing.combines_positions():  # an input may have no batch axis at all
+            resizing.how = how._replace(is_batch=False)
         return doubts(resizing, shapes, self.vouched)
 
     def _accepts(self, shapes: InputShapes, weights: InputShapes) -> bool:

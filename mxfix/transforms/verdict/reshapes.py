@@ -43,6 +43,8 @@ def judge_reshape(resizing: Resizing, index: int) -> Iterator[Doubt | Stated]:
             elif not (is_alone and resizing.how.is_batch and resizing.is_small(rest.old)):  # rows that come in pairs
                 yield doubt._replace(evidence=Evidence.FITS_ANOTHER)
         for axis, dim in enumerate(found.dims):
+            if axis and axis in stated and not (dim.extent.varies or found.cuts) and any(each.varies for each in dim):
+                yield doubt._replace(evidence=Evidence.FITS_ANOTHER)  # it takes more rows for fewer steps
             is_merged = len(dim) > 1 or (dim and dim[0].old not in resizing.how.lengths)
             if axis - 1 in stated and output.old[axis - 1] == 1 and is_merged and dim[0].varies:
                 yield from _beside_a_one(resizing.how, doubt, is_first=axis == 1)

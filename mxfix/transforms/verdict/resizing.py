@@ -6,7 +6,7 @@ import enum
 from typing import Collection, Iterable, Mapping, NamedTuple
 
 from mxfix.graph.model import Entry, Graph, Shapes
-from mxfix.graph.op_info import Role
+from mxfix.graph.op_info import Action, Role, Trait
 from mxfix.graph.sizes import Dim, ShapeChange, inherited, output_dims
 from mxfix.transforms.loops.description import LoopDescription
 from mxfix.transforms.loops.sources import Source
@@ -20,6 +20,7 @@ class Evidence(enum.IntEnum):
 
     NONE = enum.auto()
     SAME_NUMBER = enum.auto()  # a number equals the length, which may be chance
+    SAME_ON_A_STEP = enum.auto()  # the same on one step's values, where it is right either way
     DIVISOR = enum.auto()  # it divides by the length
     OTHER_DIVISOR = enum.auto()
     FITS = enum.auto()  # a window or a reshape takes exactly the whole axis
@@ -99,6 +100,23 @@ class Resizing:
         change, made = self.change(entry), self._dims.get((self._stand_ins.get(entry[0], entry[0]), 0), [])
         is_as_made = [dim.extent for dim in made] == list(zip(change.old or (), change.new or ()))
         return made if is_as_made else inherited(change, [made]) if change.is_comparable else []
+
+    def works_along_a_varying_axis(self, index: int) -> bool:
+        node, data = self.graph.nodes[index], self.inputs(index)[0]
+        rank = len(data.old or ())
+        first = 2 if node.text("mode") == "spatial" else int(node.has(Trait.BATCH_FIRST))
+        along = node.axes() or ([1] if node.text("mode") == "channel" else range(first, rank))
+        return any(axis % rank in data.varying_axes() for axis in along if rank)
+
+    def combines_positions(self) -> bool:
+        """Whether the varying axis is attended to, sorted, scanned or slid along, as rows of a batch never are."""
+        for index in self.judged:
+            node, data = self.graph.nodes[index], (self.inputs(index) or [self.output(index)])[0]
+            if len(data.varying_axes()) > 1 or (node.action is Action.SCAN and 0 in data.varying_axes()):
+                return True
+            if node.action in (Action.NORMALISE, Action.SORT, Action.SLIDE) and self.works_along_a_varying_axis(index):
+                return True
+        return False
 
     @property
     def own_lengths(self) -> frozenset[int]:

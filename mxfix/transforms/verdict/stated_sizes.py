@@ -11,8 +11,8 @@ from typing import Iterator, NamedTuple
 from mxfix.graph import roles
 from mxfix.graph.model import Entry, Graph, Node, Shape, Shapes, size
 from mxfix.graph.op_info import Action, Role
-from mxfix.transforms.verdict.resizing import Resizing
-from mxfix.transforms.verdict.windows import slices_take_all
+from mxfix.transforms.verdict.resizing import SMALL, Resizing
+from mxfix.transforms.verdict.windows import is_sized_like_an_input, slices_take_all
 
 _SIDE_BY_SIDE = (Action.ELEMENTWISE, Action.BROADCAST, Action.EXPAND, Action.JOIN)
 _STATE_A_SIZE = (Action.FILL, Action.EXPAND, Action.REPEAT, Action.EMBED)
@@ -38,18 +38,30 @@ def stated_axes(resizing: Resizing, index: int, *, reads_an_input: bool) -> Iter
     data = resizing.inputs(index)[0] if node.inputs and node.op != "one_hot" else None
     is_a_table = node.action is Action.SLICE and not reads_an_input
     makes_axes = node.info.sizes and node.action in (*_STATE_A_SIZE, Action.RESIZE, Action.SORT, Action.GATHER)
-    if node.action is Action.RESIZE and len(node.inputs) > 1 and node.op != "UpSampling":
+    if is_sized_like_an_input(node):
         return  # it takes the size of its second input
     if not output.old or not (makes_axes or is_a_table or not node.inputs or node.may_vary):
         return
     shape, before = output.old, (data and data.old) or ()
+    if node.action is Action.RESIZE and len(before) != len(shape):  # a grid, made from the numbers of a transform
+        before = shape[:2] + (1, 1)
     is_a_factor = node.action is Action.REPEAT or any(name.startswith("scale") for name in node.attrs)
     for axis in [-1] if node.op == "one_hot" else range(-len(shape), 0):
         was = before[axis] if len(before) >= -axis else 1
         varied = data is not None and axis + len(before) in data.varying_axes()
         count = shape[axis] // was if is_a_factor and not varied else shape[axis]
         is_inferred = roles.is_constant_fill(node) and (node.numbers("shape") or (0,) * len(shape))[axis] in (0, -1)
-        if axis + len(shape) in output.varying_axes() or (was == shape[axis] and not varied) or is_inferred:
+        if axis + len(shape) in output.varying_axes():
+            # Rows may be copied once for each row, unless they go on to meet as many heads, say.
+            is_of_unknown_rows = resizing.how.is_batch and not resizing.how.is_own and node.action is Action.REPEAT
+            yield from [Stated(index, axis)] if is_of_unknown_rows and shape[axis] > SMALL * was else []
+            continue
+        if (was == shape[axis] and not varied) or is_inferred:
+            continue
+        # Where only the rows change, a size counts if it is theirs; or, if those are not known, if it comes first.
+        may_be_rows = axis == -len(shape) and (resizing.is_like_a_length(count) or not resizing.how.is_own)
+        may_be_rows |= count in resizing.own_lengths
+        if resizing.how.is_batch and not may_be_rows:
             continue
         if is_a_table and slices_take_all(resizing, node, before, axis + len(before)):
             continue

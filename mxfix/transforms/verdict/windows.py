@@ -32,7 +32,7 @@ class Windows:
             yield from self._padding(index, node)
         elif node.action is Action.JOIN and not self.how.is_batch:
             yield from self._filler(index, node)
-        elif node.action in (Action.REPEAT, Action.RESIZE) and not self.how.is_batch:
+        elif node.action in (Action.REPEAT, Action.RESIZE) and (self.how.is_own or not self.how.is_batch):
             yield from self._factor(index, node)
         elif node.action is Action.UNKNOWN and data.varies and not self.how.is_batch:
             for name in node.info.sizes:
@@ -212,14 +212,15 @@ class Windows:
         has_offset = data.varies and max(values(node.text("offset")), default=0) > SMALL
         if has_offset and not any(self.graph.nodes[at].op == "Deconvolution" for at in self.graph.upstream([index])):
             yield Doubt(node.name, f"crops at the offset {node.text('offset')}, {MAY_HOLD}")
-        if len(node.inputs) > 1 and node.op != "UpSampling":
-            return  # it takes the size of its second input
+        if is_sized_like_an_input(node):
+            return
         was = (1,) * len(output.old or ()) + (data.old or ())
         for axis in output.varying_axes():
             old, new = was[axis - len(output.old or ())], (output.old or ())[axis]
             factor = round(max(new / old, old / new))
             restores = old > 1 and new in self.how.lengths
-            if not (self.resizing.is_small(factor) or restores or index in self.how.rewritten):
+            copies_rows = self.how.is_batch and factor not in self.how.lengths  # as for heads or samples
+            if not (self.resizing.is_small(factor) or copies_rows or restores or index in self.how.rewritten):
                 yield Doubt(node.name, f"stretches an axis of {old} to {new}, {MAY_HOLD}")
 
     def _fixed_positions(self, index: int, node: Node) -> Iterator[Doubt]:
@@ -235,6 +236,10 @@ class Windows:
                 yield Doubt(
                     node.name, f"takes fixed positions, {MAY_HOLD}", Evidence.FITS if is_last else Evidence.NONE
                 )
+
+
+def is_sized_like_an_input(node: Node) -> bool:
+    return node.op in ("Crop", "_contrib_BilinearResize2D") and len(node.inputs) > 1
 
 
 def slices_take_all(resizing: Resizing, node: Node, shape: Shape, axis: int) -> bool:
