@@ -67,6 +67,8 @@ class Operation:
     @property
     def roles(self) -> list[Role]:
         """What it takes each input for."""
+        if not self.info.inputs:
+            return [Role.DATA] * len(self.inputs)
         optional = self.info.optional.items()
         absent = [at for at, (name, value) in optional if self.text(name) != value and not self.flag(name)]
         known = [role for at, role in enumerate(self.info.inputs) if at not in absent]

@@ -36,6 +36,10 @@ class Growth:
         self.degrees: dict[int, float] = {}
         self.positions: set[int] = set()  # the nodes that number the steps, whatever the length
         self.constants: set[int] = set()  # those that read no value of any variable
+        self._data = [
+            [source for (source, _), role in zip(node.inputs, node.roles) if role in (Role.DATA, Role.WEIGHT)]
+            for node in self.graph.nodes
+        ]
         self._zeros = roles.zero_nodes(self.graph)
         self._running_sums = self._find_running_sums(carried)
         lengths = [node.inputs[slot] for node in self.graph.nodes for slot in node.slots(Role.LENGTHS)]
@@ -48,18 +52,14 @@ class Growth:
         met = [
             source
             for index in resizing.order
-            if any(self.degrees[each] for each in self._data(index)) or index in self.before_a_sum
-            for source in self._data(index)
+            if any(self.degrees[each] for each in self._data[index]) or index in self.before_a_sum
+            for source in self._data[index]
         ]
         self.constants_that_meet_it = self._upstream(self.constants.intersection(met), through_saturation=True)
 
     def grows(self, index: int) -> bool:
         """Whether one of the node's inputs depends on the size."""
-        return any(self.degrees[source] for source in self._data(index))
-
-    def _data(self, index: int) -> list[int]:
-        node = self.graph.nodes[index]
-        return [source for (source, _), role in zip(node.inputs, node.roles) if role in (Role.DATA, Role.WEIGHT)]
+        return any(self.degrees[source] for source in self._data[index])
 
     def _visit(self, index: int) -> None:
         node, read = self.graph.nodes[index], value_inputs(self.graph, index)
@@ -68,12 +68,12 @@ class Growth:
             numbers = node.has(Trait.GIVES_POSITIONS) or self.positions.issuperset(read or [index])
             if numbers and node.op != "clip":
                 self.positions.add(index)
-        degree = self._combined(node, [self.degrees[source] for source in self._data(index)])
+        degree = self._combined(node, [self.degrees[source] for source in self._data[index]])
         count = None if index in self._zeros else self._count(index)
         if count is not None:
             degree = 1 if index in self._running_sums else degree + 1
             self.counts.add(count)
-            self._summed += self._data(index) if degree else []
+            self._summed += self._data[index] if degree else []
         elif index in self._lengths or self._gives_positions(index):
             degree = 1
         elif node.has(Trait.GIVES_SHARES) and self.resizing.works_along_a_varying_axis(index):
@@ -86,9 +86,9 @@ class Growth:
             self.averaged.add(count)
             self._means.append(index)
         if degree and _adds(node) and not node.info.scalar:
-            self._summed += self._data(index)  # what is added to a sum may stand for a sum of its own
+            self._summed += self._data[index]  # what is added to a sum may stand for a sum of its own
         if node.has(Trait.GIVES_THE_LOSS) and self.resizing.inputs(index)[0].varies:
-            self._summed += self._data(index)  # its gradient is a sum over all its values
+            self._summed += self._data[index]  # its gradient is a sum over all its values
         chosen = [node.inputs[slot][0] for slot in node.slots(Role.INDEX, Role.LENGTHS) if slot]
         if chosen and self.resizing.works_along_a_varying_axis(index):
             self._summed += chosen
@@ -165,7 +165,7 @@ class Growth:
     def _additions_between(self, start: int, end: int) -> Iterator[int]:
         """The operators that add a step to the whole state, or multiply it by one, on its way to the next state.
 
-        A state that is mixed with a step, as in a GRU, stays within bounds. A mask that comes afterwards changes nothing.
+        A state that is mixed with a step, as in a GRU, stays within bounds. A later mask changes nothing.
         """
         nodes = self.graph.nodes
         unscaled = self._reached(start, end, _keeps_scale)
@@ -175,7 +175,7 @@ class Growth:
             at
             for index in gated
             for at in self.graph.readers[index]
-            if at <= end and all(nodes[each].info.arithmetic != "mul" for each in self._data(at) if each != index)
+            if at <= end and all(nodes[each].info.arithmetic != "mul" for each in self._data[at] if each != index)
         }
         for index in sorted((unscaled | leaky) - {start}):
             if _adds(nodes[index]) and end in self._reached(index, end, _is_unbounded):
@@ -199,11 +199,11 @@ class Growth:
             index = waiting.pop()
             node = self.graph.nodes[index]
             if through_saturation or not (_saturates(node) or _is_exponential(node)):
-                fresh = set(self._data(index)) - reached
+                fresh = set(self._data[index]) - reached
                 reached |= fresh
                 waiting += fresh
             elif node.op == "exp":  # a shift in front of it is a scale behind it
-                reached.update(each for each in self._data(index) if _adds(self.graph.nodes[each]))
+                reached.update(each for each in self._data[index] if _adds(self.graph.nodes[each]))
         return reached
 
 

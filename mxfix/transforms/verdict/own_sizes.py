@@ -62,6 +62,9 @@ class OwnSizes:
     ) -> None:
         self.analysis, self.vouched, self.own = analysis, vouched, own
         self._trusts_divisors = trusts_divisors
+        # A table of positions may limit the length, which then has to be checked for each request.
+        operators = {node.op for node in analysis.graph.nodes}
+        self._looks_up_positions = bool(operators & {"Embedding", "take"}) and any("arange" in op for op in operators)
         self._reference: _Reference | None = None
 
     def doubts(self, shapes: InputShapes, batch: Axes, proven: Collection[InputAxis] = ()) -> list[Doubt]:
@@ -94,18 +97,13 @@ class OwnSizes:
         """Whether the shapes differ from ones that were right only along axes that raise no doubt."""
         assert self._reference is not None
         reference, variables, unjudged = self._reference
-        if all_axes(reference) != all_axes(shapes) or self._looks_up_positions():
+        if all_axes(reference) != all_axes(shapes) or self._looks_up_positions:
             return False
         # An axis of 1 among others that are longer is broadcast, and does not follow them.
         free = [
             each.axes for each in variables if each.is_free and len({a.size_in(shapes) == 1 for a in each.axes}) < 2
         ]
         return changed_axes(reference, shapes) | unjudged <= frozenset(proven).union(*free)
-
-    def _looks_up_positions(self) -> bool:
-        """Whether a table of positions may limit the length, which has to be checked for each request."""
-        operators = {node.op for node in self.analysis.graph.nodes}
-        return bool(operators & {"Embedding", "take"}) and any("arange" in op for op in operators)
 
     def _against_its_own(
         self, own: InputShapes, shapes: InputShapes, batch: Axes, proven: Collection[InputAxis]

@@ -24,7 +24,8 @@ def judge_reshape(resizing: Resizing, index: int) -> Iterator[Doubt | Stated]:
         if found is None:
             is_single = all(factor.old == 1 for dim in dims for factor in dim if factor.varies)
             # As in (0, -1, 2 * width), where the rows stay and the width lies whole within the stated size.
-            is_whole = output.old[0] == dims[0].extent.old and regrouped(dims, output.old)
+            rows, first = dims[0].extent, output.old[0]
+            is_whole = (first == rows.old if rows.varies else first % rows.old == 0) and regrouped(dims, output.old)
             yield doubt._replace(
                 evidence=Evidence.NONE if is_single else Evidence.FITS if is_whole else Evidence.FITS_ANOTHER
             )

@@ -44,7 +44,7 @@ def stated_axes(resizing: Resizing, index: int, *, reads_an_input: bool) -> Iter
         return
     shape, before = output.old, (data and data.old) or ()
     if node.action is Action.RESIZE and len(before) != len(shape):  # a grid, made from the numbers of a transform
-        before = shape[:2] + (1, 1)
+        before = (*shape[:2], 1, 1)
     is_a_factor = node.action is Action.REPEAT or any(name.startswith("scale") for name in node.attrs)
     for axis in [-1] if node.op == "one_hot" else range(-len(shape), 0):
         was = before[axis] if len(before) >= -axis else 1
@@ -139,6 +139,8 @@ def _onward(node: Node, before: Shape, after: Shape, axis: int) -> int | None:
         inner, outer = size(before[rank + axis + 1 :]), size(before[rank + axis :])
         holders = [at for at in range(-len(after), 0) if size(after[at:]) >= outer]
         return holders[-1] if holders and size(after[len(after) + holders[-1] + 1 :]) <= inner else None
+    if node.action is Action.EMBED and len(after) == rank + 1:
+        return axis - 1
     if node.op == "transpose":
         return [(each or 0) % rank for each in node.numbers("axes") or range(rank)[::-1]].index(axis + rank) - rank
     if node.op == "SwapAxis":
