@@ -268,6 +268,13 @@ def test_each_tries_rows_alone_against_rows_together(monkeypatch):
     assert_close(Predictor(network, {"weight": np.eye(3)}).each(sequences), np.ones((3, 3)))
 
 
+def test_a_reshape_that_fits_by_chance_does_not_vouch_for_the_window_in_front():
+    network, weights = composed("dense", text_cnn)
+    for length in range(21, 26):
+        with pytest.raises(mxfix.ShapeError):
+            Predictor(network(20), weights)(draw(3, length, 3))
+
+
 def test_one_request_does_not_decide_for_the_next():
     network = S.sigmoid(S.Convolution(S.var("data"), kernel=(1, 1), num_filter=2)) * 26
     predictor = Predictor(network, weights_for(network, data=(1, 3, 26, 26)))

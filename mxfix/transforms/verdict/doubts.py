@@ -62,6 +62,7 @@ def doubts(
     scalars, windows = Scalars(resizing, growth, from_inputs - graph.downstream(layers)), Windows(resizing, growth)
     found: list[Doubt | Stated] = []
     garbled: set[int] = set()
+    behind_a_window: set[int] = set()
     for index in resizing.judged:
         node, place = graph.nodes[index], resizing.loops.place((index, 0))
         if node.is_variable or (place and place.series.is_source and place.series.source in how.steps):
@@ -75,11 +76,15 @@ def doubts(
             if node.inputs and resizing.inputs(index)[0].is_comparable and resizing.output(index).is_comparable:
                 own += windows.doubts(index)
             own += stated_axes(resizing, index, reads_an_input=index in from_inputs)
-        # Behind a reshape that fits only the old size, the new shapes are nonsense, and show no other size.
-        if index in garbled:
+        raised = [each for each in own if isinstance(each, Doubt)]
+        # Behind a reshape that fits only the old size the new shapes are nonsense, and show no other size. Behind a
+        # window that does not fit, a reshape may fit by chance.
+        if index in garbled or (node.op == "Reshape" and index in behind_a_window):
             own = [each._replace(evidence=Evidence.NONE) if isinstance(each, Doubt) else each for each in own]
-        elif node.op == "Reshape" and any(isinstance(each, Doubt) and each.evidence is Evidence.FITS for each in own):
+        elif node.op == "Reshape" and any(each.evidence is Evidence.FITS for each in raised):
             garbled |= graph.downstream([index])
+        elif node.action in (Action.SLIDE, Action.SLICE) and raised:
+            behind_a_window |= graph.downstream([index])
         found += own
     result = [each for each in found if isinstance(each, Doubt)]
     for index, axis in sorted(unpinned(graph, resizing.old, {each for each in found if isinstance(each, Stated)})):
