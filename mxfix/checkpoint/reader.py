@@ -107,6 +107,8 @@ def _flaw(graph: Graph, first_outputs: list[int]) -> str | None:
     """What is wrong with the edges. MXNet trusts those of a file, and may end the process on a wrong one."""
     if not graph.heads:
         return "it has no outputs"
+    if not all(isinstance(node.name, str) and "\0" not in node.name for node in graph.nodes):
+        return "a node's name is not plain text"
     counts_outputs = len(first_outputs) == len(graph.nodes) + 1
     for entries in [*(node.inputs for node in graph.nodes), graph.heads]:
         for source, output in entries:

@@ -525,6 +525,10 @@ def test_an_edge_that_would_end_the_process_is_refused(tmp_path):
     (tmp_path / "model-symbol.json").write_text(json.dumps(document))
     with pytest.raises(mxfix.CheckpointError, match="in a circle"):
         Predictor.load(tmp_path / "model", 0)
+    document["nodes"][0]["name"] = None
+    (tmp_path / "model-symbol.json").write_text(json.dumps(document))
+    with pytest.raises(mxfix.CheckpointError, match="name is not plain text"):
+        Predictor.load(tmp_path / "model", 0)
 
 
 def test_threads_get_their_own_answers():
