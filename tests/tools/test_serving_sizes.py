@@ -69,6 +69,9 @@ HOLD_THE_LENGTH = {
     "attention over the root of the length": lambda x, t: attention(x, t**-0.5),
     "running mean": running_mean,
     "copies of a code": lambda x, t: S.repeat(S.max(x, axis=1, keepdims=True), t, axis=1),
+    "copies laid out as channels": lambda x, t: S.Convolution(
+        S.repeat(S.max(x, axis=1), t, axis=1).reshape((0, 4, -1)), kernel=(1,), num_filter=2, name="conv"
+    ),
     "text CNN": text_cnn,
     "last three": lambda x, t: S.slice_axis(x, axis=1, begin=t - 3, end=None),
     "position of the best": lambda x, t: S.argmax(x, axis=1) / (t - 1),

@@ -60,7 +60,7 @@ def stated_axes(resizing: Resizing, index: int, *, reads_an_input: bool) -> Iter
             continue
         # Where only the rows change, a size counts if it is theirs; or, if those are not known, if it comes first.
         may_be_rows = axis == -len(shape) and (resizing.is_like_a_length(count) or not resizing.how.is_own)
-        may_be_rows |= count in resizing.own_lengths
+        may_be_rows |= count in resizing.own_lengths and count > SMALL
         if resizing.how.is_batch and not may_be_rows:
             continue
         if is_a_table and slices_take_all(resizing, node, before, axis + len(before)):
@@ -86,7 +86,7 @@ def unpinned(graph: Graph, shapes: Shapes, stated: set[Stated]) -> set[Stated]:
 
 def _is_pinned(graph: Graph, shapes: Shapes, firm: set[int], stated: Stated) -> bool:
     waiting: list[tuple[Entry, int]] = [((stated.node, 0), stated.axis)]
-    seen = set(waiting)
+    seen, is_of_copies = set(waiting), bool(graph.nodes[stated.node].inputs)
     while waiting:
         entry, axis = waiting.pop()
         for index in graph.readers[entry[0]]:
@@ -99,6 +99,9 @@ def _is_pinned(graph: Graph, shapes: Shapes, firm: set[int], stated: Stated) -> 
             if node.action is Action.CROP and node.inputs[0] == entry and after[axis] < before[axis]:
                 return True  # it is only an upper limit
             onward = _onward(node, before, after, axis)
+            # Copies that are divided into a width and a length are not pinned by the width alone.
+            if onward and node.action is Action.RESHAPE and after[onward] % before[axis] and is_of_copies:
+                continue
             if onward is not None and ((index, 0), onward) not in seen:
                 seen.add(((index, 0), onward))
                 waiting.append(((index, 0), onward))
@@ -133,12 +136,12 @@ def _holds(node: Node, slot: int, shape: Shape, axis: int, others: list[Shape]) 
 
 
 def _onward(node: Node, before: Shape, after: Shape, axis: int) -> int | None:
-    """Where the axis is in the node's output, alone or joined with others."""
+    """Where the axis is in the node's output, alone or joined with others; or its outer part, if it is divided."""
     rank = len(before)
     if node.action is Action.RESHAPE and size(before) == size(after):
-        inner, outer = size(before[rank + axis + 1 :]), size(before[rank + axis :])
+        outer = size(before[rank + axis :])
         holders = [at for at in range(-len(after), 0) if size(after[at:]) >= outer]
-        return holders[-1] if holders and size(after[len(after) + holders[-1] + 1 :]) <= inner else None
+        return holders[-1] if holders else None
     if node.action is Action.EMBED and len(after) == rank + 1:
         return axis - 1
     if node.op == "transpose":
