@@ -8,7 +8,7 @@ from typing import Any, Mapping, NamedTuple
 from mxfix.graph import roles
 from mxfix.graph.inference import Inferred, ShapeProbe
 from mxfix.graph.model import Graph, Shape, Shapes, numbers
-from mxfix.graph.operators import may_have_dynamic_shape
+from mxfix.graph.operators import FOREACH, may_have_dynamic_shape
 from mxfix.graph.symbols import graph_of
 from mxfix.host import mx
 from mxfix.host.graphs import listing_of
@@ -42,6 +42,7 @@ class Analysis:
         self.slices = "\nOp:slice" in listing
         self.regroups = "\nOp:Reshape," in listing or "\nOp:SliceChannel," in listing
         self.has_custom_operators = "\nOp:Custom," in listing
+        self.has_loops = f"\nOp:{FOREACH}," in listing
         self.embeds = "\nOp:Embedding," in listing or "SparseEmbedding," in listing
         self._may_resize_weights = "Norm" in listing or "\nOp:LeakyReLU," in listing
         self._declared: dict[str, Shape] | None = None

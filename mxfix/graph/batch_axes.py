@@ -6,8 +6,10 @@ from typing import Callable, Mapping, NamedTuple
 
 from mxfix.graph import roles
 from mxfix.graph.analysis import Internals
-from mxfix.graph.model import Entry, InputShapes, Node, size
+from mxfix.graph.bodies import body_of
+from mxfix.graph.model import Entry, Graph, InputShapes, Node, Shapes, size
 from mxfix.graph.op_info import Action, Role, Trait
+from mxfix.graph.operators import FOREACH
 from mxfix.graph.sizes import Dim, Factor, ShapeChange, inherited, output_dims
 
 # The two batch sizes that are compared. A single row would be broadcast and squeezed.
@@ -92,14 +94,7 @@ class BatchAxes:
 
     def mixes_rows(self) -> bool:
         """True unless every operator is known to keep rows apart, unlike `x - mean(x, axis=0)`."""
-        for node in self.graph.nodes:
-            for slot, change in enumerate(map(self._change, node.inputs)):
-                axes = change.varying_axes()
-                if change.old is None or change.new is None or len(axes) > 1:
-                    return True
-                if axes and not _keeps_apart(node, slot, axes[0], len(change.old)):
-                    return True
-        return False
+        return _mixes(self.graph, self._old, self._new)
 
     def _change(self, entry: Entry) -> ShapeChange:
         return ShapeChange.at(entry, self._old, self._new)
@@ -108,6 +103,8 @@ class BatchAxes:
         return entry not in self._old or self._change(entry).varies
 
     def _through(self, node: Node, change: ShapeChange) -> list[Dim] | None:
+        if node.op == FOREACH:  # its inputs may hold the rows in several ways
+            return inherited(change) if Dim.of([_ROWS]) in inherited(change) else None
         read = node.inputs[:1] if node.info.is_predicting_loss or node.action is Action.RESHAPE else node.inputs
         sources = [_placement(self._dims[entry]) for entry in read if entry in self._dims]
         if None in sources or not change.is_comparable:
@@ -127,6 +124,20 @@ class BatchAxes:
         return dims if is_the_same and (placement.width == 1 or _keeps_order(node)) else None
 
 
+def _mixes(graph: Graph, old: Shapes, new: Shapes) -> bool:
+    for node in graph.nodes:
+        changes = [ShapeChange.at(entry, old, new) for entry in node.inputs]
+        for slot, change in enumerate(changes):
+            axes = change.varying_axes()
+            if change.old is None or change.new is None or len(axes) > 1:
+                return True
+            if axes and not keeps_apart(node, slot, axes[0], len(change.old)):
+                return True
+        if node.op == FOREACH and _mixes(body_of(node).graph, *map(body_of(node).shapes, zip(*changes))):
+            return True
+    return False
+
+
 def _reorders(node: Node, axis: int, rank: int) -> bool:
     """Whether the operator changes the order along the axis that holds the rows."""
     if node.op == "_shuffle":
@@ -138,7 +149,7 @@ def _keeps_order(node: Node) -> bool:
     return node.action not in _DISORDERLY and not roles.measures_loss(node)
 
 
-def _keeps_apart(node: Node, slot: int, axis: int, rank: int) -> bool:
+def keeps_apart(node: Node, slot: int, axis: int, rank: int) -> bool:
     """Whether the operator keeps the rows apart, of an input of this rank that has them along `axis`."""
     op = node.op
     if node.action is Action.EMBED:
@@ -156,6 +167,8 @@ def _keeps_apart(node: Node, slot: int, axis: int, rank: int) -> bool:
         return slot in node.slots(Role.INDEX) or (is_plain and all(each % rank != axis for each in node.axes()))
     if op == "dot" or (op == "FullyConnected" and not node.flag("flatten")):
         return slot == 0 and axis < rank - 1 and not node.flag("transpose_a")
+    if op == FOREACH:  # whether its body does is another question
+        return axis > 0 or slot >= body_of(node).scanned
     if op == "RNN":
         return axis == int(rank > 1)
     if node.action is Action.SEQUENCE:

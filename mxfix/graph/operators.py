@@ -262,6 +262,10 @@ SETTINGS = frozenset(
 # The codes in a reshape's `shape`.
 COPY, INFER, REST, MERGE, SPLIT = 0, -1, -2, -3, -4
 
+FOREACH = "_foreach"
+# Its attributes that say which variables of the body stand for its sequences, its states and its other inputs.
+FOREACH_LOCS = ("in_data_locs", "in_state_locs", "remain_locs")
+
 # The gates of each mode of the RNN operator, in its order and as the weights of cells name them.
 GATES = {"lstm": "ifco", "gru": "rzo", "rnn_tanh": "", "rnn_relu": ""}
 

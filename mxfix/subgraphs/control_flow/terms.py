@@ -10,9 +10,10 @@ from typing import Any, Callable, Iterable, Iterator, Mapping, Sequence
 
 from mxfix.graph.builder import Term, Value, graph_from
 from mxfix.graph.model import Entry, Graph, Node
+from mxfix.graph.operators import FOREACH, FOREACH_LOCS
 from mxfix.subgraphs.ordering import body_inputs
 
-COND, FOREACH, WHILE = "_cond", "_foreach", "_while_loop"
+COND, WHILE = "_cond", "_while_loop"
 
 
 class Body:
@@ -141,7 +142,7 @@ def _flow(node: Node) -> Flow:
 
     flow = Flow(node.op, node.name, (), map(read, node.subgraphs))
     if node.op == FOREACH:
-        data, states, rest = map(locs, body_inputs.FOREACH_LOCS)
+        data, states, rest = map(locs, FOREACH_LOCS)
         slots = [{loc: slot for slot, loc in enumerate(data + states + rest)}]
         flow.scanned, flow.states = len(data), list(range(len(data), len(data) + len(states)))
     else:
@@ -158,7 +159,7 @@ def _counts(flow: Flow) -> dict[str, object]:
     if flow.op == FOREACH:
         locs = sorted(range(len(slots[0])), key=slots[0].__getitem__)
         rest = flow.scanned + len(flow.states)
-        counts.update(zip(body_inputs.FOREACH_LOCS, (locs[: flow.scanned], locs[flow.scanned : rest], locs[rest:])))
+        counts.update(zip(FOREACH_LOCS, (locs[: flow.scanned], locs[flow.scanned : rest], locs[rest:])))
     else:
         counts.update(zip(body_inputs.INPUT_LOCS[flow.op], slots))
     if flow.op == WHILE:

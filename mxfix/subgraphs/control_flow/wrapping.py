@@ -11,7 +11,8 @@ from typing import Any, Collection, Mapping
 
 from mxfix.graph.builder import Term, Value, graph_from
 from mxfix.graph.model import Shape, numbers, size
-from mxfix.subgraphs.control_flow.terms import FOREACH, Body, Flow, rewrite, walk
+from mxfix.graph.operators import FOREACH
+from mxfix.subgraphs.control_flow.terms import Body, Flow, rewrite, walk
 
 
 def has_open_shapes(flow: Term) -> bool:

@@ -10,6 +10,7 @@ import re
 from typing import Dict, Iterator, List, Tuple
 
 from mxfix.graph.model import Document, dump_json, numbers, parse_json
+from mxfix.graph.operators import FOREACH_LOCS
 
 DEPTH_FIRST, ARG_NODES = "depth_first", "arg_nodes"
 OTHER_READING = "__mxfix_other_reading__"
@@ -20,7 +21,6 @@ DEEPEST_CACHED = 6
 Locs = Dict[str, List[int]]
 Links = List[Tuple[int, str]]  # an input of the operator, and the variable that it feeds
 
-FOREACH_LOCS = ("in_data_locs", "in_state_locs", "remain_locs")
 INPUT_LOCS = {
     "_while_loop": ("cond_input_locs", "func_input_locs"),
     "_cond": ("cond_input_locs", "then_input_locs", "else_input_locs"),

@@ -10,8 +10,10 @@ import numpy as np
 from mxfix import events
 from mxfix.errors import MxfixError, ShapeError
 from mxfix.graph import roles
+from mxfix.graph.bodies import body_of, operators_within
 from mxfix.graph.model import Entry, Graph, InputShapes, Node, Shape, Shapes
 from mxfix.graph.op_info import Action, Trait
+from mxfix.graph.operators import FOREACH
 from mxfix.host import mx
 from mxfix.host.types import NDArray
 
@@ -87,6 +89,12 @@ def lengths_of(graph: Graph, shapes: Shapes) -> Iterator[LengthsInput]:
             source = graph.nodes[node.inputs[-1][0]]
             if source.is_variable:
                 yield LengthsInput(source.name, 1, shapes[node.inputs[0]][0])
+        elif node.op == FOREACH:
+            body = body_of(node)
+            outer = {name: graph.nodes[index] for name, (index, _) in zip(body.names, node.inputs)}
+            for each in lengths_of(body.graph, body.shapes([shapes.get(entry) for entry in node.inputs])):
+                if outer[each.name].is_variable:
+                    yield each._replace(name=outer[each.name].name)
 
 
 def vocabulary_size(graph: Graph, entry: Entry) -> int | None:
@@ -157,7 +165,7 @@ class Interface:
         self.states = {name: state for name, state in found.items() if state and len(found) < len(variables)}
         self.inputs = [name for name in variables if name not in self.states]
         self.vocabularies = {name: vocabulary_size(graph, (graph.variables([name])[0], 0)) for name in self.inputs}
-        self.takes_lengths = any(node.flag("use_sequence_length") for node in graph.nodes)
+        self.takes_lengths = any(node.flag("use_sequence_length") for node in operators_within(graph))
         floats = {np.dtype(weight.dtype) for weight in weights.values() if np.dtype(weight.dtype).kind == "f"}
         self.dtypes = {name: _dtype(graph, node, floats) for name, node in variables.items()}
 

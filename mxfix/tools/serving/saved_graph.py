@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Collection, Hashable, Iterator, NamedTuple
 
 from mxfix.graph.analysis import Analysis
+from mxfix.graph.bodies import check_bodies
 from mxfix.graph.errors import InferenceError, OperatorError
 from mxfix.graph.inference import ShapeProbe
 from mxfix.graph.model import InputShapes, Shape
@@ -134,6 +135,7 @@ def objection(analysis: Analysis, shapes: InputShapes, *, partial: bool = False)
     """What shape inference has against these inputs. With `partial`, others are still to come."""
     try:
         outputs = analysis.exact_shapes(shapes).outputs
+        check_bodies(analysis, shapes)
     except InferenceError as rejection:
         return str(rejection)
     if None in outputs and not partial and not analysis.is_dynamic():

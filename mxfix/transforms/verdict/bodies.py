@@ -5,11 +5,8 @@ from __future__ import annotations
 import copy
 from typing import NamedTuple
 
-from mxfix.graph.analysis import Internals
-from mxfix.graph.errors import InferenceError
-from mxfix.graph.model import Graph, Node, Shapes
-from mxfix.graph.symbols import symbol_of
-from mxfix.subgraphs.ordering.body_inputs import FOREACH_LOCS
+from mxfix.graph.bodies import body_of
+from mxfix.graph.model import Graph, Node
 from mxfix.transforms.verdict.resizing import Resizing
 
 
@@ -35,16 +32,12 @@ def with_bodies(outer: Resizing) -> tuple[Resizing, list[Carried]]:
 
 def _lay_out(flat: Resizing, index: int) -> list[Carried]:
     nodes, loop = flat.graph.nodes, flat.graph.nodes[index]
-    data, states, rest = ([loc or 0 for loc in loop.numbers(name)] for name in FOREACH_LOCS)
-    internals = Internals(symbol_of(loop.subgraphs[0]))
-    body, start = internals.graph, len(nodes)
-    variables = [at for at, node in enumerate(body.nodes) if node.is_variable]
-    slots = {variables[loc]: slot for slot, loc in enumerate(data + states + rest)}
+    inner, start = body_of(loop), len(nodes)
+    body, slots = inner.graph, {at: slot for slot, at in enumerate(inner.variables)}
     changes = flat.inputs(index)
     for side, shapes in enumerate((flat.old, flat.new)):
-        given = {body.nodes[at].name: (changes[slot][side] or ())[slot < len(data) :] for at, slot in slots.items()}
-        inner = _shapes(internals, {name: shape or (1,) for name, shape in given.items()})
-        shapes.update({(start + at, output): shape for (at, output), shape in inner.items()})
+        found = inner.shapes([change[side] for change in changes])
+        shapes.update({(start + at, output): shape for (at, output), shape in found.items()})
     for at, node in enumerate(body.nodes):
         inputs = [(start + source, output) for source, output in node.inputs]
         if at in slots:
@@ -58,12 +51,5 @@ def _lay_out(flat: Resizing, index: int) -> list[Carried]:
     flat.judged += range(start, len(nodes))
     if 0 not in changes[0].varying_axes():
         return []
-    finals = heads[loop.number("num_out_data", 0) :]
-    return [Carried(start + variables[loc], final) for loc, (final, _) in zip(states, finals)]
-
-
-def _shapes(internals: Internals, given: dict[str, tuple[int, ...]]) -> Shapes:
-    try:
-        return internals.shapes(given)
-    except InferenceError:
-        return {}
+    finals = heads[inner.stacked :]
+    return [Carried(start + inner.variables[slot], final) for slot, (final, _) in zip(inner.states, finals)]
