@@ -7,7 +7,7 @@ import re
 from typing import Iterator, NamedTuple
 
 from mxfix.graph.errors import OperatorError
-from mxfix.graph.model import Graph
+from mxfix.graph.model import Graph, Node
 from mxfix.graph.numbers import NUMBER, values
 
 _IN_THE_OTHER = "in the graph for another length"
@@ -39,12 +39,12 @@ def counterparts(one: Graph, other: Graph) -> Iterator[tuple[int, int]]:
                 yield index, other_index
 
 
-def differences(one: Graph, other: Graph) -> list[Difference]:
+def differences(one: Graph, other: Graph, *, skips_bodies: bool = False) -> list[Difference]:
     """The attributes in which two graphs of one structure differ. Raises OperatorError if their structures differ."""
     found = []
     for pair in counterparts(one, other):
         left, right = one.nodes[pair[0]], other.nodes[pair[1]]
-        if list(map(_without_names, left.subgraphs)) != list(map(_without_names, right.subgraphs)):
+        if not (skips_bodies or have_the_same_bodies(left, right)):
             raise OperatorError(left.name, f"has another body {_IN_THE_OTHER}")
         if left.attrs != right.attrs and not left.is_variable:
             names = [name for name in {**left.attrs, **right.attrs} if not name.startswith("__")]
@@ -52,6 +52,10 @@ def differences(one: Graph, other: Graph) -> list[Difference]:
                 Difference(*pair, name) for name in names if not _agree(left.attrs.get(name), right.attrs.get(name))
             ]
     return found
+
+
+def have_the_same_bodies(one: Node, other: Node) -> bool:
+    return list(map(_without_names, one.subgraphs)) == list(map(_without_names, other.subgraphs))
 
 
 def _without_names(body: Graph) -> list[object]:

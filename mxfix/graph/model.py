@@ -127,12 +127,13 @@ class Node(Operation):
         self.inputs, self.control_deps = inputs, control_deps
 
     @classmethod
-    def from_document(cls, fields: Document) -> Node:
+    def from_document(cls, fields: Document, graph_attrs: Mapping[str, Any]) -> Node:
         attrs = fields.get("attrs")
         if attrs is None:  # before MXNet 1.0 they had two other keys
             attrs = {**fields.get("param", {}), **fields.get("attr", {})}
         inputs = [(entry[0], entry[1]) for entry in fields["inputs"]]
-        subgraphs = [Graph.from_document(each) for each in fields["subgraphs"]] if "subgraphs" in fields else ()
+        # A body names no version of its own, and MXNet would load it alone as one from 0.8.
+        subgraphs = [Graph.from_document({"attrs": graph_attrs, **each}) for each in fields.get("subgraphs", ())]
         spelled: str = fields["op"]
         op = ALIASES.get(spelled, spelled)
         attrs = _with_shape(attrs) if op == "Reshape" and "target_shape" in attrs else attrs
@@ -178,7 +179,8 @@ class Graph:
     @classmethod
     def from_document(cls, document: Document) -> Graph:
         heads = [(head[0], head[1]) for head in document["heads"]]
-        return cls(list(map(Node.from_document, document["nodes"])), heads, document.get("attrs", {}))
+        attrs = document.get("attrs", {})
+        return cls([Node.from_document(fields, attrs) for fields in document["nodes"]], heads, attrs)
 
     def to_json(self) -> str:
         return dump_json(self.to_document())

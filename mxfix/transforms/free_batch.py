@@ -38,7 +38,7 @@ def free_of_batch_size(
     edges = internals.shapes(shapes)
     replaced: dict[int, Term] = {}
     rows, folded = batch.size_in(shapes), dict(_unfoldings(internals.graph, edges))
-    ones = ones_along(internals.graph, batch, len(shapes[batch.name]), dtype)
+    ones = ones_along((internals.graph.variables([batch.name])[0], 0), batch.number, len(shapes[batch.name]), dtype)
     from_inputs = internals.graph.downstream(internals.graph.variables(shapes))
     for index, node in enumerate(internals.graph.nodes):
         spec: tuple[int | None, ...] | None = None

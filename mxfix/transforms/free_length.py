@@ -1,13 +1,13 @@
 """Makes the one graph that serves every length, where that can be proven.
 
-Unrolling again gives the network's graph at any length, or refuses. Each such graph is fused. If what remains is the
-same at a second length, it is the graph for all. If only numbers differ, as the T in `total / T`,
-`dynamic_length` rewrites those operators to measure the length themselves.
+Unrolling again gives the network's graph at any length, or refuses. In each such graph every loop becomes an RNN
+operator or a `foreach`. If what remains is the same at a second length, it is the graph for all. If only numbers
+differ, as the T in `total / T`, `dynamic_length` rewrites those operators to measure the length themselves.
 """
 
 from __future__ import annotations
 
-from typing import Callable, Iterable, Mapping, NamedTuple
+from typing import Callable, Iterable, Iterator, Mapping, NamedTuple
 
 from mxfix.graph import compare
 from mxfix.graph.analysis import Analysis
@@ -15,7 +15,7 @@ from mxfix.graph.errors import OperatorError
 from mxfix.graph.model import InputShapes
 from mxfix.graph.sizes import InputAxis, resized
 from mxfix.graph.symbols import symbol_of
-from mxfix.transforms.dynamic_length import InputLayout, LengthAttribute, Sample, length_attributes, make_length_dynamic
+from mxfix.transforms.dynamic_length import InputLayout, Sample, make_length_dynamic
 from mxfix.transforms.fuse.fusing import fused_for
 from mxfix.transforms.fuse.support import FusionUse
 from mxfix.transforms.loops.recovery import loops_of
@@ -37,12 +37,14 @@ class LengthFamily(NamedTuple):
 class Freed(NamedTuple):
     analysis: Analysis
     measures_inputs: bool  # it takes the length from an input, which has to be laid out like the witnesses'
+    cells: Sample  # a graph of the network to try it against
 
 
 class _Witness(NamedTuple):
     shapes: InputShapes
     lengths: list[int]
     fused: Analysis
+    cells: Analysis
 
 
 def free_of_length(family: LengthFamily, shapes: InputShapes, lengths: list[int]) -> Freed:
@@ -53,15 +55,31 @@ def free_of_length(family: LengthFamily, shapes: InputShapes, lengths: list[int]
     timed = [name for name, axes in family.axes.items() if axes.time is not None]
     base = _short_witness(family, shapes, lengths, timed) or _witness(family, shapes, family.graph_for(shapes))
     (longer,) = _witnesses(family, _grown(family, base, timed, _GROWTHS[:1]))
-    if len(longer.lengths) != len(base.lengths) or any(new == old for new, old in zip(longer.lengths, base.lengths)):
+    follows = [new != old for new, old in zip(longer.lengths, base.lengths)]
+    if len(longer.lengths) != len(base.lengths) or not (all(follows) or _cut_widths(family, base, timed, follows)):
         raise OperatorError(reason="Not every loop follows the length of an input.")
-    if not _differences(base, longer):
-        return Freed(base.fused, measures_inputs=False)
-    followers = _followers(family, base, timed)
-    if {(each.one, each.attribute) for each in _differences(base, longer)} != {each.place for each in followers}:
-        raise OperatorError(reason="A constant follows the lengths of several inputs.")
-    graph = make_length_dynamic(base.fused.graph, followers, family.axes, base.shapes, family.dtype)
-    return Freed(Analysis(symbol_of(graph)), measures_inputs=True)
+    cells = Sample(longer.cells, longer.shapes)
+    if not compare.first_difference(base.fused.graph, longer.fused.graph):
+        return Freed(base.fused, measures_inputs=not all(follows), cells=cells)
+    witnesses, exact = [base, longer], []
+    for names, found in _grown_apart(family, base, timed):
+        witnesses += found
+        axis = InputAxis(names[0], family.axes[names[0]].time or 0)
+        growths = {new - old for new, old in zip(found[-1].lengths, base.lengths)}
+        # Behind a stride, the witnesses do not show how a length is rounded.
+        exact += [axis] if growths <= {0, axis.size_in(found[-1].shapes) - axis.size_in(base.shapes)} else []
+    graph = make_length_dynamic(
+        [Sample(each.fused, each.shapes) for each in witnesses], family.axes, exact, family.dtype
+    )
+    return Freed(Analysis(symbol_of(graph)), measures_inputs=True, cells=cells)
+
+
+def _cut_widths(family: LengthFamily, base: _Witness, timed: list[str], follows: list[bool]) -> bool:
+    """Whether the loops that keep their length do so at any length, as one over attention's heads does."""
+    if not any(follows):
+        return False
+    (far,) = _grown(family, base, timed, [2 * max(base.lengths)])
+    return [each.length != old for each, old in zip(loops_of(far.analysis).sources, base.lengths)] == follows
 
 
 def _witness(family: LengthFamily, shapes: InputShapes, cells: Analysis) -> _Witness:
@@ -70,7 +88,7 @@ def _witness(family: LengthFamily, shapes: InputShapes, cells: Analysis) -> _Wit
         raise OperatorError(reason=str(fusion.left[0]))
     if fusion.tied:
         raise OperatorError(fusion.tied[0], "handles the steps one by one")
-    return _Witness(shapes, [source.length for source in loops_of(cells).sources], Analysis(fusion.symbol))
+    return _Witness(shapes, [source.length for source in loops_of(cells).sources], Analysis(fusion.symbol), cells)
 
 
 def _short_witness(family: LengthFamily, shapes: InputShapes, lengths: list[int], timed: list[str]) -> _Witness | None:
@@ -111,13 +129,8 @@ def _shifted(
     return resized(shapes, sizes)
 
 
-def _differences(one: _Witness, other: _Witness) -> list[compare.Difference]:
-    return compare.differences(one.fused.graph, other.fused.graph)
-
-
-def _followers(family: LengthFamily, base: _Witness, timed: list[str]) -> list[LengthAttribute]:
+def _grown_apart(family: LengthFamily, base: _Witness, timed: list[str]) -> Iterator[tuple[list[str], list[_Witness]]]:
     """Each input grows alone if it can. Those that cannot, such as words and their mask, grow together."""
-    found: list[LengthAttribute] = []
     together = []
     for name in timed:
         try:
@@ -125,15 +138,6 @@ def _followers(family: LengthFamily, base: _Witness, timed: list[str]) -> list[L
         except OperatorError:
             together.append(name)
         else:
-            found += _following(family, base, name, samples)
-    return found + (_following(family, base, together[0], _grown(family, base, together, _GROWTHS)) if together else [])
-
-
-def _following(family: LengthFamily, base: _Witness, name: str, longer: list[Sample]) -> list[LengthAttribute]:
-    witnesses = [base, *_witnesses(family, longer)]
-    found = length_attributes([Sample(each.fused, each.shapes) for each in witnesses], name, family.axes)
-    growths = {new - old for new, old in zip(witnesses[-1].lengths, base.lengths)}
-    if found and growths - {0, found[0].readings[-1].extent - found[0].readings[0].extent}:
-        operator = found[0].readings[0].node.name
-        raise OperatorError(operator, f"holds the number of steps, which is not the length of {name!r}")
-    return found
+            yield [name], _witnesses(family, samples)
+    if together:
+        yield together, _witnesses(family, _grown(family, base, together, _GROWTHS))

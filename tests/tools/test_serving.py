@@ -542,10 +542,10 @@ def test_threads_get_their_own_answers():
 
 def test_what_is_kept_stays_within_bounds(monkeypatch):
     monkeypatch.setattr("mxfix.tools.serving.runner.MOST_SHAPES", 3)
-    monkeypatch.setattr("mxfix.tools.serving.runner.MOST_GRAPHS", 2)
+    monkeypatch.setattr("mxfix.tools.serving.runner.MOST_OPERATORS", 500)
 
     def network(length):
-        return S.concat(*[S.softmax(step, axis=0) for step in steps_of(length, merge=False)], dim=0)
+        return S.Group(steps_of(length, merge=False))
 
     predictor, weights = serving(network)
     assert_serves(predictor, network, weights, [(2, 3), (2, 4), (2, 6), (2, 3), (1, 3), (2, 4)])

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from typing import Any, Callable, Iterable, Iterator, Mapping, Sequence
 
-from mxfix.graph.builder import Term, Value, graph_from
+from mxfix.graph.builder import Edge, Term, Value, graph_from
 from mxfix.graph.model import Entry, Graph, Node
 from mxfix.graph.operators import FOREACH, FOREACH_LOCS
 from mxfix.subgraphs.ordering import body_inputs
@@ -34,7 +34,7 @@ class Body:
 class Flow(Term):
     """A `cond`, `foreach` or `while_loop`. Its outputs are the stacked results of its steps, and then its states."""
 
-    def __init__(self, op: str, name: str, inputs: Iterable[Value], bodies: Iterable[Body]) -> None:
+    def __init__(self, op: str, name: str, inputs: Iterable[Edge], bodies: Iterable[Body]) -> None:
         super().__init__(op, name, inputs)
         self.bodies = list(bodies)  # the condition first, if there is one
         self.scanned = 0  # how many of the first inputs are read row by row

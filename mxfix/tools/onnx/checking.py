@@ -7,11 +7,10 @@ from typing import Any, Callable, List, Optional
 import numpy as np
 import onnxruntime
 
-from mxfix.graph.model import size
-from mxfix.graph.op_info import Role
 from mxfix.tools.onnx.options import refusal
 from mxfix.tools.onnx.source import ExportedGraph, run
 from mxfix.tools.serving.interface import Arrays
+from mxfix.tools.serving.samples import sample
 
 Reference = Callable[[Arrays], Optional[List[Any]]]
 _ERRORS_ONLY_AS_EXCEPTIONS = 4
@@ -75,22 +74,4 @@ def _state(source: ExportedGraph, name: str, trial: int, random: Any) -> Any:
 
 
 def _sample(source: ExportedGraph, name: str, trial: int, random: Any) -> Any:
-    """Random values that the input can hold: ids within their table, lengths within the data, or real numbers."""
-    shape, dtype = source.shape(name, trial), source.dtypes[source.entry(name)]
-    ranges = [_whole_numbers(source, index, slot, trial) for index, slot in source.uses(name)]
-    narrowest = min(filter(None, ranges), key=len, default=None)
-    if narrowest or dtype.kind in "iu":
-        narrowest = narrowest or range(100)
-        return random.randint(narrowest.start, narrowest.stop, shape).astype(dtype)
-    return random.uniform(0, 1, shape).astype(dtype)
-
-
-def _whole_numbers(source: ExportedGraph, index: int, slot: int, trial: int) -> range | None:
-    node = source.graph.nodes[index]
-    data_shape = source.probes[trial].get(node.inputs[0])
-    if slot == 0:
-        return range(node.number("input_dim", 0) or node.number("depth", 0)) or None
-    if data_shape and node.info.axes and node.roles[slot] in (Role.LENGTHS, Role.INDEX):
-        steps = data_shape[node.axis] if node.axes() else size(data_shape)
-        return range(1, steps + 1) if node.roles[slot] is Role.LENGTHS else range(steps)
-    return None
+    return sample(source.graph, source.probes[trial], name, source.dtypes[source.entry(name)], random)

@@ -1,4 +1,4 @@
-"""MXNet's RNN operator, of any depth and in both directions, as ONNX's LSTM, GRU and RNN."""
+"""MXNet's RNN operator, of any depth and in both directions, as ONNX's LSTM, GRU and RNN, or as a Scan."""
 
 from __future__ import annotations
 
@@ -7,7 +7,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from mxfix.graph.errors import OperatorError
-from mxfix.tools.onnx.writer import OnnxOperand, OnnxWriter, OperatorCall, Tensor, converts
+from mxfix.graph.model import Node
+from mxfix.tools.onnx.writer import OnnxOperand, OnnxWriter, OperatorCall, ScanParts, Tensor, converts
 
 
 class _Mode(NamedTuple):
@@ -32,16 +33,21 @@ class _Layer(NamedTuple):
     biases: Any
 
 
+def has_projection(node: Node) -> bool:
+    return node.attrs.get("projection_size", "None") != "None"
+
+
 @converts("RNN")
 def rnn(writer: OnnxWriter, call: OperatorCall) -> list[Tensor]:
     node, (data, parameters, *states) = call.node, call.inputs
-    for name in ("projection_size", "lstm_state_clip_min"):
-        if node.attrs.get(name, "None") != "None":
-            raise OperatorError(reason=f"ONNX's LSTM has no {name}")
+    if node.attrs.get("lstm_state_clip_min", "None") != "None":
+        raise OperatorError(reason="ONNX's LSTM has no lstm_state_clip_min")
     if node.flag("use_sequence_length"):
         raise OperatorError(reason="use_sequence_length is not exported")
     if parameters.known is None:
         raise OperatorError(reason="its weights depend on an input")
+    if has_projection(node):
+        return _projected_lstm(writer, call)
     mode, width = _MODES[node.attrs["mode"]], node.number("state_size", 0)
     directions = 2 if node.flag("bidirectional") else 1
     attributes: dict[str, Any] = {"hidden_size": width, "direction": "bidirectional" if directions == 2 else "forward"}
@@ -58,6 +64,42 @@ def rnn(writer: OnnxWriter, call: OperatorCall) -> list[Tensor]:
         steps, *final = writer.add_named(mode.operator, inputs, outputs, **attributes)
         steps = _side_by_side(writer, steps, directions, width)
         finals.append(final)
+    return [steps, *(writer.add("Concat", *of_layers, axis=0) for of_layers in zip(*finals))]
+
+
+def _projected_lstm(writer: OnnxWriter, call: OperatorCall) -> list[Tensor]:
+    """ONNX's LSTM has no projection. MXNet stores that matrix behind the other two of each layer and direction."""
+    node, (data, parameters, *states) = call.node, call.inputs
+    width, projected = node.number("state_size", 0), node.number("projection_size", 0)
+    directions = 2 if node.flag("bidirectional") else 1
+    count = directions * node.number("num_layers", 1)
+    flat, biases = np.split(parameters.known, [-count * 8 * width])
+    steps, columns, finals = data.value, data.shape[2], []
+    matrix = data._replace(shape=data.shape[1:])
+    for first in range(0, count, directions):
+        sides = []
+        for part in range(first, first + directions):
+            shapes = [(4 * width, columns), (4 * width, projected), (projected, width)]
+            *matrices, flat = np.split(flat, np.cumsum(np.prod(shapes, axis=1)))
+            into, across, down = (writer.constant(each.reshape(shape).T) for each, shape in zip(matrices, shapes))
+            bias = writer.constant(biases.reshape(count, 2, -1)[part].sum(axis=0))
+            step, at = writer.body(), writer.constant(part, np.int64)
+            h, c, x = (matrix._replace(value=step.fresh_name()) for _ in range(3))
+            gates = step.add("Add", x.value, step.add("MatMul", h.value, across))
+            i, f, g, o = step.add_named("Split", [gates], [step.fresh_name() for _ in range(4)], axis=1)
+            kept = step.add("Mul", step.add("Sigmoid", f), c.value)
+            memory = step.add("Add", kept, step.add("Mul", step.add("Sigmoid", i), step.add("Tanh", g)))
+            output = step.add("MatMul", step.add("Mul", step.add("Sigmoid", o), step.add("Tanh", memory)), down)
+            parts = ScanParts(
+                [writer.add("Gather", state.value, at) for state in states],
+                [writer.add("Add", writer.add("MatMul", steps, into), bias)],
+                [h, c, x],
+                [matrix._replace(value=each) for each in (output, memory, output)],
+            )
+            *final, side = writer.scan(step, parts, reverse=part > first)
+            finals.append([writer.add("Unsqueeze", each, writer.integers(0)) for each in final])
+            sides.append(side)
+        steps, columns = writer.add("Concat", *sides, axis=2), directions * projected
     return [steps, *(writer.add("Concat", *of_layers, axis=0) for of_layers in zip(*finals))]
 
 

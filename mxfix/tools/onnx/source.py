@@ -2,20 +2,20 @@
 
 from __future__ import annotations
 
-from typing import Any, Container, NamedTuple
+from typing import Any, Container, Iterable, Mapping, NamedTuple
 
 import numpy as np
 
 from mxfix.graph.analysis import Analysis, Internals
-from mxfix.graph.model import Entry, Node, Shape, Shapes
+from mxfix.graph.model import Entry, Graph, Node, Shape, Shapes
 from mxfix.graph.op_info import Action, Role, Trait
-from mxfix.graph.roles import zero_nodes
 from mxfix.graph.symbols import symbol_of
 from mxfix.host import mx
 from mxfix.host.types import Symbol
 from mxfix.tools.onnx.axes import FreeAxes
 from mxfix.tools.serving.interface import Arrays
 from mxfix.tools.serving.program import CompiledGraph
+from mxfix.tools.serving.samples import uses
 
 
 def unused_name(name: str, taken: Container[str]) -> str:
@@ -32,6 +32,15 @@ def run(symbol: Symbol, arrays: Arrays) -> list[Any]:
     return CompiledGraph(Analysis(symbol), {}, mx.cpu(), packs=False)(
         {name: given[name] for name in symbol.list_inputs()}
     )[:-1]
+
+
+def infer_dtypes(graph: Graph, edges: Iterable[Entry], known: Mapping[str, Any]) -> dict[Entry, Any]:
+    """The type of these edges, and of all that are read."""
+    read = [entry for node in graph.nodes for entry in node.inputs]
+    entries = sorted({*edges, *read, *graph.heads})
+    everything = symbol_of(graph.with_heads(entries))
+    found = everything.infer_type(**{name: known[name] for name in everything.list_arguments() if name in known})[1]
+    return {entry: np.dtype(dtype) for entry, dtype in zip(entries, found)}
 
 
 class Ports(NamedTuple):
@@ -51,10 +60,11 @@ class ExportedGraph:
         self.outputs: list[str] = []
         for name in ports.outputs:
             self.outputs.append(unused_name(name, [*self.inputs, *weights, *self.outputs]))
-        self.zero_nodes = zero_nodes(self.graph, self.zeros)
         of_weights = {name: array.shape for name, array in weights.items()}
         self.probes: list[Shapes] = [internals.shapes({**of_weights, **axes.shapes(trial)}) for trial in axes.trials]
-        self.dtypes = self._infer_dtypes({**ports.dtypes, **{name: weights[name].dtype for name in weights}})
+        self.dtypes = infer_dtypes(
+            self.graph, self.probes[0], {**ports.dtypes, **{name: weights[name].dtype for name in weights}}
+        )
         self.ids = [name for name in self.data if self._holds_only_ids(name)]
 
     def entry(self, name: str) -> Entry:
@@ -66,36 +76,14 @@ class ExportedGraph:
     def file_dtype(self, name: str) -> Any:
         return np.dtype("int64") if name in self.ids else self.dtypes[self.entry(name)]
 
-    def _infer_dtypes(self, known: dict[str, Any]) -> dict[Entry, Any]:
-        read = [entry for node in self.graph.nodes for entry in node.inputs]
-        entries = sorted({*self.probes[0], *read, *self.graph.heads})
-        everything = symbol_of(self.graph.with_heads(entries))
-        found = everything.infer_type(**{name: known[name] for name in everything.list_arguments() if name in known})[1]
-        return {entry: np.dtype(dtype) for entry, dtype in zip(entries, found)}
-
-    def uses(self, name: str) -> list[tuple[int, int]]:
-        """The nodes that read an input's values once they are rearranged, each with the slot in which it does."""
-        holders, uses = set(self.graph.variables([name])), []
-        for index, node in enumerate(self.graph.nodes):
-            for slot in [slot for slot, (source, _) in enumerate(node.inputs) if source in holders]:
-                if _passes_ids_on(node) and (slot == 0 or node.is_merge):
-                    holders.add(index)
-                else:
-                    uses.append((index, slot))
-        return uses
-
     def _holds_only_ids(self, name: str) -> bool:
         """An input with real numbers beside its ids, as in other columns, must keep its type."""
-        uses = [(self.graph.nodes[index], slot) for index, slot in self.uses(name)]
-        others = [node for node, slot in uses if not _looks_up(node, slot)]
-        return len(others) < len(uses) and all(node.has(Trait.MAKES_MASKS) or node.slots(Role.SHAPE) for node in others)
+        found = list(uses(self.graph, self.probes[0], self.graph.variables([name])))
+        others = [node for node, slot, _ in found if not _looks_up(node, slot)]
+        return len(others) < len(found) and all(
+            node.has(Trait.MAKES_MASKS) or node.slots(Role.SHAPE) for node in others
+        )
 
 
 def _looks_up(node: Node, slot: int) -> bool:
     return slot in node.slots(Role.INDEX) and (node.action is Action.EMBED or bool(node.info.axes))
-
-
-def _passes_ids_on(node: Node) -> bool:
-    is_shift = node.info.scalar == "right" and node.info.arithmetic in ("add", "sub")
-    only_moves = node.info.keeps_values and not node.slots(Role.SHAPE)
-    return only_moves or is_shift or node.op in ("SequenceMask", "SequenceReverse", "Pad")

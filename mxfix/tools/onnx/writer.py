@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from typing import Any, Callable, List, NamedTuple, Sequence, Union
+import copy
+import itertools
+from typing import Any, Callable, Iterator, List, NamedTuple, Sequence, Union
 
 import numpy as np
 import onnx
@@ -18,13 +20,12 @@ class OnnxWriter:
         self.nodes: dict[Tensor, onnx.NodeProto] = {}  # by their first output, each after its inputs
         self.constants: dict[Tensor, onnx.TensorProto] = {}
         self.scope = ""
-        self._count = 0
+        self._numbers = itertools.count(1)
         self._before_cast: dict[Tensor, Tensor] = {}
 
     def fresh_name(self) -> Tensor:
         """It ends in a slash, so that what MXNet's converters append to it makes no other name."""
-        self._count += 1
-        return f"{self.scope}/{self._count}/"
+        return f"{self.scope}/{next(self._numbers)}/"
 
     def add(self, op: str, *inputs: Tensor, **attributes: Any) -> Tensor:
         return self.add_named(op, inputs, [self.fresh_name()], **attributes)[0]
@@ -65,13 +66,46 @@ class OnnxWriter:
     def slice(self, value: Tensor, axis: int, start: int, stop: int) -> Tensor:
         return self.add("Slice", value, self.integers(start), self.integers(stop), self.integers(axis))
 
+    def body(self) -> OnnxWriter:
+        """A writer for the step of a loop. Its nodes may read all that this one has written."""
+        inner = copy.copy(self)
+        inner.nodes = {}
+        return inner
+
+    def scan(self, step: OnnxWriter, loop: ScanParts, *, reverse: bool = False) -> list[Tensor]:
+        """Add a Scan. Returns its final states, and then its stacked results."""
+        # A body's outputs have to be distinct, and its own.
+        results = [each._replace(value=step.add("Identity", each.value)) for each in loop.results]
+        # ONNX Runtime has to be told their ranks.
+        ports = [
+            [onnx.helper.make_tensor_value_info(each.value, type_code(each.dtype), [None] * each.rank) for each in side]
+            for side in (loop.variables, results)
+        ]
+        nodes, _ = step.needed_for([each.value for each in results])
+        stacked = len(results) - len(loop.starts)
+        directions = {"scan_input_directions": [1] * len(loop.sequences), "scan_output_directions": [1] * stacked}
+        return self.add_named(
+            "Scan",
+            [*loop.starts, *loop.sequences],
+            [self.fresh_name() for _ in results],
+            body=onnx.helper.make_graph(nodes, self.fresh_name(), *ports),
+            num_scan_inputs=len(loop.sequences),
+            **(directions if reverse else {}),
+        )
+
     def needed_for(self, outputs: list[Tensor]) -> tuple[list[onnx.NodeProto], list[onnx.TensorProto]]:
         needed, nodes = set(outputs), []
         for node in reversed(list(self.nodes.values())):
             if needed.intersection(node.output):
-                needed.update(node.input)
+                needed.update(_read_by(node))
                 nodes.append(node)
         return nodes[::-1], [tensor for name, tensor in self.constants.items() if name in needed]
+
+
+def _read_by(node: onnx.NodeProto) -> Iterator[Tensor]:
+    yield from node.input
+    for inner in (each for attribute in node.attribute for each in attribute.g.node):
+        yield from _read_by(inner)
 
 
 def type_code(dtype: Any) -> int:
@@ -88,6 +122,13 @@ class OnnxOperand(NamedTuple):
     @property
     def rank(self) -> int:
         return len(self.shape)
+
+
+class ScanParts(NamedTuple):
+    starts: list[Tensor]
+    sequences: list[Tensor]  # with time first
+    variables: list[OnnxOperand]  # of the body: the states, and then one step of each sequence
+    results: list[OnnxOperand]  # of the body: the states, and then what is stacked
 
 
 class OperatorCall(NamedTuple):

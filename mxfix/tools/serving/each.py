@@ -15,6 +15,7 @@ from mxfix.graph.sizes import InputAxis, resized
 from mxfix.tools.progress import with_progress
 from mxfix.tools.serving.interface import Arrays
 from mxfix.tools.serving.runner import Runner
+from mxfix.tools.serving.samples import agree
 
 _SHORT = 4  # steps; a graph may drop one at either end
 MOST_ROWS = 64
@@ -106,7 +107,7 @@ class _Group:
             results = list(self._together(requests))
             if program.keeps_rows_apart is None:
                 (alone,) = self._together(requests[-1:])
-                program.keeps_rows_apart = all(map(_agree, alone, results[-1]))
+                program.keeps_rows_apart = agree(alone, results[-1])
             if program.keeps_rows_apart:
                 return results
         return [result for request in requests for result in self._together([request])]
@@ -119,12 +120,6 @@ class _Group:
         for row in range(len(requests)):
             parts = zip(outputs, self.placements, self.is_folded)
             yield [_row(output, placement, row, keeps_axis=is_folded) for output, placement, is_folded in parts]
-
-
-def _agree(one: np.ndarray, other: np.ndarray) -> bool:
-    """Whether two results differ by rounding at most."""
-    scale = np.abs(one[np.isfinite(one)]).max() if np.isfinite(one).any() else 0
-    return one.shape == other.shape and np.allclose(one, other, rtol=0, atol=1e-3 * scale, equal_nan=True)
 
 
 def _row(output: np.ndarray, placement: Placement | None, row: int, *, keeps_axis: bool) -> np.ndarray:

@@ -18,7 +18,7 @@ from mxfix.graph.symbols import symbol_of
 from mxfix.recent import Recent
 from mxfix.tools.serving.layout import Layout
 from mxfix.tools.serving.saved_graph import SavedGraph
-from mxfix.transforms.dynamic_length import Sample, length_attributes, make_length_dynamic
+from mxfix.transforms.dynamic_length import Sample, make_length_dynamic
 from mxfix.transforms.verdict.resizing import Evidence
 
 AGREES = (Evidence.SAME_NUMBER, Evidence.SAME_ON_A_STEP, Evidence.DIVISOR, Evidence.FITS)
@@ -88,6 +88,5 @@ class LooplessBuckets:
         if not buckets:
             raise OperatorError(reason="Its buckets differ, and nothing shows which length each is for.")
         samples = [Sample(each.analysis, self.layout.longer(shapes, at - length)) for at, each in buckets.items()]
-        axes = self.layout.axes(shapes)
-        followers = length_attributes(samples, self.layout.times(shapes)[-1].name, axes)
-        return Analysis(symbol_of(make_length_dynamic(self.graphs[0].graph, followers, axes, samples[0].shapes, dtype)))
+        graph = make_length_dynamic(samples, self.layout.axes(shapes), self.layout.times(shapes), dtype)
+        return Analysis(symbol_of(graph))

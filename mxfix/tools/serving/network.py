@@ -23,6 +23,7 @@ from mxfix.tools.serving.interface import Interface, listed, refusal
 from mxfix.tools.serving.layout import Layout
 from mxfix.tools.serving.loopless_buckets import LooplessBuckets
 from mxfix.tools.serving.saved_graph import SavedGraph, objection
+from mxfix.tools.serving.selfcheck import check_against_cells
 from mxfix.tools.serving.unrolling import Unroller
 from mxfix.transforms.free_length import LengthFamily, free_of_length
 from mxfix.transforms.fuse.support import FusionUse
@@ -293,11 +294,17 @@ class Network:
             return Free(self._buckets.free(shapes, self.model.dtype), like=shapes)
 
         def graph_for(probe: InputShapes) -> Analysis:
-            return self._unroller.unrolled(probe) or self.longest.analysis
+            unrolled = self._unroller.unrolled(probe)
+            reason = None if unrolled else objection(self.longest.analysis, probe)
+            if reason:
+                raise OperatorError(reason=reason)
+            return unrolled or self.longest.analysis
 
-        use = FusionUse(self.context, dtypes={name: each.name for name, each in self.dtypes.items()})
+        use = FusionUse(self.context, dtypes={name: each.name for name, each in self.dtypes.items()}, rolls=True)
         lengths = [source.length for source in loops_of(self.analysis_for(shapes)).sources]
         found = free_of_length(
             LengthFamily(graph_for, self.layout.axes(shapes), self.model.dtype, use), shapes, lengths
         )
+        if found.analysis.has_loops:
+            check_against_cells(found, self.weights, self.interface, self.context)
         return Free(found.analysis, like=shapes if found.measures_inputs or not self.example else None)

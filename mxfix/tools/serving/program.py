@@ -15,6 +15,8 @@ from mxfix.tools.serving.interface import Arrays
 from mxfix.tools.serving.saved_graph import objection
 from mxfix.transforms.fuse.prepacking import prepack
 
+_LEAST_SIZE = 250  # in operators, for what even the smallest graph keeps
+
 
 class CompiledGraph:
     """A CachedOp takes a new shape without a bind, and holds no buffer between calls."""
@@ -28,7 +30,9 @@ class CompiledGraph:
             symbol, weights = packed.symbol, {**weights, **packed.pack(weights)}
             self._packed, self._as_run = {name: weights[name].shape for name in packed.names}, Analysis(symbol)
         self.keeps_rows_apart: bool | None = None  # until `each` has tried it
-        self.has_rnn_operators = "\nOp:RNN," in symbol.debug_str()
+        listing = symbol.debug_str()
+        self.has_rnn_operators = "\nOp:RNN," in listing
+        self.size = max(_LEAST_SIZE, listing.count("\nOp:"))
         # A CachedOp builds the backward graph too, and fails on an operator that has none.
         outputs = mx.sym.Group([mx.sym.BlockGrad(output, name="served") for output in symbol])
         self._operator = mx.nd.CachedOp(outputs)

@@ -19,7 +19,7 @@ from mxfix.tools.serving.network import Network
 from mxfix.tools.serving.program import CompiledGraph
 
 MOST_SHAPES = 1024
-MOST_GRAPHS = 64
+MOST_OPERATORS = 30_000  # in all the graphs that are kept. MXNet takes about 4 KB for each
 _WARM_UP_ROWS = (1, 16)
 
 
@@ -42,7 +42,7 @@ class Runner:
     def __init__(self, network: Network) -> None:
         self.network = network
         self._plans: Recent[RequestPlan] = Recent(MOST_SHAPES)
-        self._programs: Recent[CompiledGraph] = Recent(MOST_GRAPHS)
+        self._programs: Recent[CompiledGraph] = Recent(MOST_OPERATORS, lambda program: program.size)
         if network.example and (network.longest.sources or len(network.graphs) == 1):
             with contextlib.suppress(ShapeError):  # a request gets the reason
                 self._warm_up(network.example)
@@ -85,13 +85,22 @@ class Runner:
         free = network.free(shapes).analysis
         if not network.longest.sources:
             analysis = network.analysis_for(shapes)
-            return self._keep(analysis, analysis, packs=analysis is free)
-        if free is not None:
-            reason = self._programs[self._keep(free, free, packs=True)].objection(shapes)
-            if reason:
-                raise network.cannot_run(shapes, OperatorError(reason=reason))
+            # A plan outlives its program, and must not keep a graph alive that was written for its shapes alone.
+            lasts = analysis is free or any(analysis is each.analysis for each in network.graphs)
+            return self._keep(analysis if lasts else tuple(shapes.items()), analysis, packs=analysis is free)
+        if free is None:
+            return self._unrolled(shapes)
+        reason = self._programs[self._keep(free, free, packs=True)].objection(shapes)
+        if not reason:
             self._check(shapes, only_rows=False)
             return free
+        # A loop behind a first step that was written apart may be left with no step, which MXNet cannot run.
+        with contextlib.suppress(ShapeError):
+            return self._unrolled(shapes)
+        raise network.cannot_run(shapes, OperatorError(reason=reason))
+
+    def _unrolled(self, shapes: InputShapes) -> Hashable:
+        network = self.network
         # An unrolled graph serves every batch size.
         key = tuple(sorted(network.layout.with_rows(shapes, 0).items()))
         if key in self._programs and not self._programs[key].objection(shapes):

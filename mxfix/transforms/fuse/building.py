@@ -6,6 +6,7 @@ from typing import Sequence
 
 from mxfix.graph.builder import Builder, Edge, Term, Value, make
 from mxfix.graph.model import Entry
+from mxfix.graph.operators import FOREACH
 
 
 class HoldsLength(Term):
@@ -62,7 +63,7 @@ def as_output(builder: Builder, head: Entry) -> Edge:
     old = builder.old.nodes[head[0]]
     if not isinstance(term, Term):
         term = Term("_copy", old.name, [(term, output)])
-    elif term.op in ("RNN", "SliceChannel") or not term.needs_unique_name:
+    elif term.op in ("RNN", "SliceChannel", FOREACH) or not term.needs_unique_name:
         term = Term("_copy", old.name, [Value(term, output)])
     term.name, term.needs_unique_name = old.name, False
     if "__layout__" in old.attrs:  # by which a Module joins the outputs of its devices

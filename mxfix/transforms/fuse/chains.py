@@ -13,17 +13,10 @@ from mxfix.graph.errors import OperatorError
 from mxfix.graph.model import Entry, Node
 from mxfix.transforms.fuse.algebra import FUNCTIONS, Expansion, function_of, substitute
 from mxfix.transforms.fuse.cells import NO_KNOWN_CELL, Cell, recognise, sources_of
+from mxfix.transforms.fuse.levels import Block
 from mxfix.transforms.fuse.loop_graph import LoopGraph
-from mxfix.transforms.loops.description import BOTH_WAYS, FORWARD, Irregular, Recurrence, Series
-
-FEEDBACK = "its input depends on its own earlier output (attention, or feedback)"
-_CHOOSES = "it chooses between old and new states (zoneout, or a mask)"
-_TELLING_OPERATORS = {
-    "where": _CHOOSES,
-    "Dropout": "it drops out parts of its state",
-    "softmax": FEEDBACK,
-    "SoftmaxActivation": FEEDBACK,
-}
+from mxfix.transforms.fuse.reasons import why_not_a_cell
+from mxfix.transforms.loops.description import BOTH_WAYS, FORWARD, Recurrence, Series
 
 
 class Step(NamedTuple):
@@ -42,6 +35,12 @@ class Chain(NamedTuple):
     steps: list[Step]  # in the order in which they run
     reverse: bool
     kind: Hashable  # equal for cells that are written alike, whatever their names, length and batch size
+
+    def block(self, facts: LoopGraph) -> Block:
+        results = filter(None, [*(step.output for step in self.steps), self.steps[-1].memory])
+        reads = [*self.weights, *self.steps[0].previous, *(entry for step in self.steps for entry in step.inputs)]
+        hidden = [index for step in self.steps for index in step.activations]
+        return Block([index for index, _ in results], [index for index, _ in reads], hidden)
 
 
 class _Part(NamedTuple):
@@ -72,16 +71,7 @@ def chain_of(facts: LoopGraph, recurrence: Recurrence) -> Chain:
                 return _Template(facts, recurrence, series).chain()
             except OperatorError as reason:
                 reasons += [str(reason)] if series in carried and str(reason) != NO_KNOWN_CELL else []
-    wires = [wire for series in recurrence.body for wire in series.reads]
-    irregular = [f"{wire.operator} {wire.reason}" for wire in wires if isinstance(wire, Irregular)]
-    telling = [_TELLING_OPERATORS[each.node.op] for each in recurrence.body if each.node.op in _TELLING_OPERATORS]
-    masks = [_CHOOSES for series in recurrence.body if _scales_rows(facts, series.node)]
-    raise OperatorError(reason=[*irregular, *sorted(telling), *masks, *reasons, NO_KNOWN_CELL][0])
-
-
-def _scales_rows(facts: LoopGraph, node: Node) -> bool:
-    widths = {facts.shapes.get(entry, ())[-1:] for entry in node.inputs}
-    return node.op == "broadcast_mul" and len(widths) == 2 and (1,) in widths
+    raise OperatorError(reason=why_not_a_cell(facts, recurrence, [*reasons, NO_KNOWN_CELL][0]))
 
 
 def _may_be_an_output(facts: LoopGraph, series: Series) -> bool:

@@ -18,10 +18,13 @@ from mxfix.host.types import Symbol
 from mxfix.subgraphs.ordering import ranks
 from mxfix.transforms.fuse import selfcheck, support
 from mxfix.transforms.fuse.chains import Chain, chain_of, is_running_total, name_of
-from mxfix.transforms.fuse.levels import levels_of
+from mxfix.transforms.fuse.levels import FEEDBACK, levels_of
 from mxfix.transforms.fuse.loop_graph import LoopGraph
+from mxfix.transforms.fuse.reasons import why_not_a_cell
 from mxfix.transforms.fuse.replacement import FusedGraph
+from mxfix.transforms.fuse.scans import Scan, scan_of
 from mxfix.transforms.fuse.support import FusionUse
+from mxfix.transforms.loops.description import Recurrence
 from mxfix.transforms.loops.recovery import loops_of
 from mxfix.transforms.unroll import checked_shapes
 
@@ -104,8 +107,7 @@ def fused_for(analysis: Analysis, inputs: dict[str, Shape], use: FusionUse = Fus
     if objection:
         return unchanged._replace(left=[UnfusedLoop(name_of(facts, each), objection) for each in recurrences])
 
-    chains: list[Chain] = []
-    left: list[UnfusedLoop] = []
+    found = _Loops(facts, use)
     only_float32 = _names_only_float32(facts, use)
     for recurrence in recurrences:
         try:
@@ -114,18 +116,18 @@ def fused_for(analysis: Analysis, inputs: dict[str, Shape], use: FusionUse = Fus
             objection = support.objection_to(facts, chain, dtype)
             if objection:
                 raise OperatorError(reason=objection)
-            chains.append(chain)
+            found.kept.append((recurrence, chain))
         except OperatorError as reason:
-            left.append(UnfusedLoop(name_of(facts, recurrence), str(reason)))
-    levels = _drop_the_unfit(facts, chains, left, use)
-    if left and not chains:
+            found.leave(recurrence, str(reason))
+    levels, left = found.settle(), found.left
+    if left and not found.kept:
         return unchanged._replace(left=left)
 
-    replacement = FusedGraph(facts, chains, levels, use)
+    replacement = FusedGraph(facts, [loop for _, loop in found.kept], levels, use)
     symbol = symbol_of(replacement.graph)
     layers = [Layer(name, chain.cell.mode) for name, chain in replacement.layers]
     fusion = Fusion(symbol, layers, left, replacement.tied)
-    if not _is_interchangeable(symbol, analysis, facts, inputs):
+    if not _is_interchangeable(symbol, analysis, facts, inputs, use):
         return _given_up(analysis, fusion, "the fused graph would not have the same arguments and outputs")
     return fusion
 
@@ -138,26 +140,46 @@ def _shared_statistics(analysis: Analysis, facts: LoopGraph) -> str | None:
     return None
 
 
-def _drop_the_unfit(facts: LoopGraph, chains: list[Chain], left: list[UnfusedLoop], use: FusionUse) -> dict[int, int]:
-    """Moves chains to `left` until the rest can be fused together, and returns their levels."""
+class _Loops:
+    """Sorts the recurrences into those that become one operator and those that stay as they are."""
 
-    def drop(chain: Chain, reason: str) -> None:
-        chains.remove(chain)
-        left.append(UnfusedLoop(chain.name, reason))
+    def __init__(self, facts: LoopGraph, use: FusionUse) -> None:
+        self.facts, self.use = facts, use
+        self.kept: list[tuple[Recurrence, Chain | Scan]] = []
+        self.left: list[UnfusedLoop] = []
 
-    while True:
-        try:
-            levels = levels_of(facts.graph, chains)
-        except OperatorError as error:
-            drop(next(each for each in chains[::-1] if each.steps[0].output[0] == error.node), error.reason)
-            continue
-        for chain in chains:
-            objection = selfcheck.objection(facts, chain, use)
-            if objection:
-                drop(chain, objection)
-                break
+    def leave(self, recurrence: Recurrence, reason: str) -> None:
+        """The RNN operator cannot stand for this one. A `foreach` still may."""
+        if self.use.rolls:
+            try:
+                self.kept.append((recurrence, scan_of(self.facts, recurrence)))
+                return
+            except OperatorError as error:
+                reason = str(error)
+        self.left.append(UnfusedLoop(name_of(self.facts, recurrence), reason))
+
+    def settle(self) -> dict[int, int]:
+        """Drop loops until the rest can be replaced together, and return the levels."""
+        while True:
+            try:
+                levels = levels_of(self.facts.graph, [loop.block(self.facts) for _, loop in self.kept])
+            except OperatorError as error:
+                self._drop(error.node, error.reason)
+                continue
+            for position, (_, loop) in enumerate(self.kept):
+                objection = selfcheck.objection(self.facts, loop, self.use) if isinstance(loop, Chain) else None
+                if objection:
+                    self._drop(position, objection)
+                    break
+            else:
+                return levels
+
+    def _drop(self, position: int, reason: str) -> None:
+        recurrence, loop = self.kept.pop(position)
+        if isinstance(loop, Chain):
+            self.leave(recurrence, why_not_a_cell(self.facts, recurrence, reason) if reason == FEEDBACK else reason)
         else:
-            return levels
+            self.left.append(UnfusedLoop(loop.name, reason))
 
 
 def _names_only_float32(facts: LoopGraph, use: FusionUse) -> bool:
@@ -178,10 +200,14 @@ def _dtype_of(chain: Chain, analysis: Analysis, inputs: dict[str, Shape], use: F
     return np.dtype(found[0]).name if found else "an unknown type"
 
 
-def _is_interchangeable(symbol: Symbol, analysis: Analysis, facts: LoopGraph, inputs: dict[str, Shape]) -> bool:
+def _is_interchangeable(
+    symbol: Symbol, analysis: Analysis, facts: LoopGraph, inputs: dict[str, Shape], use: FusionUse
+) -> bool:
     """The same variables and outputs, and from the same inputs the same shapes for them."""
     arguments, auxiliary = symbol.list_arguments(), symbol.list_auxiliary_states()
-    if (sorted(arguments), sorted(auxiliary)) != (sorted(analysis.arguments), sorted(analysis.auxiliary)):
+    # A `foreach` takes the statistics of its body as arguments.
+    keeps_statistics = use.rolls or sorted(auxiliary) == sorted(analysis.auxiliary)
+    if sorted(arguments + auxiliary) != sorted(analysis.arguments + analysis.auxiliary) or not keeps_statistics:
         return False
     try:
         shapes, of_outputs = ShapeProbe(symbol).infer(inputs, strict=False)

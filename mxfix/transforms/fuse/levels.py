@@ -1,4 +1,4 @@
-"""An order of the nodes in which all steps of a chain count as one.
+"""An order of the nodes in which all steps of a loop count as one.
 
 A node's level is one more than the highest of its inputs'. Nodes of one level cannot depend on each other, so they
 may be computed together.
@@ -6,27 +6,35 @@ may be computed together.
 
 from __future__ import annotations
 
+from typing import NamedTuple, Sequence
+
 from mxfix.graph.errors import OperatorError
 from mxfix.graph.model import Graph
-from mxfix.transforms.fuse.chains import FEEDBACK, Chain
+
+FEEDBACK = "its input depends on its own earlier output (feedback)"
 
 
-def levels_of(graph: Graph, chains: list[Chain]) -> dict[int, int]:
-    """For the nodes that the outputs still need. Raises OperatorError."""
-    # A chain's results all wait for its first output, and that one for all that the chain reads.
+class Block(NamedTuple):
+    """The nodes for which one operator is to stand."""
+
+    results: list[int]
+    reads: list[int]
+    hidden: list[int]  # those whose values the operator does not give
+
+
+def levels_of(graph: Graph, blocks: Sequence[Block]) -> dict[int, int]:
+    """For the nodes that the outputs still need. An OperatorError has the position of a block as its `node`."""
+    # A block's results all wait for its first one, and that one for all that the block reads.
     needs: dict[int, list[int]] = {}
-    leaders: dict[int, Chain] = {}
-    inside: dict[int, Chain] = {}
-    for chain in chains:
-        first, last = chain.steps[0], chain.steps[-1]
-        results = [index for index, _ in filter(None, [*(step.output for step in chain.steps), last.memory])]
+    leaders: dict[int, int] = {}
+    inside: dict[int, int] = {}
+    for position, (results, reads, hidden) in enumerate(blocks):
         if not needs.keys().isdisjoint(results):
-            raise _not_alone(chain, "it shares steps with another loop")
-        read = [*chain.weights, *first.previous, *(entry for step in chain.steps for entry in step.inputs)]
+            raise _not_alone(position, "it shares steps with another loop")
         needs.update(dict.fromkeys(results, results[:1]))
-        needs[results[0]] = [index for index, _ in read]
-        leaders[results[0]] = chain
-        inside.update({index: chain for step in chain.steps for index in step.activations})
+        needs[results[0]] = reads
+        leaders[results[0]] = position
+        inside.update(dict.fromkeys(hidden, position))
 
     levels: dict[int, int] = {}
     path: dict[int, None] = {}
@@ -52,8 +60,8 @@ def levels_of(graph: Graph, chains: list[Chain]) -> dict[int, int]:
     return levels
 
 
-def _not_alone(chain: Chain, reason: str) -> OperatorError:
-    """The error for a chain that the rest of the graph keeps from being one operator."""
+def _not_alone(position: int, reason: str) -> OperatorError:
+    """The error for a block that the rest of the graph keeps from being one operator."""
     error = OperatorError(reason=reason)
-    error.node = chain.steps[0].output[0]
+    error.node = position
     return error

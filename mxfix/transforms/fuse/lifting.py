@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from typing import Callable, NamedTuple, Sequence
+from typing import Callable, NamedTuple, Optional, Sequence
 
 from mxfix.graph.builder import Edge, Term, make
 from mxfix.graph.model import Node, Shape
-from mxfix.graph.op_info import Action, Role
+from mxfix.graph.op_info import Action, Role, Trait
 from mxfix.transforms.fuse.building import reshape
 
 # Operators with these actions only need their axes moved up.
@@ -20,9 +20,12 @@ class Operand(NamedTuple):
     steps: bool  # whether `value` holds all steps, or what each of them reads
 
 
-def lift(node: Node, operands: Sequence[Operand], result: Shape) -> Edge | None:
+Rule = Callable[[Node, Sequence[Operand]], Optional[Edge]]
+
+
+def lift(node: Node, operands: Sequence[Operand], result: Shape, *, in_inference: bool) -> Edge | None:
     """None if there is no rule for the operator. At least one operand steps; `result` is one step's shape."""
-    rule = _rule(node, operands)
+    rule = _rule(node, operands) or (_rule_in_inference(node, operands, result) if in_inference else None)
     return rule(node, operands) if rule and len(result) < _MOST_AXES and _keeps_an_axis(node, operands) else None
 
 
@@ -35,7 +38,7 @@ def repeated(operand: Operand, like: Edge) -> Edge:
     return make("broadcast_add", spread, make("expand_dims", operand.value, axis=0))
 
 
-def _rule(node: Node, operands: Sequence[Operand]) -> Callable[[Node, Sequence[Operand]], Edge | None] | None:
+def _rule(node: Node, operands: Sequence[Operand]) -> Rule | None:
     """Losses have none: they scale their gradients by what they are given at once."""
     only_the_first_steps = not any(operand.steps for operand in operands[1:])
     if node.op in _WITH_FIXED_WEIGHTS:
@@ -48,6 +51,22 @@ def _rule(node: Node, operands: Sequence[Operand]) -> Callable[[Node, Sequence[O
         return _binary
     moves_up = node.info.axes and node.action in _ALONG_AXES and not node.slots(Role.LENGTHS)
     return _with_axes_moved if moves_up and only_the_first_steps else None
+
+
+def _rule_in_inference(node: Node, operands: Sequence[Operand], result: Shape) -> Rule | None:
+    only_the_first_steps = not any(operand.steps for operand in operands[1:])
+    if node.op == "SliceChannel":
+        return _with_axes_moved if len(result) == len(operands[0].shape) - node.flag("squeeze_axis") else None
+    if node.op == "where" and all(operand.shape == result for operand in operands):
+        return _in_step
+    normalises = Role.STATISTIC in node.info.inputs and node.number("axis", 1) % len(result) > 0
+    takes_rows = (node.has(Trait.BATCH_FIRST) or normalises) and len(result) > 1
+    is_paired = node.op == "batch_dot"  # a fixed operand would have to be copied for each step
+    return (
+        _as_more_rows
+        if takes_rows and (all(each.steps for each in operands) if is_paired else only_the_first_steps)
+        else None
+    )
 
 
 def _keeps_an_axis(node: Node, operands: Sequence[Operand]) -> bool:
@@ -80,10 +99,23 @@ def _binary(node: Node, operands: Sequence[Operand]) -> Edge:
     return make(f"broadcast_{node.info.arithmetic}", *values)
 
 
-def _side_by_side(node: Node, operands: Sequence[Operand]) -> Edge | None:
+def _all_stepping(operands: Sequence[Operand]) -> list[Operand]:
     like = next(operand for operand in operands if operand.steps)
-    stepping = [each._replace(value=repeated(each, like.value)) for each in operands]
-    return _with_axes_moved(node, stepping)
+    return [each._replace(value=repeated(each, like.value)) for each in operands]
+
+
+def _side_by_side(node: Node, operands: Sequence[Operand]) -> Edge | None:
+    return _with_axes_moved(node, _all_stepping(operands))
+
+
+def _in_step(node: Node, operands: Sequence[Operand]) -> Edge:
+    return _unchanged(node, _all_stepping(operands))
+
+
+def _as_more_rows(node: Node, operands: Sequence[Operand]) -> Edge:
+    data = operands[0].value
+    rows = _like(node, [reshape(each.value, -3, -2) if each.steps else each.value for each in operands])
+    return make("reshape_like", rows, data, lhs_begin=0, lhs_end=1, rhs_begin=0, rhs_end=2)
 
 
 def _with_axes_moved(node: Node, operands: Sequence[Operand]) -> Edge | None:
@@ -126,7 +158,7 @@ def _softmax_activation(node: Node, operands: Sequence[Operand]) -> Edge | None:
     return make("softmax", operands[0].value, axis=-1) if len(operands[0].shape) == 2 else None
 
 
-_WITH_FIXED_WEIGHTS: dict[str, Callable[[Node, Sequence[Operand]], Edge | None]] = {
+_WITH_FIXED_WEIGHTS: dict[str, Rule] = {
     "Dropout": _dropout,
     "Embedding": _unchanged,
     "Flatten": _reshape,

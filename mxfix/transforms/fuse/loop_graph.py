@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from typing import Iterable
 
 from mxfix.graph.errors import OperatorError
@@ -51,3 +52,12 @@ class LoopGraph:
             reached |= waiting
             waiting = {index for reader in waiting for index, _ in self.graph.nodes[reader].inputs} - reached
         return sorted(index for index in reached if self.graph.nodes[index].is_variable)
+
+    def prefix(self, nodes: Iterable[int]) -> str:
+        """What the names of the weights that these nodes read start with, such as "encoder_l0"."""
+        read = [self.graph.nodes[source] for index in nodes for source, _ in self.graph.nodes[index].inputs]
+        return shared_prefix(node.name for node in read if node.is_variable and node.name not in self.inputs)
+
+
+def shared_prefix(names: Iterable[str]) -> str:
+    return os.path.commonprefix(list(names)).rpartition("_")[0]  # noqa: RUF071

@@ -8,7 +8,6 @@ Parts are joined with three axes. With one, Concat is slow; with two, MKLDNN's l
 
 from __future__ import annotations
 
-import os
 from typing import Iterator, NamedTuple, Sequence
 
 from mxfix.graph.builder import Edge, Term, make
@@ -17,7 +16,7 @@ from mxfix.transforms.fuse.algebra import Bias, Columns, Product
 from mxfix.transforms.fuse.building import concat, move_axis, reshape, total
 from mxfix.transforms.fuse.cells import Sum
 from mxfix.transforms.fuse.chains import Chain
-from mxfix.transforms.fuse.loop_graph import LoopGraph
+from mxfix.transforms.fuse.loop_graph import LoopGraph, shared_prefix
 from mxfix.transforms.fuse.support import FusionUse
 
 
@@ -51,7 +50,7 @@ class Packer:
     def _name(self, chain: Chain) -> str:
         """What the names of the weights start with, such as "encoder_l0"."""
         names = [self.facts.graph.nodes[index].name for index in self.facts.variables_behind(chain.weights)]
-        return os.path.commonprefix(names).rpartition("_")[0] or chain.cell.mode  # noqa: RUF071
+        return shared_prefix(names) or chain.cell.mode
 
     def _packed(self, chain: Chain) -> Edge:
         cell = chain.cell

@@ -1,4 +1,4 @@
-"""The graph in which chains are RNN operators, and what surrounds them works on whole sequences."""
+"""The graph in which each loop is one operator, and what surrounds the loops works on whole sequences."""
 
 from __future__ import annotations
 
@@ -12,14 +12,17 @@ from mxfix.transforms.fuse.chains import Chain
 from mxfix.transforms.fuse.lifting import Operand, repeated
 from mxfix.transforms.fuse.loop_graph import LoopGraph
 from mxfix.transforms.fuse.packing import Packer
+from mxfix.transforms.fuse.rolling import RolledScan
+from mxfix.transforms.fuse.scans import Scan
 from mxfix.transforms.fuse.sequences import Sequences
 from mxfix.transforms.fuse.support import FusionUse
 
 
 class FusedGraph:
-    def __init__(self, facts: LoopGraph, chains: list[Chain], levels: dict[int, int], use: FusionUse) -> None:
-        self.facts, self.chains, graph = facts, chains, facts.graph
-        self.sequences = Sequences(facts, levels)
+    def __init__(self, facts: LoopGraph, loops: list[Chain | Scan], levels: dict[int, int], use: FusionUse) -> None:
+        self.facts, graph = facts, facts.graph
+        self.chains = [loop for loop in loops if isinstance(loop, Chain)]
+        self.sequences = Sequences(facts, levels, rolls=use.rolls)
         self._packer = Packer(facts, use)
         self._operators: dict[Term, Chain] = {}
         self._memories: dict[Entry, Term] = {}
@@ -32,11 +35,15 @@ class FusedGraph:
         for source in facts.loops.sources:
             for index in [index for index, _ in source.steps if index in levels][:1]:
                 work[index] = functools.partial(self.sequences.add_source, source)
-        for chain in chains:
-            results = filter(None, [*(step.output for step in chain.steps), chain.steps[-1].memory])
-            for index, _ in results:
+        for loop in loops:
+            results = loop.block(facts).results
+            for index in results:
                 work.pop(index, None)
-            work[chain.steps[0].output[0]] = functools.partial(self._fuse, chain)
+            work[results[0]] = (
+                RolledScan(loop, self.sequences).write
+                if isinstance(loop, Scan)
+                else functools.partial(self._fuse, loop)
+            )
         for index in sorted(work.keys() & levels.keys(), key=lambda index: (levels[index], index)):
             work[index]()
         self.sequences.pieces(graph.heads)  # outputs that are listed step by step are still computed together

@@ -11,8 +11,10 @@ import itertools
 from typing import NamedTuple, Sequence, Union
 
 from mxfix.graph.builder import Edge, Value, make
-from mxfix.graph.model import Entry, Shape
+from mxfix.graph.model import Entry, Node, Shape
+from mxfix.graph.op_info import Action
 from mxfix.transforms.fuse.building import concat, holding_length, move_axis, reshape, reverse_time, total
+from mxfix.transforms.fuse.foreach import on_each_step
 from mxfix.transforms.fuse.lifting import Operand, lift
 from mxfix.transforms.fuse.loop_graph import LoopGraph
 from mxfix.transforms.loops.sources import FEWEST_STEPS, Source
@@ -55,8 +57,9 @@ Piece = Union[Stretch, Entry]
 
 
 class Sequences:
-    def __init__(self, facts: LoopGraph, levels: dict[int, int]) -> None:
-        self.facts, self.levels = facts, levels
+    def __init__(self, facts: LoopGraph, levels: dict[int, int], *, rolls: bool) -> None:
+        """With `rolls` the graph is for inference only, and may hold a `foreach`."""
+        self.facts, self.levels, self.rolls = facts, levels, rolls
         self.spots: dict[Entry, Spot] = {}
         self.replaced: dict[Entry, Edge] = {}
         self._refused: set[tuple[Entry, ...]] = set()
@@ -68,9 +71,10 @@ class Sequences:
             self.replaced[entry] = sheet.step(step)
         return self.replaced.get(entry, entry)
 
-    def add_sheet(self, value: Edge, entries: Sequence[Entry]) -> None:
+    def add_sheet(self, value: Edge, entries: Sequence[Entry | None]) -> None:
+        """None stands for a step that the old graph lacks, and that nothing will read."""
         sheet = Sheet(value, len(entries))
-        self.spots.update({entry: Spot(sheet, step) for step, entry in enumerate(entries)})
+        self.spots.update({entry: Spot(sheet, step) for step, entry in enumerate(entries) if entry})
 
     def add_source(self, source: Source) -> None:
         """Does nothing if the steps leave out a part of their sequence."""
@@ -96,6 +100,15 @@ class Sequences:
         if any(isinstance(piece, Stretch) for piece in pieces):
             return _joined(pieces)
         return holding_length(make("stack", *entries, axis=0, num_args=len(entries)))
+
+    def padded(self, entries: Sequence[Entry], *, at_the_end: bool) -> Edge:
+        """The same with one more step, whose values do not matter."""
+        widened = _widened(self.pieces(entries), at_the_end=at_the_end)
+        if widened:
+            return widened.value()
+        whole = self.whole(entries)
+        spare = make("slice_axis", whole, axis=0, begin=0, end=1)
+        return concat([whole, spare] if at_the_end else [spare, whole], axis=0)
 
     def pieces(self, entries: Sequence[Entry], depth: int = 0) -> list[Piece]:
         """The edges as stretches of sheets where they can be, making new sheets on the way."""
@@ -172,21 +185,56 @@ class Sequences:
         """Makes a sheet of edges of one kind, if each input is the same for all of them or lies in sheets."""
         if len(set(entries)) < max(2, len(entries)) or depth > MOST_DEPTH or entries in self._refused:
             return
-        if any(self._kind(entry) is None for entry in entries) or entries[0][1]:
+        if any(self._kind(entry) is None for entry in entries) or (entries[0][1] and not self.rolls):
             return
         self._refused.add(entries)
+        node = self.facts.node(entries[0])
         columns = list(zip(*(self.facts.node(entry).inputs for entry in entries)))
         found = [None if self.facts.are_twins(column) else self.pieces(column, depth + 1) for column in columns]
         stepping = [pieces for pieces in found if pieces]
         if not stepping or not all(any(isinstance(piece, Stretch) for piece in pieces) for pieces in stepping):
             return
+        before, after = self._widen(stepping)
         operands = [
             Operand(_joined(pieces) if pieces else column[0], self.facts.shape(column[0]), steps=bool(pieces))
             for column, pieces in zip(columns, found)
         ]
-        value = lift(self.facts.node(entries[0]), operands, self.facts.shape(entries[0]))
-        if value is not None:
-            self.add_sheet(value, entries)
+        for output, value in self._for_all_steps(node, operands, entries).items():
+            self.add_sheet(value, [*before, *((index, output) for index, _ in entries), *after])
+
+    def _widen(self, columns: list[list[Piece]]) -> tuple[list[None], list[None]]:
+        """Where all columns lack the same end of a sheet, take it in. A sequence of one step would leave nothing."""
+        for at_the_end in (False, True) if self.rolls else ():
+            widened = list(filter(None, (_widened(pieces, at_the_end=at_the_end) for pieces in columns)))
+            if len(widened) == len(columns):
+                for pieces, stretch in zip(columns, widened):
+                    pieces[:] = [stretch]
+                return ([], [None]) if at_the_end else ([None], [])
+        return [], []
+
+    def _for_all_steps(self, node: Node, operands: list[Operand], entries: Sequence[Entry]) -> dict[int, Edge]:
+        """By output, the operator's results. Empty if it has no form for all steps."""
+        outputs = [entries[0][1]]
+        if node.action is Action.SPLIT:
+            outputs = list(itertools.takewhile(lambda at: (entries[0][0], at) in self.facts.shapes, itertools.count()))
+        value = lift(node, operands, self.facts.shape(entries[0]), in_inference=self.rolls)
+        if value is not None and outputs == [0]:
+            return {0: value}
+        if isinstance(value, Value) and node.action is Action.SPLIT:
+            return {output: value._replace(output=output) for output in outputs}
+        if not self.rolls or node.subgraphs:
+            return {}
+        values, steps = [each.value for each in operands], [each.steps for each in operands]
+        return dict(zip(outputs, on_each_step(node, values, steps, outputs)))
+
+
+def _widened(pieces: list[Piece], *, at_the_end: bool) -> Stretch | None:
+    """The whole sheet, if the pieces are all of one but for a step before them, or after them."""
+    stretch = pieces[0]
+    if len(pieces) > 1 or not isinstance(stretch, Stretch):
+        return None
+    whole = range(stretch.sheet.length)[:: stretch.steps.step]
+    return Stretch(stretch.sheet, whole) if stretch.steps == (whole[:-1] if at_the_end else whole[1:]) else None
 
 
 def _stretch_at(spots: list[Spot | None], start: int) -> Stretch | None:

@@ -22,6 +22,7 @@ class FusionUse(NamedTuple):
     context: Context | None = None  # the CPU
     gradients: bool = False
     dtypes: Mapping[str, str] = {}  # of the inputs, where they are known, such as "float32"
+    rolls: bool = False  # in inference, what cannot be fused may become a `foreach`
 
     @property
     def device(self) -> Context:

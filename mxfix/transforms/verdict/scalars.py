@@ -103,6 +103,8 @@ class Scalars:
         share = Fraction(min(value, _PENALTY)).limit_denominator(max(lengths, default=1))
         if round(value, 6) != value and math.isclose(share, value, rel_tol=1e-12) and share.denominator in lengths:
             return True
+        if resizing.graph.nodes[index].op == "clip" and value in _USUAL_NUMBERS:
+            return value in lengths  # a bound of 3 is not taken for the root of 9 steps
         return any(is_a_power_of_the_length([(each, value)]) for each in lengths | (frames - _USUAL_NUMBERS))
 
     def _may_be_some_length(self, index: int, value: float, frames: set[int]) -> bool:

@@ -1,0 +1,96 @@
+"""Random inputs that a graph can take, for checking it against another form of itself."""
+
+from __future__ import annotations
+
+from typing import Iterable, Iterator, NamedTuple, Sequence
+
+import numpy as np
+
+from mxfix.graph.bodies import body_of, operators_within
+from mxfix.graph.model import Graph, Node, Shape, Shapes, size
+from mxfix.graph.op_info import Role
+from mxfix.graph.operators import FOREACH
+
+
+class Use(NamedTuple):
+    """An operator that reads an input's values once they are rearranged."""
+
+    node: Node
+    slot: int
+    data_shape: Shape | None  # of the operator's first input
+
+
+def uses(graph: Graph, shapes: Shapes, variables: Iterable[int]) -> Iterator[Use]:
+    holders = set(variables)
+    for index, node in enumerate(graph.nodes):
+        for slot in [slot for slot, (source, _) in enumerate(node.inputs) if source in holders]:
+            if _passes_ids_on(node) and (slot == 0 or node.is_merge):
+                holders.add(index)
+            elif node.op == FOREACH:
+                body = body_of(node)
+                yield from uses(body.graph, body.shapes(list(map(shapes.get, node.inputs))), [body.variables[slot]])
+            else:
+                yield Use(node, slot, shapes.get(node.inputs[0]))
+
+
+def _passes_ids_on(node: Node) -> bool:
+    is_shift = node.info.scalar == "right" and node.info.arithmetic in ("add", "sub")
+    only_moves = node.info.keeps_values and not node.slots(Role.SHAPE)
+    return only_moves or is_shift or node.op in ("SequenceMask", "SequenceReverse", "Pad")
+
+
+def sample(
+    graph: Graph, shapes: Shapes, name: str, dtype: np.dtype, random: np.random.RandomState, *, is_signed: bool = False
+) -> np.ndarray:
+    """Values that the input can hold: ids within their table, lengths within the data, or real numbers.
+
+    Those lie between 0 and 1. With `is_signed` some are negative, and some are zero, as in a mask.
+    """
+    variables = graph.variables([name])
+    shape = shapes[variables[0], 0]
+    narrowest = min(filter(None, map(_whole_numbers, uses(graph, shapes, variables))), key=len, default=None)
+    # MXNet reads and writes out of bounds for a length that is out of range. So keep clear of padding and of the ends.
+    is_delicate = _gives_lengths(graph, variables)
+    if narrowest or dtype.kind in "iu":
+        narrowest = narrowest or (range(1, 2) if is_delicate else range(100))
+        narrowest = (is_delicate and narrowest[1:-1]) or narrowest
+        return random.randint(narrowest.start, narrowest.stop, shape).astype(dtype)
+    signs = random.randint(-1, 2, shape) if is_signed and not is_delicate else 1
+    return (random.uniform(0.5 if is_delicate else 0, 1, shape) * signs).astype(dtype)
+
+
+def _gives_lengths(graph: Graph, variables: list[int]) -> bool:
+    """Whether lengths or unchecked indices are computed from these variables."""
+    computed = graph.downstream(variables).difference(variables)
+    for node in map(graph.nodes.__getitem__, computed):
+        if node.op == FOREACH:
+            if any(map(_unchecked_slots, operators_within(body_of(node).graph))):
+                return True
+        elif any(node.inputs[slot][0] in computed for slot in _unchecked_slots(node)):
+            return True
+    return False
+
+
+def _unchecked_slots(node: Node) -> list[int]:
+    return node.slots(Role.LENGTHS, *([Role.INDEX] if node.op in ("gather_nd", "scatter_nd") else []))
+
+
+def _whole_numbers(use: Use) -> range | None:
+    node, slot, data_shape = use
+    if slot == 0:
+        return range(node.number("input_dim", 0) or node.number("depth", 0)) or None
+    if data_shape and node.info.axes and node.roles[slot] in (Role.LENGTHS, Role.INDEX):
+        steps = data_shape[node.axis] if node.axes() else size(data_shape)
+        return range(1, steps + 1) if node.roles[slot] is Role.LENGTHS else range(steps)
+    return None
+
+
+def agree(ones: Sequence[np.ndarray], others: Sequence[np.ndarray]) -> bool:
+    """Whether two lists of results differ by rounding at most."""
+    return len(ones) == len(others) and all(map(_agree, ones, others))
+
+
+def _agree(one: np.ndarray, other: np.ndarray) -> bool:
+    scale = np.abs(one[np.isfinite(one)]).max() if np.isfinite(one).any() else 0
+    share = 1e-2 if one.dtype == np.float16 else 1e-3
+    return one.shape == other.shape and np.allclose(one, other, rtol=0, atol=share * scale, equal_nan=True)
