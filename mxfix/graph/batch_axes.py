@@ -125,17 +125,18 @@ class BatchAxes:
 
 
 def _mixes(graph: Graph, old: Shapes, new: Shapes) -> bool:
-    for node in graph.nodes:
-        changes = [ShapeChange.at(entry, old, new) for entry in node.inputs]
-        for slot, change in enumerate(changes):
-            axes = change.varying_axes()
-            if change.old is None or change.new is None or len(axes) > 1:
-                return True
-            if axes and not keeps_apart(node, slot, axes[0], len(change.old)):
-                return True
-        if node.op == FOREACH and _mixes(body_of(node).graph, *map(body_of(node).shapes, zip(*changes))):
+    return any(mixes(node, [ShapeChange.at(entry, old, new) for entry in node.inputs]) for node in graph.nodes)
+
+
+def mixes(node: Node, inputs: list[ShapeChange]) -> bool:
+    """True unless the operator is known to work on each index of its inputs' varying axis by itself."""
+    for slot, change in enumerate(inputs):
+        axes = change.varying_axes()
+        if change.old is None or change.new is None or len(axes) > 1:
             return True
-    return False
+        if axes and not _keeps_apart(node, slot, axes[0], len(change.old)):
+            return True
+    return node.op == FOREACH and _mixes(body_of(node).graph, *map(body_of(node).shapes, zip(*inputs)))
 
 
 def _reorders(node: Node, axis: int, rank: int) -> bool:
@@ -149,7 +150,7 @@ def _keeps_order(node: Node) -> bool:
     return node.action not in _DISORDERLY and not roles.measures_loss(node)
 
 
-def keeps_apart(node: Node, slot: int, axis: int, rank: int) -> bool:
+def _keeps_apart(node: Node, slot: int, axis: int, rank: int) -> bool:
     """Whether the operator keeps the rows apart, of an input of this rank that has them along `axis`."""
     op = node.op
     if node.action is Action.EMBED:
@@ -172,5 +173,23 @@ def keeps_apart(node: Node, slot: int, axis: int, rank: int) -> bool:
     if op == "RNN":
         return axis == int(rank > 1)
     if node.action is Action.SEQUENCE:
-        return slot == 1 or axis == 1 - node.axis
-    return node.has(Trait.BATCH_FIRST) and axis == 0 and (slot == 0 or op in ("batch_dot", "UpSampling"))
+        return slot == 1 or axis != node.axis
+    if op in ("batch_dot", "_linalg_gemm2") and "axis" not in node.attrs:
+        is_summed_last = (slot == 0) != node.flag("transpose_b" if slot else "transpose_a")
+        return axis != (rank - 1 if is_summed_last else rank - 2)
+    if node.has(Trait.BATCH_FIRST) and axis == 0:
+        return slot == 0 or op == "UpSampling"
+    return slot == 0 and _leaves_alone(node, axis, rank)
+
+
+def _leaves_alone(node: Node, axis: int, rank: int) -> bool:
+    """Whether an operator that slides, pads or repeats along some axes does nothing along this one."""
+    if node.action is Action.SLIDE and axis > 1 and node.text("layout") in ("", "None", "NCW", "NCHW", "NCDHW"):
+        window = [node.numbers(name)[axis - 2 : axis - 1] for name in ("kernel", "stride", "pad")]
+        is_one_wide = window[0] == (1,) and window[1] in ((), (1,)) and not any(window[2])
+        return is_one_wide and not (node.flag("global_pool") or any(node.numbers("target_shape")))
+    if node.op == "Pad":
+        return not any(node.numbers("pad_width")[2 * axis : 2 * axis + 2])
+    if node.op == "tile":
+        return ((1,) * rank + node.numbers("reps"))[axis - rank] == 1
+    return node.op == "repeat" and any(each is not None and each % rank != axis for each in node.numbers("axis"))

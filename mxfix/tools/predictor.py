@@ -71,7 +71,7 @@ class Predictor:
         self: Predictor = arrays[0]  # so that an input may be called "self"
         request = self._network.interface.read(arrays[1:], named)
         with self._turn():
-            return self._shown(self._runner.run(request))
+            return self._shown(self._runner.answer(request))
 
     def each(self, sequences: Iterable[Any]) -> list[Any]:
         """One result for each sequence, in their order. Those of equal length run together; none is padded.
@@ -114,7 +114,7 @@ def _lengths(network: Network) -> str:
     if not example:
         return "to be seen at the first request" if network.longest.sources else "any that the graph accepts"
     free = network.free(example)
-    if free.analysis and (network.longest.sources or len(network.graphs) > 1):
+    if network.is_proven_free(free) or (free.analysis and len(network.graphs) > 1):
         return "free"
     try:
         longer = network.analysis_for(

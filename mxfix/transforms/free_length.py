@@ -11,6 +11,7 @@ from typing import Callable, Iterable, Iterator, Mapping, NamedTuple
 
 from mxfix.graph import compare
 from mxfix.graph.analysis import Analysis
+from mxfix.graph.builder import Edge, make, rebuilt
 from mxfix.graph.errors import OperatorError
 from mxfix.graph.model import InputShapes
 from mxfix.graph.sizes import InputAxis, resized
@@ -18,6 +19,7 @@ from mxfix.graph.symbols import symbol_of
 from mxfix.transforms.dynamic_length import InputLayout, Sample, make_length_dynamic
 from mxfix.transforms.fuse.fusing import fused_for
 from mxfix.transforms.fuse.support import FusionUse
+from mxfix.transforms.loops.description import Fixed, StepRange
 from mxfix.transforms.loops.recovery import loops_of
 
 # How many steps are added. Their difference is odd, so that no rounding, as in T // 2, can pass for a straight line.
@@ -38,6 +40,7 @@ class Freed(NamedTuple):
     analysis: Analysis
     measures_inputs: bool  # it takes the length from an input, which has to be laid out like the witnesses'
     cells: Sample  # a graph of the network to try it against
+    listed: tuple[int, ...]  # the outputs that hold, along axis 0, steps which the network lists one by one
 
 
 class _Witness(NamedTuple):
@@ -45,6 +48,7 @@ class _Witness(NamedTuple):
     lengths: list[int]
     fused: Analysis
     cells: Analysis
+    listed: tuple[int, ...]
 
 
 def free_of_length(family: LengthFamily, shapes: InputShapes, lengths: list[int]) -> Freed:
@@ -60,7 +64,7 @@ def free_of_length(family: LengthFamily, shapes: InputShapes, lengths: list[int]
         raise OperatorError(reason="Not every loop follows the length of an input.")
     cells = Sample(longer.cells, longer.shapes)
     if not compare.first_difference(base.fused.graph, longer.fused.graph):
-        return Freed(base.fused, measures_inputs=not all(follows), cells=cells)
+        return Freed(base.fused, measures_inputs=not all(follows), cells=cells, listed=base.listed)
     witnesses, exact = [base, longer], []
     for names, found in _grown_apart(family, base, timed):
         witnesses += found
@@ -71,7 +75,7 @@ def free_of_length(family: LengthFamily, shapes: InputShapes, lengths: list[int]
     graph = make_length_dynamic(
         [Sample(each.fused, each.shapes) for each in witnesses], family.axes, exact, family.dtype
     )
-    return Freed(Analysis(symbol_of(graph)), measures_inputs=True, cells=cells)
+    return Freed(Analysis(symbol_of(graph)), measures_inputs=True, cells=cells, listed=base.listed)
 
 
 def _cut_widths(family: LengthFamily, base: _Witness, timed: list[str], follows: list[bool]) -> bool:
@@ -83,12 +87,28 @@ def _cut_widths(family: LengthFamily, base: _Witness, timed: list[str], follows:
 
 
 def _witness(family: LengthFamily, shapes: InputShapes, cells: Analysis) -> _Witness:
+    cells, listed = _with_outputs_stacked(cells)
     fusion = fused_for(cells, shapes, family.use)
     if fusion.left:
         raise OperatorError(reason=str(fusion.left[0]))
     if fusion.tied:
         raise OperatorError(fusion.tied[0], "handles the steps one by one")
-    return _Witness(shapes, [source.length for source in loops_of(cells).sources], Analysis(fusion.symbol), cells)
+    return _Witness(
+        shapes, [source.length for source in loops_of(cells).sources], Analysis(fusion.symbol), cells, listed
+    )
+
+
+def _with_outputs_stacked(cells: Analysis) -> tuple[Analysis, tuple[int, ...]]:
+    """The graph with one output for each list of steps, and the positions of those."""
+    reads = loops_of(cells).reads(None)
+    listed = tuple(position for position, read in enumerate(reads) if isinstance(read, StepRange))
+    heads: list[Edge] = []
+    for read in reads:
+        if isinstance(read, StepRange):
+            heads.append(make("stack", *read.entries(), axis=0, num_args=len(read.entries())))
+        else:
+            heads.append(read.entry if isinstance(read, Fixed) else read.series.entry(read.step, read.output))
+    return Analysis(symbol_of(rebuilt(cells.graph, {}, heads))) if listed else cells, listed
 
 
 def _short_witness(family: LengthFamily, shapes: InputShapes, lengths: list[int], timed: list[str]) -> _Witness | None:
@@ -123,7 +143,7 @@ def _shifted(
         axis = InputAxis(name, family.axes[name].time or 0)
         extent = axis.size_in(shapes)
         # An input may hold several values for each step, flattened or ahead of a stride.
-        is_near = any(abs(extent - length) <= 2 for length in lengths)
+        is_near = not lengths or any(abs(extent - length) <= 2 for length in lengths)
         values = 1 if is_near else max(1, round(extent / max(lengths)))
         sizes[axis] = max(1, extent + steps * values)
     return resized(shapes, sizes)

@@ -100,6 +100,8 @@ def _graph(network: Network, trained: dict[str, Shape], options: ExportOptions) 
     free = network.free(trained)
     if free.symbol is None:
         raise refusal(f"The length cannot be freed. {free.reason}", _OFFER.format("length"))
+    if free.listed:
+        raise refusal("The length cannot be freed. The graph has one output for each step.", _OFFER.format("length"))
     return free.symbol
 
 

@@ -116,10 +116,14 @@ class _Group:
         return {name: np.stack([request[name] for request in requests], self.axes[name]) for name in requests[0]}
 
     def _together(self, requests: list[Arrays]) -> Iterator[list[np.ndarray]]:
-        outputs = self.runner.run(self._stacked(requests))
+        batch = self._stacked(requests)
+        outputs = self.runner.run(batch)
+        program = self.runner.prepare({name: array.shape for name, array in batch.items()}).program
         for row in range(len(requests)):
             parts = zip(outputs, self.placements, self.is_folded)
-            yield [_row(output, placement, row, keeps_axis=is_folded) for output, placement, is_folded in parts]
+            yield program.unstacked(
+                [_row(output, placement, row, keeps_axis=is_folded) for output, placement, is_folded in parts]
+            )
 
 
 def _row(output: np.ndarray, placement: Placement | None, row: int, *, keeps_axis: bool) -> np.ndarray:

@@ -46,6 +46,7 @@ class Free(NamedTuple):
     analysis: Analysis | None
     reason: str = ""
     like: InputShapes | None = None  # if it measures the length of its inputs, their other sizes have to be these
+    listed: tuple[int, ...] = ()  # the outputs that hold, along axis 0, steps which the network lists one by one
 
     @property
     def symbol(self) -> Symbol | None:
@@ -95,6 +96,9 @@ class Network:
         if whole:
             self._judges[layout.ranks(whole)] = owner.sizes, whole
             self._tell_masks_from_features(whole)
+        # An RNN operator takes any length, but a reshape beside it may not.
+        longer = layout.longer(whole, 1) if whole and self.trained_on and self.longest.cuts else None
+        self._states_its_length = bool(longer and not self.longest.sources and objection(self.longest.analysis, longer))
 
     def _tell_masks_from_features(self, shapes: InputShapes) -> None:
         """An input that is shaped like the sequence is a mask, unless the graph grows only if that input does not."""
@@ -264,8 +268,16 @@ class Network:
 
     def free(self, shapes: InputShapes) -> Free:
         """The answer holds for all inputs of these ranks."""
-        if not self.longest.sources and len(self.graphs) == 1:
-            return Free(self.longest.analysis)
+        if self.longest.sources or len(self.graphs) > 1:
+            return self._written_anew(shapes)
+        found = self._written_anew(shapes) if self._states_its_length else None
+        return found if found and found.analysis else Free(self.longest.analysis)
+
+    def is_proven_free(self, free: Free) -> bool:
+        """Whether this graph was written for every length, so that a request is judged by its other sizes alone."""
+        return free.analysis is not None and not self._buckets and free.analysis is not self.longest.analysis
+
+    def _written_anew(self, shapes: InputShapes) -> Free:
         asked, ranks = shapes, self.layout.ranks(shapes)
         if ranks not in self._free:
             if self.example and self.layout.ranks(self.example) == ranks:
@@ -307,4 +319,6 @@ class Network:
         )
         if found.analysis.has_loops:
             check_against_cells(found, self.weights, self.interface, self.context)
-        return Free(found.analysis, like=shapes if found.measures_inputs or not self.example else None)
+        return Free(
+            found.analysis, like=shapes if found.measures_inputs or not self.example else None, listed=found.listed
+        )

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Mapping
+from typing import Collection, Mapping
 
 import numpy as np
 
@@ -21,8 +21,16 @@ _LEAST_SIZE = 250  # in operators, for what even the smallest graph keeps
 class CompiledGraph:
     """A CachedOp takes a new shape without a bind, and holds no buffer between calls."""
 
-    def __init__(self, analysis: Analysis, weights: Mapping[str, NDArray], context: Context, *, packs: bool) -> None:
-        self.analysis, symbol = analysis, analysis.symbol
+    def __init__(
+        self,
+        analysis: Analysis,
+        weights: Mapping[str, NDArray],
+        context: Context,
+        *,
+        packs: bool,
+        listed: Collection[int] = (),
+    ) -> None:
+        self.analysis, self._listed, symbol = analysis, listed, analysis.symbol
         self._packed: InputShapes = {}
         self._as_run = analysis
         if packs:
@@ -48,3 +56,7 @@ class CompiledGraph:
         with mx.autograd.pause(train_mode=False):
             results = self._operator(*[given[name] if name in given else self._weights[name] for name in self._names])
         return [result.asnumpy() for result in (results if isinstance(results, list) else [results])]
+
+    def unstacked(self, outputs: list[np.ndarray]) -> list[np.ndarray]:
+        """The outputs as the network lists them, which may be step by step."""
+        return [each for at, output in enumerate(outputs) for each in (output if at in self._listed else [output])]

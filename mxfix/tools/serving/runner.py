@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-from typing import Hashable, NamedTuple
+from typing import Collection, Hashable, NamedTuple
 
 import numpy as np
 
@@ -36,6 +36,14 @@ class Prepared(NamedTuple):
     plan: RequestPlan
 
 
+def called(program: CompiledGraph, arrays: Arrays) -> list[np.ndarray]:
+    try:
+        return program(arrays)
+    except mx.base.MXNetError as error:
+        shapes = {name: array.shape for name, array in arrays.items()}
+        raise refusal(f"MXNet failed on {listed(shapes)}: {native_reason(error)}", error=MxfixError) from error
+
+
 class Runner:
     """Not safe for threads by itself."""
 
@@ -58,16 +66,19 @@ class Runner:
                 with contextlib.suppress(mx.base.MXNetError):  # ones may be no valid input
                     program({name: np.ones(shape, self.network.dtypes[name]) for name, shape in shapes.items()})
 
-    def run(self, arrays: Arrays) -> list[np.ndarray]:
+    def run(self, arrays: Arrays, other: CompiledGraph | None = None) -> list[np.ndarray]:
+        """The outputs of the request's program, or of an `other` that takes the same inputs."""
         shapes = {name: array.shape for name, array in arrays.items()}
         program, plan = self.prepare(shapes)
         for lengths in plan.lengths:
             lengths.check(arrays[lengths.name])
         states = {name: np.zeros(shape, self.network.dtypes[name]) for name, shape in plan.zeros.items()}
-        try:
-            return program({**arrays, **states})
-        except mx.base.MXNetError as error:
-            raise refusal(f"MXNet failed on {listed(shapes)}: {native_reason(error)}", error=MxfixError) from error
+        return called(other or program, {**arrays, **states})
+
+    def answer(self, arrays: Arrays) -> list[np.ndarray]:
+        """The outputs as the network lists them."""
+        outputs = self.run(arrays)
+        return self.prepare({name: array.shape for name, array in arrays.items()}).program.unstacked(outputs)
 
     def prepare(self, shapes: InputShapes) -> Prepared:
         plan = self._plans.get(tuple(shapes.items()))
@@ -82,15 +93,16 @@ class Runner:
     def _choose(self, shapes: InputShapes) -> Hashable:
         """Checks the shapes against their graph, and returns the key of its program."""
         network = self.network
-        free = network.free(shapes).analysis
-        if not network.longest.sources:
+        found = network.free(shapes)
+        free = found.analysis
+        if not network.longest.sources and not network.is_proven_free(found):
             analysis = network.analysis_for(shapes)
             # A plan outlives its program, and must not keep a graph alive that was written for its shapes alone.
             lasts = analysis is free or any(analysis is each.analysis for each in network.graphs)
             return self._keep(analysis if lasts else tuple(shapes.items()), analysis, packs=analysis is free)
         if free is None:
             return self._unrolled(shapes)
-        reason = self._programs[self._keep(free, free, packs=True)].objection(shapes)
+        reason = self._programs[self._keep(free, free, packs=True, listed=found.listed)].objection(shapes)
         if not reason:
             self._check(shapes, only_rows=False)
             return free
@@ -116,10 +128,12 @@ class Runner:
         except OperatorError as error:
             raise self.network.cannot_run(shapes, error) from None
 
-    def _keep(self, key: Hashable, analysis: Analysis, *, packs: bool) -> Hashable:
+    def _keep(self, key: Hashable, analysis: Analysis, *, packs: bool, listed: Collection[int] = ()) -> Hashable:
         """Packing copies the weights of RNN operators, which is worth it only for a graph that serves all lengths."""
         if key not in self._programs:
-            self._programs.add(key, CompiledGraph(analysis, self.network.weights, self.network.context, packs=packs))
+            self._programs.add(
+                key, CompiledGraph(analysis, self.network.weights, self.network.context, packs=packs, listed=listed)
+            )
         return key
 
     def _lengths(self, analysis: Analysis, shapes: InputShapes) -> list[LengthsInput]:
