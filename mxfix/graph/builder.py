@@ -7,7 +7,7 @@ New nodes are linked Terms, so nobody has to count positions. To turn `x / 35` a
 
 from __future__ import annotations
 
-from typing import Any, Callable, Hashable, Iterable, Mapping, NamedTuple, Tuple, Union
+from typing import Any, Callable, Container, Hashable, Iterable, Mapping, NamedTuple, Tuple, Union
 
 from mxfix.graph.model import Entry, Graph, Node, Operation
 
@@ -169,3 +169,9 @@ def rebuilt(graph: Graph, nodes: Mapping[int, Term | int], heads: Iterable[Edge]
 def graph_from(heads: Iterable[Value], attrs: Mapping[str, Any]) -> Graph:
     """The graph of new nodes alone. `attrs` name the version of MXNet whose operators they are."""
     return Builder(Graph([], [], attrs)).build(heads)
+
+
+def unused_name(name: str, taken: Container[str]) -> str:
+    while name in taken:
+        name += "_"
+    return name

@@ -18,6 +18,7 @@ from mxfix.tools.serving.assembly import knowing
 from mxfix.tools.serving.each import run_each
 from mxfix.tools.serving.network import Network
 from mxfix.tools.serving.runner import Runner
+from mxfix.tools.serving.stepping import Stepper
 
 
 class Predictor:
@@ -60,6 +61,7 @@ class Predictor:
         self._network, self._lock = network, threading.Lock()
         with self._turn():
             self._runner = Runner(network)
+        self._stepper = Stepper(self._runner)
 
     @contextlib.contextmanager
     def _turn(self) -> Iterator[None]:
@@ -73,6 +75,22 @@ class Predictor:
         with self._turn():
             return self._shown(self._runner.answer(request))
 
+    def step(*arguments: Any, **named: Any) -> tuple[np.ndarray | list[np.ndarray], dict[str, np.ndarray]]:
+        """Run one more piece of a sequence: `outputs, states = predictor.step(states, array)`. None begins.
+
+        The states are arrays with the rows on axis 0. Inputs go as in a call, and those that are read once may be left
+        out after the first piece. `continued="name"` says which of several sequences goes on.
+        """
+        self: Predictor = arguments[0]
+        if len(arguments) < 2 and ("states" not in named or "states" in self._network.dtypes):
+            raise TypeError("step takes the states first, or None to begin.")
+        states, *arrays = arguments[1:] or [named.pop("states")]
+        is_an_input = "continued" in self._network.dtypes and not isinstance(named.get("continued"), str)
+        continued = () if is_an_input else _names(named.pop("continued", None))
+        with self._turn():
+            outputs, states = self._stepper.step(states, arrays, named, continued)
+        return self._shown(outputs), states
+
     def each(self, sequences: Iterable[Any]) -> list[Any]:
         """One result for each sequence, in their order. Those of equal length run together; none is padded.
 
@@ -85,6 +103,7 @@ class Predictor:
         path: str | os.PathLike[str],
         *,
         states: bool = False,
+        continued: str | Collection[str] | None = None,
         fixed_length: bool = False,
         tolerance: float = onnx.TOLERANCE,
         **shapes: Sequence[int],
@@ -93,7 +112,7 @@ class Predictor:
 
         `shapes` are those of the inputs in training.
         """
-        options = onnx.ExportOptions(states=states, fixed_length=fixed_length, tolerance=tolerance)
+        options = onnx.ExportOptions(states, fixed_length, tolerance, _names(continued))
         with self._turn():
             return onnx.export(knowing(self._network, shapes), path, shapes, options).difference
 
@@ -106,6 +125,10 @@ class Predictor:
         with self._turn():
             length = _lengths(network)
         return f"<Predictor inputs={network.inputs}{states}, outputs={_short(network.outputs)}, length: {length}>"
+
+
+def _names(names: str | Collection[str] | None) -> tuple[str, ...]:
+    return (names,) if isinstance(names, str) else tuple(names or ())
 
 
 def _lengths(network: Network) -> str:

@@ -243,11 +243,11 @@ def test_a_decoder_goes_on_from_its_state_and_starts_from_its_encoder(export):
     close(step_by_step(session, ids, source=source), in_mxnet(network(7), weights, data=ids, source=source))
 
 
-def test_a_state_that_is_made_from_the_sequence_itself_is_no_input(export):
+def test_a_state_that_is_made_from_the_sequence_itself_is_refused(export):
     steps = embedded()
     start = sym.expand_dims(sym.mean(steps, axis=1), 0)
     net = sym.RNN(steps.swapaxes(0, 1), sym.var("weights"), start, state_size=4, num_layers=1, mode="gru")
-    with refused("no state", error=mxfix.ExportError):
+    with refused("piece by piece", "pools", error=mxfix.ExportError):
         export(net, {"data": (3, 6)}, states=True)
 
 

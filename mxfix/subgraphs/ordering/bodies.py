@@ -15,10 +15,10 @@ from collections import Counter
 from typing import Any, Callable, Iterator, List
 
 from mxfix import events
+from mxfix.graph.builder import unused_name
 from mxfix.host import mx
 from mxfix.host.graphs import native_names, placeholder_name, rename, set_attributes, variables, variables_as_read
 from mxfix.host.types import Symbol
-from mxfix.subgraphs.ordering.namesakes import unused_name
 from mxfix.undo import Temporarily
 
 # MXNet's cut. It puts new variables into the body, without attributes, and returns the outer symbol of

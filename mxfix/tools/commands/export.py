@@ -29,6 +29,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument("-o", "--output", required=True, metavar="FILE", help="the ONNX file to write")
     parser.add_argument("--states", action="store_true", help="take initial states, and give final ones")
+    parser.add_argument(
+        "--continued",
+        action="append",
+        default=[],
+        metavar="NAME",
+        help="with --states, the sequence that comes in pieces, if the graph does not show it; repeatable",
+    )
     parser.add_argument("--fixed-length", action="store_true", help="export for the length of --shape alone")
     parser.add_argument(
         "--layer", action="append", metavar="NAME", help="give this layer's output in place of the graph's; repeatable"
@@ -60,7 +67,7 @@ def execute(options: argparse.Namespace) -> int:
     from mxfix.tools.serving import loading  # loads NumPy, which `mxfix run` must leave to the program
 
     shapes = dict(options.shape)
-    wishes = onnx.ExportOptions(states=options.states, fixed_length=options.fixed_length, tolerance=options.tolerance)
+    wishes = onnx.ExportOptions(options.states, options.fixed_length, options.tolerance, tuple(options.continued))
     try:
         network = loading.from_files(
             options.graph, options.params, outputs=options.layer, trained_on=shapes, length_free=options.length_free

@@ -19,12 +19,13 @@ from mxfix.graph.analysis import Analysis
 from mxfix.graph.errors import OperatorError
 from mxfix.graph.model import Shape
 from mxfix.graph.sizes import InputAxis
+from mxfix.graph.symbols import symbol_of
 from mxfix.host.types import Symbol
 from mxfix.tools.onnx.axes import BATCH, LENGTH, FreeAxes
 from mxfix.tools.onnx.checking import largest_difference
 from mxfix.tools.onnx.options import Exported, ExportOptions, Port, refusal
 from mxfix.tools.onnx.source import ExportedGraph, Ports, run
-from mxfix.tools.onnx.states import expose_states
+from mxfix.tools.onnx.states import with_states
 from mxfix.tools.onnx.translation import translate
 from mxfix.tools.serving.interface import Arrays
 from mxfix.tools.serving.network import Network
@@ -40,6 +41,8 @@ _LARGEST_FILE = 2**31 - 1
 def export_checked(network: Network, path: str, given: Mapping[str, Sequence[int]], options: ExportOptions) -> Exported:
     if not 0 <= options.tolerance < float("inf"):
         raise ValueError(f"tolerance must be a number from 0 up, not {options.tolerance}")
+    if options.continued and not options.states:
+        raise ValueError("A sequence can be continued only in a file with states.")
     _check_destination(path)
     source = _source(network, _trained_shapes(network, given), options)
     if sum(array.nbytes for array in source.weights.values()) > _LARGEST_FILE:
@@ -81,15 +84,10 @@ def _source(network: Network, trained: dict[str, Shape], options: ExportOptions)
     states, outputs = [name for name in network.states if name in symbol.list_inputs()], network.outputs
     if not options.states:
         return ExportedGraph(symbol, weights, axes, Ports(network.inputs, [], states, outputs, network.dtypes))
-    sequences = [name for name, _ in network.layout.times(trained)]
-    exposed = expose_states(symbol, states, sequences, {**of_weights, **trained})
-    if not exposed.states:
-        raise refusal(
-            "The graph has no state to expose: it has no recurrent layer that could go on from one.",
-            "Export it without --states, or build it with `begin_state(func=mx.sym.Variable)`.",
-        )
-    ports = Ports(network.inputs, exposed.states, [], [*outputs, *exposed.finals], network.dtypes)
-    return ExportedGraph(exposed.symbol, weights, axes, ports)
+    found = with_states(network, Analysis(symbol), trained, options)
+    zeros = [name for name in states if name not in found.states and found.graph.variables([name])]
+    ports = Ports(network.inputs, found.states, zeros, [*outputs, *found.finals], found.dtypes, found.shapes)
+    return ExportedGraph(symbol_of(found.graph), weights, axes, ports)
 
 
 def _graph(network: Network, trained: dict[str, Shape], options: ExportOptions) -> Symbol:

@@ -15,6 +15,7 @@ class ExportOptions(NamedTuple):
     states: bool = False
     fixed_length: bool = False
     tolerance: float = TOLERANCE
+    continued: tuple[str, ...] = ()  # with `states`, the sequences that come in pieces
 
 
 class Port(NamedTuple):

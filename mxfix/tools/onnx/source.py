@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from typing import Any, Container, Iterable, Mapping, NamedTuple
+from typing import Any, Callable, Iterable, Mapping, NamedTuple
 
 import numpy as np
 
 from mxfix.graph.analysis import Analysis, Internals
-from mxfix.graph.model import Entry, Graph, Node, Shape, Shapes
+from mxfix.graph.builder import unused_name
+from mxfix.graph.model import Entry, Graph, InputShapes, Node, Shape, Shapes
 from mxfix.graph.op_info import Action, Role, Trait
 from mxfix.graph.symbols import symbol_of
 from mxfix.host import mx
@@ -16,12 +17,6 @@ from mxfix.tools.onnx.axes import FreeAxes
 from mxfix.tools.serving.interface import Arrays
 from mxfix.tools.serving.program import CompiledGraph
 from mxfix.tools.serving.samples import uses
-
-
-def unused_name(name: str, taken: Container[str]) -> str:
-    while name in taken:
-        name += "_"
-    return name
 
 
 def run(symbol: Symbol, arrays: Arrays) -> list[Any]:
@@ -49,6 +44,7 @@ class Ports(NamedTuple):
     zeros: list[str]  # the state variables that it fills itself
     outputs: list[str]
     dtypes: dict[str, Any]  # in which MXNet takes the data
+    with_states: Callable[[InputShapes], InputShapes] = dict  # adds the shapes of new states
 
 
 class ExportedGraph:
@@ -61,7 +57,9 @@ class ExportedGraph:
         for name in ports.outputs:
             self.outputs.append(unused_name(name, [*self.inputs, *weights, *self.outputs]))
         of_weights = {name: array.shape for name, array in weights.items()}
-        self.probes: list[Shapes] = [internals.shapes({**of_weights, **axes.shapes(trial)}) for trial in axes.trials]
+        self.probes: list[Shapes] = [
+            internals.shapes({**of_weights, **ports.with_states(axes.shapes(trial))}) for trial in axes.trials
+        ]
         self.dtypes = infer_dtypes(
             self.graph, self.probes[0], {**ports.dtypes, **{name: weights[name].dtype for name in weights}}
         )

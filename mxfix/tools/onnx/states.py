@@ -1,105 +1,108 @@
-"""Makes the states of the recurrent layers inputs and outputs, so that a sequence can be run piece by piece."""
+"""The graph of a file with states. It is proven to give in pieces what the network gives in one call."""
 
 from __future__ import annotations
 
-from typing import NamedTuple
+import numpy as np
 
-from mxfix.graph.analysis import Internals
-from mxfix.graph.builder import Edge, Term, Value, make, rebuilt
-from mxfix.graph.model import Entry, Node, Shape
-from mxfix.graph.op_info import Action, Role
-from mxfix.graph.roles import zero_nodes
+from mxfix.graph.analysis import Analysis
+from mxfix.graph.builder import Edge, Value, make, rebuilt
+from mxfix.graph.errors import OperatorError
+from mxfix.graph.model import Graph, InputShapes
+from mxfix.graph.op_info import Action
 from mxfix.graph.symbols import symbol_of
-from mxfix.host.types import Symbol
-from mxfix.tools.onnx.source import unused_name
+from mxfix.tools.onnx.options import ExportOptions, refusal
+from mxfix.tools.onnx.source import infer_dtypes
+from mxfix.tools.serving.interface import Arrays
+from mxfix.tools.serving.network import Network
+from mxfix.tools.serving.program import CompiledGraph
+from mxfix.tools.serving.saved_graph import objection
+from mxfix.tools.serving.streams import AmbiguousError, Stream, prove, stream_of
+from mxfix.transforms.pieces.causality import Causality
+from mxfix.transforms.pieces.exposing import Exposed, expose_states
 
 FINAL = "_final"
 
 
-class Exposed(NamedTuple):
-    symbol: Symbol  # has the final states after its own outputs
-    states: list[str]
-    finals: list[str]
+class WithStates:
+    """`graph` gives the final states behind its own outputs. MXNet cannot always infer their shapes and types."""
+
+    def __init__(self, network: Network, causality: Causality, exposed: Exposed) -> None:
+        self.graph, self.states, self.finals = exposed.graph, exposed.states, [name + FINAL for name in exposed.states]
+        self._network, self._causality, self._like = network, causality, exposed.like
+        known = {**network.dtypes, **{name: weight.dtype for name, weight in network.weights.items()}}
+        found = infer_dtypes(causality.graph, filter(None, exposed.like.values()), known)
+        self.dtypes = {
+            **network.dtypes,
+            **{name: found[at] if at else np.dtype("float32") for name, at in exposed.like.items()},
+        }
+
+    def shapes(self, inputs: InputShapes) -> InputShapes:
+        """The shapes of these inputs, and of the new states beside them."""
+        edges, rows = self._causality.analysis.internals().shapes(inputs), self._network.layout.rows(inputs)
+        return {**inputs, **{name: edges[like] if like else (rows,) for name, like in self._like.items()}}
 
 
-def expose_states(symbol: Symbol, states: list[str], sequences: list[str], shapes: dict[str, Shape]) -> Exposed:
-    """`states` are the graph's own state variables, and `sequences` the inputs that have a length.
+def with_states(network: Network, plain: Analysis, trained: InputShapes, options: ExportOptions) -> WithStates:
+    """`plain` is the graph that would be exported without states."""
+    variables = [name for name in network.states if name in plain.names]
+    edges = plain.internals().shapes(trained)
+    steps = [edges[node.inputs[0]][0] for node in plain.graph.nodes if node.action is Action.SCAN]
+    has_cells = bool(network.longest.sources) and network.free(trained).analysis is not None
+    try:
+        if has_cells or max(steps, default=0) > 1 or (steps and _can_grow(network, plain, trained)):
+            found = _proven(network, trained, options, variables)
+        else:  # each call is one step, or the caller feeds back states that the graph lists among its outputs
+            causality = Causality(plain, trained, ())
+            found = WithStates(network, causality, expose_states(causality, network.layout.batch(trained), variables))
+            found.states = list(dict.fromkeys([*variables, *found.states]))
+    except OperatorError as error:
+        raise refusal(f"The network cannot run piece by piece.\n{error}", _remedy(network, trained, options)) from None
+    if not found.states:
+        raise refusal(
+            "The graph has no state to expose: it has no recurrent layer that could go on from one.",
+            "Export it without --states, or build it with `begin_state(func=mx.sym.Variable)`.",
+        )
+    return found
 
-    With zeros for all states the new graph computes what the old one does.
-    """
-    return _Exposure(symbol, states, sequences, shapes).result()
+
+def _can_grow(network: Network, analysis: Analysis, trained: InputShapes) -> bool:
+    return bool(network.layout.times(trained)) and not objection(analysis, network.layout.longer(trained, 1))
 
 
-class _Exposure:
-    def __init__(self, symbol: Symbol, states: list[str], sequences: list[str], shapes: dict[str, Shape]) -> None:
-        internals = Internals(symbol)
-        self.graph, self.shapes = internals.graph, internals.shapes(shapes)
-        self.states = list(states)
-        self.zeros = zero_nodes(self.graph, [])
-        self.made_from = [self._made_from(name) for name in sequences]
-        self.taken = {node.name for node in self.graph.nodes}
-        self.finals: dict[str, Edge] = {}
+def _remedy(network: Network, trained: InputShapes, options: ExportOptions) -> str:
+    may_be_another = len(network.layout.times(trained)) > 1 and not options.continued
+    name_it = " If another sequence is the one that goes on, name it with --continued." if may_be_another else ""
+    return f"Export it without --states, and call it on the whole sequence.{name_it}"
 
-    def result(self) -> Exposed:
-        layers = {}
-        for index, node in enumerate(self.graph.nodes):
-            if node.op != "RNN":
-                continue
-            inputs: list[Edge] = list(node.inputs)
-            for slot, letter in zip((2, 3), "hc" if node.attrs["mode"] == "lstm" else "h"):
-                start, final = node.inputs[slot], (index, slot - 1)
-                if not self._hand_back(start, final):
-                    name = self._new_name(f"{node.name.rstrip('_')}_{letter}")
-                    self.finals[name] = final
-                    inputs[slot] = self._start_from(name, node, start)
-            layers[index] = Term.like(node, inputs, state_outputs=True)
-        symbol = symbol_of(rebuilt(self.graph, layers, [*self.graph.heads, *self.finals.values()]))
-        return Exposed(symbol, self.states, [name + FINAL for name in self.finals])
 
-    def _start_from(self, name: str, layer: Node, own: Entry) -> Edge:
-        """A new input. Where the network learned or computes its `own` start, a row of zeros stands for that."""
-        if own[0] not in self.zeros and not self._can_resume(layer, own):
-            return own
-        self.states.append(name)
-        given = Value(Term("null", name))
-        if own[0] in self.zeros:
-            return given
-        is_new = make("_equal_scalar", make("max", make("abs", given), axis=2, keepdims=True), scalar=0)
-        return make("elemwise_add", given, make("broadcast_mul", own, is_new))
+def _proven(network: Network, trained: InputShapes, options: ExportOptions, variables: list[str]) -> WithStates:
+    try:
+        stream = stream_of(network, trained, options.continued)
+    except AmbiguousError as error:  # sequences that are read side by side all go on
+        stream = stream_of(network, trained, error.names)
+    found = WithStates(network, stream.causality, expose_states(stream.causality, stream.batch, variables))
+    program = CompiledGraph(Analysis(symbol_of(found.graph)), network.weights, network.context, packs=False)
+    shapes, count = found.shapes(stream.causality.shapes), len(stream.causality.graph.heads)
 
-    def _can_resume(self, layer: Node, own: Entry) -> bool:
-        """Not if the start is made from the sequence that the layer reads, nor if a real state may be all zeros."""
-        steps = layer.inputs[0][0]
-        reads_it_twice = any(own[0] in nodes and steps in nodes for nodes in self.made_from)
-        return not reads_it_twice and layer.attrs["mode"] != "rnn_relu"
+    def run(states: Arrays | None, arrays: Arrays) -> tuple[list[np.ndarray], Arrays] | None:
+        given = {**arrays, **(states or {name: np.zeros(shapes[name], found.dtypes[name]) for name in found.states})}
+        if program.objection({name: array.shape for name, array in given.items()}):
+            return None
+        results = program(given)
+        return results[:count], dict(zip(found.states, results[count:]))
 
-    def _made_from(self, name: str) -> set[int]:
-        """The nodes that depend on an input's values, and not merely on its shape."""
-        found = set(self.graph.variables([name]))
-        for index, node in enumerate(self.graph.nodes):
-            if any(source in found and role is not Role.SHAPE for (source, _), role in zip(node.inputs, node.roles)):
-                found.add(index)
-        return found
+    prove(stream, network, run)
+    found.graph = _listed(found.graph, stream, trained)
+    return found
 
-    def _hand_back(self, start: Entry, final: Edge) -> bool:
-        """Give each variable that `start` is made of its part of `final`, in the variable's own shape."""
-        node = self.graph.nodes[start[0]]
-        if node.is_variable and node.name in self.states and node.name not in self.finals:
-            self.finals[node.name] = final
-            return True
-        keeps_the_order = node.action in (Action.COPY, Action.RESHAPE, Action.JOIN) and not node.slots(Role.SHAPE)
-        if not (keeps_the_order and node.info.keeps_values):
-            return False
-        begin, handed = 0, []
-        for source in node.inputs:
-            part = final
-            if len(node.inputs) > 1:
-                end = begin + (1 if node.op == "stack" else self.shapes[source][node.axis])
-                part, begin = make("slice_axis", final, axis=node.axis, begin=begin, end=end), end
-            handed.append(self._hand_back(source, make("reshape_like", part, source)))
-        return all(handed)
 
-    def _new_name(self, name: str) -> str:
-        name = unused_name(name, self.taken)
-        self.taken.add(name)
-        return name
+def _listed(graph: Graph, stream: Stream, trained: InputShapes) -> Graph:
+    """At a fixed length, outputs that the network lists step by step can be listed so again."""
+    assert stream.free.analysis is not None
+    shapes = stream.free.analysis.shapes(trained).outputs
+    heads: list[Edge] = []
+    for position, head in enumerate(graph.heads):
+        count = (shapes[position] or ())[0] if position in stream.free.listed else 0
+        split = make("SliceChannel", head, num_outputs=count, axis=0, squeeze_axis=True).term
+        heads += [Value(split, step) for step in range(count)] or [head]
+    return rebuilt(graph, {}, heads)

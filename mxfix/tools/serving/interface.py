@@ -172,15 +172,23 @@ class Interface:
     def with_states(self, shapes: InputShapes, rows: int) -> InputShapes:
         return {**{name: state.shape(rows) for name, state in self.states.items()}, **shapes}
 
-    def read(self, arrays: Sequence[Any], named: Mapping[str, Any], *, has_batch_axis: bool = True) -> Arrays:
-        """The arrays of a request by name, checked one by one."""
+    def read(
+        self,
+        arrays: Sequence[Any],
+        named: Mapping[str, Any],
+        *,
+        has_batch_axis: bool = True,
+        needed: list[str] | None = None,
+    ) -> Arrays:
+        """The arrays of a request by name, checked one by one. Inputs that are not `needed` may be left out."""
+        needed = needed or self.inputs
         # The graph lists its inputs in an order of its own, so only the last one left can do without its name.
-        unnamed = [name for name in self.inputs if name not in named]
+        unnamed = [name for name in needed if name not in named]
         given = {**dict(zip(unnamed[:1], arrays)), **named}
-        is_whole = all(name in given for name in self.inputs) and all(name in self.dtypes for name in named)
+        is_whole = all(name in given for name in needed) and all(name in self.dtypes for name in named)
         if not is_whole or len(given) != len(arrays) + len(named):
             states = f", and may take the states {list(self.states)}" if self.states else ""
-            message = f"This network takes {self.inputs}{states}; it got {len(arrays)} by position and {list(named)}."
+            message = f"This network takes {needed}{states}; it got {len(arrays)} by position and {list(named)}."
             notice = events.Notice(
                 events.REFUSE, "cannot serve", message, "Pass each once, by its name.", also=(TypeError, ValueError)
             )

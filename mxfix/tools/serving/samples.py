@@ -8,7 +8,7 @@ import numpy as np
 
 from mxfix.graph.bodies import body_of, operators_within
 from mxfix.graph.model import Graph, Node, Shape, Shapes, size
-from mxfix.graph.op_info import Role
+from mxfix.graph.op_info import Role, Trait
 from mxfix.graph.operators import FOREACH
 
 
@@ -83,6 +83,12 @@ def _whole_numbers(use: Use) -> range | None:
         steps = data_shape[node.axis] if node.axes() else size(data_shape)
         return range(1, steps + 1) if node.roles[slot] is Role.LENGTHS else range(steps)
     return None
+
+
+def first_to_draw(graph: Graph) -> str | None:
+    """The name of an operator that draws random numbers in inference, if there is one."""
+    random = (node for node in operators_within(graph) if node.has(Trait.RANDOM))
+    return next((node.name for node in random if node.op != "Dropout" or node.text("mode") == "always"), None)
 
 
 def agree(ones: Sequence[np.ndarray], others: Sequence[np.ndarray]) -> bool:

@@ -44,11 +44,14 @@ class Cut(NamedTuple):
 
     def axis_of(self, name: str, shapes: InputShapes) -> int | None:
         """The axis of an input that the number of steps follows."""
+        return next(self.axes_of(name, shapes), None)
+
+    def axes_of(self, name: str, shapes: InputShapes) -> Iterator[int]:
+        """All that it follows. One of size 1, such as a height that is merged with time, comes last."""
         extent = self.extent(shapes)
-        for axis, size in enumerate(shapes[name]):
+        for axis, size in sorted(enumerate(shapes[name]), key=lambda each: each[1] == 1):
             if self.extent(resized(shapes, {InputAxis(name, axis): 2 * size + 8})) not in (extent, None):
-                return axis
-        return None
+                yield axis
 
 
 class SavedGraph:

@@ -6,16 +6,13 @@ from typing import Mapping
 
 import numpy as np
 
-from mxfix.graph.bodies import operators_within
 from mxfix.graph.errors import OperatorError
 from mxfix.graph.inference import native_reason
-from mxfix.graph.model import Graph
-from mxfix.graph.op_info import Trait
 from mxfix.host import mx
 from mxfix.host.types import Context, NDArray
 from mxfix.tools.serving.interface import Interface
 from mxfix.tools.serving.program import CompiledGraph
-from mxfix.tools.serving.samples import agree, sample
+from mxfix.tools.serving.samples import agree, first_to_draw, sample
 from mxfix.transforms.free_length import Freed
 
 
@@ -23,7 +20,7 @@ def check_against_cells(freed: Freed, weights: Mapping[str, NDArray], interface:
     """Raise an OperatorError unless both give the same results."""
     cells, shapes = freed.cells
     edges, random = cells.internals().shapes(shapes), np.random.RandomState(0)
-    if draws_in_inference(cells.graph):
+    if first_to_draw(cells.graph):  # no two calls agree, and a trial would move the user's random stream
         return
     programs = [CompiledGraph(each, weights, context, packs=False) for each in (cells, freed.analysis)]
     for is_signed in (False, True):
@@ -38,11 +35,3 @@ def check_against_cells(freed: Freed, weights: Mapping[str, NDArray], interface:
             raise OperatorError(reason=f"Its loops failed on a trial as `foreach`: {native_reason(error)}") from None
         if not is_the_same:
             raise OperatorError(reason="Its loops gave other results on a trial as `foreach`.")
-
-
-def draws_in_inference(graph: Graph) -> bool:
-    """Whether two calls may differ. Such a graph is not tried, which would also move the user's random stream."""
-    return any(
-        node.has(Trait.RANDOM) and (node.op != "Dropout" or node.text("mode") == "always")
-        for node in operators_within(graph)
-    )

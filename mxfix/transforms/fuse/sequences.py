@@ -132,7 +132,10 @@ class Sequences:
             return
         if node.op in ("add_n", "elemwise_add"):
             pieces = self.pieces(entries)
-            sums = [make("sum", each.value(), axis=0) if isinstance(each, Stretch) else each for each in pieces]
+            sums = [
+                make("sum", each.value(), axis=0, name=f"{node.name}_of_steps") if isinstance(each, Stretch) else each
+                for each in pieces
+            ]
             merged = total(sums)
         else:
             axis = node.axis % len(shape)
