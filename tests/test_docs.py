@@ -85,8 +85,9 @@ def test_the_language_model_trains_through_wrong_keys_on_a_file(tmp_path):
 
 
 @on_the_documented_version
-def test_the_captioning_network_is_validated_on_longer_captions():
+def test_the_captioning_network_is_validated_on_longer_captions_and_writes_its_own():
     result = python(EXAMPLES / "captioning.py")
     assert result.returncode == 0, result.stderr
     assert "stopped: 47 does not evenly divide 78" in result.stdout
     assert float(re.findall(r"accuracy (\S+)", result.stdout)[-1]) > 0.8
+    assert "  two dogs play in snow\n" in result.stdout
