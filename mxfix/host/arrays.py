@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import ctypes
+import os
 from typing import TYPE_CHECKING, Iterator
 
 from mxfix.host import mx, zero_is_a_size
@@ -35,3 +36,11 @@ def address_of(array: NDArray) -> int | None:
     address = ctypes.c_void_p()
     mx.base.check_call(mx.base._LIB.MXNDArrayGetData(array.handle, ctypes.byref(address)))
     return address.value
+
+
+def bound_the_mkldnn_caches() -> None:
+    """MXNet keeps about 30 KB for each operator and shape that MKLDNN has run, without limit unless it is given one.
+
+    Each type of operator reads the limit at its first run in the process, so the variable has to stay set.
+    """
+    os.environ.setdefault("MXNET_MKLDNN_CACHE_NUM", "1000")

@@ -21,7 +21,7 @@ from mxfix.graph.model import Entry, Graph, InputShapes, Node
 from mxfix.graph.numbers import values
 from mxfix.graph.symbols import graph_of, symbol_of
 from mxfix.host import mx
-from mxfix.host.arrays import shape_semantics
+from mxfix.host.arrays import bound_the_mkldnn_caches, shape_semantics
 from mxfix.host.types import Context, NDArray, Symbol
 from mxfix.tools.serving.assembly import assemble
 from mxfix.tools.serving.interface import Interface, as_array, refusal
@@ -82,6 +82,7 @@ def _network(saved: dict[Hashable, Graph], stored: Weights, options: LoadOptions
     context = options.context or mx.cpu()
     if not isinstance(context, mx.Context):
         raise TypeError(f"Expected one context, such as mx.cpu(), not {context!r}.")
+    bound_the_mkldnn_caches()
     graphs = {key: without_losses(graph, _heads(graph, options.outputs)) for key, graph in saved.items()}
     graphs = _distinct(graphs)
     given = _shapes_given(options.trained_on)
