@@ -29,13 +29,12 @@ def stock_module(symbol):
     return module
 
 
-def exported_session(symbol, weights):
+def session_of(predictor, folder, **shapes):
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = 1
-    with tempfile.TemporaryDirectory() as folder:
-        path = os.path.join(folder, "model.onnx")
-        mxfix.Predictor(symbol, weights).to_onnx(path, data=(1, LENGTH))
-        return onnxruntime.InferenceSession(path, options, providers=["CPUExecutionProvider"])
+    path = os.path.join(folder, "model.onnx")
+    predictor.to_onnx(path, **shapes)
+    return onnxruntime.InferenceSession(path, options, providers=["CPUExecutionProvider"])
 
 
 def seconds_per_call(call):
@@ -51,7 +50,8 @@ def measure(width):
     symbol, ids = language_model(LENGTH, width)[0], np.random.randint(0, VOCAB, (1, LENGTH))
     with mxfix.disabled():
         module = stock_module(symbol)
-    session = exported_session(symbol, module.get_params()[0])
+    with tempfile.TemporaryDirectory() as folder:
+        session = session_of(mxfix.Predictor(symbol, module.get_params()[0]), folder, data=(1, LENGTH))
 
     def on_stock():
         module.forward(mx.io.DataBatch([mx.nd.array(ids)]), is_train=False)

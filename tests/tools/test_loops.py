@@ -1,6 +1,7 @@
 """A loop that cannot be fused is one graph for every length, in the predictor and in ONNX."""
 
 import importlib.util
+import re
 
 import loops
 import mxnet as mx
@@ -14,6 +15,8 @@ from oracles import assert_close, weights_for, written
 
 import mxfix
 from mxfix import Predictor
+from mxfix.graph.analysis import Analysis
+from mxfix.tools.serving.saved_graph import objection
 
 S = mx.sym
 pytestmark = pytest.mark.skipif(VERSION < (1, 3), reason="there is no foreach")
@@ -132,10 +135,8 @@ def test_a_length_that_a_step_reads_is_checked():
 def test_a_reshape_inside_a_loop_may_not_change_the_number_of_values():
     data = S.var("data")
     symbol = S.contrib.foreach(lambda x, states: (S.reshape(x, (4, 3)), states), data, [])[0]
-    predictor = Predictor(symbol, {}, length_free="Reshape")
-    assert predictor(draw(5, 2, 6)).shape == (5, 4, 3)
-    with refused("6 values", error=mxfix.ShapeError):
-        predictor(draw(5, 2, 3))
+    assert objection(Analysis(symbol), {"data": (7, 2, 6)}) is None
+    assert re.search("6 values|Target shape size", objection(Analysis(symbol), {"data": (7, 2, 3)}))
 
 
 def test_a_loop_that_gives_other_results_on_a_trial_is_not_used(monkeypatch):
