@@ -12,11 +12,12 @@ from mxfix.graph.op_info import Action
 from mxfix.graph.symbols import symbol_of
 from mxfix.tools.onnx.options import ExportOptions, refusal
 from mxfix.tools.onnx.source import infer_dtypes
+from mxfix.tools.serving.continued import AmbiguousError
 from mxfix.tools.serving.interface import Arrays
 from mxfix.tools.serving.network import Network
 from mxfix.tools.serving.program import CompiledGraph
 from mxfix.tools.serving.saved_graph import objection
-from mxfix.tools.serving.streams import AmbiguousError, Stream, prove, stream_of
+from mxfix.tools.serving.streams import Stream, prove, stream_of
 from mxfix.transforms.pieces.causality import Causality
 from mxfix.transforms.pieces.exposing import Exposed, expose_states
 

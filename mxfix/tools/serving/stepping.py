@@ -17,10 +17,11 @@ from mxfix.graph.sizes import resized
 from mxfix.graph.symbols import symbol_of
 from mxfix.host import mx
 from mxfix.recent import Recent
+from mxfix.tools.serving.continued import AmbiguousError
 from mxfix.tools.serving.interface import Arrays, as_array, listed, refusal
 from mxfix.tools.serving.program import CompiledGraph
 from mxfix.tools.serving.runner import MOST_SHAPES, Runner, called
-from mxfix.tools.serving.streams import AmbiguousError, Stream, prove, stream_of
+from mxfix.tools.serving.streams import Stream, prove, stream_of
 from mxfix.transforms.pieces.continuing import piece_graphs
 
 _PASS_THE_STATES = "Pass the states that the last piece gave, or None to begin."

@@ -55,7 +55,7 @@ class TimeAxis(NamedTuple):
     dim: Dim
 
 
-class Carried(NamedTuple):
+class LoopState(NamedTuple):
     """A state of a loop."""
 
     name: str
@@ -99,7 +99,7 @@ class Causality:
     def change(self, entry: Entry) -> ShapeChange:
         return ShapeChange.at(entry, self.old, self.new)
 
-    def carried(self) -> list[Carried]:
+    def carried(self) -> list[LoopState]:
         return [state for index in self.loops for state in states_of(self.graph.nodes[index], index)]
 
     def for_later_pieces(self) -> dict[Entry, Edge]:
@@ -207,15 +207,15 @@ def doubled(shapes: InputShapes, axes: Collection[InputAxis]) -> InputShapes:
     return resized(shapes, {axis: 2 * axis.size_in(shapes) for axis in axes})
 
 
-def states_of(loop: Node, index: int) -> list[Carried]:
+def states_of(loop: Node, index: int) -> list[LoopState]:
     """An RNN operator gives its final states only with `state_outputs`."""
     stem = loop.name.strip("_")
     if loop.op == FOREACH:
         body = body_of(loop)
         slots = enumerate(body.states)
-        return [Carried(f"{stem}_state{at}", index, slot, (index, body.stacked + at)) for at, slot in slots]
+        return [LoopState(f"{stem}_state{at}", index, slot, (index, body.stacked + at)) for at, slot in slots]
     letters = "hc" if loop.attrs["mode"] == "lstm" else "h"
-    return [Carried(f"{stem}_{letter}", index, slot, (index, slot - 1)) for slot, letter in enumerate(letters, 2)]
+    return [LoopState(f"{stem}_{letter}", index, slot, (index, slot - 1)) for slot, letter in enumerate(letters, 2)]
 
 
 def read_by_later_pieces(causality: Causality, keeps: Collection[Entry] | None = None) -> list[Entry]:

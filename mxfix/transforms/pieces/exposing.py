@@ -14,10 +14,11 @@ from mxfix.graph.errors import OperatorError
 from mxfix.graph.model import Entry, Graph
 from mxfix.graph.op_info import Action, Role
 from mxfix.graph.sizes import InputAxis
-from mxfix.transforms.pieces.causality import Carried, Causality, Span, read_by_later_pieces, states_of
+from mxfix.transforms.pieces.causality import Causality, LoopState, Span, read_by_later_pieces, states_of
 from mxfix.transforms.pieces.continuing import giving_its_states, row_axes, without_rows
 
 STARTED = "started"
+_ANOTHER_COUNT = "has another number of steps in the first piece than in later ones"
 
 
 class Exposed(NamedTuple):
@@ -67,32 +68,24 @@ class _Exposure:
 
     def _leading_steps(self) -> dict[int, Term]:
         """For each node that has steps in front of the input's, such as an image's, one that computes only those."""
-        causality = self.causality
-        leads: dict[int, Term] = {}
-        for entry, time in causality.times.items():
+        causality, times = self.causality, self.causality.times
+        for entry, time in times.items():
             if time.lead < 0 or (time.lead and entry in self.graph.heads):
-                raise OperatorError(self.graph.nodes[entry[0]].name, "has another number of steps in the first piece")
+                raise OperatorError(causality.users_name(entry[0]), _ANOTHER_COUNT)
+        leading = {entry for entry, time in times.items() if time.lead}
+        leads: dict[int, Term] = {}
         for index, node in enumerate(self.graph.nodes):
-            has_a_lead = [entry in causality.times and causality.times[entry].lead > 0 for entry in node.inputs]
-            is_first = causality.spans[index] is Span.FIRST and any(has_a_lead)
-            if (
-                is_first
-                or ((index, 0) in causality.times and causality.times[index, 0].lead)
-                or (index in causality.loops and any(has_a_lead))
-            ):
-                inputs = [
-                    Value(leads[entry[0]], entry[1]) if has else entry
-                    for entry, has in zip(node.inputs, has_a_lead)
-                    if has or entry not in causality.times
-                ]
-                if len(inputs) < len(node.inputs) and index not in causality.joins:
-                    raise OperatorError(node.name, "has another number of steps in the first piece")
-                leads[index] = giving_its_states(
-                    Term.like(node, inputs, **({"num_args": len(inputs)} if node.is_merge else {}))
-                )
+            reads_them = index in causality.loops or causality.spans[index] is Span.FIRST
+            if (index, 0) in leading or (reads_them and not leading.isdisjoint(node.inputs)):
+                read = [entry for entry in node.inputs if entry in leading or entry not in times]
+                if read != node.inputs and index not in causality.joins:
+                    raise OperatorError(causality.users_name(index), _ANOTHER_COUNT)
+                inputs = [Value(leads[entry[0]], entry[1]) if entry in leading else entry for entry in read]
+                leads[index] = giving_its_states(Term.like(node, inputs))
+                leads[index].attrs.update({"num_args": str(len(inputs))} if node.is_merge else {})
         return leads
 
-    def _start(self, state: Carried) -> Value | None:
+    def _start(self, state: LoopState) -> Value | None:
         """What the loop starts from in place of its own start. None if that is made of states already."""
         loop = self.graph.nodes[state.node]
         start, lead = loop.inputs[state.slot], self._leads.get(state.node)
