@@ -23,7 +23,7 @@ from workloads import VOCAB, mx, mxfix, np
 
 S = mx.sym
 WIDTH, TRAINED = 64, 35
-MOST_TIME, MOST_SLOWDOWN, MOST_GROWTH_MB = 1.25, 1.2, 5
+MOST_TIME, MOST_SLOWDOWN, MOST_GROWTH_MB = 1.25, 1.2, 10
 
 
 def dense(name, x, width, variables, **options):
@@ -109,12 +109,17 @@ def word_times(predictor, rounds=40):
 
 
 def memory_growth(predictor):
-    """Megabytes over each 250 of 1,000 lengths. The longest comes first, since it needs the most room."""
-    sizes = []
-    for length in [1000, *np.random.permutation(999) + 1]:
-        predictor(words(1, length))
+    """Megabytes over 1,000 distinct lengths of one row, and over the same of two rows.
+
+    A larger request comes first, since it needs the most room.
+    """
+    predictor(words(2, 1001))
+    sizes = [resident_mb()]
+    for rows in (1, 2):
+        for length in np.random.permutation(1000) + 1:
+            predictor(words(rows, length))
         sizes.append(resident_mb())
-    return np.diff([*sizes[::250], sizes[-1]])
+    return np.diff(sizes)
 
 
 def main():
@@ -128,9 +133,11 @@ def main():
     predictor, _ = trained()
     _, second, *_, last = word_times(predictor)
     print(f"step: word 2 {second:.0f} us, word 200 {last:.0f} us: {last / second:.2f} times (target {MOST_SLOWDOWN})")
-    growth = memory_growth(predictor)
-    print(f"Memory over each 250 of 1,000 distinct lengths: {growth.round(1)} MB (target: level)")
-    return int(ours / hand_written > MOST_TIME or last / second > MOST_SLOWDOWN or growth[-1] > MOST_GROWTH_MB)
+    first, growth = memory_growth(predictor)
+    print(
+        f"Memory over 1,000 distinct lengths: {first:+.0f} MB; over 1,000 more shapes: {growth:+.0f} MB (target: level)"
+    )
+    return int(ours / hand_written > MOST_TIME or last / second > MOST_SLOWDOWN or growth > MOST_GROWTH_MB)
 
 
 if __name__ == "__main__":
