@@ -40,6 +40,7 @@ class Analysis:
         # Far cheaper than parsing the JSON, and this is paid for every new bucket.
         listing = listing_of(symbol)
         self.slices = "\nOp:slice" in listing
+        self.may_slice_past_the_end = "\nOp:slice," in listing
         self.regroups = "\nOp:Reshape," in listing or "\nOp:SliceChannel," in listing
         self.has_custom_operators = "\nOp:Custom," in listing
         self.has_loops = f"\nOp:{FOREACH}," in listing

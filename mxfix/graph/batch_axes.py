@@ -23,6 +23,7 @@ _DISORDERLY = frozenset(
 _KEEP_APART = frozenset(
     Action[name] for name in ("COPY", "ELEMENTWISE", "BROADCAST", "EXPAND", "RESHAPE", "TRANSPOSE", "JOIN")
 )
+_CHANNELS_FIRST = ("", "None", "NCW", "NCHW", "NCDHW")
 _ALONG_AXES = (Action.REDUCE, Action.NORMALISE, Action.SORT, Action.REVERSE, Action.SPLIT)
 
 
@@ -160,12 +161,17 @@ def _keeps_apart(node: Node, slot: int, axis: int, rank: int) -> bool:
     if node.action in _KEEP_APART or node.action is Action.CROP or (node.op == "take" and slot == 1):
         return True
     if node.action is Action.SLICE:
-        return all(
-            along % rank != axis or bounds in ((None, None), (0, None)) for along, bounds in node.slice_bounds().items()
+        bounds = {along % rank: each for along, each in node.slice_bounds().items()}.get(axis)
+        return bounds in (None, (None, None), (0, None)) and node.numbers("step")[axis : axis + 1] in (
+            (),
+            (None,),
+            (1,),
         )
     if node.action in _ALONG_AXES and node.info.axes:
-        is_plain = bool(node.axes()) and not node.flag("exclude")
-        return slot in node.slots(Role.INDEX) or (is_plain and all(each % rank != axis for each in node.axes()))
+        is_named = axis in [each % rank for each in node.axes()]
+        return slot in node.slots(Role.INDEX) or (bool(node.axes()) and is_named == node.flag("exclude"))
+    if op == "dot" and slot == 1:
+        return rank == 2 and axis != node.flag("transpose_b")
     if op == "dot" or (op == "FullyConnected" and not node.flag("flatten")):
         return slot == 0 and axis < rank - 1 and not node.flag("transpose_a")
     if op == FOREACH:  # whether its body does is another question
@@ -183,11 +189,21 @@ def _keeps_apart(node: Node, slot: int, axis: int, rank: int) -> bool:
 
 
 def _leaves_alone(node: Node, axis: int, rank: int) -> bool:
-    """Whether an operator that slides, pads or repeats along some axes does nothing along this one."""
-    if node.action is Action.SLIDE and axis > 1 and node.text("layout") in ("", "None", "NCW", "NCHW", "NCDHW"):
+    """Whether an operator that works along some axes does nothing along this one."""
+    if node.action is Action.SLIDE and axis > 1 and node.text("layout") in _CHANNELS_FIRST:
         window = [node.numbers(name)[axis - 2 : axis - 1] for name in ("kernel", "stride", "pad")]
         is_one_wide = window[0] == (1,) and window[1] in ((), (1,)) and not any(window[2])
         return is_one_wide and not (node.flag("global_pool") or any(node.numbers("target_shape")))
+    if node.op in ("L2Normalization", "SoftmaxActivation", "LRN") and (
+        node.op == "LRN" or node.text("mode") == "channel"
+    ):
+        return axis > 1
+    if node.op in ("Pooling", "InstanceNorm") or node.text("mode") == "spatial":
+        return axis == 1 and node.text("layout") in _CHANNELS_FIRST
+    if node.op == "take":
+        return axis != node.axis % rank
+    if node.op == "_contrib_div_sqrt_dim":
+        return axis < rank - 1
     if node.op == "Pad":
         return not any(node.numbers("pad_width")[2 * axis : 2 * axis + 2])
     if node.op == "tile":

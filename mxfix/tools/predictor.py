@@ -128,6 +128,8 @@ class Predictor:
 
 
 def _names(names: str | Collection[str] | None) -> tuple[str, ...]:
+    if not isinstance(names, (str, Collection, type(None))):
+        raise TypeError(f"`continued` takes the name of an input, or several, not {names!r}.")
     return (names,) if isinstance(names, str) else tuple(names or ())
 
 

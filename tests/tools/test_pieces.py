@@ -297,12 +297,14 @@ def test_what_pieces_would_get_wrong_is_refused_by_its_operator(network, reason,
         assert not list(tmp_path.iterdir())
 
 
-def test_a_loop_along_two_axes_of_an_image_is_refused():
+def test_a_loop_over_the_pixels_of_an_image_takes_only_whole_rows():
     pixels = S.swapaxes(S.reshape(S.var("data"), (0, 0, -1)), 1, 2)
     symbol = gru(pixels, 12)
     predictor = Predictor(symbol, weights_for(symbol, data=(2, 3, 3, 4)), trained_on={"data": (2, 3, 3, 4)})
-    with refused("several axes", error=mxfix.MxfixError):
-        predictor.step(None, draw(2, 3, 3, 1))
+    image = draw(2, 3, 3, 4)
+    assert_close(predictor.step(None, image[:, :, :1])[0], predictor(image)[:, :4])
+    with refused("axis 3", error=mxfix.ShapeError):
+        predictor.step(None, image[..., :1])
 
 
 def test_pieces_are_tried_against_one_call_in_case_the_table_is_wrong(monkeypatch, tmp_path):

@@ -32,10 +32,11 @@ def largest_difference(model: bytes, source: ExportedGraph, reference: Reference
         data = {name: _sample(source, name, trial, random) for name in source.data}
         states = {name: _state(source, name, trial, random) for name in source.states}
         zeros = {name: np.zeros_like(state) for name, state in states.items()}
+        filled = {name: np.zeros_like(_state(source, name, trial, random)) for name in source.zeros}
         as_trained = reference(data)
         runs = [] if as_trained is None else [({**data, **zeros}, as_trained)]
         if states or as_trained is None:
-            runs.append(({**data, **states}, run(source.symbol, {**source.weights, **data, **states})))
+            runs.append(({**data, **states}, run(source.symbol, {**source.weights, **filled, **data, **states})))
         for inputs, expected in runs:
             where = ", ".join(f"{name} {array.shape}" for name, array in data.items())
             try:

@@ -25,7 +25,7 @@ from mxfix.tools.onnx.axes import BATCH, LENGTH, FreeAxes
 from mxfix.tools.onnx.checking import largest_difference
 from mxfix.tools.onnx.options import Exported, ExportOptions, Port, refusal
 from mxfix.tools.onnx.source import ExportedGraph, Ports, run
-from mxfix.tools.onnx.states import with_states
+from mxfix.tools.onnx.states import FINAL, with_states
 from mxfix.tools.onnx.translation import translate
 from mxfix.tools.serving.interface import Arrays
 from mxfix.tools.serving.network import Network
@@ -86,7 +86,14 @@ def _source(network: Network, trained: dict[str, Shape], options: ExportOptions)
         return ExportedGraph(symbol, weights, axes, Ports(network.inputs, [], states, outputs, network.dtypes))
     found = with_states(network, Analysis(symbol), trained, options)
     zeros = [name for name in states if name not in found.states and found.graph.variables([name])]
-    ports = Ports(network.inputs, found.states, zeros, [*outputs, *found.finals], found.dtypes, found.shapes)
+    ports = Ports(
+        network.inputs,
+        found.states,
+        zeros,
+        [*outputs, *(name + FINAL for name in found.finals)],
+        found.dtypes,
+        found.shapes,
+    )
     return ExportedGraph(symbol_of(found.graph), weights, axes, ports)
 
 

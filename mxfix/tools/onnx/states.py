@@ -5,19 +5,22 @@ from __future__ import annotations
 import numpy as np
 
 from mxfix.graph.analysis import Analysis
-from mxfix.graph.builder import Edge, Value, make, rebuilt
+from mxfix.graph.bodies import operators_within
+from mxfix.graph.builder import Edge, Term, Value, make, rebuilt
 from mxfix.graph.errors import OperatorError
 from mxfix.graph.model import Graph, InputShapes
 from mxfix.graph.op_info import Action
 from mxfix.graph.symbols import symbol_of
 from mxfix.tools.onnx.options import ExportOptions, refusal
 from mxfix.tools.onnx.source import infer_dtypes
+from mxfix.tools.serving.assembly import assemble
 from mxfix.tools.serving.continued import AmbiguousError
 from mxfix.tools.serving.interface import Arrays
 from mxfix.tools.serving.network import Network
 from mxfix.tools.serving.program import CompiledGraph
-from mxfix.tools.serving.saved_graph import objection
+from mxfix.tools.serving.saved_graph import SavedGraph, objection
 from mxfix.tools.serving.streams import Stream, prove, stream_of
+from mxfix.transforms.loops.recovery import loops_of
 from mxfix.transforms.pieces.causality import Causality
 from mxfix.transforms.pieces.exposing import Exposed, expose_states
 
@@ -28,7 +31,7 @@ class WithStates:
     """`graph` gives the final states behind its own outputs. MXNet cannot always infer their shapes and types."""
 
     def __init__(self, network: Network, causality: Causality, exposed: Exposed) -> None:
-        self.graph, self.states, self.finals = exposed.graph, exposed.states, [name + FINAL for name in exposed.states]
+        self.graph, self.states, self.finals = exposed.graph, exposed.states, exposed.finals
         self._network, self._causality, self._like = network, causality, exposed.like
         known = {**network.dtypes, **{name: weight.dtype for name, weight in network.weights.items()}}
         found = infer_dtypes(causality.graph, filter(None, exposed.like.values()), known)
@@ -46,16 +49,13 @@ class WithStates:
 def with_states(network: Network, plain: Analysis, trained: InputShapes, options: ExportOptions) -> WithStates:
     """`plain` is the graph that would be exported without states."""
     variables = [name for name in network.states if name in plain.names]
-    edges = plain.internals().shapes(trained)
-    steps = [edges[node.inputs[0]][0] for node in plain.graph.nodes if node.action is Action.SCAN]
-    has_cells = bool(network.longest.sources) and network.free(trained).analysis is not None
     try:
-        if has_cells or max(steps, default=0) > 1 or (steps and _can_grow(network, plain, trained)):
-            found = _proven(network, trained, options, variables)
-        else:  # each call is one step, or the caller feeds back states that the graph lists among its outputs
-            causality = Causality(plain, trained, ())
-            found = WithStates(network, causality, expose_states(causality, network.layout.batch(trained), variables))
-            found.states = list(dict.fromkeys([*variables, *found.states]))
+        if _is_one_step(network, plain, trained) and not options.continued:
+            found = _of_one_step(network, plain, trained, variables)
+        else:
+            found = _proven(
+                _at_its_word(network, trained) if options.fixed_length else network, trained, options, variables
+            )
     except OperatorError as error:
         raise refusal(f"The network cannot run piece by piece.\n{error}", _remedy(network, trained, options)) from None
     if not found.states:
@@ -66,8 +66,51 @@ def with_states(network: Network, plain: Analysis, trained: InputShapes, options
     return found
 
 
-def _can_grow(network: Network, analysis: Analysis, trained: InputShapes) -> bool:
-    return bool(network.layout.times(trained)) and not objection(analysis, network.layout.longer(trained, 1))
+def _is_one_step(network: Network, plain: Analysis, trained: InputShapes) -> bool:
+    """Whether each call is one step of the last loops, so that there is no longer call to compare with.
+
+    A graph in which no loop is found counts too: its caller feeds back the states that it lists among its outputs.
+    """
+    scans = [index for index, node in enumerate(plain.graph.nodes) if node.action is Action.SCAN]
+    if not scans:
+        return not network.longest.sources or network.free(trained).analysis is None
+    last = [index for index in scans if plain.graph.downstream([index]).isdisjoint(set(scans) - {index})]
+    longer = network.layout.longer(trained, 1)
+    tried = [trained] if objection(plain, longer) else [trained, longer]
+    return all(set(last) <= set(_single_steps(plain, shapes)) for shapes in tried)
+
+
+def _single_steps(plain: Analysis, shapes: InputShapes) -> list[int]:
+    edges, nodes = plain.internals().shapes(shapes), enumerate(plain.graph.nodes)
+    return [index for index, node in nodes if node.action is Action.SCAN and edges[node.inputs[0]][0] == 1]
+
+
+def _of_one_step(network: Network, plain: Analysis, trained: InputShapes, variables: list[str]) -> WithStates:
+    causality = Causality(plain, trained, ())
+    causality.loops = _single_steps(plain, trained)
+    found = WithStates(network, causality, expose_states(causality, network.layout.batch(trained), variables))
+    found.states = list(dict.fromkeys([*variables, *found.states]))
+    return found
+
+
+def _at_its_word(network: Network, trained: InputShapes) -> Network:
+    """The network for pieces that all have the trained length, at which its constants are right whatever they mean.
+
+    A slice of that length's last step is read as one of the last step.
+    """
+    own = network.analysis_for(trained)
+    graph, edges, loops = own.graph, own.internals().shapes(trained), loops_of(own)
+    respelled = {}
+    for index, node in enumerate(graph.nodes):
+        if node.op == "slice_axis" and not loops.is_repeated(index):
+            extent, (begin, end) = edges[node.inputs[0]][node.axis], node.slice_bounds()[node.axis]
+            if begin and end in (extent, None):
+                respelled[index] = Term.like(node, None, begin=-1 if begin == extent - 1 else begin, end=None)
+    vouched = [*network.model.length_free, *{node.op for node in operators_within(graph) if node.info.scalar}, "clip"]
+    saved = SavedGraph(symbol_of(rebuilt(graph, respelled)), None, vouched, has_siblings=False)
+    return assemble(
+        [saved], network.model._replace(length_free=vouched), {name: trained[name] for name in network.inputs}
+    )
 
 
 def _remedy(network: Network, trained: InputShapes, options: ExportOptions) -> str:
@@ -78,19 +121,26 @@ def _remedy(network: Network, trained: InputShapes, options: ExportOptions) -> s
 
 def _proven(network: Network, trained: InputShapes, options: ExportOptions, variables: list[str]) -> WithStates:
     try:
-        stream = stream_of(network, trained, options.continued)
-    except AmbiguousError as error:  # sequences that are read side by side all go on
-        stream = stream_of(network, trained, error.names)
+        stream = stream_of(network, trained, options.continued, side_by_side=True)
+    except OperatorError as error:  # one of the sequences may only be attended to
+        try:
+            stream = stream_of(network, trained, options.continued)
+        except AmbiguousError:
+            raise error from None
     found = WithStates(network, stream.causality, expose_states(stream.causality, stream.batch, variables))
     program = CompiledGraph(Analysis(symbol_of(found.graph)), network.weights, network.context, packs=False)
     shapes, count = found.shapes(stream.causality.shapes), len(stream.causality.graph.heads)
 
     def run(states: Arrays | None, arrays: Arrays) -> tuple[list[np.ndarray], Arrays] | None:
-        given = {**arrays, **(states or {name: np.zeros(shapes[name], found.dtypes[name]) for name in found.states})}
+        given = {
+            **{name: np.zeros(shapes[name], found.dtypes[name]) for name in found.states},
+            **arrays,
+            **(states or {}),
+        }
         if program.objection({name: array.shape for name, array in given.items()}):
             return None
         results = program(given)
-        return results[:count], dict(zip(found.states, results[count:]))
+        return results[:count], dict(zip(found.finals, results[count:]))
 
     prove(stream, network, run)
     found.graph = _listed(found.graph, stream, trained)

@@ -12,6 +12,7 @@ from mxfix.graph.sizes import InputAxis, all_axes, resized
 from mxfix.tools.serving.interface import Interface, refusal
 from mxfix.tools.serving.saved_graph import SavedGraph, objection
 from mxfix.transforms.dynamic_length import InputLayout
+from mxfix.transforms.loops.sources import FEWEST_STEPS
 
 
 class Pin(NamedTuple):
@@ -37,9 +38,15 @@ class Layout:
         found = {}
         for name in self.interface.inputs:
             cut = next(iter(self.saved.cuts_after(name)), None)
-            if cut and cut.steps and all(cut.axis_of(each, example) is None for each in self.interface.inputs):
+            steps = cut and (cut.steps or cut.extent(example))
+            if (
+                cut
+                and steps
+                and (cut.steps or steps >= FEWEST_STEPS)
+                and all(cut.axis_of(each, example) is None for each in self.interface.inputs)
+            ):
                 shape = example[name]
-                gaps = {axis: abs(shape[axis] - cut.steps) for axis in (1, 0, 2, 3) if axis < len(shape)}
+                gaps = {axis: abs(shape[axis] - steps) for axis in (1, 0, 2, 3) if axis < len(shape)}
                 axis = min(gaps, key=gaps.__getitem__)
                 if gaps[axis] <= 1:
                     found[name] = Pin(len(shape), axis)

@@ -42,7 +42,9 @@ class CompiledGraph:
         self.has_rnn_operators = "\nOp:RNN," in listing
         self.size = max(_LEAST_SIZE, listing.count("\nOp:"))
         # A CachedOp builds the backward graph too, and fails on an operator that has none.
-        outputs = mx.sym.Group([mx.sym.BlockGrad(output, name="served") for output in symbol])
+        outputs = mx.sym.Group(
+            [mx.sym.BlockGrad(symbol[at], name="served") for at in range(len(symbol.list_outputs()))]
+        )
         self._operator = mx.nd.CachedOp(outputs)
         self._names: list[str] = outputs.list_inputs()
         self._weights, self._context = weights, context

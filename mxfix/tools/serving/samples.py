@@ -97,6 +97,8 @@ def agree(ones: Sequence[np.ndarray], others: Sequence[np.ndarray]) -> bool:
 
 
 def _agree(one: np.ndarray, other: np.ndarray) -> bool:
-    scale = np.abs(one[np.isfinite(one)]).max() if np.isfinite(one).any() else 0
+    """Measured by how much the values vary, so that a large offset hides nothing."""
+    finite = one[np.isfinite(one)].astype("float64")
     share = 1e-2 if one.dtype == np.float16 else 1e-3
-    return one.shape == other.shape and np.allclose(one, other, rtol=0, atol=share * scale, equal_nan=True)
+    allowed = share * (np.ptp(finite) + 10 * share * np.abs(finite).max()) if finite.size else 0
+    return one.shape == other.shape and np.allclose(one, other, rtol=0, atol=allowed, equal_nan=True)

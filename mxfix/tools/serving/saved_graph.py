@@ -11,6 +11,7 @@ from mxfix.graph.inference import ShapeProbe
 from mxfix.graph.model import InputShapes, Shape
 from mxfix.graph.op_info import Action
 from mxfix.graph.sizes import InputAxis, all_axes, resized
+from mxfix.host import zero_is_a_size
 from mxfix.host.types import Symbol
 from mxfix.transforms.free_batch import Unfolding, free_of_batch_size
 from mxfix.transforms.loops.recovery import loops_of
@@ -50,7 +51,11 @@ class Cut(NamedTuple):
         """All that it follows. One of size 1, such as a height that is merged with time, comes last."""
         extent = self.extent(shapes)
         for axis, size in sorted(enumerate(shapes[name]), key=lambda each: each[1] == 1):
-            if self.extent(resized(shapes, {InputAxis(name, axis): 2 * size + 8})) not in (extent, None):
+            # Words and their mask grow only together.
+            alike = [each for each in all_axes(shapes) if each.name != name and each.size_in(shapes) == size > 1]
+            companies = [[], [each for each in alike if each.number == axis], *([each] for each in alike)]
+            grown = (dict.fromkeys([InputAxis(name, axis), *company], 2 * size + 8) for company in companies)
+            if next(filter(None, (self.extent(resized(shapes, sizes)) for sizes in grown)), extent) != extent:
                 yield axis
 
 
@@ -139,8 +144,20 @@ def objection(analysis: Analysis, shapes: InputShapes, *, partial: bool = False)
     try:
         outputs = analysis.exact_shapes(shapes).outputs
         check_bodies(analysis, shapes)
+        _check_slices(analysis, shapes)
     except InferenceError as rejection:
         return str(rejection)
     if None in outputs and not partial and not analysis.is_dynamic():
         return "An output would be empty, or its shape cannot be inferred."
     return None
+
+
+def _check_slices(analysis: Analysis, shapes: InputShapes) -> None:
+    """`slice` lets through a beginning past the end, and on MXNet 1.6 its empty result then ends the process."""
+    internals = analysis.internals() if analysis.may_slice_past_the_end else None
+    edges = internals.shapes(shapes) if internals else {}
+    for node in internals.graph.nodes if internals and not zero_is_a_size() else ():
+        bounds = node.slice_bounds().values() if node.op == "slice" else ()
+        for (begin, _), extent in zip(bounds, edges.get(node.inputs[0], ()) if bounds else ()):
+            if (begin or 0) >= extent and min(filter(None, node.numbers("step")), default=1) > 0:
+                raise InferenceError(node.name, f"it begins at {begin}, on an axis of {extent}")

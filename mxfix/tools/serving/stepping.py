@@ -11,11 +11,9 @@ from mxfix.errors import MxfixError
 from mxfix.graph.analysis import Analysis
 from mxfix.graph.builder import unused_name
 from mxfix.graph.errors import OperatorError
-from mxfix.graph.inference import native_reason
 from mxfix.graph.model import InputShapes
-from mxfix.graph.sizes import resized
+from mxfix.graph.sizes import InputAxis, resized
 from mxfix.graph.symbols import symbol_of
-from mxfix.host import mx
 from mxfix.recent import Recent
 from mxfix.tools.serving.continued import AmbiguousError
 from mxfix.tools.serving.interface import Arrays, as_array, listed, refusal
@@ -88,15 +86,31 @@ class _Continuation:
         self._sequences = [axis.name for axis in self._stream.causality.continued]
         self.needed = [name for name in network.inputs if name in self._later.analysis.names or name in self._sequences]
         names = [slot.name for slot in self._slots]
-        watched = [name for name in graphs.sources if name in self._rows and name in network.inputs]
+        watched = [name for name in graphs.sources if name in network.inputs]
         self._checksums = {name: unused_name(f"{name}_checksum", names) for name in watched}
         self.names = {*names, *self._checksums.values()}
         self._dtypes: dict[str, np.dtype] = {}
         self._accepted: Recent[bool] = Recent(MOST_SHAPES)
-        try:
-            prove(self._stream, network, self._trial)
-        except mx.base.MXNetError as error:
-            raise OperatorError(reason=f"MXNet failed on a trial: {native_reason(error)}") from None
+        self._ranks: dict[str, int] = {}
+        self._in_a_step = self._axes_in_a_step()
+        prove(self._stream, network, self._trial)
+
+    def _axes_in_a_step(self) -> list[InputAxis]:
+        """A loop over the pixels of an image grows with its width too, but only whole rows make a piece."""
+        causality, saved = self._stream.causality, self._runner.network.longest
+        firsts = {axis.name: saved.cuts_after(axis.name)[:1] for axis in causality.continued}
+        found = [
+            InputAxis(name, at) for name in firsts for cut in firsts[name] for at in cut.axes_of(name, causality.shapes)
+        ]
+        return [axis for axis in found if axis not in causality.continued and axis not in self._stream.batch]
+
+    def _check_whole_steps(self, shapes: InputShapes) -> None:
+        own = self._stream.causality.shapes
+        for axis in self._in_a_step:
+            if axis.size_in(shapes) != axis.size_in(own):
+                sizes = f"{axis.size_in(own)} on axis {axis.number}, not {axis.size_in(shapes)}"
+                message = f"A piece of {axis.name!r} has the size {sizes}."
+                raise refusal(message, "Cut it along its first axis of time.")
 
     def continues(self, names: Collection[str]) -> bool:
         return set(names) <= set(self._sequences)
@@ -109,6 +123,7 @@ class _Continuation:
         results = program(given)
         states = {**(states or {}), **self._as_states(results)}
         self._dtypes = {name: array.dtype for name, array in states.items()}
+        self._ranks = {name: array.ndim for name, array in states.items()}
         return results[: self._outputs], states
 
     def _as_states(self, results: list[np.ndarray]) -> Arrays:
@@ -119,20 +134,29 @@ class _Continuation:
         return {slot.variable: states[slot.name].swapaxes(0, slot.rows) for slot in self._slots if slot.name in states}
 
     def _checksum(self, name: str, array: np.ndarray) -> np.ndarray:
-        return np.array([zlib.crc32(row.tobytes()) for row in array.swapaxes(0, self._rows[name])], "int64")
+        """One for each row, or for all. It has 24 bits, so that it outlasts a conversion of the states to float32."""
+        rows = array.swapaxes(0, self._rows[name]) if array.ndim > self._rows.get(name, array.ndim) else [array]
+        return np.array([zlib.crc32(row.tobytes()) % 2**24 for row in rows], "float32")
+
+    def _count_rows(self, shapes: InputShapes) -> int:
+        return shapes[self._sequences[0]][self._rows[self._sequences[0]]]
 
     def begin(self, request: Arrays) -> tuple[list[np.ndarray], Arrays]:
         if self._runner.prepare(_shapes(request)).program.analysis is not self._stream.free.analysis:
             raise refusal(f"This network cannot begin with {listed(_shapes(request))}.", "Pass a longer first piece.")
+        self._check_whole_steps(_shapes(request))
         results = self._runner.run(request, self._first)
         checksums = {key: self._checksum(name, request[name]) for name, key in self._checksums.items()}
-        return self._first.unstacked(results[: self._outputs]), {**self._as_states(results), **checksums}
+        states, rows = {**self._as_states(results), **checksums}, self._count_rows(_shapes(request))
+        # One image may have been broadcast to all rows.
+        states = {name: state.repeat(rows, axis=0) if len(state) == 1 else state for name, state in states.items()}
+        return self._first.unstacked(results[: self._outputs]), states
 
     def go_on(self, given: Mapping[str, Any], request: Arrays) -> tuple[list[np.ndarray], Arrays]:
         if given.keys() != self.names:
             raise refusal(f"This network has the states {sorted(self.names)}; it got {list(given)}.", _PASS_THE_STATES)
         states = {
-            name: as_array(name, value, self._dtypes.get(name, np.dtype("int64"))) for name, value in given.items()
+            name: as_array(name, value, self._dtypes.get(name, np.dtype("float32"))) for name, value in given.items()
         }
         piece = {name: request[name] for name in self.needed}
         key: Hashable = (*_shapes(piece).items(), *_shapes(states).items())
@@ -140,8 +164,8 @@ class _Continuation:
             self._check(piece, states)
             self._accepted.add(key, True)
         for name in self._checksums.keys() & request.keys():
-            is_alike = request[name].ndim > self._rows[name]
-            if not (is_alike and np.array_equal(self._checksum(name, request[name]), states[self._checksums[name]])):
+            now, before = self._checksum(name, request[name]), states[self._checksums[name]]
+            if len(now) not in (1, len(before)) or (now != before).any():
                 message = f"Input {name!r} was read with the first piece, and is not the same now."
                 raise refusal(message, "Leave it out, or begin again with None for the states.", MxfixError)
         results = called(self._later, {**piece, **self._as_variables(states)})
@@ -153,12 +177,12 @@ class _Continuation:
         cannot = f"This network cannot go on with {listed(shapes)}."
         if any(len(shape) != len(own[name]) for name, shape in shapes.items()):
             raise refusal(cannot, f"It takes, for instance, {listed({name: own[name] for name in shapes})}.")
-        rows = shapes[self._sequences[0]][self._rows[self._sequences[0]]]
-        ranks = {slot.name: slot.rows for slot in self._slots}
+        self._check_whole_steps(shapes)
+        rows = self._count_rows(shapes)
         for name, state in states.items():
-            if state.shape[:1] != (rows,) or state.ndim <= ranks.get(name, 0):
+            if state.shape[:1] != (rows,) or state.ndim != self._ranks.get(name, 1):
                 raise refusal(
-                    f"{cannot}\nThe state {name!r} has the shape {state.shape}, not {rows} rows.", _PASS_THE_STATES
+                    f"{cannot}\nThe state {name!r} has the shape {state.shape}, for {rows} rows.", _PASS_THE_STATES
                 )
         reason = self._later.objection({**shapes, **_shapes(self._as_variables(states))})
         if reason:

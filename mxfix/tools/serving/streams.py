@@ -8,9 +8,11 @@ import numpy as np
 
 from mxfix.errors import MxfixError
 from mxfix.graph.errors import OperatorError
+from mxfix.graph.inference import native_reason
 from mxfix.graph.model import InputShapes
 from mxfix.graph.sizes import InputAxis, resized
-from mxfix.tools.serving.continued import continued_axes
+from mxfix.host import mx
+from mxfix.tools.serving.continued import continued_axes, rows_of
 from mxfix.tools.serving.interface import Arrays
 from mxfix.tools.serving.network import Free, Network
 from mxfix.tools.serving.program import CompiledGraph
@@ -31,7 +33,9 @@ class Stream(NamedTuple):
     batch: frozenset[InputAxis]
 
 
-def stream_of(network: Network, shapes: InputShapes, continued: Collection[str]) -> Stream:
+def stream_of(
+    network: Network, shapes: InputShapes, continued: Collection[str], *, side_by_side: bool = False
+) -> Stream:
     """`shapes` are those of a first piece. Without `continued`, the graph has to show it. Raises OperatorError."""
     layout = network.layout
     if network.example and layout.ranks(network.example) == layout.ranks(shapes):
@@ -42,8 +46,9 @@ def stream_of(network: Network, shapes: InputShapes, continued: Collection[str])
     free = network.free(shapes)
     if free.analysis is None:
         raise OperatorError(reason=f"No one graph serves all its lengths. {free.reason}")
-    batch = layout.batch(shapes)
-    axes = continued_axes(free.analysis, shapes, layout.times(shapes), continued)
+    axes = continued_axes(free.analysis, shapes, layout.times(shapes), continued, side_by_side=side_by_side)
+    of_rows = {name: InputAxis(name, each.batch) for name, each in layout.axes(shapes).items()}
+    batch = rows_of(free.analysis, shapes, [of_rows.pop(axes[0].name), *of_rows.values()])
     # The proof costs least on few rows and steps.
     for sizes in (dict.fromkeys(batch, _ROWS), dict.fromkeys(axes, _SHORT)):
         are_alike, smaller = len({axis.size_in(shapes) for axis in sizes}) == 1, resized(shapes, sizes)
@@ -53,20 +58,10 @@ def stream_of(network: Network, shapes: InputShapes, continued: Collection[str])
     reason = _misfit(network, free, shapes, axes)
     if reason:
         raise OperatorError(reason=reason)
-    _check_one_axis_is_time(network, shapes, axes)
     drawing = first_to_draw(causality.graph)
     if drawing:
         raise OperatorError(drawing, "draws random numbers, so no two calls agree")
     return Stream(free, causality, batch)
-
-
-def _check_one_axis_is_time(network: Network, shapes: InputShapes, axes: list[InputAxis]) -> None:
-    """A loop over the pixels of an image grows with its height and with its width, and a piece could be of either."""
-    for name, time in axes:
-        for cut in network.longest.cuts_after(name)[:1]:
-            others = set(cut.axes_of(name, shapes)) - {time}
-            if any(shapes[name][axis] > 1 for axis in others):
-                raise OperatorError(cut.name, f"runs along several axes of {name!r} at once")
 
 
 def _misfit(network: Network, free: Free, shapes: InputShapes, axes: list[InputAxis]) -> str | None:
@@ -97,11 +92,14 @@ def prove(stream: Stream, network: Network, run: RunPiece) -> None:
             for name, shape in causality.shapes.items()
             if name in causality.analysis.names
         }
-        results = list(_in_pieces(run, arrays, cuts))
+        try:
+            results, expected = list(_in_pieces(run, arrays, cuts)), whole(arrays)
+        except mx.base.MXNetError as error:
+            raise OperatorError(reason=f"MXNet failed on a trial: {native_reason(error)}") from None
         if len(results) == len(next(iter(cuts.values()))) + 1:
             joined = [_joined(each, causality.times.get(head)) for head, each in zip(graph.heads, zip(*results))]
-            for head, expected, actual in zip(graph.heads, whole(arrays), joined):
-                if not agree([expected], [actual]):
+            for head, one, other in zip(graph.heads, expected, joined):
+                if not agree([one], [other]):
                     raise OperatorError(graph.nodes[head[0]].name, "gave other results on a trial in pieces")
         elif cuts is halves:
             raise OperatorError(reason="Its graph for a piece rejects the shapes of a trial.")

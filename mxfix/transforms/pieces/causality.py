@@ -14,7 +14,7 @@ from mxfix.graph import roles
 from mxfix.graph.analysis import Analysis
 from mxfix.graph.batch_axes import mixes
 from mxfix.graph.bodies import body_of
-from mxfix.graph.builder import Edge, Term, Value
+from mxfix.graph.builder import Edge, Term, Value, make
 from mxfix.graph.errors import OperatorError
 from mxfix.graph.model import Entry, InputShapes, Node, size
 from mxfix.graph.op_info import Action, Role
@@ -25,6 +25,7 @@ _WINDOW = "reads neighbouring steps, whose history is not carried from piece to 
 _BACKWARD = "runs backward, and so needs the end of the sequence"
 _POSITIONS = "depends on the position of a step"
 _POOLS = "pools or attends over the steps"
+_DECONVOLUTION = ("kernel", "stride", "pad", "adj", "target_shape")
 _REASONS = {
     **dict.fromkeys([Action.SLIDE, Action.PAD, Action.RESIZE, Action.SLICE, Action.JOIN, Action.REPEAT], _WINDOW),
     **dict.fromkeys([Action.REDUCE, Action.NORMALISE, Action.SORT, Action.PRODUCT, Action.LOSS], _POOLS),
@@ -99,6 +100,13 @@ class Causality:
     def change(self, entry: Entry) -> ShapeChange:
         return ShapeChange.at(entry, self.old, self.new)
 
+    def with_its_shape(self, given: Value, start: Entry) -> Value:
+        """A state in the place of zeros whose batch size MXNet infers, which their other readers still need."""
+        behind = self.graph.upstream([start[0]])
+        fills = [at for at in behind if roles.is_constant_fill(self.graph.nodes[at])]
+        is_shared = any(len(self.graph.readers[at]) > 1 for at in behind) and self.span(start) is Span.WEIGHTS
+        return make("_identity_with_attr_like_rhs", given, start) if fills and is_shared else given
+
     def carried(self) -> list[LoopState]:
         return [state for index in self.loops for state in states_of(self.graph.nodes[index], index)]
 
@@ -137,7 +145,12 @@ class Causality:
         if span is not None:
             return span
         crops = node.action is Action.CROP and self.change(node.inputs[0]).varying_axes() != self._cropped(index)
-        if not varies or crops or mixes(node, list(map(self.change, node.inputs))):
+        if (
+            not varies
+            or crops
+            or self._joins_other_steps(node, time)
+            or mixes(node, list(map(self.change, node.inputs)))
+        ):
             is_backward = node.flag("bidirectional") or node.op == "SequenceReverse"
             reason = _REASONS.get(node.action, "is not known to treat each step by itself")
             raise OperatorError(reason=_BACKWARD if is_backward else reason)
@@ -145,6 +158,11 @@ class Causality:
         if len({self.times[entry].dim for entry in valued}) > 1 and node.op != "Concat":
             raise OperatorError(reason="pairs values that belong to different steps")
         return Span.STEPS
+
+    def _joins_other_steps(self, node: Node, time: TimeAxis) -> bool:
+        """Whether it puts something behind the sequence. Whole sequences of one length may be folded side by side."""
+        is_along = node.op == "Concat" and node.axis % len(self.old[node.inputs[0]]) == time.axis
+        return is_along and any(self.times.get(entry) != time for entry in node.inputs)
 
     def _as_read(self, entry: Entry, role: Role) -> Span:
         """Each piece gives the same shape for what the first step gave."""
@@ -168,6 +186,8 @@ class Causality:
             return Span.LATEST
         if node.op == "Concat" and node.axis % rank == time.axis and stepping == [len(node.inputs) - 1]:
             self.joins.add(index)
+            return Span.STEPS
+        if _stretches(node, time.axis, rank):
             return Span.STEPS
         if node.action is not Action.SLICE or not set(node.numbers("step")) <= {None, 1}:
             return None
@@ -203,6 +223,14 @@ class Causality:
         return dims
 
 
+def _stretches(node: Node, axis: int, rank: int) -> bool:
+    """Whether the operator makes several steps of each, from that step alone."""
+    if node.op == "Deconvolution" and axis > 1:
+        kernel, stride, *margins = (node.numbers(name)[axis - 2 : axis - 1] for name in _DECONVOLUTION)
+        return kernel == stride and not any(map(any, margins)) and set(node.numbers("dilate")) <= {1}
+    return node.op == "repeat" and [each % rank for each in node.numbers("axis") if each is not None] == [axis]
+
+
 def doubled(shapes: InputShapes, axes: Collection[InputAxis]) -> InputShapes:
     return resized(shapes, {axis: 2 * axis.size_in(shapes) for axis in axes})
 
@@ -218,10 +246,10 @@ def states_of(loop: Node, index: int) -> list[LoopState]:
     return [LoopState(f"{stem}_{letter}", index, slot, (index, slot - 1)) for slot, letter in enumerate(letters, 2)]
 
 
-def read_by_later_pieces(causality: Causality, keeps: Collection[Entry] | None = None) -> list[Entry]:
-    """The values from the first piece that later ones still read, apart from the states of loops.
+def read_by_later_pieces(causality: Causality, keeps: Collection[Entry] = ()) -> tuple[list[Entry], set[int]]:
+    """What later pieces take from the first, apart from the states of loops; and the nodes that they compute.
 
-    Of what is read once, only the edges in `keeps` count, if that is given; others are computed again.
+    Of what is read once, they take the edges in `keeps`, and compute the others again.
     """
     graph, starts = causality.graph, {(state.node, state.slot) for state in causality.carried()}
     found: dict[Entry, None] = {}
@@ -230,7 +258,7 @@ def read_by_later_pieces(causality: Causality, keeps: Collection[Entry] | None =
     while waiting:
         entry, by_value = waiting.pop()
         index, span = entry[0], causality.span(entry)
-        if (span is Span.FIRST and by_value) or (span is Span.ONCE and (keeps is None or entry in keeps)):
+        if (span is Span.FIRST and by_value) or (span is Span.ONCE and entry in keeps):
             found[entry] = None
             continue
         node = graph.nodes[index]
@@ -240,4 +268,4 @@ def read_by_later_pieces(causality: Causality, keeps: Collection[Entry] | None =
             if read not in seen and (index, slot) not in starts and not is_in_front:
                 seen.add(read)
                 waiting.append(read)
-    return sorted(found)
+    return sorted(found), {entry[0] for entry, _ in seen if entry not in found}

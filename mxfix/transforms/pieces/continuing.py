@@ -54,7 +54,7 @@ def without_rows(operator: str) -> OperatorError:
 
 def piece_graphs(causality: Causality, batch: Collection[InputAxis]) -> PieceGraphs:
     graph, rows, carried = causality.graph, row_axes(causality, batch), causality.carried()
-    kept = read_by_later_pieces(causality, rows)
+    kept, _ = read_by_later_pieces(causality, rows)
     taken = {node.name for node in graph.nodes}
     names: list[str] = []
 
@@ -71,7 +71,8 @@ def piece_graphs(causality: Causality, batch: Collection[InputAxis]) -> PieceGra
     first = rebuilt(graph, loops, [*finals, *kept])
 
     for state, slot in zip(carried, of_loops):
-        loops[state.node].inputs[state.slot] = Value(Term("null", slot.variable))
+        start = graph.nodes[state.node].inputs[state.slot]
+        loops[state.node].inputs[state.slot] = causality.with_its_shape(Value(Term("null", slot.variable)), start)
     replaced: dict[Entry, Edge] = {entry: Value(Term("null", slot.variable)) for entry, slot in zip(kept, of_values)}
     replaced.update(causality.for_later_pieces())
     later = Builder(graph, lambda at: Value(loops[at[0]], at[1]) if at[0] in loops else replaced.get(at, at)).build(

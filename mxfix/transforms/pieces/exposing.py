@@ -22,8 +22,9 @@ _ANOTHER_COUNT = "has another number of steps in the first piece than in later o
 
 
 class Exposed(NamedTuple):
-    graph: Graph  # gives the final value of each state behind its own outputs
+    graph: Graph
     states: list[str]
+    finals: list[str]  # those whose final values it gives, behind its own outputs. The others only start a loop
     like: dict[str, Entry | None]  # for each new state, an old edge of its shape and type. None is one value a row
 
 
@@ -36,8 +37,8 @@ class _Exposure:
     def __init__(self, causality: Causality, batch: Collection[InputAxis], variables: Collection[str]) -> None:
         self.causality, self.graph, self.shapes = causality, causality.graph, causality.old
         self._rows, self._zeros = row_axes(causality, batch), roles.zero_nodes(self.graph)
-        self._read_again = read_by_later_pieces(causality)
-        self._needed = self.graph.upstream(index for index, _ in self._read_again)
+        self._read_again, computed = read_by_later_pieces(causality)
+        self._needed = computed | self.graph.upstream(index for index, _ in self._read_again)
         self._variables = {self.graph.nodes[at].name for at in set(self.graph.variables(variables)) - self._needed}
         self._order = list(variables)
         self._finals: dict[str, Edge] = {}
@@ -47,24 +48,26 @@ class _Exposure:
 
     def result(self) -> Exposed:
         causality, graph = self.causality, self.graph
-        # An encoder that only starts the decoder has states too. So has each layer of a graph of a single step.
+        # An encoder that only starts the decoder has states too.
         layers = [at for at, node in enumerate(graph.nodes) if node.op == "RNN" and causality.spans[at] <= Span.ONCE]
-        others = [at for at in layers if at not in self._needed or not causality.continued]
+        others = [at for at in layers if at not in self._needed]
         loops = {
-            index: giving_its_states(Term.like(graph.nodes[index])) for index in sorted([*causality.loops, *others])
+            index: giving_its_states(Term.like(graph.nodes[index])) for index in sorted({*causality.loops, *others})
         }
         for index, loop in loops.items():
             for state in states_of(graph.nodes[index], index):
                 loop.inputs[state.slot] = self._start(state) or loop.inputs[state.slot]
         replaced = causality.for_later_pieces()
         replaced.update({(at, 0): Value(lead) for at, lead in self._leads.items() if causality.spans[at] is Span.FIRST})
-        for entry in filter(lambda each: causality.span(each) is Span.FIRST, self._read_again):
+        for entry in self._read_again:
             node = graph.nodes[entry[0]]
             own = replaced.get(entry) or Value(Term.like(node), entry[1])
             replaced[entry] = self._chosen(own, self._state(node.name, entry, entry), entry, node.name)
-        states = sorted(self._finals, key=lambda name: self._order.index(name))
+        finals = sorted(self._finals, key=self._order.index)
         builder = Builder(graph, lambda at: Value(loops[at[0]], at[1]) if at[0] in loops else replaced.get(at, at))
-        return Exposed(builder.build([*graph.heads, *map(self._finals.__getitem__, states)]), states, self._like)
+        exposed = builder.build([*graph.heads, *map(self._finals.__getitem__, finals)])
+        states = [name for name in self._order if name in finals or name in self._variables]
+        return Exposed(exposed, states, finals, self._like)
 
     def _leading_steps(self) -> dict[int, Term]:
         """For each node that has steps in front of the input's, such as an image's, one that computes only those."""
@@ -93,7 +96,7 @@ class _Exposure:
             return None
         given = self._state(state.name, state.final, start)
         if lead is None and start[0] in self._zeros:
-            return given
+            return self.causality.with_its_shape(given, start)
         own: Edge = Value(lead, state.final[1]) if lead else start
         if loop.op != "RNN" or loop.attrs["mode"] == "rnn_relu":
             return self._chosen(own, given, start, loop.name)
