@@ -159,7 +159,7 @@ FUSABLE = [
 UNFUSABLE = {
     peepholes: "peepholes",
     lstm_without_its_last_tanh: "not that of an LSTM",
-    lstm_that_blocks_gradients: "holds a BlockGrad",
+    lstm_that_blocks_gradients: "operator BlockGrad",
     lstm_that_carries_half_its_memory: "not that of an LSTM",
     gru_that_resets_before_the_product: "resets its state before the product",
     gru_whose_shares_do_not_add_up: "not that of an LSTM",

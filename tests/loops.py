@@ -62,6 +62,46 @@ def normalised(length):
     return S.stack(*outputs, axis=1)
 
 
+def zeros_in_each_step(length):
+    padded = [S.concat(x, S.zeros((0, WIDTH))) + S.ones((0, 2 * WIDTH)) for x in steps_of(length)]
+    return S.stack(*run(cells.peepholes, padded), axis=1)
+
+
+def dropout_that_all_steps_share(length):
+    w, h, outputs, steps = Weights("cell_"), zeros(), [], steps_of(length)
+    kept = S.Dropout(S.ones_like(steps[0]), p=0.5)
+    for x in steps:
+        h = S.tanh(w.dense("x", x * kept) + w.dense("h", h * kept))
+        outputs.append(h)
+    return S.stack(*outputs, axis=1)
+
+
+def running_total(length):
+    totals = [zeros()]
+    for x in run(cells.gru, steps_of(length)):
+        totals.append(totals[-1] + x)
+    return S.stack(*map(S.tanh, totals[1:]), axis=1)
+
+
+def decaying_gain(length):
+    """Its second state reads no sequence."""
+    w, h, gain, outputs = Weights("cell_"), zeros(), S.ones((0, WIDTH)), []
+    for x in steps_of(length):
+        gain = gain * 0.9
+        h = S.tanh(w.dense("x", x) + w.dense("h", h) * gain)
+        outputs.append(h)
+    return S.stack(*outputs, axis=1)
+
+
+def final_state_added_to_a_step(length):
+    steps = run(cells.peepholes, steps_of(length))
+    cell, h, outputs = Weights("last_"), zeros(), []
+    for x in steps:
+        h = S.sigmoid(cell.dense("x", x)) * h + x
+        outputs.append(h)
+    return S.broadcast_add(S.stack(*outputs, axis=1), S.expand_dims(h + cell.dense("end", steps[-1]), 1))
+
+
 def _without_a_first_state(steps, prefix):
     w, h, outputs = Weights(prefix), None, []
     for x in steps:
@@ -157,6 +197,10 @@ FORWARD = {
             stack_with_a_fused_layer,
             convolutional,
             users_foreach,
+            zeros_in_each_step,
+            dropout_that_all_steps_share,
+            running_total,
+            decaying_gain,
         ]
     },
     "attention by product": translator(_scores_by_product),
@@ -164,7 +208,10 @@ FORWARD = {
 }
 NETWORKS = {
     **FORWARD,
-    **{each.__name__: each for each in [running_maximum, both_directions, backward_with_its_first_step_apart]},
+    **{
+        each.__name__: each
+        for each in [running_maximum, both_directions, backward_with_its_first_step_apart, final_state_added_to_a_step]
+    },
 }
 
 

@@ -206,3 +206,10 @@ def test_seeded_networks_give_the_same_numbers_as_loops(seed, tmp_path):
             assert "cannot be freed" in str(error)
         else:
             assert_close(run(**arrays)[0], right)
+
+
+def test_a_slice_that_begins_past_the_end_is_refused():
+    symbol = S.slice(S.var("data"), (None, 2), (None, None), name="skip")
+    predictor = Predictor(symbol, {}, trained_on={"data": (2, 6)})
+    with refused("skip|empty", error=mxfix.ShapeError):
+        predictor(draw(2, 2))

@@ -268,7 +268,18 @@ def by_lengths(length):
     return S.SequenceMask(steps, S.ones_like(S.sum(S.zeros_like(data), axis=(1, 2))), True, name="culprit")
 
 
+def ended_by_a_mark(length):
+    data = S.var("data")
+    return gru(S.concat(data, S.ones_like(S.slice_axis(data, 1, 0, 1)), dim=1, name="culprit"), length + 1)
+
+
+def every_other_step(length):
+    return S.slice(gru(S.var("data"), length), (None, None), (None, None), (None, 2), name="culprit")
+
+
 REFUSED = {
+    ended_by_a_mark: "pads|neighbouring",
+    every_other_step: "neighbouring",
     convolved: "neighbouring",
     attending: "attends",
     with_positions: "position",
@@ -340,3 +351,62 @@ def test_a_state_that_is_passed_by_name_starts_the_first_piece():
     arrays = {"data": draw(2, 9, 3), "start": draw(2, 3)}
     outputs = in_the_predictor(Predictor(network(6), weights), arrays)
     assert_close(np.concatenate(outputs, axis=1), written(network(9), weights, **arrays))
+
+
+def test_two_sequences_that_feed_one_rnn_operator_go_on_together(tmp_path):
+    def network(length):
+        both = S.concat(S.var("data"), S.expand_dims(S.var("mask"), 2), dim=2)
+        return mx.rnn.FusedRNNCell(3, prefix="lstm_").unroll(length, both, merge_outputs=True)[0]
+
+    predictor, weights, shapes = trained(network)
+    arrays = inputs_for(network(6), 3, 9)
+    right = written(network(9), weights, **arrays)
+    assert_close(np.concatenate(in_the_predictor(predictor, arrays), axis=1), right)
+    if EXPORTS:
+        assert_close(np.concatenate(File(predictor, tmp_path, shapes).outputs(arrays), axis=1), right)
+
+
+def test_a_table_that_all_rows_share_is_no_state_even_if_it_has_as_many_rows():
+    def network(length):
+        return S.dot(gru(S.var("data"), length), S.var("table"), transpose_b=True)
+
+    shapes = {"data": (4, 6, 3), "table": (4, 3)}
+    weights = weights_for(network(6), **shapes)
+    predictor, data, table = Predictor(network(6), weights, trained_on=shapes), draw(4, 9, 3), draw(4, 3)
+    _, states = predictor.step(None, data=data[:, :4], table=table)
+    kept = [3, 3, 0, 1]
+    output, _ = predictor.step({name: state[kept] for name, state in states.items()}, data=data[kept, 4:], table=table)
+    assert_close(output, written(network(9), weights, data=data, table=table)[kept, 4:])
+
+
+@exports
+@pytest.mark.parametrize(
+    "ending",
+    [
+        lambda steps, length: S.slice_axis(steps, 1, length - 1, length),
+        lambda steps, length: S.swapaxes(S.Pooling(S.swapaxes(steps, 1, 2), kernel=(2,), stride=(2,)), 1, 2),
+    ],
+)
+def test_pieces_of_one_fixed_length_may_name_their_last_step_or_be_pooled(ending, tmp_path):
+    def network(length):
+        return ending(fused(length), length)
+
+    predictor, weights, shapes = trained(network)
+    file, data = File(predictor, tmp_path, shapes, fixed_length=True), draw(2, 12, 3)
+    _, states = file.step(file.zeros(2), data=data[:, :6])
+    (output,), _ = file.step(states, data=data[:, 6:])
+    assert_close(output, written(network(12), weights, data=data)[:, -output.shape[1] :])
+
+
+@exports
+def test_a_graph_of_one_step_keeps_its_state_variable(tmp_path):
+    def network(length):
+        cell = mx.rnn.FusedRNNCell(3, mode="gru", prefix="gru_")
+        return cell.unroll(length, S.var("data"), [S.var("start")], merge_outputs=True)[0]
+
+    weights, data = weights_for(network(1), data=(2, 1, 3), start=(1, 2, 3)), draw(2, 2, 3)
+    file = File(Predictor(network(1), weights), tmp_path, {"data": (2, 1, 3)})
+    _, states = file.step(file.zeros(2), data=data[:, :1])
+    assert list(states) == ["start"]
+    right = written(network(2), weights, data=data, start=np.zeros((1, 2, 3)))
+    assert_close(file.step(states, data=data[:, 1:])[0][0], right[:, 1:])

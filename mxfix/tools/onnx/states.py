@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+from typing import Collection
+
 import numpy as np
 
 from mxfix.graph.analysis import Analysis
-from mxfix.graph.bodies import operators_within
 from mxfix.graph.builder import Edge, Term, Value, make, rebuilt
 from mxfix.graph.errors import OperatorError
 from mxfix.graph.model import Graph, InputShapes
@@ -50,11 +51,14 @@ def with_states(network: Network, plain: Analysis, trained: InputShapes, options
     """`plain` is the graph that would be exported without states."""
     variables = [name for name in network.states if name in plain.names]
     try:
-        if _is_one_step(network, plain, trained) and not options.continued:
+        if _is_one_step(network, plain, trained, options.continued):
             found = _of_one_step(network, plain, trained, variables)
         else:
             found = _proven(
-                _at_its_word(network, trained) if options.fixed_length else network, trained, options, variables
+                _counting_from_the_end(network, trained) if options.fixed_length else network,
+                trained,
+                options,
+                variables,
             )
     except OperatorError as error:
         raise refusal(f"The network cannot run piece by piece.\n{error}", _remedy(network, trained, options)) from None
@@ -66,12 +70,16 @@ def with_states(network: Network, plain: Analysis, trained: InputShapes, options
     return found
 
 
-def _is_one_step(network: Network, plain: Analysis, trained: InputShapes) -> bool:
+def _is_one_step(network: Network, plain: Analysis, trained: InputShapes, continued: Collection[str]) -> bool:
     """Whether each call is one step of the last loops, so that there is no longer call to compare with.
 
     A graph in which no loop is found counts too: its caller feeds back the states that it lists among its outputs.
     """
     scans = [index for index, node in enumerate(plain.graph.nodes) if node.action is Action.SCAN]
+    if continued:
+        fed = plain.graph.downstream(plain.graph.variables(continued))
+        is_a_sequence = any(axis.name in continued for axis in network.layout.times(trained))
+        return not is_a_sequence and not fed.isdisjoint(_single_steps(plain, trained))
     if not scans:
         return not network.longest.sources or network.free(trained).analysis is None
     last = [index for index in scans if plain.graph.downstream([index]).isdisjoint(set(scans) - {index})]
@@ -93,38 +101,34 @@ def _of_one_step(network: Network, plain: Analysis, trained: InputShapes, variab
     return found
 
 
-def _at_its_word(network: Network, trained: InputShapes) -> Network:
-    """The network for pieces that all have the trained length, at which its constants are right whatever they mean.
-
-    A slice of that length's last step is read as one of the last step.
-    """
+def _counting_from_the_end(network: Network, trained: InputShapes) -> Network:
+    """For pieces that all have the trained length, a slice of that length's last step is one of the last step."""
     own = network.analysis_for(trained)
     graph, edges, loops = own.graph, own.internals().shapes(trained), loops_of(own)
     respelled = {}
     for index, node in enumerate(graph.nodes):
         if node.op == "slice_axis" and not loops.is_repeated(index):
             extent, (begin, end) = edges[node.inputs[0]][node.axis], node.slice_bounds()[node.axis]
-            if begin and end in (extent, None):
+            if begin and begin > 0 and (end == extent or (begin, end) == (extent - 1, None)):
                 respelled[index] = Term.like(node, None, begin=-1 if begin == extent - 1 else begin, end=None)
-    vouched = [*network.model.length_free, *{node.op for node in operators_within(graph) if node.info.scalar}, "clip"]
-    saved = SavedGraph(symbol_of(rebuilt(graph, respelled)), None, vouched, has_siblings=False)
-    return assemble(
-        [saved], network.model._replace(length_free=vouched), {name: trained[name] for name in network.inputs}
-    )
+    if not respelled:
+        return network
+    saved = SavedGraph(symbol_of(rebuilt(graph, respelled)), None, network.model.length_free, has_siblings=False)
+    return assemble([saved], network.model, {name: trained[name] for name in network.inputs})
 
 
 def _remedy(network: Network, trained: InputShapes, options: ExportOptions) -> str:
-    may_be_another = len(network.layout.times(trained)) > 1 and not options.continued
-    name_it = " If another sequence is the one that goes on, name it with --continued." if may_be_another else ""
+    may_be_another = len(network.inputs) > 1 and not options.continued
+    name_it = " If another input is the one that goes on, name it with --continued." if may_be_another else ""
     return f"Export it without --states, and call it on the whole sequence.{name_it}"
 
 
 def _proven(network: Network, trained: InputShapes, options: ExportOptions, variables: list[str]) -> WithStates:
     try:
-        stream = stream_of(network, trained, options.continued, side_by_side=True)
+        stream = stream_of(network, trained, options.continued, side_by_side=True, is_fixed=options.fixed_length)
     except OperatorError as error:  # one of the sequences may only be attended to
         try:
-            stream = stream_of(network, trained, options.continued)
+            stream = stream_of(network, trained, options.continued, is_fixed=options.fixed_length)
         except AmbiguousError:
             raise error from None
     found = WithStates(network, stream.causality, expose_states(stream.causality, stream.batch, variables))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Iterable, NamedTuple
 
+from mxfix.graph import roles
 from mxfix.graph.batch_axes import BatchAxes, Placement
 from mxfix.graph.errors import InferenceError, OperatorError
 from mxfix.graph.model import InputShapes
@@ -48,9 +49,16 @@ class Layout:
                 shape = example[name]
                 gaps = {axis: abs(shape[axis] - steps) for axis in (1, 0, 2, 3) if axis < len(shape)}
                 axis = min(gaps, key=gaps.__getitem__)
-                if gaps[axis] <= 1:
+                if gaps[axis] <= 1 and not (axis == len(shape) - 1 and self._is_projected(name)):
                     found[name] = Pin(len(shape), axis)
         return found
+
+    def _is_projected(self, name: str) -> bool:
+        """Whether a weight fixes the input's last axis, which then is as long as the sequence only by chance."""
+        graph = self.saved.graph
+        return any(
+            roles.is_projection(graph.nodes[at]) for index in graph.variables([name]) for at in graph.readers[index]
+        )
 
     def ranks(self, shapes: InputShapes) -> tuple[int, ...]:
         return tuple(len(shapes[name]) for name in self.interface.inputs)

@@ -15,7 +15,7 @@ from mxfix.graph.errors import OperatorError
 from mxfix.graph.model import InputShapes
 from mxfix.graph.numbers import values
 from mxfix.graph.op_info import Action
-from mxfix.graph.sizes import all_axes, changed_axes, resized
+from mxfix.graph.sizes import InputAxis, all_axes, changed_axes, resized
 from mxfix.host import zero_is_a_size
 from mxfix.host.types import Context, NDArray, Symbol
 from mxfix.tools.serving.example_shapes import batch_sizes
@@ -312,7 +312,10 @@ class Network:
                 raise OperatorError(reason=reason)
             return unrolled or self.longest.analysis
 
-        use = FusionUse(self.context, dtypes={name: each.name for name, each in self.dtypes.items()}, rolls=True)
+        batch = tuple(InputAxis(name, axes.batch) for name, axes in self.layout.axes(shapes).items())
+        use = FusionUse(
+            self.context, dtypes={name: each.name for name, each in self.dtypes.items()}, rolls=True, batch=batch
+        )
         lengths = [source.length for source in loops_of(self.analysis_for(shapes)).sources]
         found = free_of_length(
             LengthFamily(graph_for, self.layout.axes(shapes), self.model.dtype, use), shapes, lengths

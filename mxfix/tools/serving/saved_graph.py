@@ -48,9 +48,9 @@ class Cut(NamedTuple):
         return next(self.axes_of(name, shapes), None)
 
     def axes_of(self, name: str, shapes: InputShapes) -> Iterator[int]:
-        """All that it follows. One of size 1, such as a height that is merged with time, comes last."""
+        """All that it follows, the likeliest first. One of size 1 may be a height that is merged with time."""
         extent = self.extent(shapes)
-        for axis, size in sorted(enumerate(shapes[name]), key=lambda each: each[1] == 1):
+        for axis, size in sorted(enumerate(shapes[name]), key=lambda each: (each[1] != extent, each[1] == 1)):
             # Words and their mask grow only together.
             alike = [each for each in all_axes(shapes) if each.name != name and each.size_in(shapes) == size > 1]
             companies = [[], [each for each in alike if each.number == axis], *([each] for each in alike)]

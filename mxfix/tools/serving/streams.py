@@ -34,11 +34,21 @@ class Stream(NamedTuple):
 
 
 def stream_of(
-    network: Network, shapes: InputShapes, continued: Collection[str], *, side_by_side: bool = False
+    network: Network,
+    shapes: InputShapes,
+    continued: Collection[str],
+    *,
+    side_by_side: bool = False,
+    is_fixed: bool = False,
 ) -> Stream:
-    """`shapes` are those of a first piece. Without `continued`, the graph has to show it. Raises OperatorError."""
+    """`shapes` are those of a first piece. Without `continued`, the graph has to show it. Raises OperatorError.
+
+    With `is_fixed`, every piece will have the length of these shapes.
+    """
     layout = network.layout
-    if network.example and layout.ranks(network.example) == layout.ranks(shapes):
+    if is_fixed:
+        shapes = network.with_states(shapes)
+    elif network.example and layout.ranks(network.example) == layout.ranks(shapes):
         shapes = network.with_states(network.example)
     else:
         short = [axis for axis in layout.times(shapes) if axis.size_in(shapes) < _SHORT]
@@ -50,11 +60,11 @@ def stream_of(
     of_rows = {name: InputAxis(name, each.batch) for name, each in layout.axes(shapes).items()}
     batch = rows_of(free.analysis, shapes, [of_rows.pop(axes[0].name), *of_rows.values()])
     # The proof costs least on few rows and steps.
-    for sizes in (dict.fromkeys(batch, _ROWS), dict.fromkeys(axes, _SHORT)):
+    for sizes in (dict.fromkeys(batch, _ROWS), dict.fromkeys(() if is_fixed else axes, _SHORT)):
         are_alike, smaller = len({axis.size_in(shapes) for axis in sizes}) == 1, resized(shapes, sizes)
         if are_alike and not _misfit(network, free, smaller, axes):
             shapes = smaller
-    causality = Causality(free.analysis, shapes, axes)
+    causality = Causality(free.analysis, shapes, axes, is_fixed=is_fixed)
     reason = _misfit(network, free, shapes, axes)
     if reason:
         raise OperatorError(reason=reason)
@@ -84,7 +94,8 @@ def prove(stream: Stream, network: Network, run: RunPiece) -> None:
     graph, axes = causality.graph, causality.continued
     whole = CompiledGraph(causality.analysis, network.weights, network.context, packs=False)
     halves = {axis: [axis.size_in(causality.shapes)] for axis in axes}
-    for is_signed, cuts in [(False, halves), (True, dict.fromkeys(axes, _SHORT_PIECES)), (True, halves)]:
+    short = [] if causality.is_fixed else [(True, dict.fromkeys(axes, _SHORT_PIECES))]
+    for is_signed, cuts in [(False, halves), (True, halves), *short]:
         arrays = {
             name: np.zeros(shape, network.dtypes[name])
             if name in network.states

@@ -8,7 +8,8 @@ import numpy as np
 
 from mxfix import events
 from mxfix.errors import ShapeError
-from mxfix.graph.analysis import Analysis
+from mxfix.graph import roles
+from mxfix.graph.analysis import Analysis, Internals
 from mxfix.graph.errors import InferenceError, OperatorError
 from mxfix.graph.inference import ShapeProbe
 from mxfix.graph.model import Shape
@@ -18,11 +19,12 @@ from mxfix.host.types import Symbol
 from mxfix.subgraphs.ordering import ranks
 from mxfix.transforms.fuse import selfcheck, support
 from mxfix.transforms.fuse.chains import Chain, chain_of, is_running_total, name_of
+from mxfix.transforms.fuse.fills import sized_fills
 from mxfix.transforms.fuse.levels import FEEDBACK, levels_of
 from mxfix.transforms.fuse.loop_graph import LoopGraph
 from mxfix.transforms.fuse.reasons import why_not_a_cell
 from mxfix.transforms.fuse.replacement import FusedGraph
-from mxfix.transforms.fuse.scans import Scan, scan_of
+from mxfix.transforms.fuse.scans import Scan, is_read_on_the_way, reads_no_sequence, scan_of
 from mxfix.transforms.fuse.support import FusionUse
 from mxfix.transforms.loops.description import Recurrence
 from mxfix.transforms.loops.recovery import loops_of
@@ -98,7 +100,12 @@ def fused_for(analysis: Analysis, inputs: dict[str, Shape], use: FusionUse = Fus
         return Fusion(
             analysis.symbol, [], [UnfusedLoop(first_output, "the graph cuts too many sequences into steps")], []
         )
-    recurrences = [each for loop in loops.loops for each in loop.recurrences() if not is_running_total(each)]
+    recurrences = [
+        each
+        for loop in loops.loops
+        for each in loop.recurrences()
+        if not is_running_total(each) or (use.rolls and is_read_on_the_way(loops.graph, each))
+    ]
     unchanged = Fusion(analysis.symbol, [], [], [source.node.name for source in loops.sources])
     if not loops.sources:
         return unchanged
@@ -123,7 +130,13 @@ def fused_for(analysis: Analysis, inputs: dict[str, Shape], use: FusionUse = Fus
     if left and not found.kept:
         return unchanged._replace(left=left)
 
-    replacement = FusedGraph(facts, [loop for _, loop in found.kept], levels, use)
+    replacement = FusedGraph(
+        facts,
+        [loop for _, loop in found.kept],
+        levels,
+        use,
+        sized_fills(facts, analysis.internals(), inputs, use.batch),
+    )
     symbol = symbol_of(replacement.graph)
     layers = [Layer(name, chain.cell.mode) for name, chain in replacement.layers]
     fusion = Fusion(symbol, layers, left, replacement.tied)
@@ -156,6 +169,8 @@ class _Loops:
                 return
             except OperatorError as error:
                 reason = str(error)
+            if reads_no_sequence(recurrence.body[0]):  # a counter, say, which becomes a state of the loop that reads it
+                return
         self.left.append(UnfusedLoop(name_of(self.facts, recurrence), reason))
 
     def settle(self) -> dict[int, int]:
@@ -193,6 +208,14 @@ def _dtype_of(chain: Chain, analysis: Analysis, inputs: dict[str, Shape], use: F
     output = analysis.internals().nodes()[chain.steps[-1].output[0]]
     declared = {node.name for node in nodes if node.is_variable and "__dtype__" in node.attrs}
     known = {**dict.fromkeys(inputs.keys() - declared, "float32"), **use.dtypes}
+    # A state that is made in another type decides it, and inference would print its objection.
+    made = {
+        nodes[at].attrs.get("dtype", "float32")
+        for at, _ in chain.steps[0].previous
+        if roles.is_constant_fill(nodes[at])
+    }
+    if made - {"float32"}:
+        return min(made - {"float32"})
     try:
         found = output.infer_type(**{name: known[name] for name in output.list_arguments() if name in known})[1]
     except mx.base.MXNetError:
@@ -214,11 +237,19 @@ def _is_interchangeable(
     except InferenceError:
         return False
     variables = facts.graph.variables(arguments + auxiliary)
+    if use.rolls and not _infers_its_fills(symbol, inputs):
+        return False
     return (
         symbol.list_outputs() == analysis.symbol.list_outputs()
         and of_outputs == [facts.shapes.get(head) for head in facts.graph.heads]
         and all(shapes.get(facts.graph.nodes[index].name) == facts.shapes.get((index, 0)) for index in variables)
     )
+
+
+def _infers_its_fills(symbol: Symbol, inputs: dict[str, Shape]) -> bool:
+    internals = Internals(symbol)
+    fills = [index for index, node in enumerate(internals.graph.nodes) if roles.is_constant_fill(node)]
+    return not fills or internals.shapes(inputs).keys() >= {(index, 0) for index in fills}
 
 
 def _given_up(analysis: Analysis, fusion: Fusion, reason: str) -> Fusion:

@@ -19,10 +19,18 @@ from mxfix.transforms.fuse.support import FusionUse
 
 
 class FusedGraph:
-    def __init__(self, facts: LoopGraph, loops: list[Chain | Scan], levels: dict[int, int], use: FusionUse) -> None:
+    def __init__(
+        self,
+        facts: LoopGraph,
+        loops: list[Chain | Scan],
+        levels: dict[int, int],
+        use: FusionUse,
+        fills: dict[Entry, Edge],
+    ) -> None:
         self.facts, graph = facts, facts.graph
         self.chains = [loop for loop in loops if isinstance(loop, Chain)]
         self.sequences = Sequences(facts, levels, rolls=use.rolls)
+        self.sequences.replaced.update(fills)
         self._packer = Packer(facts, use)
         self._operators: dict[Term, Chain] = {}
         self._memories: dict[Entry, Term] = {}

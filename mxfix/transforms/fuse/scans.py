@@ -10,11 +10,11 @@ from __future__ import annotations
 from typing import Iterable, NamedTuple
 
 from mxfix.graph.errors import OperatorError
-from mxfix.graph.model import Entry
+from mxfix.graph.model import Entry, Graph
 from mxfix.transforms.fuse.chains import name_of
 from mxfix.transforms.fuse.levels import Block
 from mxfix.transforms.fuse.loop_graph import LoopGraph
-from mxfix.transforms.loops.description import Recurrence, Series, stepping
+from mxfix.transforms.loops.description import Recurrence, Series, stepping, upstream
 from mxfix.transforms.loops.series import identity
 
 _DIFFER = "its steps do not all compute the same"
@@ -236,15 +236,15 @@ class _Body:
 
 def _with_noise(recurrence: Recurrence) -> set[Series]:
     """The recurrence's series, and those that it reads which come from no sequence, such as a dropout of ones."""
+    read = {wire.series for series in recurrence.body for wire in stepping(series)}
+    return set(recurrence.body).union(*({each, *upstream(each)} for each in read if reads_no_sequence(each)))
 
-    def sourceless(series: Series, seen: set[Series]) -> bool:
-        seen.add(series)
-        read = [wire.series for wire in stepping(series) if wire.series not in seen]
-        return not series.is_source and all(sourceless(each, seen) for each in read)
 
-    found = set(recurrence.body)
-    for wire in (wire for series in recurrence.body for wire in stepping(series)):
-        upstream: set[Series] = set()
-        if wire.series not in found and sourceless(wire.series, upstream):
-            found |= upstream
-    return found
+def reads_no_sequence(series: Series) -> bool:
+    return not any(each.is_source for each in [series, *upstream(series)])
+
+
+def is_read_on_the_way(graph: Graph, total: Recurrence) -> bool:
+    """Whether more than the end of a running total is read."""
+    members = sorted(total.body[0].members.values())
+    return any(len(graph.readers[index]) > 1 for index in members[1:-1])

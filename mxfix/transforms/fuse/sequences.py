@@ -173,7 +173,7 @@ class Sequences:
         if nodes[index].op != "elemwise_add" or len(readers) != 1 or nodes[readers[0]].op != "elemwise_add":
             return False
         others = [source for source, _ in nodes[readers[0]].inputs if source != index]
-        is_own_result = (index, 0) in self.spots or (index, 0) in self.facts.graph.heads
+        is_own_result = any((index, 0) in each for each in (self.spots, self.replaced, self.facts.graph.heads))
         return not is_own_result and any(self.levels.get(other, 0) < self.levels[index] for other in others)
 
     def _kind(self, entry: Entry) -> object:

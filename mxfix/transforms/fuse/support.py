@@ -10,6 +10,7 @@ from __future__ import annotations
 from typing import Callable, Mapping, NamedTuple
 
 from mxfix import host
+from mxfix.graph.sizes import InputAxis
 from mxfix.host import mx
 from mxfix.host.types import Context
 from mxfix.transforms.fuse.chains import Chain
@@ -23,6 +24,7 @@ class FusionUse(NamedTuple):
     gradients: bool = False
     dtypes: Mapping[str, str] = {}  # of the inputs, where they are known, such as "float32"
     rolls: bool = False  # in inference, what cannot be fused may become a `foreach`
+    batch: tuple[InputAxis, ...] = ()  # with `rolls`, the axes that hold the rows
 
     @property
     def device(self) -> Context:

@@ -135,12 +135,12 @@ class Loop(NamedTuple):
 
     def recurrences(self) -> list[Recurrence]:
         """Each after those that feed it."""
-        upstream = {series: _upstream(series) for series in self.body}
+        behind = {series: upstream(series) for series in self.body}
         found: list[Recurrence] = []
         taken: set[Series] = set()
-        for series in sorted(self.body, key=lambda each: len(upstream[each] | {each})):
-            if series in upstream[series] and series not in taken:
-                body = [each for each in self.body if each in upstream[series] and series in upstream[each]]
+        for series in sorted(self.body, key=lambda each: len(behind[each] | {each})):
+            if series in behind[series] and series not in taken:
+                body = [each for each in self.body if each in behind[series] and series in behind[each]]
                 taken.update(body)
                 wires = [wire for each in body for wire in stepping(each) if wire.offset and wire.series in body]
                 directions = {FORWARD if wire.offset < 0 else BACKWARD for wire in wires}
@@ -153,7 +153,7 @@ def stepping(series: Series) -> list[Stepping]:
     return [wire for wire in series.reads if isinstance(wire, Stepping)]
 
 
-def _upstream(series: Series) -> set[Series]:
+def upstream(series: Series) -> set[Series]:
     reached: set[Series] = set()
     waiting = [series]
     while waiting:

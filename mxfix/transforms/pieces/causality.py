@@ -25,6 +25,7 @@ _WINDOW = "reads neighbouring steps, whose history is not carried from piece to 
 _BACKWARD = "runs backward, and so needs the end of the sequence"
 _POSITIONS = "depends on the position of a step"
 _POOLS = "pools or attends over the steps"
+_WINDOWS = ("kernel", "stride", "pad", "dilate")
 _DECONVOLUTION = ("kernel", "stride", "pad", "adj", "target_shape")
 _REASONS = {
     **dict.fromkeys([Action.SLIDE, Action.PAD, Action.RESIZE, Action.SLICE, Action.JOIN, Action.REPEAT], _WINDOW),
@@ -66,9 +67,15 @@ class LoopState(NamedTuple):
 
 
 class Causality:
-    """Raises an OperatorError that names the first operator in the way. `shapes` are any that the graph runs."""
+    """Raises an OperatorError that names the first operator in the way. `shapes` are any that the graph runs.
 
-    def __init__(self, analysis: Analysis, shapes: InputShapes, continued: Collection[InputAxis]) -> None:
+    With `is_fixed`, every piece has the length of those shapes.
+    """
+
+    def __init__(
+        self, analysis: Analysis, shapes: InputShapes, continued: Collection[InputAxis], *, is_fixed: bool = False
+    ) -> None:
+        self.is_fixed = is_fixed
         internals, longer = analysis.internals(), doubled(shapes, continued)
         analysis.exact_shapes(longer)
         self.analysis, self.graph, self.shapes, self.continued = analysis, internals.graph, shapes, continued
@@ -187,7 +194,8 @@ class Causality:
         if node.op == "Concat" and node.axis % rank == time.axis and stepping == [len(node.inputs) - 1]:
             self.joins.add(index)
             return Span.STEPS
-        if _stretches(node, time.axis, rank):
+        stride = _stride_without_overlap(node, time.axis) if self.is_fixed and not time.lead else 0
+        if _stretches(node, time.axis, rank) or (stride > 1 and time.dim.extent.old % stride == 0):
             return Span.STEPS
         if node.action is not Action.SLICE or not set(node.numbers("step")) <= {None, 1}:
             return None
@@ -229,6 +237,16 @@ def _stretches(node: Node, axis: int, rank: int) -> bool:
         kernel, stride, *margins = (node.numbers(name)[axis - 2 : axis - 1] for name in _DECONVOLUTION)
         return kernel == stride and not any(map(any, margins)) and set(node.numbers("dilate")) <= {1}
     return node.op == "repeat" and [each % rank for each in node.numbers("axis") if each is not None] == [axis]
+
+
+def _stride_without_overlap(node: Node, axis: int) -> int:
+    """The stride along this axis, if each window keeps within one; otherwise 0."""
+    if node.op == "slice" and node.slice_bounds().get(axis) in ((None, None), (0, None)):
+        return (*node.numbers("step")[axis:], 0)[0] or 0
+    if node.op not in ("Convolution", "Pooling") or axis < 2 or node.flag("global_pool"):
+        return 0
+    kernel, stride, pad, dilate = ((*node.numbers(name)[axis - 2 :], 0)[0] or 0 for name in _WINDOWS)
+    return stride if 0 < kernel <= stride and not pad and dilate < 2 else 0
 
 
 def doubled(shapes: InputShapes, axes: Collection[InputAxis]) -> InputShapes:
