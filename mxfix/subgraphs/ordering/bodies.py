@@ -15,10 +15,10 @@ from collections import Counter
 from typing import Any, Callable, Iterator, List
 
 from mxfix import events
-from mxfix.graph.builder import unused_name
 from mxfix.host import mx
 from mxfix.host.graphs import native_names, placeholder_name, rename, set_attributes, variables, variables_as_read
 from mxfix.host.types import Symbol
+from mxfix.subgraphs.ordering.namesakes import another_name
 from mxfix.undo import Temporarily
 
 # MXNet's cut. It puts new variables into the body, without attributes, and returns the outer symbol of
@@ -47,7 +47,7 @@ class LoopInConstruction:
         if placeholder_name(symbols) in self._placeholders:
             message = f"Two inputs of a loop were both named {symbols.name!r}, and were kept apart."
             events.fixed("namesakes in a loop", message)
-            symbols = mx.sym.identity(symbols, name=unused_name(symbols.name, self._placeholders))
+            symbols = mx.sym.identity(symbols, name=another_name(symbols.name, self._placeholders))
         self._placeholders.add(placeholder_name(symbols))
         return symbols
 
@@ -164,7 +164,7 @@ def _keep_apart(body: Symbol, outer: list[Symbol], clashing: set[str], reserved:
     taken = {*native_names(body), *reserved}
     for node in variables(body):
         if node.name in clashing and node.attr(SCOPE) is None:
-            rename(node, unused_name(node.name, taken))
+            rename(node, another_name(node.name, taken))
             taken.add(node.name)
     _report_kept_apart()
     return [

@@ -13,7 +13,7 @@ from mxfix.subgraphs.ordering import ranks
 Given = TypeVar("Given")
 
 
-def unused_name(name: str, taken: Collection[str]) -> str:
+def another_name(name: str, taken: Collection[str]) -> str:
     number = len(taken)
     while f"{name}_namesake{number}" in taken:
         number += 1
@@ -48,7 +48,7 @@ class Distinct:
         for node in nodes:
             name = node.name
             if name in seen:
-                new = unused_name(name, taken)
+                new = another_name(name, taken)
                 taken.add(new)
                 self.renamed[new] = name
                 rename(node, new)
