@@ -73,6 +73,6 @@ def test_an_operator_computes_what_it_does_in_mxnet(name, tmp_path):
 @pytest.mark.parametrize("missing", ["onnx", "onnxruntime"])
 def test_it_says_what_to_install(missing, monkeypatch, tmp_path):
     monkeypatch.setitem(sys.modules, missing, None)
-    with pytest.raises(ImportError, match=r"pip install 'mxfix\[onnx\]'") as caught:
+    with pytest.raises(ImportError, match=r"pip install (mxnet==1.9.1 )?onnx onnxruntime") as caught:
         mxfix.Predictor(sym.relu(X), {}).to_onnx(tmp_path / "m.onnx", data=(2, 3))
     assert ("mxnet==1.9.1" in str(caught.value)) == (VERSION < (1, 9))

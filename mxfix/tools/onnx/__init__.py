@@ -30,15 +30,16 @@ def require_packages() -> None:
     if not hasattr(mxnet, "onnx"):
         raise ImportError(
             f"Exporting needs MXNet 1.9, and this is {mxnet.__version__}. Run "
-            "`pip install 'mxfix[onnx]' mxnet==1.9.1`, in a new environment if you like: it reads older checkpoints."
+            "`pip install mxnet==1.9.1 onnx onnxruntime`. It reads older checkpoints, so a new environment will do, "
+            "with mxfix installed from its checkout."
         )
     try:
         onnx, _ = map(importlib.import_module, ["onnx", "onnxruntime"])
     except ImportError as error:
         raise ImportError(
-            f"Exporting needs onnx and onnxruntime ({error}). Run `pip install 'mxfix[onnx]'`.", name=error.name
+            f"Exporting needs onnx and onnxruntime ({error}). Run `pip install onnx onnxruntime`.", name=error.name
         ) from error
     if not hasattr(onnx.helper, "np_dtype_to_tensor_dtype"):
         raise ImportError(
-            f"Exporting needs onnx 1.13 or later, and this is {onnx.__version__}. Run `pip install 'mxfix[onnx]'`."
+            f"Exporting needs onnx 1.13 or later, and this is {onnx.__version__}. Run `pip install --upgrade onnx`."
         )
