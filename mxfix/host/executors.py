@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import operator
+import re
 from typing import Any, Callable, Mapping
 
 from mxfix.host import mx
@@ -103,3 +104,8 @@ def write_inputs(executor: Executor, values: Mapping[str, Any]) -> bool:
     for name, value in values.items():
         arrays[name][:] = value
     return True
+
+
+def planned_bytes(executor: Executor) -> int:
+    """The memory that MXNet planned for an executor's inner values. It gives that in whole megabytes."""
+    return sum(map(int, re.findall(r"Total (\d+) MB allocated", executor.debug_str()[-200:]))) * 2**20

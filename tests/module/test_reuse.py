@@ -331,3 +331,19 @@ def test_a_kept_executor_sees_a_weight_that_comes_as_an_input():
     for rows in [2, 3, 4] * 3:
         x, weight = draw(rows, 8), draw(16, 8)
         close(infer(module, mx.io.DataBatch([mx.nd.array(x), mx.nd.array(weight)])), 2 * x.dot(weight.T))
+
+
+def test_the_pool_of_memory_stops_growing_with_ever_larger_shapes():
+    code = """
+import mxfix, mxnet as mx
+def run(rows):
+    module.forward(mx.io.DataBatch([mx.nd.ones((rows, 1))]))
+    assert module.get_outputs()[0].asnumpy().tolist() == [10_000] * rows
+    return int(open("/proc/self/statm").read().split()[1]) * 4096 // 10**6
+module = mx.mod.Module(mx.sym.sum(mx.sym.tile(mx.sym.var("data"), (1, 10_000)), axis=1), label_names=None)
+module.bind([("data", (2, 1))], for_training=False)
+module.init_params()
+sizes = [run(rows) for rows in [2, *range(1000, 1012), 2]]
+print(sizes[-1] - sizes[0])
+"""
+    assert int(run_code(code)) < 6 * 40  # each of the twelve needs 40 MB

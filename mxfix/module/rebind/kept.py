@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-import re
 from typing import Hashable
 
 from mxfix.graph.analysis import Analysis
 from mxfix.graph.model import size
-from mxfix.host.executors import Binding, GroupParts
+from mxfix.host.executors import Binding, GroupParts, planned_bytes
 from mxfix.host.snapshots import Snapshot
 from mxfix.host.types import Executor, ExecutorGroup, NDArray
 from mxfix.module.rebind.notes import copies_weights, holds_weights, notes_of
@@ -114,15 +113,13 @@ def _activations(group: ExecutorGroup) -> int:
     if notes.bytes_for_each_value is None:
         base = (GroupParts(group).bases or group.execs)[0]
         model = base if notes_of(base).variant is notes.variant else group.execs[0]
-        notes.bytes_for_each_value = _planned_bytes(model, group.data_names)
+        notes.bytes_for_each_value = _bytes_for_each_value(model, group.data_names)
     return int(notes.bytes_for_each_value * sum(size(each.shape) for each in group.data_shapes))
 
 
-def _planned_bytes(executor: Executor, inputs: list[str]) -> float:
-    """For each value of input. MXNet gives the total in whole megabytes."""
+def _bytes_for_each_value(executor: Executor, inputs: list[str]) -> float:
     notes = notes_of(executor)
     if notes.bytes_for_each_value is None:
-        megabytes = re.findall(r"Total (\d+) MB allocated", executor.debug_str()[-200:])
         values = sum(size(executor.arg_dict[name].shape) for name in inputs)
-        notes.bytes_for_each_value = sum(map(int, megabytes)) * 2**20 / max(1, values)
+        notes.bytes_for_each_value = planned_bytes(executor) / max(1, values)
     return notes.bytes_for_each_value

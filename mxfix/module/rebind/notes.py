@@ -11,6 +11,21 @@ from mxfix.module.training.family import Family
 from mxfix.recent import Recent
 
 NEVER_RUN, UNKNOWN = -1, -2
+_SMALL_POOL = 64 * 2**20  # bytes
+
+
+class MemoryPool:
+    """MXNet adds to an executor's pool of memory for each new largest shape, and never takes anything out."""
+
+    def __init__(self) -> None:
+        self._added = self._largest = 0  # bytes
+        self.inputs: list[dict[str, Shape]] | None = None  # once it is closed, the largest that it holds
+
+    def note_growth(self, needed: int, largest_inputs: list[dict[str, Shape]]) -> None:
+        """Close it once most of it is left over from shapes that were outgrown."""
+        self._added, self._largest = self._added + needed, max(self._largest, needed)
+        if self._added > max(2 * self._largest, _SMALL_POOL):
+            self.inputs = largest_inputs
 
 
 class ExecutorNotes:
@@ -29,6 +44,7 @@ class ExecutorNotes:
     has_returned = False  # to the module, and its snapshot has not been compared since
     # Of the executors that were made from this one's pool of memory.
     largest_inputs: list[dict[str, Shape]] | None = None
+    pool: MemoryPool | None = None
 
     def __init__(self) -> None:
         self.reshapes_allowed: Recent[None] = Recent(64)

@@ -8,7 +8,7 @@ from typing import Any, Hashable
 from mxfix import events, host
 from mxfix.graph.model import Shape
 from mxfix.host import mx
-from mxfix.host.executors import GroupParts, use_executors
+from mxfix.host.executors import GroupParts, planned_bytes, use_executors
 from mxfix.host.modules import ModuleParts, group_of
 from mxfix.host.types import Executor, ExecutorGroup, Method, Module, Symbol
 from mxfix.module.inputs.batch import stored
@@ -21,7 +21,15 @@ from mxfix.module.rebind.handoff import Handoff, calls
 from mxfix.module.rebind.inference_gradients import leave_to_cells
 from mxfix.module.rebind.labels import adopt_labels
 from mxfix.module.rebind.monitors import move_monitors
-from mxfix.module.rebind.notes import NEVER_RUN, ExecutorNotes, copies_weights, holds_weights, is_sparse, notes_of
+from mxfix.module.rebind.notes import (
+    NEVER_RUN,
+    ExecutorNotes,
+    MemoryPool,
+    copies_weights,
+    holds_weights,
+    is_sparse,
+    notes_of,
+)
 from mxfix.module.rebind.packed import pack_once
 from mxfix.module.rebind.plan import Plan, shapes_key
 from mxfix.module.rebind.planning import plan_shapes, target_of, variants_of
@@ -161,6 +169,10 @@ def _build(original: Method, module: Module, record: Record, plan: Plan) -> None
     if plan.unrolled is None and _may_grow_pool(bases[0], {name: named[0][name] for name in group.data_names}):
         record.kept.drop_all()
         notes_of(executors[0]).may_be_kept = False
+        notes = notes_of(bases[0])
+        pool = notes.pool = notes.pool or MemoryPool()
+        if pool.inputs is None and settings.is_on("reuse"):
+            pool.note_growth(planned_bytes(executors[0]), notes.largest_inputs or [])
     if builder.variant is not old_variant:
         describe_outputs(group, builder.symbol)
     record.tally.binds += 1
@@ -194,7 +206,8 @@ class _Builder:
         self.symbol = (self.variant or record.analysis_of(module)).symbol
 
     def executor(self, device: int, base: Executor, shapes: dict[str, Shape]) -> Executor:
-        if self._can_reshape(base):
+        has_own_memory = self._outgrows_the_pool(shapes)
+        if self._can_reshape(base) and not has_own_memory:
             inputs = {*self.parts.data_names, *self.parts.label_names, *(each.name for each in self.plan.labels or ())}
             handoff = Handoff(base)
             handoff.plan = self.plan
@@ -205,9 +218,16 @@ class _Builder:
             name: states.array_for(self.record.family, name, device, shapes[name], current[name])
             for name in self.parts.state_names
         }
-        executor = bind_like(base, self.symbol, shapes, held)
+        executor = bind_like(base, self.symbol, shapes, held, share_memory=not has_own_memory)
         notes_of(executor).variant = self.variant
         return executor
+
+    def _outgrows_the_pool(self, shapes: dict[str, Shape]) -> bool:
+        """Beyond a closed pool, an executor gets memory of its own, which goes when it does."""
+        group = self.parts.group
+        pool = notes_of((GroupParts(group).bases or group.execs)[0]).pool
+        data = {name: shapes[name] for name in group.data_names}
+        return bool(pool and pool.inputs and not any(_is_within(data, each) for each in pool.inputs))
 
     def _can_reshape(self, base: Executor) -> bool:
         """The native reshape resizes neither states nor sparse arrays, nor any array under NumPy's semantics."""
