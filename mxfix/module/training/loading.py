@@ -8,8 +8,9 @@ from mxfix import errors, events
 from mxfix.checkpoint import matching, packing
 from mxfix.checkpoint.formats import Params
 from mxfix.graph import roles
-from mxfix.graph.model import Graph, Shape
+from mxfix.graph.model import Shape
 from mxfix.graph.symbols import graph_of
+from mxfix.graph.weight_shapes import needed_shapes
 from mxfix.host.modules import ModuleParts
 from mxfix.host.types import Module, NDArray, Symbol
 from mxfix.module.training.weight_errors import WeightErrors, how_to_declare, refusal, refusal_of_checkpoint, shapes_of
@@ -194,10 +195,8 @@ def before_first_bind(module: Module) -> None:
     if repacks:
         given = arranged(parts.symbol, given)
     graph, shapes = graph_of(parts.symbol), shapes_of(given.arguments)
-    wanted: dict[str, Shape | None] = dict.fromkeys(needed.arguments)
-    for name, rows in _rows_of_layers(graph).items():
-        shape = shapes.get(name)
-        wanted[name] = shape and (rows, *shape[1:])
+    fixed = needed_shapes(graph, {name: shape for name, shape in shapes.items() if shape})
+    wanted = {name: fixed.get(name) for name in needed.arguments}
     of_arguments = matching.compare(wanted, shapes)
     of_auxiliary = matching.compare(dict.fromkeys(parts.aux_names), shapes_of(given.auxiliary))
     if of_arguments.misshapen or of_arguments.surplus or of_auxiliary.surplus:
@@ -207,17 +206,6 @@ def before_first_bind(module: Module) -> None:
     if repacks:
         parts.arg_params, parts.aux_params = given
         _note_repacking()
-
-
-def _rows_of_layers(graph: Graph) -> dict[str, int]:
-    """The first axis of each weight and bias for which its layer names a size. No input can change that."""
-    return {
-        graph.nodes[index].name: node.number(node.info.width, 0)
-        for node in graph.nodes
-        if node.attrs.get(node.info.width, "").isdigit() and node.number(node.info.width, 0)
-        for index, _ in node.inputs[1:3]
-        if graph.nodes[index].is_variable
-    }
 
 
 class GuardedInitializer:
