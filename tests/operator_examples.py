@@ -87,6 +87,8 @@ EXAMPLES = {
     "_contrib_box_decode": ({}, X, (1, 3, 4)),
     "_contrib_box_nms": ({}, (2, 3, 6)),
     "_contrib_MultiBoxPrior": ({"steps": (-1, -1)}, IMAGE),
+    "_contrib_MultiBoxTarget": ({}, (1, 3, 4), (2, 1, 5), (2, 2, 3)),
+    "_contrib_box_encode": ({}, (2, 3), (2, 3), X, (2, 1, 4), (4,), (4,)),
     "_contrib_MultiBoxDetection": ({}, (2, 2, 3), (2, 12), (1, 3, 4)),
     "_contrib_interleaved_matmul_selfatt_qk": ({"heads": 1}, (2, 3, 6)),
     "_contrib_interleaved_matmul_selfatt_valatt": ({"heads": 1}, (2, 3, 6), (3, 2, 2)),

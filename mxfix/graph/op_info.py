@@ -126,4 +126,4 @@ class OpInfo(NamedTuple):
     @property
     def is_predicting_loss(self) -> bool:
         """Whether it gives a prediction, and reads its label only for the gradient."""
-        return Role.LABEL in self.inputs and Trait.GIVES_THE_LOSS not in self.traits
+        return self.action is Action.LOSS and Role.LABEL in self.inputs and Trait.GIVES_THE_LOSS not in self.traits

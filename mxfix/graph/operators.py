@@ -200,6 +200,9 @@ _row("GroupNorm", Action.UNKNOWN, *_SET_UP, Trait.SATURATES, Trait.BATCH_FIRST)
 _row("ROIPooling _contrib_ROIAlign _contrib_PSROIPooling _image_normalize", Action.UNKNOWN, *_SET_UP)
 _row("_contrib_Proposal _contrib_MultiProposal _contrib_box_decode", Action.UNKNOWN, *_SET_UP)
 _row("_contrib_MultiBoxPrior", Action.UNKNOWN, *_SET_UP, sizes=("steps",))
+# These turn the boxes of a label into targets for the losses.
+_row("_contrib_MultiBoxTarget", Action.UNKNOWN, *_SET_UP, inputs="data label data")
+_row("_contrib_box_encode", Action.UNKNOWN, *_SET_UP, inputs="data data data label")
 _row("_contrib_MultiBoxDetection _contrib_box_nms", Action.UNKNOWN, *_SET_UP, Trait.RANKS)
 for _name in ("selfatt_qk", "selfatt_valatt", "encdec_qk", "encdec_valatt"):
     _row(f"_contrib_interleaved_matmul_{_name}", Action.UNKNOWN, *_SET_UP, Trait.SATURATES)

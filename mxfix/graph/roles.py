@@ -31,7 +31,7 @@ def labels(graph: Graph) -> list[str]:
 
 def unread_labels(graph: Graph) -> list[str]:
     """The labels whose values no output depends on. A predictor can do without them."""
-    read = {name for node in graph.nodes if measures_loss(node) for name in _wired(graph, node)}
+    read = {name for node in graph.nodes if _computes_with_a_label(node) for name in _wired(graph, node)}
     return [name for name in labels(graph) if name not in read]
 
 
@@ -57,12 +57,12 @@ def outputs(graph: Graph) -> list[Output]:
     wired: list[tuple[str, ...]] = []
     needs_label: list[bool] = []
     for node in graph.nodes:
-        if Role.LABEL in node.info.inputs:
+        if Role.LABEL in node.info.inputs and node.action is Action.LOSS:
             wired.append(tuple(_wired(graph, node)))
         else:
             wired.append(tuple(dict.fromkeys(name for source, _ in node.inputs for name in wired[source])))
         read = node.inputs[:1] if node.info.is_predicting_loss else node.inputs
-        needs_label.append(measures_loss(node) or any(needs_label[source] for source, _ in read))
+        needs_label.append(_computes_with_a_label(node) or any(needs_label[source] for source, _ in read))
     return [Output(wired[index], needs_label[index]) for index, _ in graph.heads]
 
 
@@ -120,6 +120,10 @@ def zero_nodes(graph: Graph, zeros: Iterable[str] = ()) -> set[int]:
 def measures_loss(node: Node) -> bool:
     """Whether its output is a loss that it computes from a label."""
     return node.has(Trait.GIVES_THE_LOSS) and Role.LABEL in node.info.inputs
+
+
+def _computes_with_a_label(node: Node) -> bool:
+    return Role.LABEL in node.info.inputs and not node.info.is_predicting_loss
 
 
 def data_of_layers(graph: Graph) -> list[str]:
@@ -195,14 +199,28 @@ def _wired(graph: Graph, loss: Node) -> list[str]:
 def _label_nodes(graph: Graph) -> set[int]:
     as_label: list[Entry] = []
     otherwise = list(graph.heads)
+    recoding = _recodings(graph)
+
+    def passes(node: Node) -> bool:
+        return _carries(node) or node in recoding
+
     for node in graph.nodes:
-        if not _carries(node):
+        if not passes(node):
             slots = node.slots(Role.LABEL)
             for slot, entry in enumerate(node.inputs):
                 (as_label if slot in slots else otherwise).append(entry)
     # Variables of one name are one argument.
-    other_names = set(_names(graph, carried(graph, otherwise)))
-    return {index for index in carried(graph, as_label) if graph.nodes[index].name not in other_names}
+    other_names = set(_names(graph, carried(graph, otherwise, passes)))
+    return {index for index in carried(graph, as_label, passes) if graph.nodes[index].name not in other_names}
+
+
+def _recodings(graph: Graph) -> set[Node]:
+    """The operators that compute from one variable alone, as `label > 0` and `argmax(label)` do."""
+    behind: list[frozenset[int]] = []  # two variables stand for any more
+    for index, node in enumerate(graph.nodes):
+        found = frozenset([index] if node.is_variable else (at for source, _ in node.inputs for at in behind[source]))
+        behind.append(found if len(found) < 3 else frozenset(sorted(found)[:2]))
+    return {node for node, found in zip(graph.nodes, behind) if len(found) == 1 and node.action is not Action.LOSS}
 
 
 class _Recurrences:

@@ -2,25 +2,33 @@
 
 from __future__ import annotations
 
+from typing import Collection
+
 from mxfix.graph import roles
 from mxfix.graph.builder import Term, Value, replacing
 from mxfix.graph.model import Entry, Graph, Node
-from mxfix.graph.op_info import Trait
+from mxfix.graph.op_info import Action, Trait
+from mxfix.transforms.loops.states import final_states
+
+_HAND_ON = (Action.COPY, Action.RESHAPE, Action.SPLIT, Action.JOIN)
 
 
-def without_losses(graph: Graph, heads: list[Entry] | None = None) -> Graph:
+def without_losses(graph: Graph, heads: list[Entry] | None = None, weights: Collection[str] = ()) -> Graph:
     """The graph that computes `heads`, or else the predictions, and reads no label for a loss.
 
     A loss becomes what it computes in inference, under its own name: `SoftmaxOutput(x, label)` becomes `softmax(x)`.
     An output that is the value of a loss is left out if the graph has others. If it has none, CTC and cross entropy
-    give way to the probabilities that they judge.
+    give way to the probabilities that they judge. If it has only final states, what the losses read follows those.
+    `weights` are variables that are known to be no labels.
     """
+    measuring: list[int] = []
     if heads is None:
-        heads = _predictions(graph)
-        measuring = _judges(graph) if not heads else []
-        heads = heads or [(index, 0) for index in measuring] or graph.heads
-    else:
-        measuring = []
+        labels = graph.variables(hand_written_labels(graph, weights))
+        heads = _predictions(graph, labels)
+        if len(heads) < len(graph.heads) and _are_final_states(graph, heads):
+            measuring = _judges(graph)
+            judged = [(index, 0) for index in measuring] or (read_by_losses(graph, labels) if heads else [])
+            heads = list(dict.fromkeys([*heads, *judged])) or graph.heads
     needed = _needed(graph, heads, measuring)
     cut = [index for index in needed if _is_cut(graph, index, measuring)]
     builder = replacing(graph, {index: _prediction(graph, graph.nodes[index]) for index in cut})
@@ -32,19 +40,61 @@ def _is_cut(graph: Graph, index: int, measuring: list[int]) -> bool:
     return bool(graph.nodes[index].info.predicts) or index in measuring
 
 
-def _predictions(graph: Graph) -> list[Entry]:
+def hand_written_labels(graph: Graph, weights: Collection[str] = ()) -> list[str]:
+    """The variables that reach a loss, and pass through no layer on the way."""
+    losses = [index for index, node in enumerate(graph.nodes) if node.action is Action.LOSS and not _shows(graph, node)]
+    layers = [index for index, node in enumerate(graph.nodes) if node.has(Trait.LINEAR) or roles.weight_slots(node)]
+    predicting = [node.inputs[0][0] for node in graph.nodes if node.info.is_predicting_loss]
+    found = graph.upstream(losses) - graph.upstream([*layers, *predicting]) if layers else ()
+    names = (graph.nodes[index].name for index in sorted(found) if graph.nodes[index].is_variable)
+    return [name for name in dict.fromkeys(names) if name not in weights]
+
+
+def _shows(graph: Graph, node: Node) -> bool:
+    """Whether it is a `MakeLoss` that sends no gradient back, which is how a value is shown beside the losses."""
+    if not (node.has(Trait.GIVES_THE_LOSS) and node.info.predicts):
+        return False
+    return float(node.attrs.get("grad_scale", 1)) == 0 or graph.nodes[node.inputs[0][0]].op == "BlockGrad"
+
+
+def _predictions(graph: Graph, labels: list[int]) -> list[Entry]:
     """The outputs that are neither the value of a loss nor a label that is handed on to a metric."""
     outputs = roles.outputs(graph)
-    heads = [
-        head
-        for head, output in zip(graph.heads, outputs)
-        if not output.needs_label and not graph.nodes[head[0]].has(Trait.GIVES_THE_LOSS)
-    ]
+    free = [head for head, output in zip(graph.heads, outputs) if not output.needs_label]
+    plain = {head for head in free if not graph.nodes[head[0]].has(Trait.GIVES_THE_LOSS)}
+    # What is only shown must not make an input of a label.
+    unwanted = set(labels) - _variables(graph, list(plain))
+    shown = {head for head in free if _shows(graph, graph.nodes[head[0]]) and not unwanted & _variables(graph, [head])}
+    heads = [head for head in free if head in plain or head in shown]
     wired = set(graph.variables(name for output in outputs for name in output.labels))
     echoes = [head for head in heads if _variables(graph, [head]) <= wired and roles.carried(graph, [head])]
     others = [head for head in heads if head not in echoes]
     read = _variables(graph, others)
     return [head for head in heads if head in others or _variables(graph, [head]) <= read]
+
+
+def _are_final_states(graph: Graph, heads: list[Entry]) -> bool:
+    """Whether these outputs only hand states on to the next batch."""
+    origins = set()
+    for entry in heads:
+        while graph.nodes[entry[0]].action in _HAND_ON or _shows(graph, graph.nodes[entry[0]]):
+            entry = graph.nodes[entry[0]].inputs[0]
+        node = graph.nodes[entry[0]]
+        if node.action is not Action.SCAN or entry[1] < node.number("num_out_data", 1):
+            origins.add(entry)
+    return not origins or origins <= final_states(graph)
+
+
+def read_by_losses(graph: Graph, labels: list[int]) -> list[Entry]:
+    """The last values that a layer gives before they meet a label in a hand-written loss."""
+    labelled, losses = graph.downstream(labels), graph.upstream(index for index, _ in graph.heads)
+    layers = graph.downstream(index for index, node in enumerate(graph.nodes) if node.has(Trait.LINEAR))
+    read = [entry for index in sorted(labelled & losses) for entry in graph.nodes[index].inputs]
+    found = [entry for entry in dict.fromkeys(read) if entry[0] in layers and entry[0] not in labelled]
+    # `logsumexp(x) - pick(x, label)` reads one prediction in two ways.
+    later = graph.downstream(at for index, _ in found for at in graph.readers[index])
+    first = [entry for entry in found if entry[0] not in later]
+    return found if len({graph.nodes[index].op for index, _ in found}) == 1 else first
 
 
 def _judges(graph: Graph) -> list[int]:
