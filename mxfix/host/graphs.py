@@ -214,3 +214,8 @@ def compiled_names(executor: Executor) -> list[str]:
     if hasattr(executor, "get_optimized_symbol"):
         return native_names(executor.get_optimized_symbol())
     return re.findall(r"^Variable:(.*)$", executor.debug_str(), re.MULTILINE)
+
+
+def referent(reference: object) -> object | None:
+    """The handle behind a `ctypes.byref`, which becomes that of the new symbol. None for a bare pointer."""
+    return getattr(reference, "_obj", None)

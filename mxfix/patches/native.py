@@ -78,7 +78,7 @@ def load_text(original: Method, text: Any, out: Any) -> int:
     data = getattr(text, "value", text)
     if not isinstance(data, bytes):  # a bare pointer
         return original(text, out)
-    return ordering.loading.load(data, "The graph", lambda: original(text, out), lambda new: original(new, out))
+    return ordering.loading.load(data, "The graph", out, lambda: original(text, out), lambda new: original(new, out))
 
 
 @patch(HOME, "_LIB.MXSymbolCreateFromFile", "order control_flow")
@@ -89,4 +89,4 @@ def load_file(original: Method, name: Any, out: Any) -> int:
     if not (os.path.isfile(path) and os.access(path, os.R_OK)):
         return original(name, out)
     data = Path(path).read_bytes()
-    return ordering.loading.load(data, path, lambda: original(name, out), lambda new: create_from_json(new, out))
+    return ordering.loading.load(data, path, out, lambda: original(name, out), lambda new: create_from_json(new, out))

@@ -6,7 +6,9 @@ from typing import Any, NamedTuple
 
 from mxfix import events
 from mxfix.graph.analysis import Analysis
+from mxfix.graph.early_pooling import ROUNDED_UP, rounding_up
 from mxfix.graph.model import Shape
+from mxfix.graph.symbols import symbol_of
 from mxfix.host import mx
 from mxfix.host.modules import ModuleParts, forget_host_copy, group_of
 from mxfix.host.types import DataDesc, Method, Module
@@ -26,6 +28,7 @@ from mxfix.module.rebind.transaction import transaction
 from mxfix.module.rebind.variants import Variants
 from mxfix.module.training.parameters import level_devices
 from mxfix.settings import settings
+from mxfix.subgraphs.ordering.notes import notes_on
 
 
 class BindOptions(NamedTuple):
@@ -175,10 +178,26 @@ def _plan(module: Module, record: Record, inputs: Inputs, options: BindOptions) 
             plan.adopted_labels += _check_lender(module, lender, plan, options)
     except ShapeMismatch as misfit:
         misfit.inputs = [*taken.data, *taken.labels]
+        if lender is None and not module.binded and _round_pooling_up(module, record, target, taken):
+            return _plan(module, record, inputs, options)
         raise misfit.refusal(
             SUBJECT, record.descriptions or (record_of(lender).descriptions if lender else {})
         ) from None
     return plan
+
+
+def _round_pooling_up(module: Module, record: Record, target: Target, inputs: Inputs) -> bool:
+    """Give the module an early graph as it was meant, if that fits. Its checkpoints will then say how it rounds."""
+    if not notes_on(target.analysis.symbol).may_round_up:
+        return False
+    analysis = Analysis(symbol_of(rounding_up(target.analysis.graph)))
+    try:
+        plan_bind(target._replace(analysis=analysis), inputs, None)
+    except ShapeMismatch:
+        return False
+    events.emit(ROUNDED_UP, record.family.warned)
+    ModuleParts(module).symbol, record.analysis = analysis.symbol, analysis
+    return True
 
 
 def existing_weights(module: Module) -> dict[str, Shape]:

@@ -8,14 +8,16 @@ from typing import Callable, Mapping
 
 from mxfix import events, host
 from mxfix.errors import GraphError
+from mxfix.graph.early_pooling import may_round_up
 from mxfix.graph.errors import InferenceError
 from mxfix.graph.inference import ShapeProbe
 from mxfix.graph.model import Document, Graph, Shape, dump_json, parse_json
 from mxfix.graph.symbols import symbol_of
+from mxfix.host.graphs import referent
 from mxfix.host.types import NDArray, Symbol
 from mxfix.settings import settings
 from mxfix.subgraphs.ordering import body_inputs, ranks
-from mxfix.subgraphs.ordering.notes import notes_on
+from mxfix.subgraphs.ordering.notes import notes_on, notes_on_handle
 from mxfix.undo import Temporarily
 
 
@@ -90,8 +92,8 @@ def _prepare(document: Document, source: str) -> list[str]:
     return changed
 
 
-def load(data: bytes, source: str, as_it_is: Callable[[], int], rewritten: Callable[[bytes], int]) -> int:
-    """Returns the status of whichever native call was made."""
+def load(data: bytes, source: str, out: object, as_it_is: Callable[[], int], rewritten: Callable[[bytes], int]) -> int:
+    """Returns the status of whichever native call was made. `out` is the reference to the new symbol's handle."""
     text = data[len(codecs.BOM_UTF8) :] if data.startswith(codecs.BOM_UTF8) else data
     concerns_us = b'"subgraphs"' in text or ranks.RANK.encode() in text
     document = _parse(text, source) if concerns_us else None
@@ -104,6 +106,9 @@ def load(data: bytes, source: str, as_it_is: Callable[[], int], rewritten: Calla
         _say_where_it_is_broken(text, source)
     elif concerns_us and document is None:
         events.stood_aside("loading a graph with subgraphs", "MXNet reads it, but it is not JSON in UTF-8")
+    handle = referent(out) if may_round_up(text) else None
+    if handle is not None:
+        notes_on_handle(handle).may_round_up = True
     return status
 
 

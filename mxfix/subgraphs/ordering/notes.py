@@ -49,12 +49,17 @@ class SymbolNotes:
     def __init__(self) -> None:
         self.listings: dict[InputKind, Listing] = {}
         self.is_undecided: bool | None = None
+        self.may_round_up = False  # it was loaded from a file of the time when pooling did
         self.inputs: frozenset[str] = frozenset()  # the variables that a module has bound as other than weights
 
 
 def notes_on(symbol: Symbol) -> SymbolNotes:
     """They are kept on the handle, so they are not copied or pickled with the symbol, and go when its graph does."""
-    attributes = vars(symbol.handle)
+    return notes_on_handle(symbol.handle)
+
+
+def notes_on_handle(handle: object) -> SymbolNotes:
+    attributes = vars(handle)
     return attributes.get("mxfix") or attributes.setdefault("mxfix", SymbolNotes())
 
 
