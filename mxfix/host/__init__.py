@@ -132,3 +132,8 @@ def _json_options() -> dict[str, bool]:
 def whole_json(symbol: Any) -> str:
     """The graph with every node; late versions drop mixed-precision casts unless told not to."""
     return symbol.tojson(**_json_options())
+
+
+def gathers_from_the_end() -> bool:
+    """From 1.7, `gather_nd` counts a negative index back from the end of its axis."""
+    return not misreads_unknown_shapes()
