@@ -10,6 +10,7 @@ import sys
 from typing import Sequence
 
 import mxfix
+from mxfix.tables import printable
 from mxfix.tools.commands.arguments import INTERRUPTED, PIPE_CLOSED, UsageError
 
 # Each is a module in `tools.commands`, with a docstring for its help, `add_arguments(parser)`, and
@@ -38,7 +39,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except Exception as error:
         if "dev" in sys._xoptions:
             raise
-        print(f"{prefix}: {_explain(error)}", file=sys.stderr)
+        print(f"{prefix}: {printable(_explain(error))}", file=sys.stderr)
         return 2
 
 

@@ -26,7 +26,7 @@ LAYERS = [
     ["patches"],
     ["tools.launching", "tools.progress"],
     ["tools.serving"],
-    ["tools.onnx"],
+    ["tools.onnx", "tools.check"],
     ["tools.predictor"],
     ["__init__"],
     ["testing", "tools.compare"],

@@ -7,10 +7,12 @@ import functools
 import glob
 import os
 import re
-from typing import Hashable, Iterable, NamedTuple
+from pathlib import Path
+from typing import Collection, Hashable, Iterable, NamedTuple
 
 from mxfix.checkpoint import files, formats, saved_keys
 from mxfix.graph.builder import rebuilt
+from mxfix.graph.early_pooling import may_round_up
 from mxfix.graph.model import Graph, parse_json
 from mxfix.graph.symbols import graph_of, symbol_of
 from mxfix.host import mx
@@ -25,6 +27,7 @@ class Checkpoint(NamedTuple):
 
     graph_files: dict[Hashable, str]
     params_file: str
+    listed: Collection[Hashable] = ()  # the keys that are known to have been saved together
 
     @classmethod
     def of_module(cls, prefix: str, epoch: int) -> Checkpoint:
@@ -38,7 +41,8 @@ class Checkpoint(NamedTuple):
     def found_at(cls, prefix: str, epoch: int) -> Checkpoint:
         """Whatever lies under this prefix: a plain graph, buckets, or both."""
         plain = cls.of_module(prefix, epoch)
-        found = _existing({**saved_keys.graph_files(prefix), **plain.graph_files})
+        listed = saved_keys.graph_files(prefix)
+        found = _existing({**listed, **plain.graph_files})
         if not found:
             # Before 1.6 a BucketingModule cannot save itself, and people wrote its graphs one by one.
             paths = glob.glob(f"{glob.escape(prefix)}-*{_GRAPH}")
@@ -47,12 +51,13 @@ class Checkpoint(NamedTuple):
         if not found:
             message = f"There is no file {prefix}{_GRAPH}, and no bucket's."
             raise files.refusal(message, "Check the prefix.", FileNotFoundError)
-        return plain._replace(graph_files=found)
+        return plain._replace(graph_files=found, listed=list(listed))
 
     @classmethod
     def of_files(cls, graph_file: str, params_file: str) -> Checkpoint:
         """With all the buckets, if this graph is one of those that were saved with these weights."""
-        buckets = cls(_existing(saved_keys.graph_files(re.sub(r"-\d+\.params$", "", params_file))), params_file)
+        listed = _existing(saved_keys.graph_files(re.sub(r"-\d+\.params$", "", params_file)))
+        buckets = cls(listed, params_file, list(listed))
         return buckets if buckets.keys_of(graph_file) else cls({graph_file: graph_file}, params_file)
 
     def keys_of(self, graph_file: str) -> list[Hashable]:
@@ -66,6 +71,10 @@ class Checkpoint(NamedTuple):
     def graphs(self) -> dict[Hashable, Graph]:
         """Parse and check the graphs. They may hold operators that this build of MXNet lacks, such as a loss."""
         return {key: _upgraded(parse_graph(path), path) for key, path in self.graph_files.items()}
+
+    def may_round_up(self) -> bool:
+        """Whether the graphs are of the time when pooling rounded up."""
+        return all(may_round_up(Path(path).read_bytes()) for path in self.graph_files.values())
 
     def params(self) -> formats.Params:
         return formats.read_params(self.params_file)

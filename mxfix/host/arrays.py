@@ -44,3 +44,8 @@ def bound_the_mkldnn_caches() -> None:
     Each type of operator reads the limit at its first run in the process, so the variable has to stay set.
     """
     os.environ.setdefault("MXNET_MKLDNN_CACHE_NUM", "1000")
+
+
+def unallocated(shape: tuple[int, ...]) -> NDArray:
+    """An array of float32 that takes no memory until it is used."""
+    return mx.nd.NDArray(mx.nd.ndarray._new_alloc_handle(shape, mx.cpu(), True))

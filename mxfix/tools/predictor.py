@@ -4,34 +4,41 @@ from __future__ import annotations
 
 import contextlib
 import os
-import threading
 from typing import Any, Collection, Hashable, Iterable, Iterator, Mapping, Sequence
 
 import numpy as np
 
-from mxfix.errors import MxfixError
+from mxfix.errors import CheckpointError, MxfixError
 from mxfix.host.arrays import shape_semantics
-from mxfix.host.types import Context, Symbol
+from mxfix.host.types import Context
 from mxfix.tools import onnx
-from mxfix.tools.serving import loading
+from mxfix.tools.serving import saved_model
 from mxfix.tools.serving.assembly import knowing
 from mxfix.tools.serving.each import run_each
+from mxfix.tools.serving.loading import network_of
 from mxfix.tools.serving.network import Network
 from mxfix.tools.serving.runner import Runner
+from mxfix.tools.serving.saved_model import GraphOrFile, LoadOptions, SavedModel, Shelved
 from mxfix.tools.serving.stepping import Stepper
+from mxfix.tools.serving.turns import Turns
+
+_PICKLE_VERSION = 1
 
 
 class Predictor:
     """A trained network that is called on arrays, at any batch size and length.
 
-    `params` is a dict of weights by name, or the pair that `get_params` returns. `outputs` names the layers to return.
+    `symbol` is a graph or the path of its file, or a dict of those by bucket key. `params` is a dict of weights by
+    name, the pair that `get_params` returns, or the path of their file. `outputs` names the layers to return.
     `trained_on` gives the input shapes of the training, as in `{"data": (32, 35)}`. `length_free` names operators
     whose constants you know to be free of the length.
     """
 
+    __module__ = "mxfix"  # where a pickle finds it, wherever this file moves
+
     def __init__(
         self,
-        symbol: Symbol | Mapping[Hashable, Symbol],
+        symbol: GraphOrFile | Mapping[Hashable, GraphOrFile],
         params: Any,
         outputs: str | Sequence[str] | None = None,
         trained_on: Any = None,
@@ -39,7 +46,7 @@ class Predictor:
         *,
         length_free: Collection[str] = (),
     ) -> None:
-        self._serve(loading.from_memory(symbol, params, outputs, trained_on, context, length_free))
+        self._serve(saved_model.of_arguments(symbol, params), LoadOptions.of(outputs, trained_on, context, length_free))
 
     @classmethod
     def load(
@@ -54,18 +61,31 @@ class Predictor:
     ) -> Predictor:
         """From the checkpoint of a Module or a BucketingModule, or from a Gluon export."""
         self = cls.__new__(cls)
-        self._serve(loading.from_checkpoint(prefix, epoch, outputs, trained_on, context, length_free))
+        self._serve(saved_model.of_checkpoint(prefix, epoch), LoadOptions.of(outputs, trained_on, context, length_free))
         return self
 
-    def _serve(self, network: Network) -> None:
-        self._network, self._lock = network, threading.Lock()
-        with self._turn():
-            self._runner = Runner(network)
+    def _serve(self, given: SavedModel, options: LoadOptions) -> None:
+        self._turns = Turns()
+        with self._turns.lock:
+            self._network = network_of(given, options)
+            self._saved, self._options = Shelved(given, self._network.weights), options
+            with self._turn():
+                self._runner = Runner(self._network)
         self._stepper = Stepper(self._runner)
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A copy is loaded anew, from plain data."""
+        with self._turn():
+            return {"version": _PICKLE_VERSION, "saved": self._saved.as_plain_data(), **self._options._asdict()}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        if state["version"] != _PICKLE_VERSION:
+            raise CheckpointError(f"This Predictor was pickled in format {state['version']}, by a later mxfix.")
+        self._serve(saved_model.of_plain_data(state["saved"]), LoadOptions._make(map(state.get, LoadOptions._fields)))
 
     @contextlib.contextmanager
     def _turn(self) -> Iterator[None]:
-        with self._lock, shape_semantics(of_numpy=self._network.has_numpy_shapes):
+        with self._turns.lock, shape_semantics(of_numpy=self._network.has_numpy_shapes):
             yield
 
     def __call__(*arrays: Any, **named: Any) -> np.ndarray | list[np.ndarray]:

@@ -25,7 +25,7 @@ def saved(tmp_path):
     [
         (sum_of_steps(5)[0], "2,5,3", 0, ["Runs.", "(2, 1)", "hazards: none"]),
         (sum_of_steps(5)[0], "2,7,3", 0, ["Would be unrolled again.", "7 steps in place of 5"]),
-        (sum_of_steps(5)[0] / 5, "2,7,3", 1, ["Refused.", "divscalar", "BucketingModule"]),
+        (sum_of_steps(5)[0] / 5, "2,7,3", 1, ["Refused.", "divscalar", "--length-free", "as a bucket"]),
         (loop_over_slices(5), "2,7,3", 0, ["Runs.", "mxfix.unroll"]),
         (mx.sym.var("data") + mx.sym.var("data"), "2,3", 0, ["2 inputs are named 'data'"]),
     ],
@@ -104,7 +104,7 @@ def test_check_names_missing_and_surplus_weights(command, saved, params):
     graph = saved(mx.sym.FullyConnected(mx.sym.var("data"), num_hidden=2, no_bias=True, name="fc"))
     code, text = command("check", graph, "--shape", "data=1,3", "--params", params(fc1_weight=(2, 3)))
     assert (code, text.split()[0]) == (1, "Refused.")
-    assert "'fc_weight' of shape (2, 3) is missing" in text
+    assert "'fc_weight' is missing" in text
     assert "'fc1_weight' of shape (2, 3) is surplus" in text
     code, text = command("check", graph, "--shape", "data=1,3", "--params", params(fc_weight=(2, 3), spare=(1,)))
     assert (code, "'spare' of shape (1,) is surplus" in text) == (0, True)
@@ -160,4 +160,40 @@ def test_check_gives_the_predictors_verdict_on_a_graph_without_loops(command, sa
         (["--shape", "data=2,27", "--trained-on", "data=2,20"], (1, True)),
     ]:
         code, text = command("check", graph, *shapes)
-        assert (code, "Operator average" in text) == expected, text
+        assert (code, "Operator average" in text.partition("Inputs:")[0]) == expected, text
+
+
+def test_check_finds_the_shapes_of_states_with_and_without_weights(command, saved, params):
+    starts = [mx.sym.var("h"), mx.sym.var("c")]
+    graph = mx.rnn.LSTMCell(2, prefix="").unroll(6, mx.sym.var("data"), starts, merge_outputs=True)[0]
+    weights = params(i2h_weight=(8, 3), i2h_bias=(8,), h2h_weight=(8, 2), h2h_bias=(8,))
+    for more in (["--shape", "data=4,6,3"], ["--shape", "data=4,9,3"], ["--params", weights, "--shape", "data=4,9,3"]):
+        code, text = command("check", saved(graph), *more)
+        assert (code, "States: h (4, 2), c (4, 2)" in text) == (0, True), text
+    code, text = command("check", saved(graph), "--params", weights)
+    free, fixed = text.partition("Free axes:")[2].split("Fixed axes:")
+    assert (code, free.split()) == (0, "data axis 0 (batch) data axis 1 (length)".split())  # noqa: SIM905
+    assert "data axis 2" in fixed
+
+
+def test_check_lists_the_layers_that_can_be_chosen(command, saved):
+    halves = mx.sym.split(
+        mx.sym.FullyConnected(mx.sym.var("data"), num_hidden=6, name="wide"), num_outputs=2, name="cut"
+    )
+    arguments = ["check", saved(mx.sym.SoftmaxOutput(halves[0] * halves[1], name="out")), "--shape", "data=2,5"]
+    rows = [line.split(None, 2) for line in command(*arguments, "--layers")[1].partition("Layers:\n")[2].splitlines()]
+    assert ["cut_output1", "SliceChannel", "(2, 3)"] in rows and ["out", "SoftmaxOutput", "(2, 3)"] in rows
+    for name, _, shape in rows[1:]:
+        assert f"[{shape}]" in command(*arguments, "--layer", name)[1]
+
+
+def test_names_from_a_file_are_printed_as_text(command, saved):
+    graph = saved(mx.sym.FullyConnected(mx.sym.var("data"), num_hidden=3, name="\x1b[2J\u202eré"))
+    for name in ("data", "other"):
+        text = command("check", graph, "--shape", f"{name}=2,6", "--layers")[1]
+        assert "\\x1b[2J\\u202eré" in text and "\x1b" not in text
+
+
+def test_a_label_that_is_given_a_shape_has_to_fit(command, saved):
+    arguments = ["check", saved(mx.sym.SoftmaxOutput(dense(mx.sym.var("data")), name="out")), "--shape", "data=2,3"]
+    assert [command(*arguments, "--shape", f"out_label={rows}")[0] for rows in (2, 5)] == [0, 1]

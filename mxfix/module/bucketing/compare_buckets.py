@@ -56,7 +56,7 @@ class Outline:
             inputs = frozenset(read) if "num_args" in node.attrs else tuple(read)
             kind = Kind(_name(node), NUMBER.sub("#", text), inputs)
             self.numbers[kind].add(tuple(values(text)))
-        self.outputs = {_name(graph.nodes[index]) for index, _ in graph.heads}
+        self.outputs = {(_name(graph.nodes[index]), graph.nodes[index].text("act_type")) for index, _ in graph.heads}
         self.step_counts = set(map(len, loops))
         distances = _distances(graph)
         self.directions = {Ends(distances.get(loop[0]), distances.get(loop[-1])).direction for loop in loops}

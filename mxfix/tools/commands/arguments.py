@@ -23,6 +23,27 @@ def positive(text: str) -> int:
     return int(text)
 
 
+def named_shape(text: str) -> tuple[str, tuple[int, ...]]:
+    name, _, sizes = text.rpartition("=")
+    if not name:
+        raise argparse.ArgumentTypeError(f"{text!r} is not of the form NAME=32,78")
+    return name, tuple(map(positive, sizes.strip("(), ").split(",")))
+
+
+def add_layer_options(parser: argparse.ArgumentParser) -> None:
+    """What a Predictor takes as `outputs` and `length_free`."""
+    parser.add_argument(
+        "--layer", action="append", metavar="NAME", help="take this layer's output in place of the graph's; repeatable"
+    )
+    parser.add_argument(
+        "--length-free",
+        action="append",
+        default=[],
+        metavar="NAME",
+        help="vouch that this operator's constants do not depend on the length; repeatable",
+    )
+
+
 def add_program(parser: argparse.ArgumentParser) -> None:
     """The arguments `(SCRIPT | -m MODULE) [ARGS ...]`."""
     parser.add_argument("-m", dest="as_module", action="store_true", help="the program is a module, as for python -m")

@@ -11,9 +11,9 @@ import os
 import sys
 
 from mxfix.errors import ExportError
+from mxfix.tables import printable
 from mxfix.tools import onnx
-from mxfix.tools.commands.arguments import UsageError
-from mxfix.tools.commands.check import named_shape
+from mxfix.tools.commands.arguments import UsageError, add_layer_options, named_shape
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -37,16 +37,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="with --states, the sequence that comes in pieces, if the graph does not show it; repeatable",
     )
     parser.add_argument("--fixed-length", action="store_true", help="export for the length of --shape alone")
-    parser.add_argument(
-        "--layer", action="append", metavar="NAME", help="give this layer's output in place of the graph's; repeatable"
-    )
-    parser.add_argument(
-        "--length-free",
-        action="append",
-        default=[],
-        metavar="NAME",
-        help="vouch that this operator's constants do not depend on the length; repeatable",
-    )
+    add_layer_options(parser)
     parser.add_argument(
         "--tolerance",
         type=float,
@@ -64,25 +55,26 @@ def execute(options: argparse.Namespace) -> int:
             raise UsageError(f"writing to {options.output!r} would destroy the checkpoint")
     os.environ.setdefault("MXNET_SUBGRAPH_VERBOSE", "0")  # MXNet logs a line for each bind
     onnx.require_packages()
-    from mxfix.tools.serving import loading  # loads NumPy, which `mxfix run` must leave to the program
+    # These load NumPy, which `mxfix run` must leave to the program.
+    from mxfix.tools.serving.loading import network_of
+    from mxfix.tools.serving.saved_model import LoadOptions, of_arguments
 
     shapes = dict(options.shape)
     wishes = onnx.ExportOptions(options.states, options.fixed_length, options.tolerance, tuple(options.continued))
     try:
-        network = loading.from_files(
-            options.graph, options.params, outputs=options.layer, trained_on=shapes, length_free=options.length_free
-        )
+        loading = LoadOptions.of(options.layer, shapes, None, options.length_free)
+        network = network_of(of_arguments(options.graph, options.params), loading)
         exported = onnx.export(network, options.output, shapes, wishes)
     except ExportError as error:
-        print(f"mxfix export: {error}", file=sys.stderr)
+        print(printable(f"mxfix export: {error}"), file=sys.stderr)
         return 1
     except (TypeError, ValueError) as error:
         raise UsageError(str(error).replace("trained_on", "--shape")) from None
     print(f"Wrote {options.output}")
     for kind, tensors in [("input ", exported.inputs), ("output", exported.outputs)]:
         for tensor in tensors:
-            print(f"  {kind} {tensor.name}: {tensor.dtype} ({', '.join(map(str, tensor.axes))})")
+            print(printable(f"  {kind} {tensor.name}: {tensor.dtype} ({', '.join(map(str, tensor.axes))})"))
     sizes = " and ".join(f"{name} {', '.join(map(str, each))}" for name, each in exported.checked_at.items())
-    print(f"Checked in ONNX Runtime against MXNet, at {sizes or 'its one shape'}.")
+    print(printable(f"Checked in ONNX Runtime against MXNet, at {sizes or 'its one shape'}."))
     print(f"The largest difference is {exported.difference:.2g}.")
     return 0

@@ -9,6 +9,7 @@ import argparse
 import json
 
 from mxfix import reporting
+from mxfix.tables import printable
 from mxfix.tools.commands.arguments import UsageError
 
 LARGEST_REPORT = 64 * 2**20
@@ -36,5 +37,5 @@ def execute(options: argparse.Namespace) -> int:
     except (KeyError, TypeError, AttributeError) as error:
         problem = f"it lacks {error}" if isinstance(error, KeyError) else "it is laid out differently"
         raise UsageError(f"{options.file} is not a report of mxfix: {problem}") from None
-    print(text)
+    print(printable(text))
     return 0

@@ -6,6 +6,8 @@ import copy
 import operator
 from typing import Hashable, Mapping, Sequence
 
+from mxfix import events
+from mxfix.graph.early_pooling import ROUNDED_UP
 from mxfix.graph.model import InputShapes
 from mxfix.graph.sizes import all_axes
 from mxfix.tools.serving import example_shapes
@@ -41,6 +43,9 @@ def knowing(network: Network, shapes: Mapping[str, Sequence[int]]) -> Network:
     is_whole = all(min(trained_on.get(name, ()), default=0) > 0 for name in network.inputs)
     if network.trained_on or not is_whole:
         return network
+    if network.reading_for(trained_on) is not network:
+        events.emit(ROUNDED_UP)
+        network = network.reading_for(trained_on)
     misfit = network.layout.misfit(network.longest, network.with_states(trained_on))
     is_contradicted = isinstance(misfit, DoubtError) and misfit.evidence is Evidence.FITS_ANOTHER
     if len(network.graphs) == 1 and (is_contradicted or (misfit and not isinstance(misfit, DoubtError))):

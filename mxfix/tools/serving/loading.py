@@ -1,109 +1,90 @@
-"""From the files of a checkpoint, or a symbol and its weights, to a Network."""
+"""From graphs and weights to a Network."""
 
 from __future__ import annotations
 
 import difflib
-import operator
-import os
-import re
-from typing import Any, Collection, Dict, Hashable, Iterable, Mapping, NamedTuple, Sequence
+from typing import Collection, Hashable, Iterable, Sequence
 
-import numpy as np
-
+from mxfix import events
+from mxfix.checkpoint import matching
 from mxfix.checkpoint.packing import repack
-from mxfix.checkpoint.reader import Checkpoint
-from mxfix.errors import CheckpointError, GraphError
+from mxfix.errors import CheckpointError, GraphError, ShapeError
 from mxfix.graph import compare, roles
 from mxfix.graph.builder import Term, rebuilt
+from mxfix.graph.early_pooling import ROUNDED_UP, rounding_up
 from mxfix.graph.inference import native_reason
 from mxfix.graph.length_rule import number_at
 from mxfix.graph.model import Entry, Graph, InputShapes, Node
 from mxfix.graph.numbers import values
 from mxfix.graph.symbols import graph_of, symbol_of
+from mxfix.graph.weight_shapes import needed_shapes
 from mxfix.host import mx
 from mxfix.host.arrays import bound_the_mkldnn_caches, shape_semantics
-from mxfix.host.types import Context, NDArray, Symbol
+from mxfix.host.types import Context, Symbol
 from mxfix.tools.serving.assembly import assemble
-from mxfix.tools.serving.interface import Interface, as_array, refusal
+from mxfix.tools.serving.interface import Interface, refusal
 from mxfix.tools.serving.network import CHOOSE_ONE, Model, Network
+from mxfix.tools.serving.runs import of_one_run
 from mxfix.tools.serving.saved_graph import SavedGraph
+from mxfix.tools.serving.saved_model import LoadOptions, SavedModel, Weights
+from mxfix.transforms.loops.states import initial_states
 from mxfix.transforms.losses import without_losses
 
-Weights = Dict[str, NDArray]
+_MOST_NAMED = 8
+_ONE_MODEL = "Do the graph and the weights belong to one model?"
 
 
-class LoadOptions(NamedTuple):
-    """As the arguments of `Predictor`."""
-
-    outputs: str | Sequence[str] | None = None
-    trained_on: Any = None
-    context: Context | None = None
-    length_free: str | Collection[str] = ()
-    trained_key: Hashable = None  # the bucket that `trained_on` belongs to, where the user named its file
-
-
-def from_checkpoint(prefix: str | os.PathLike[str], epoch: int, *options: Any) -> Network:
-    return _from_saved(Checkpoint.found_at(os.fspath(prefix), operator.index(epoch)), LoadOptions(*options))
-
-
-def from_files(symbol_path: str, params_path: str, **options: Any) -> Network:
-    checkpoint = Checkpoint.of_files(symbol_path, params_path)
-    return _from_saved(
-        checkpoint, LoadOptions(trained_key=next(iter(checkpoint.keys_of(symbol_path)), None), **options)
-    )
-
-
-def _from_saved(checkpoint: Checkpoint, options: LoadOptions) -> Network:
-    graphs = checkpoint.graphs()
-    with shape_semantics(of_numpy=any(graph.has_numpy_shapes for graph in graphs.values())):
-        params = checkpoint.params()
-        return _network(graphs, {**params.arguments, **params.auxiliary}, options)
-
-
-def from_memory(symbol: Symbol | Mapping[Hashable, Symbol], params: Any, *options: Any) -> Network:
-    symbols = symbol if isinstance(symbol, Mapping) else {None: symbol}
-    if not symbols or not all(isinstance(each, mx.sym.Symbol) for each in symbols.values()):
-        raise TypeError(f"Expected a Symbol, or a dict of them by bucket key, not {type(symbol).__name__}.")
-    parts = params if isinstance(params, (list, tuple)) else [params]
-    if not all(hasattr(part, "items") for part in parts):
-        raise TypeError("Expected the weights as a dict by name, or as the pair that get_params() returns.")
-    weights = {re.sub("^(arg|aux):", "", name): _array(name, value) for part in parts for name, value in part.items()}
-    saved = {key: graph_of(each) for key, each in symbols.items()}
-    return _network(saved, weights, LoadOptions(*options))
-
-
-def _array(name: str, value: Any) -> NDArray:
-    if isinstance(value, mx.gluon.Parameter):
-        return value.list_data()[0]
-    return value if isinstance(value, mx.nd.NDArray) else mx.nd.array(as_array(name, value, np.dtype("float32")))
-
-
-def _network(saved: dict[Hashable, Graph], stored: Weights, options: LoadOptions) -> Network:
-    context = options.context or mx.cpu()
-    if not isinstance(context, mx.Context):
-        raise TypeError(f"Expected one context, such as mx.cpu(), not {context!r}.")
+def network_of(saved: SavedModel, options: LoadOptions) -> Network:
     bound_the_mkldnn_caches()
-    graphs = {key: without_losses(graph, _heads(graph, options.outputs)) for key, graph in saved.items()}
-    graphs = _distinct(graphs)
-    given = _shapes_given(options.trained_on)
-    longest = next(iter(graphs))
-    stored = repack(graphs[longest], stored, _declared(graphs[longest]))
+    with shape_semantics(of_numpy=saved.has_numpy_shapes):
+        if not saved.may_round_up or len(saved.graphs) > 1:
+            return _network(saved, options)
+        rounded = saved._replace(graphs={key: rounding_up(graph) for key, graph in saved.graphs.items()})
+        try:
+            network = _network(saved, options)
+        except ShapeError as error:  # it cannot have been trained on these shapes
+            try:
+                network = _network(rounded, options)
+            except ShapeError:
+                raise error from None
+            events.emit(ROUNDED_UP)
+            return network
+        if not network.trained_on:
+            network.rounding_up = _network(rounded, options)
+        return network
+
+
+def predicting_graphs(saved: SavedModel, outputs: Sequence[str] | None) -> dict[Hashable, Graph]:
+    """The graphs without their losses, the largest first."""
+    graphs = {key: without_losses(graph, _heads(graph, outputs), saved.weights) for key, graph in saved.graphs.items()}
+    # MXNet adds the statistics that a graph from before 0.9 leaves out, but could not load one with a foreign loss.
+    return {key: graph if graph.attrs else graph_of(loaded(graph)) for key, graph in graphs.items()}
+
+
+def _network(saved: SavedModel, options: LoadOptions) -> Network:
+    context, given = options.context or mx.cpu(), options.trained_on
+    each_graph = predicting_graphs(saved, options.outputs)
+    longest = max(each_graph.values(), key=lambda graph: len(graph.nodes))
+    stored = repack(longest, saved.weights, _declared(longest))
     # Stock numbers the unnamed layers of some buckets otherwise than it names their weights.
-    graphs = {key: graph for key, graph in graphs.items() if not _missing(graph, stored, given)} or {
-        longest: graphs[longest]
-    }
+    usable = {key: graph for key, graph in each_graph.items() if not _missing(graph, stored, given)}
+    graphs = _distinct(of_one_run(usable, saved.listed, stored) or each_graph)
     first = next(iter(graphs.values()))
     weights = _weights(list(graphs.values()), stored, given, context)
+    states = unset_states(first, weights)
+    # A Module saves a state that nobody declared as a weight, with the batch size of its training.
+    weights = {name: array for name, array in weights.items() if name not in states}
+    _check_weights(first, weights)
     known = {**_declared(first), **{name: array.shape for name, array in stored.items()}, **given}
-    interface = Interface(first, weights, known)
+    interface = Interface(first, weights, known, states)
     _check_inputs(graphs.values(), weights, interface)
-    trained_on = _trained_on(given, known, interface, saved.values())
-    vouched = [options.length_free] if isinstance(options.length_free, str) else list(options.length_free)
-    symbols = {key: _symbol(_stamped(graph, weights)) for key, graph in graphs.items()}
+    trained_on = _trained_on(given, known, interface, saved.graphs.values())
+    symbols = {key: loaded(_stamped(graph, weights)) for key, graph in graphs.items()}
+    vouched = options.length_free
     ready = [SavedGraph(symbol, key, vouched, has_siblings=len(symbols) > 1) for key, symbol in symbols.items()]
-    is_one_for_all = len(symbols) == 1 and _is_free_of([key for key in saved if isinstance(key, int)], first)
+    is_one_for_all = len(symbols) == 1 and _is_free_of([key for key in saved.graphs if isinstance(key, int)], first)
     model = Model(weights, interface, vouched, context, is_one_for_all)
-    return assemble(ready, model, trained_on, options.trained_key)
+    return assemble(ready, model, trained_on, saved.trained_key)
 
 
 def _is_free_of(lengths: list[int], graph: Graph) -> bool:
@@ -131,19 +112,16 @@ def _variables(graph: Graph) -> dict[str, Node]:
     return {node.name: node for node in graph.nodes if node.is_variable}
 
 
-def _symbol(graph: Graph) -> Symbol:
+def loaded(graph: Graph) -> Symbol:
     try:
         return symbol_of(graph)
     except mx.base.MXNetError as error:
         raise refusal(f"This build of MXNet cannot load the graph: {native_reason(error)}", error=GraphError) from None
 
 
-def _heads(graph: Graph, outputs: str | Sequence[str] | None) -> list[Entry] | None:
-    if outputs is None:
+def _heads(graph: Graph, names: Sequence[str] | None) -> list[Entry] | None:
+    if names is None:
         return None
-    names = [outputs] if isinstance(outputs, str) else list(outputs)
-    if not names:
-        raise ValueError("`outputs` is empty. Name at least one layer, or leave it out.")
     layers: dict[str, set[Entry]] = {}
     for index, node in enumerate(graph.nodes):
         if not node.is_variable:
@@ -178,18 +156,46 @@ def _missing(graph: Graph, named: Collection[str], given: InputShapes) -> list[s
 
 
 def _weights(graphs: list[Graph], named: Weights, given: InputShapes, context: Context) -> Weights:
-    """Copies, so that training on does not change the predictor."""
     missing = _missing(graphs[0], named, given)
     if missing:
-        message = f"There are no values for {len(missing)} of the graph's weights: {missing[:8]}."
-        raise refusal(message, "Do the graph and the weights belong to one model?", CheckpointError)
+        lines = matching.compare(dict.fromkeys(missing[:_MOST_NAMED]), _unread(graphs, named)).lines()
+        message = f"There are no values for {len(missing)} of the graph's weights."
+        raise refusal("\n".join([message, *lines[: 2 * _MOST_NAMED]]), _ONE_MODEL, CheckpointError)
     read = {name for graph in graphs for name in _variables(graph) if name in named and name not in given}
-    weights = {name: named[name].copyto(context) for name in sorted(read)}
-    # A Module saves a state that nobody declared as a weight, with the batch size of its training.
-    for name in roles.states(graphs[0]):
-        if name in weights and not weights[name].asnumpy().any():
-            del weights[name]
-    return weights
+    return {name: named[name].as_in_context(context) for name in sorted(read)}
+
+
+def _unread(graphs: list[Graph], named: Weights) -> InputShapes:
+    read = {name for graph in graphs for name in _variables(graph)}
+    return {name: array.shape for name, array in named.items() if name not in read}
+
+
+def _check_weights(graph: Graph, weights: Weights) -> None:
+    shapes = {name: array.shape for name, array in weights.items()}
+    needed = needed_shapes(graph, shapes)
+    declared = _declared(graph)
+    # Gluon declares the shape of each weight.
+    needed.update({name: declared[name] for name in needed if min(declared.get(name, [0])) > 0})
+    lines = matching.compare(needed, shapes).lines()
+    if lines:
+        message = f"{len(lines)} of the weights do not fit the graph."
+        raise refusal("\n".join([message, *lines[:_MOST_NAMED]]), _ONE_MODEL, CheckpointError)
+
+
+def unset_states(graph: Graph, weights: Weights) -> dict[str, Entry | None]:
+    """The initial states that were not learned, each with what the second step reads in its place, if that is known."""
+    successors = roles.successors(graph)
+    found = {name: successors.get(name) for name in roles.states(graph)}
+    others = set(_variables(graph)).difference(found, roles.weights(graph))
+
+    def is_unset(name: str) -> bool:
+        return name not in weights or not weights[name].asnumpy().any()
+
+    # Recovering the loops is slow, and a graph has at least one input.
+    if sum(is_unset(name) for name in others) > 1:
+        others.difference_update(roles.word_ids(graph))
+        found.update({name: entry for name, entry in initial_states(graph).items() if name in others})
+    return {name: entry for name, entry in found.items() if is_unset(name)}
 
 
 def _stamped(graph: Graph, weights: Weights) -> Graph:
@@ -200,18 +206,6 @@ def _stamped(graph: Graph, weights: Weights) -> Graph:
         if term.name in weights:
             term.attrs["__shape__"] = str(tuple(map(int, weights[term.name].shape)))
     return rebuilt(graph, stamped)
-
-
-def _shapes_given(trained_on: Any) -> InputShapes:
-    """From a dict, or a list such as an iterator's `provide_data`. A bare shape gets the name ""."""
-    try:
-        if trained_on is None or isinstance(trained_on, Mapping):
-            pairs = list((trained_on or {}).items())
-        else:
-            pairs = [("", trained_on)] if np.isscalar(trained_on[0]) else trained_on
-        return {name: tuple(map(operator.index, shape)) for name, shape, *_ in pairs}
-    except (TypeError, ValueError, IndexError):
-        raise TypeError(f"Expected trained_on like {{'data': (32, 35)}}, not {trained_on!r}.") from None
 
 
 def _trained_on(

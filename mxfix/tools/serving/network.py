@@ -9,15 +9,21 @@ from typing import Collection, Iterator, NamedTuple
 
 import numpy as np
 
+from mxfix import events
 from mxfix.errors import MxfixError, ShapeError, UnrollError
+from mxfix.graph import roles
 from mxfix.graph.analysis import Analysis
+from mxfix.graph.builder import Term, rebuilt
+from mxfix.graph.early_pooling import ROUNDED_UP
 from mxfix.graph.errors import OperatorError
 from mxfix.graph.model import InputShapes
 from mxfix.graph.numbers import values
 from mxfix.graph.op_info import Action
 from mxfix.graph.sizes import InputAxis, all_axes, changed_axes, resized
+from mxfix.graph.symbols import symbol_of
 from mxfix.host import zero_is_a_size
 from mxfix.host.types import Context, NDArray, Symbol
+from mxfix.module.inputs.fitting import misshapen_weights
 from mxfix.tools.serving.example_shapes import batch_sizes
 from mxfix.tools.serving.interface import Interface, listed, refusal
 from mxfix.tools.serving.layout import Layout
@@ -86,6 +92,8 @@ class Network:
         self.inputs, self.states, self.dtypes = self.interface.inputs, self.interface.states, self.interface.dtypes
         self.outputs: list[str] = self.longest.analysis.symbol.list_outputs()
         self.example, self.trained_on, self.has_numpy_shapes = example, owner.trained_on, zero_is_a_size()
+        self.rounding_up: Network | None = None  # the other reading of an early graph's pooling
+        self._warned: dict[str, set[str]] = {}
         self._free: dict[tuple[int, ...], Free] = {}
         self._buckets = LooplessBuckets(graphs, layout) if len(graphs) > 1 and not self.longest.sources else None
         rewritable = [each for each in graphs if each.sources or (each.trained_on and len(graphs) == 1)]
@@ -117,12 +125,22 @@ class Network:
     def analysis_for(self, shapes: InputShapes) -> Analysis:
         """The graph for these shapes, with its loops as cells: one that was saved, or else one written anew."""
         shapes = self.with_states(shapes)
+        if self.reading_for(shapes) is not self:
+            analysis = self.reading_for(shapes).analysis_for(shapes)
+            events.emit(ROUNDED_UP, self._warned)
+            return analysis
         try:
             if self._buckets and self._buckets.by_length(shapes):
                 return self._from_buckets(self._buckets, shapes)
             return self._saved(shapes) or self._without_its_batch_size(shapes) or self._rewritten(shapes)
         except OperatorError as error:
             raise self.cannot_run(shapes, error) from None
+
+    def reading_for(self, shapes: InputShapes) -> Network:
+        """This network, unless only the one whose pooling rounds up accepts these shapes."""
+        other = self.rounding_up
+        is_other = other and objection(self.longest.analysis, shapes) and not objection(other.longest.analysis, shapes)
+        return other if other and is_other else self
 
     def misfit(self, saved: SavedGraph, shapes: InputShapes) -> OperatorError | None:
         """Why a saved graph, as it is, is not the one for these shapes."""
@@ -221,9 +239,17 @@ class Network:
         has_other_ranks = self.example and self.layout.ranks(shapes) != self.layout.ranks(self.example)
         is_of_a_loop = bool(self.longest.sources and error.operator and not has_other_ranks)
         saved = f"\nIt was saved for {self.saved_lengths()}." if is_of_a_loop else ""
-        message = f"This network cannot run {listed(asked)}.\n{error}{saved}"
+        misshapen = "" if isinstance(error, DoubtError) else self._misshapen(shapes)
+        message = f"This network cannot run {listed(asked)}.\n{misshapen or error}{saved}"
         remedy = " ".join([*usual, *self._remedies(asked, error)])
         return refusal(message, remedy, UnrollError if is_of_a_loop else ShapeError)
+
+    def _misshapen(self, shapes: InputShapes) -> str:
+        """Names a weight, if the graph would take these inputs with weights of other shapes."""
+        graph, weights = self.longest.graph, self.model.weight_shapes
+        unstated = {index: Term("null", graph.nodes[index].name) for index in graph.variables(roles.weights(graph))}
+        sentences = misshapen_weights(Analysis(symbol_of(rebuilt(graph, unstated))), shapes, weights)
+        return next(iter(sentences.values()), "")
 
     def _remedies(self, shapes: InputShapes, error: OperatorError) -> Iterator[str]:
         """Those that have not been tried, and that can lead past this error."""

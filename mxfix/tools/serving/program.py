@@ -2,24 +2,39 @@
 
 from __future__ import annotations
 
+import contextlib
+import re
 from typing import Collection, Mapping
 
 import numpy as np
 
+from mxfix.errors import GraphError, MxfixError
 from mxfix.graph.analysis import Analysis
+from mxfix.graph.inference import native_reason
 from mxfix.graph.model import InputShapes
-from mxfix.host import mx
-from mxfix.host.arrays import copy_of
-from mxfix.host.types import Context, NDArray
-from mxfix.tools.serving.interface import Arrays
+from mxfix.graph.op_info import Role
+from mxfix.graph.symbols import graph_of, symbol_of
+from mxfix.host import mx, zero_is_a_size
+from mxfix.host.arrays import copy_of, shape_semantics
+from mxfix.host.graphs import has_control_flow
+from mxfix.host.threads import on_a_lasting_thread
+from mxfix.host.types import Context, NDArray, Symbol
+from mxfix.tools.serving.fused import FusedOperators, is_worth_fusing
+from mxfix.tools.serving.interface import Arrays, Interface, listed, refusal
+from mxfix.tools.serving.samples import agree
 from mxfix.tools.serving.saved_graph import objection
 from mxfix.transforms.fuse.prepacking import prepack
+from mxfix.transforms.index_checks import CHECKED, Check, with_index_checks
 
 _LEAST_SIZE = 250  # in operators, for what even the smallest graph keeps
 
 
 class CompiledGraph:
-    """A CachedOp takes a new shape without a bind, and holds no buffer between calls."""
+    """A CachedOp takes a new shape without a bind.
+
+    With `packs`, the graph is to last, so copies of its weights may be made in the form that runs fastest. With an
+    `interface`, it checks the lengths and indices that come from a request.
+    """
 
     def __init__(
         self,
@@ -29,6 +44,7 @@ class CompiledGraph:
         *,
         packs: bool,
         listed: Collection[int] = (),
+        interface: Interface | None = None,
     ) -> None:
         self.analysis, self._listed, symbol = analysis, listed, analysis.symbol
         self._packed: InputShapes = {}
@@ -41,24 +57,80 @@ class CompiledGraph:
         listing = symbol.debug_str()
         self.has_rnn_operators = "\nOp:RNN," in listing
         self.size = max(_LEAST_SIZE, listing.count("\nOp:"))
+        self._checks: list[Check] = []
+        if interface and (has_control_flow(listing) or CHECKED.intersection(re.findall(r"\nOp:(\w+),", listing))):
+            checked = with_index_checks(graph_of(symbol), interface.vocabularies)
+            symbol, self._checks = (symbol_of(checked.graph), checked.checks) if checked else (symbol, [])
         # A CachedOp builds the backward graph too, and fails on an operator that has none.
         outputs = mx.sym.Group(
-            [mx.sym.BlockGrad(symbol[at], name="served") for at in range(len(symbol.list_outputs()))]
+            [mx.sym.BlockGrad(symbol[at], name=f"served{at}") for at in range(len(symbol.list_outputs()))]
         )
         self._operator = mx.nd.CachedOp(outputs)
         self._names: list[str] = outputs.list_inputs()
-        self._weights, self._context = weights, context
+        self._weights, self._context, self._has_numpy_shapes = weights, context, zero_is_a_size()
+        may_fuse = packs and is_worth_fusing(listing, context) and not self._as_run.roles.draws_random_numbers
+        self._to_fuse: Symbol | None = outputs if may_fuse else None
+        self._fused: FusedOperators | None = None
 
     def objection(self, shapes: InputShapes) -> str | None:
         """Asks the graph without the operators that join weights, which is half the work."""
         return objection(self._as_run, {**shapes, **self._packed})
 
     def __call__(self, arrays: Arrays) -> list[np.ndarray]:
+        """The outputs for inputs of mxfix's own, whose indices may be clipped."""
+        return self._run(arrays)[: -1 if self._checks else None]
+
+    def answer(self, arrays: Arrays) -> list[np.ndarray]:
+        """The outputs for a request, or its refusal."""
+        try:
+            outputs = self._run(arrays)
+        except mx.base.MXNetError as error:
+            shapes = {name: array.shape for name, array in arrays.items()}
+            raise refusal(f"MXNet failed on {listed(shapes)}: {native_reason(error)}", error=MxfixError) from error
+        number, value, most = outputs.pop()[0] if self._checks else (0, 0, 0)
+        if number:
+            raise _out_of_range(self._checks[int(number) - 1], value, int(most))
+        return outputs
+
+    def _run(self, arrays: Arrays) -> list[np.ndarray]:
         given = {name: copy_of(array, self._context) for name, array in arrays.items()}
-        with mx.autograd.pause(train_mode=False):
-            results = self._operator(*[given[name] if name in given else self._weights[name] for name in self._names])
+        if self._to_fuse is not None:
+            self._try_fusing(self._to_fuse, given)
+        return self._results(given, self._fused)
+
+    def _try_fusing(self, symbol: Symbol, given: dict[str, NDArray]) -> None:
+        """The partition is checked against the graph, and then on the first request against the plain operators."""
+        plain, self._to_fuse = self._results(given, None), None
+        with contextlib.suppress(mx.base.MXNetError, GraphError):
+            fused = FusedOperators(symbol, self._weights, self._as_run)
+            if agree(plain, self._results(given, fused)):
+                self._fused = fused
+
+    def _results(self, given: dict[str, NDArray], fused: FusedOperators | None) -> list[np.ndarray]:
+        arrays = [
+            given[name] if name in given else self._weights[name] for name in (fused.names if fused else self._names)
+        ]
+
+        def start() -> NDArray | list[NDArray]:
+            with shape_semantics(of_numpy=self._has_numpy_shapes), mx.autograd.pause(train_mode=False):
+                if fused:
+                    return fused.run(arrays, {name: array.shape for name, array in given.items()})
+                return self._operator(*arrays)
+
+        results = on_a_lasting_thread(start)
         return [result.asnumpy() for result in (results if isinstance(results, list) else [results])]
 
     def unstacked(self, outputs: list[np.ndarray]) -> list[np.ndarray]:
         """The outputs as the network lists them, which may be step by step."""
         return [each for at, output in enumerate(outputs) for each in (output if at in self._listed else [output])]
+
+
+def _out_of_range(check: Check, value: float, most: int) -> MxfixError:
+    noun, plural = ("length", "lengths") if check.role is Role.LENGTHS else ("index", "indices")
+    names = " and ".join(map(repr, sorted(check.source.inputs)))
+    if check.source.is_as_given:
+        message = f"Input {names} holds the {noun} {value:.17g}."
+    else:
+        message = f"The graph computes the {noun} {value:.17g}{names and f' from input {names}'}."
+    least = -1 - most if check.least is None else check.least
+    return refusal(message, f"Operator {check.operator} takes {plural} from {least} to {most}.")

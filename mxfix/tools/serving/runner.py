@@ -7,14 +7,13 @@ from typing import Collection, Hashable, NamedTuple
 
 import numpy as np
 
-from mxfix.errors import MxfixError, ShapeError
+from mxfix.errors import ShapeError
 from mxfix.graph.analysis import Analysis
 from mxfix.graph.errors import OperatorError
-from mxfix.graph.inference import native_reason
 from mxfix.graph.model import InputShapes
 from mxfix.host import mx
 from mxfix.recent import Recent
-from mxfix.tools.serving.interface import Arrays, LengthsInput, lengths_of, listed, refusal
+from mxfix.tools.serving.interface import Arrays
 from mxfix.tools.serving.network import Network
 from mxfix.tools.serving.program import CompiledGraph
 
@@ -28,20 +27,11 @@ class RequestPlan(NamedTuple):
 
     key: Hashable  # of its program
     zeros: InputShapes  # the states that were not passed
-    lengths: list[LengthsInput]
 
 
 class Prepared(NamedTuple):
     program: CompiledGraph
     plan: RequestPlan
-
-
-def called(program: CompiledGraph, arrays: Arrays) -> list[np.ndarray]:
-    try:
-        return program(arrays)
-    except mx.base.MXNetError as error:
-        shapes = {name: array.shape for name, array in arrays.items()}
-        raise refusal(f"MXNet failed on {listed(shapes)}: {native_reason(error)}", error=MxfixError) from error
 
 
 class Runner:
@@ -70,10 +60,8 @@ class Runner:
         """The outputs of the request's program, or of an `other` that takes the same inputs."""
         shapes = {name: array.shape for name, array in arrays.items()}
         program, plan = self.prepare(shapes)
-        for lengths in plan.lengths:
-            lengths.check(arrays[lengths.name])
         states = {name: np.zeros(shape, self.network.dtypes[name]) for name, shape in plan.zeros.items()}
-        return called(other or program, {**arrays, **states})
+        return (other or program).answer({**arrays, **states})
 
     def answer(self, arrays: Arrays) -> list[np.ndarray]:
         """The outputs as the network lists them."""
@@ -85,9 +73,7 @@ class Runner:
         if plan is None or plan.key not in self._programs:
             whole = self.network.with_states(shapes)
             zeros = {name: shape for name, shape in whole.items() if name not in shapes}
-            key = self._choose(whole)
-            lengths = self._lengths(self._programs[key].analysis, whole)
-            plan = self._plans.add(tuple(shapes.items()), RequestPlan(key, zeros, lengths))
+            plan = self._plans.add(tuple(shapes.items()), RequestPlan(self._choose(whole), zeros))
         return Prepared(self._programs[plan.key], plan)
 
     def _choose(self, shapes: InputShapes) -> Hashable:
@@ -98,8 +84,10 @@ class Runner:
         if not network.longest.sources and not network.is_proven_free(found):
             analysis = network.analysis_for(shapes)
             # A plan outlives its program, and must not keep a graph alive that was written for its shapes alone.
-            lasts = analysis is free or any(analysis is each.analysis for each in network.graphs)
-            return self._keep(analysis if lasts else tuple(shapes.items()), analysis, packs=analysis is free)
+            is_rounded_up = bool(network.rounding_up and analysis is network.rounding_up.longest.analysis)
+            is_for_all = analysis is free or is_rounded_up
+            lasts = is_for_all or any(analysis is each.analysis for each in network.graphs)
+            return self._keep(analysis if lasts else tuple(shapes.items()), analysis, packs=is_for_all)
         if free is None:
             return self._unrolled(shapes)
         reason = self._programs[self._keep(free, free, packs=True, listed=found.listed)].objection(shapes)
@@ -129,17 +117,13 @@ class Runner:
             raise self.network.cannot_run(shapes, error) from None
 
     def _keep(self, key: Hashable, analysis: Analysis, *, packs: bool, listed: Collection[int] = ()) -> Hashable:
-        """Packing copies the weights of RNN operators, which is worth it only for a graph that serves all lengths."""
+        """Packing copies weights, which is worth it only for a graph that serves all lengths."""
         if key not in self._programs:
-            self._programs.add(
-                key, CompiledGraph(analysis, self.network.weights, self.network.context, packs=packs, listed=listed)
-            )
+            self._programs.add(key, self.compiled(analysis, packs=packs, listed=listed))
         return key
 
-    def _lengths(self, analysis: Analysis, shapes: InputShapes) -> list[LengthsInput]:
-        if not self.network.interface.takes_lengths:
-            return []
-        internals = analysis.internals(keep=False)
-        return [
-            each for each in lengths_of(internals.graph, internals.shapes(shapes)) if each.name in self.network.inputs
-        ]
+    def compiled(self, analysis: Analysis, *, packs: bool, listed: Collection[int]) -> CompiledGraph:
+        network = self.network
+        return CompiledGraph(
+            analysis, network.weights, network.context, packs=packs, listed=listed, interface=network.interface
+        )

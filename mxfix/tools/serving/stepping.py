@@ -17,8 +17,7 @@ from mxfix.graph.symbols import symbol_of
 from mxfix.recent import Recent
 from mxfix.tools.serving.continued import AmbiguousError
 from mxfix.tools.serving.interface import Arrays, as_array, listed, refusal
-from mxfix.tools.serving.program import CompiledGraph
-from mxfix.tools.serving.runner import MOST_SHAPES, Runner, called
+from mxfix.tools.serving.runner import MOST_SHAPES, Runner
 from mxfix.tools.serving.streams import Stream, prove, stream_of
 from mxfix.transforms.pieces.continuing import piece_graphs
 
@@ -76,9 +75,7 @@ class _Continuation:
         self._stream: Stream = stream_of(network, shapes, continued)
         self._graphs = graphs = piece_graphs(self._stream.causality, self._stream.batch)
         self._first, self._later = (
-            CompiledGraph(
-                Analysis(symbol_of(each)), network.weights, network.context, packs=True, listed=self._stream.free.listed
-            )
+            runner.compiled(Analysis(symbol_of(each)), packs=True, listed=self._stream.free.listed)
             for each in (graphs.first, graphs.later)
         )
         self._slots, self._outputs = [*graphs.carried, *graphs.kept], len(self._stream.causality.graph.heads)
@@ -168,7 +165,7 @@ class _Continuation:
             if len(now) not in (1, len(before)) or (now != before).any():
                 message = f"Input {name!r} was read with the first piece, and is not the same now."
                 raise refusal(message, "Leave it out, or begin again with None for the states.", MxfixError)
-        results = called(self._later, {**piece, **self._as_variables(states)})
+        results = self._later.answer({**piece, **self._as_variables(states)})
         return self._later.unstacked(results[: self._outputs]), {**states, **self._as_states(results)}
 
     def _check(self, piece: Arrays, states: Arrays) -> None:

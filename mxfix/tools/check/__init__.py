@@ -1,0 +1,1 @@
+"""What `mxfix check` finds out about a checkpoint."""
