@@ -46,7 +46,7 @@ def clients(*arguments: str) -> int:
 
 
 def benchmarks(*arguments: str) -> int:
-    """compare time and memory with stock MXNet; first name one: run, fusing, serving, loops, exported, iterators"""
+    """compare time and memory with stock MXNet; first name a file in benchmarks, such as serving or images"""
     name, *rest = (
         arguments if arguments and (ROOT / "benchmarks" / f"{arguments[0]}.py").exists() else ("run", *arguments)
     )

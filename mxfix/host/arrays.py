@@ -41,9 +41,11 @@ def address_of(array: NDArray) -> int | None:
 def bound_the_mkldnn_caches() -> None:
     """MXNet keeps about 30 KB for each operator and shape that MKLDNN has run, without limit unless it is given one.
 
-    Each type of operator reads the limit at its first run in the process, so the variable has to stay set.
+    MKLDNN itself keeps the code of its last 1,024. Each cache reads its limit at its first use in the process, so the
+    variables have to stay set.
     """
-    os.environ.setdefault("MXNET_MKLDNN_CACHE_NUM", "1000")
+    os.environ.setdefault("MXNET_MKLDNN_CACHE_NUM", "256")
+    os.environ.setdefault("DNNL_PRIMITIVE_CACHE_CAPACITY", "256")
 
 
 def unallocated(shape: tuple[int, ...]) -> NDArray:

@@ -1,6 +1,7 @@
-"""One lasting thread for the calls that would cost memory on a thread that ends.
+"""Lasting threads, for work that would cost memory on a thread that ends.
 
-MXNet sets up about 5 MB of random generators for each thread that calls a `CachedOp`, and never frees them.
+MXNet never frees what it sets up for a thread: 5 MB of random generators if it calls a `CachedOp`, and the buffers of
+its last answers. A ThreadPoolExecutor would refuse work once the main thread has ended, and a server may outlive that.
 """
 
 from __future__ import annotations
@@ -12,35 +13,35 @@ from concurrent.futures import Future
 from typing import Any, Callable, TypeVar
 
 Result = TypeVar("Result")
+_idle: list[_LastingThread] = []
 
 
-class _LastingThread:
-    """A ThreadPoolExecutor would refuse work once the main thread has ended, and a server may outlive that."""
-
-    def __init__(self) -> None:
-        self.reset()
-
-    def reset(self) -> None:
-        self._jobs: queue.SimpleQueue[tuple[Callable[[], Any], Future[Any]]] = queue.SimpleQueue()
-        self._starting = threading.Lock()
-        self._thread: threading.Thread | None = None
-
-    def run(self, job: Callable[[], Result]) -> Result:
-        """Run the job here if this is the main thread, and otherwise wait for the lasting one to run it."""
-        if threading.current_thread() in (threading.main_thread(), self._thread):
-            return job()
-        with self._starting:
-            if self._thread is None:
-                thread = threading.Thread(target=self._work, name="mxfix", daemon=True)
-                thread.start()
-                self._thread = thread
-        outcome: Future[Result] = Future()
-        self._jobs.put((job, outcome))
+def on_a_lasting_thread(job: Callable[[], Result]) -> Result:
+    """Run the job here if this thread lasts, and otherwise wait for one that does. There are as many as run at once."""
+    current = threading.current_thread()
+    if current is threading.main_thread() or isinstance(current, _LastingThread):
+        return job()
+    try:
+        thread = _idle.pop()
+    except IndexError:
+        thread = _LastingThread()
+        thread.start()
+    outcome: Future[Result] = Future()
+    thread.jobs.put((job, outcome))
+    try:
         return outcome.result()
+    finally:
+        _idle.append(thread)
 
-    def _work(self) -> None:
+
+class _LastingThread(threading.Thread):
+    def __init__(self) -> None:
+        super().__init__(name="mxfix", daemon=True)
+        self.jobs: queue.SimpleQueue[tuple[Callable[[], Any], Future[Any]]] = queue.SimpleQueue()
+
+    def run(self) -> None:
         while True:
-            _settle(*self._jobs.get())
+            _settle(*self.jobs.get())
 
 
 def _settle(job: Callable[[], Result], outcome: Future[Result]) -> None:
@@ -50,7 +51,5 @@ def _settle(job: Callable[[], Result], outcome: Future[Result]) -> None:
         outcome.set_exception(error)
 
 
-_lasting = _LastingThread()
-on_a_lasting_thread = _lasting.run
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_lasting.reset)
+    os.register_at_fork(after_in_child=_idle.clear)

@@ -2,14 +2,12 @@
 
 from __future__ import annotations
 
-import contextlib
 import os
-from typing import Any, Collection, Hashable, Iterable, Iterator, Mapping, Sequence
+from typing import Any, Collection, Hashable, Iterable, Mapping, Sequence
 
 import numpy as np
 
 from mxfix.errors import CheckpointError, MxfixError
-from mxfix.host.arrays import shape_semantics
 from mxfix.host.types import Context
 from mxfix.tools import onnx
 from mxfix.tools.serving import saved_model
@@ -64,36 +62,27 @@ class Predictor:
         self._serve(saved_model.of_checkpoint(prefix, epoch), LoadOptions.of(outputs, trained_on, context, length_free))
         return self
 
-    def _serve(self, given: SavedModel, options: LoadOptions) -> None:
-        self._turns = Turns()
-        with self._turns.lock:
-            self._network = network_of(given, options)
-            self._saved, self._options = Shelved(given, self._network.weights), options
-            with self._turn():
-                self._runner = Runner(self._network)
-        self._stepper = Stepper(self._runner)
+    def _serve(self, saved: SavedModel, options: LoadOptions) -> None:
+        self._turns, self._options = Turns(has_numpy_shapes=saved.has_numpy_shapes), options
+        self._runner = self._turns.take(lambda: Runner(network_of(saved, options)))
+        self._network, self._stepper = self._runner.network, Stepper(self._runner)
+        self._saved = Shelved(saved, self._network.weights)
 
     def __getstate__(self) -> dict[str, Any]:
         """A copy is loaded anew, from plain data."""
-        with self._turn():
-            return {"version": _PICKLE_VERSION, "saved": self._saved.as_plain_data(), **self._options._asdict()}
+        saved = self._turns.take(self._saved.as_plain_data)
+        return {"version": _PICKLE_VERSION, "saved": saved, **self._options._asdict()}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         if state["version"] != _PICKLE_VERSION:
             raise CheckpointError(f"This Predictor was pickled in format {state['version']}, by a later mxfix.")
         self._serve(saved_model.of_plain_data(state["saved"]), LoadOptions._make(map(state.get, LoadOptions._fields)))
 
-    @contextlib.contextmanager
-    def _turn(self) -> Iterator[None]:
-        with self._turns.lock, shape_semantics(of_numpy=self._network.has_numpy_shapes):
-            yield
-
     def __call__(*arrays: Any, **named: Any) -> np.ndarray | list[np.ndarray]:
         """The output for these inputs, or a list if the network has several. A state that is not passed is zero."""
         self: Predictor = arrays[0]  # so that an input may be called "self"
         request = self._network.interface.read(arrays[1:], named)
-        with self._turn():
-            return self._shown(self._runner.answer(request))
+        return self._shown(self._turns.take(self._runner.answer, request))
 
     def step(*arguments: Any, **named: Any) -> tuple[np.ndarray | list[np.ndarray], dict[str, np.ndarray]]:
         """Run one more piece of a sequence: `outputs, states = predictor.step(states, array)`. None begins.
@@ -107,8 +96,7 @@ class Predictor:
         states, *arrays = arguments[1:] or [named.pop("states")]
         is_an_input = "continued" in self._network.dtypes and not isinstance(named.get("continued"), str)
         continued = () if is_an_input else _names(named.pop("continued", None))
-        with self._turn():
-            outputs, states = self._stepper.step(states, arrays, named, continued)
+        outputs, states = self._turns.take(self._stepper.step, states, arrays, named, continued)
         return self._shown(outputs), states
 
     def each(self, sequences: Iterable[Any]) -> list[Any]:
@@ -116,7 +104,7 @@ class Predictor:
 
         A sequence has no batch axis. Give a dict by name for each if the network has several inputs.
         """
-        return [self._shown(result) for result in run_each(self._runner, sequences, self._turn)]
+        return [self._shown(result) for result in run_each(self._runner, sequences, self._turns)]
 
     def to_onnx(
         self,
@@ -133,8 +121,7 @@ class Predictor:
         `shapes` are those of the inputs in training.
         """
         options = onnx.ExportOptions(states, fixed_length, tolerance, _names(continued))
-        with self._turn():
-            return onnx.export(knowing(self._network, shapes), path, shapes, options).difference
+        return self._turns.take(lambda: onnx.export(knowing(self._network, shapes), path, shapes, options)).difference
 
     def _shown(self, outputs: list[np.ndarray]) -> np.ndarray | list[np.ndarray]:
         return outputs[0] if len(outputs) == len(self._network.outputs) == 1 else outputs
@@ -142,8 +129,7 @@ class Predictor:
     def __repr__(self) -> str:
         network = self._network
         states = f", states={_short(list(network.states))}" if network.states else ""
-        with self._turn():
-            length = _lengths(network)
+        length = self._turns.take(_lengths, network)
         return f"<Predictor inputs={network.inputs}{states}, outputs={_short(network.outputs)}, length: {length}>"
 
 

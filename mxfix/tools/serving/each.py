@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from typing import Any, Callable, ContextManager, Iterable, Iterator, Mapping
+from typing import Any, Iterable, Iterator, Mapping
 
 import numpy as np
 
@@ -16,15 +16,14 @@ from mxfix.tools.progress import with_progress
 from mxfix.tools.serving.interface import Arrays
 from mxfix.tools.serving.runner import Runner
 from mxfix.tools.serving.samples import agree
+from mxfix.tools.serving.turns import Turns
 
 _SHORT = 4  # steps; a graph may drop one at either end
 MOST_ROWS = 64
 MOST_VALUES = 2**20  # in the inputs of one batch
 
 
-def run_each(
-    runner: Runner, sequences: Iterable[Any], turn: Callable[[], ContextManager[None]]
-) -> list[list[np.ndarray]]:
+def run_each(runner: Runner, sequences: Iterable[Any], turns: Turns) -> list[list[np.ndarray]]:
     """The outputs for each sequence. Other threads get their turn between batches."""
     requests = [_read(runner, position, sequence) for position, sequence in enumerate(sequences)]
     groups: dict[tuple[Any, ...], list[int]] = defaultdict(list)
@@ -33,12 +32,10 @@ def run_each(
 
     def finished() -> Iterator[tuple[int, list[np.ndarray]]]:
         for positions in groups.values():
-            with turn():
-                group = _Group(runner, requests[positions[0]])
+            group = turns.take(_Group, runner, requests[positions[0]])
             for start in range(0, len(positions), group.rows):
                 batch = positions[start : start + group.rows]
-                with turn():
-                    outputs = group.run([requests[position] for position in batch])
+                outputs = turns.take(group.run, [requests[position] for position in batch])
                 yield from zip(batch, outputs)
 
     results = dict(with_progress(finished(), "sequences", len(requests)))

@@ -2,17 +2,18 @@
 
 from __future__ import annotations
 
-from typing import Callable, Hashable, Mapping, NamedTuple, Sequence
+from typing import Callable, Hashable, Mapping, NamedTuple
 
 from mxfix import host
 from mxfix.graph.analysis import Analysis
 from mxfix.graph.model import InputShapes, size
-from mxfix.graph.symbols import graph_of
+from mxfix.graph.symbols import graph_of, symbol_of
 from mxfix.host import mx
 from mxfix.host.graphs import backend_at_bind, has_control_flow, stock_partition
 from mxfix.host.types import Context, NDArray, Symbol
 from mxfix.settings import settings
 from mxfix.subgraphs.partitioning.checking import Checked, Partitioning
+from mxfix.transforms.folding import with_batch_norms_folded
 
 _BACKEND = "MKLDNN"
 _FLOAT = 4  # bytes
@@ -31,7 +32,7 @@ class _ForOneShape(NamedTuple):
 
 
 class FusedOperators:
-    """A fused operator folds and rearranges its weights for one shape. So there is one for each recent set of shapes.
+    """A fused operator rearranges its weights for one shape. So there is one for each recent set of shapes.
 
     `unfused` is a graph with the same inputs, from which their memory is estimated.
     """
@@ -39,20 +40,28 @@ class FusedOperators:
     def __init__(self, symbol: Symbol, weights: Mapping[str, NDArray], unfused: Analysis) -> None:
         inputs = frozenset(symbol.list_inputs()).difference(weights)
         how = Partitioning(_BACKEND, inputs)
-        self._symbol = Checked(how, lambda each: stock_partition(each, _BACKEND), graph_of).run(symbol)
-        self.names: list[str] = self._symbol.list_inputs()
+        # A fused operator would fold each BatchNorm again for each new shape.
+        graph, folded = with_batch_norms_folded(graph_of(symbol), weights)
+        weights = {**weights, **folded}
+        self._symbol = Checked(how, lambda each: stock_partition(each, _BACKEND), graph_of).run(symbol_of(graph))
+        names = self._symbol.list_inputs()
+        self._inputs = {at: name for at, name in enumerate(names) if name in inputs}
+        self._arrays = list(map(weights.get, names))
         self._flags = [
             ("static_alloc", True),
             ("static_shape", True),
-            ("data_indices", [at for at, name in enumerate(self.names) if name in inputs]),
-            ("param_indices", [at for at, name in enumerate(self.names) if name not in inputs]),
+            ("data_indices", list(self._inputs)),
+            ("param_indices", [at for at in range(len(names)) if at not in self._inputs]),
         ]
-        self._weight_bytes = _FLOAT * sum(weights[name].size for name in self.names if name not in inputs)
+        self._weight_bytes = _FLOAT * sum(weights[name].size for name in names if name not in inputs)
         self._unfused, self._bytes_for_each_value = unfused, 0.0
         self._kept: dict[Hashable, _ForOneShape] = {}  # the latest last
 
-    def run(self, arrays: Sequence[NDArray], shapes: InputShapes) -> NDArray | list[NDArray]:
-        key = tuple(sorted(shapes.items()))
+    def run(self, given: Mapping[str, NDArray]) -> NDArray | list[NDArray]:
+        shapes, arrays = {name: given[name].shape for name in self._inputs.values()}, list(self._arrays)
+        for at, name in self._inputs.items():
+            arrays[at] = given[name]
+        key = tuple(shapes.values())
         operator = self._kept.pop(key, None)
         # Making an operator costs more than giving an old one new shapes.
         dropped = self._make_room()

@@ -149,8 +149,9 @@ class Network:
 
     def _saved(self, shapes: InputShapes) -> Analysis | None:
         """The one saved graph that is right as it is. Where several accept the shapes, it has to show their length."""
-        accepting = [each for each in self.graphs if not objection(each.analysis, shapes)]
-        fitting = [each for each in accepting if not self.misfit(each, shapes)]
+        misfits = {each: self.misfit(each, shapes) for each in self.graphs}
+        accepting = [each for each, misfit in misfits.items() if misfit is None or isinstance(misfit, DoubtError)]
+        fitting = [each for each in accepting if misfits[each] is None]
         if len(accepting) > 1 or self.longest.sources:
             fitting = [each for each in fitting if each.sources or self._shows_the_length(each, shapes)]
         if len(fitting) > 1 or (len(accepting) > 1 and not fitting and not self.longest.sources):

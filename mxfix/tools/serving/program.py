@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import re
-from typing import Collection, Mapping
+from typing import Any, Callable, Collection, Mapping
 
 import numpy as np
 
@@ -14,10 +14,9 @@ from mxfix.graph.inference import native_reason
 from mxfix.graph.model import InputShapes
 from mxfix.graph.op_info import Role
 from mxfix.graph.symbols import graph_of, symbol_of
-from mxfix.host import mx, zero_is_a_size
-from mxfix.host.arrays import copy_of, shape_semantics
+from mxfix.host import mx
+from mxfix.host.arrays import copy_of
 from mxfix.host.graphs import has_control_flow
-from mxfix.host.threads import on_a_lasting_thread
 from mxfix.host.types import Context, NDArray, Symbol
 from mxfix.tools.serving.fused import FusedOperators, is_worth_fusing
 from mxfix.tools.serving.interface import Arrays, Interface, listed, refusal
@@ -67,7 +66,7 @@ class CompiledGraph:
         )
         self._operator = mx.nd.CachedOp(outputs)
         self._names: list[str] = outputs.list_inputs()
-        self._weights, self._context, self._has_numpy_shapes = weights, context, zero_is_a_size()
+        self._weights, self._context = weights, context
         may_fuse = packs and is_worth_fusing(listing, context) and not self._as_run.roles.draws_random_numbers
         self._to_fuse: Symbol | None = outputs if may_fuse else None
         self._fused: FusedOperators | None = None
@@ -96,33 +95,31 @@ class CompiledGraph:
         given = {name: copy_of(array, self._context) for name, array in arrays.items()}
         if self._to_fuse is not None:
             self._try_fusing(self._to_fuse, given)
-        return self._results(given, self._fused)
+        return _results(self._fused.run if self._fused else self._plain, given)
+
+    def _plain(self, given: Mapping[str, NDArray]) -> NDArray | list[NDArray]:
+        return self._operator(*[given[name] if name in given else self._weights[name] for name in self._names])
 
     def _try_fusing(self, symbol: Symbol, given: dict[str, NDArray]) -> None:
         """The partition is checked against the graph, and then on the first request against the plain operators."""
-        plain, self._to_fuse = self._results(given, None), None
+        # Those rearrange their weights in place, which a fused operator would have to undo for each new shape.
+        copies = {name: self._weights[name].copy() for name in self._names if name not in given}
+        plain, self._to_fuse = _results(self._plain, {**copies, **given}), None
+        del copies
         with contextlib.suppress(mx.base.MXNetError, GraphError):
             fused = FusedOperators(symbol, self._weights, self._as_run)
-            if agree(plain, self._results(given, fused)):
+            if agree(plain, _results(fused.run, given)):
                 self._fused = fused
-
-    def _results(self, given: dict[str, NDArray], fused: FusedOperators | None) -> list[np.ndarray]:
-        arrays = [
-            given[name] if name in given else self._weights[name] for name in (fused.names if fused else self._names)
-        ]
-
-        def start() -> NDArray | list[NDArray]:
-            with shape_semantics(of_numpy=self._has_numpy_shapes), mx.autograd.pause(train_mode=False):
-                if fused:
-                    return fused.run(arrays, {name: array.shape for name, array in given.items()})
-                return self._operator(*arrays)
-
-        results = on_a_lasting_thread(start)
-        return [result.asnumpy() for result in (results if isinstance(results, list) else [results])]
 
     def unstacked(self, outputs: list[np.ndarray]) -> list[np.ndarray]:
         """The outputs as the network lists them, which may be step by step."""
         return [each for at, output in enumerate(outputs) for each in (output if at in self._listed else [output])]
+
+
+def _results(run: Callable[[Mapping[str, NDArray]], Any], given: Mapping[str, NDArray]) -> list[np.ndarray]:
+    with mx.autograd.pause(train_mode=False):
+        results = run(given)
+    return [result.asnumpy() for result in (results if isinstance(results, list) else [results])]
 
 
 def _out_of_range(check: Check, value: float, most: int) -> MxfixError:

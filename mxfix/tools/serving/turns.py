@@ -5,17 +5,32 @@ from __future__ import annotations
 import os
 import threading
 import weakref
+from typing import Any, Callable, TypeVar
 
+from mxfix.host.arrays import shape_semantics
+from mxfix.host.threads import on_a_lasting_thread
+
+Result = TypeVar("Result")
 _LONGEST_WAIT = 60  # seconds; a custom operator may fork in the middle of its own request
 
 
 class Turns:
-    """Hold `lock` for a turn. A forked child gets a new one."""
+    """`has_numpy_shapes` says under which of MXNet's shape semantics the predictor's graph was written."""
 
-    def __init__(self) -> None:
-        self.lock = threading.RLock()
+    def __init__(self, *, has_numpy_shapes: bool) -> None:
+        self.lock, self._has_numpy_shapes = threading.RLock(), has_numpy_shapes
         with _forks.lock:
             _forks.turns.add(self)
+
+    def take(self, job: Callable[..., Result], *arguments: Any) -> Result:
+        """Wait for a turn, and do the job in it."""
+
+        def work() -> Result:
+            with shape_semantics(of_numpy=self._has_numpy_shapes):
+                return job(*arguments)
+
+        with self.lock:
+            return on_a_lasting_thread(work)
 
 
 class _Forks:
