@@ -93,6 +93,29 @@ def test_the_states_of_hand_written_cells_start_at_zero(cell, is_saved):
     assert_close(Predictor(network(6), {**weights, **stored})(data), written(network(8), weights, data=data, **starts))
 
 
+@pytest.mark.parametrize("start", [S.var, lambda name: S.zeros((0, 3))])
+@pytest.mark.parametrize("contexts", [[], ["context"]])
+def test_inputs_that_are_joined_to_a_state_are_no_states(start, contexts):
+    def network(length):
+        w, h, steps, context = cells.Weights("cell_"), start("h"), [], list(map(S.var, contexts))
+        masks = S.split(S.var("mask"), num_outputs=length, axis=1)
+        for x, mask in zip(loops.steps_of(length), masks):
+            gate = S.sigmoid(
+                w.dense("gate", S.concat(x, *context, h)) + S.broadcast_mul(h, w("peep_weight", shape=(1, 3)))
+            )
+            new = S.tanh(w.dense("new", S.concat(x, *context, gate * h)))
+            h = S.broadcast_mul(mask, new) + S.broadcast_mul(1 - mask, h)
+            steps.append(h)
+        return S.stack(*steps, axis=1)
+
+    inputs = {"data": draw(2, 6, 3), "mask": draw(2, 6), **{name: draw(2, 4) for name in contexts}}
+    starts = {name: np.zeros((2, 3)) for name in ["h"] if name in network(6).list_arguments()}
+    weights = weights_for(network(6), **{name: each.shape for name, each in {**inputs, **starts}.items()})
+    predictor = Predictor(network(6), weights, trained_on={name: each.shape for name, each in inputs.items()})
+    assert f"inputs={['mask', 'data', *contexts]}" in repr(predictor)
+    assert_close(predictor(**inputs), written(network(6), weights, **inputs, **starts))
+
+
 def small_cnn():
     first = S.BatchNorm(S.Convolution(DATA, kernel=(3, 3), num_filter=4, name="first"), name="norm")
     second = S.Convolution(S.relu(first), kernel=(1, 1), num_filter=2, name="second")
