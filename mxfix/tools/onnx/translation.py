@@ -17,12 +17,8 @@ from mxfix.graph.model import Entry, Graph, Node, Shapes
 from mxfix.graph.op_info import Action, Trait
 from mxfix.graph.operators import FOREACH
 from mxfix.graph.symbols import symbol_of
-from mxfix.tools.onnx import (
-    arithmetic,
-    recurrent,
-    shape_ops,  # noqa: F401
-)
 from mxfix.tools.onnx.axes import FreeAxes
+from mxfix.tools.onnx.converters import elementwise, recurrent, shapes  # noqa: F401
 from mxfix.tools.onnx.options import refusal
 from mxfix.tools.onnx.source import ExportedGraph, infer_dtypes, run
 from mxfix.tools.onnx.stock import convert_as_mxnet
@@ -190,7 +186,7 @@ class _Translation:
         inputs = [self.operands.get(entry) or self._operand(entry, "") for entry in node.inputs]
         if node.op == FOREACH:
             return self._loop(node, inputs)
-        convert = CONVERTERS.get(node.op, arithmetic.by_its_row if node.info.onnx else convert_as_mxnet)
+        convert = CONVERTERS.get(node.op, elementwise.by_its_row if node.info.onnx else convert_as_mxnet)
         return convert(self.writer, OperatorCall(node, inputs, self.outputs_of[index]))
 
     def _loop(self, node: Node, inputs: list[OnnxOperand]) -> list[Tensor]:

@@ -1,0 +1,1 @@
+"""A converter for each operator that can be exported."""
