@@ -1,9 +1,6 @@
-"""One example of each operator in the table, and what MXNet's registry says of it."""
+"""One example of each operator in the table."""
 
-import ctypes
-import functools
-
-import mxnet as mx
+from mxfix.host.registry import registered
 
 X, IMAGE = (2, 3, 4), (2, 2, 4, 4)
 WINDOW = {"kernel": (3, 3), "num_filter": 2}
@@ -57,6 +54,7 @@ EXAMPLES = {
     "CTCLoss _contrib_CTCLoss": ({}, (4, 2, 3), (2, 1)),
     "IdentityAttachKLSparseReg": ({}, (2, 3), None),
     "_zeros _ones _random_normal _random_uniform": ({"shape": X},),
+    "_sample_multinomial": ({"shape": (50,)}, (2, 2)),
     "_full": ({"shape": X, "value": 2},),
     "_arange": ({"start": 0, "stop": 4},),
     "_ravel_multi_index": ({"shape": (3, 4)}, (2, 3)),
@@ -102,22 +100,9 @@ NOT_RUN = ("_foreach", "_sg_mkldnn_conv", "_sg_mkldnn_fully_connected", "_contri
 NOT_RUN += ("_square_sum", "_contrib_dequantize", "_contrib_requantize")
 
 
-@functools.lru_cache(maxsize=None)
-def registered(name):
-    """The name under which MXNet lists the operator, and the description of each argument. None if it has none."""
-    library, handle, count = mx.base._LIB, ctypes.c_void_p(), ctypes.c_uint()
-    if library.NNGetOpHandle(name.encode(), ctypes.byref(handle)):
-        return None
-    real, summary, variadic, returned = (ctypes.c_char_p() for _ in range(4))
-    names, types, texts = (ctypes.POINTER(ctypes.c_char_p)() for _ in range(3))
-    fields = real, summary, count, names, types, texts, variadic, returned
-    mx.base.check_call(library.MXSymbolGetAtomicSymbolInfo(handle, *map(ctypes.byref, fields)))
-    return real.value.decode(), {names[at].decode(): types[at].decode() for at in range(count.value)}
-
-
 def example_of(op):
     """The attributes, and the shape of each input."""
     if op in EXAMPLES:
         return EXAMPLES[op][0], list(EXAMPLES[op][1:])
-    count = sum(kind.startswith("NDArray") for kind in registered(op)[1].values())
+    count = sum(kind.startswith("NDArray") for kind in registered(op).arguments.values())
     return ({"scalar": 0.5} if op.endswith("_scalar") else {}), [X] * count

@@ -1,4 +1,4 @@
-"""The body of a `foreach` as a graph of its own, whose shapes follow from those of the loop's inputs."""
+"""A subgraph of a `foreach` or a `cond` as a graph of its own, whose shapes follow from those of the node's inputs."""
 
 from __future__ import annotations
 
@@ -10,11 +10,33 @@ from mxfix.graph.builder import Term, rebuilt
 from mxfix.graph.errors import InferenceError
 from mxfix.graph.model import Graph, InputShapes, Node, Shape, Shapes
 from mxfix.graph.op_info import Role
-from mxfix.graph.operators import FOREACH, FOREACH_LOCS
+from mxfix.graph.operators import COND_LOCS, FOREACH, FOREACH_LOCS
 from mxfix.graph.symbols import symbol_of
 
 
-class LoopBody:
+class Subgraph:
+    """`slots` gives for each variable of the subgraph, in its order, the input of the node for which it stands."""
+
+    def __init__(self, node: Node, written: Graph, slots: Sequence[int]) -> None:
+        self.names = [f"input{slot}" for slot in range(len(node.inputs))]  # its own names may repeat
+        terms = [Term("null", name) for name in self.names]
+        listed = [index for index, each in enumerate(written.nodes) if each.is_variable]
+        self.analysis = Analysis(symbol_of(rebuilt(written, dict(zip(listed, map(terms.__getitem__, slots))))))
+        self.graph = self.analysis.graph
+
+    def given(self, inputs: Sequence[Shape | None]) -> InputShapes:
+        """The shapes of the variables."""
+        return {name: shape for name, shape in zip(self.names, inputs) if shape and name in self.analysis.names}
+
+    def shapes(self, inputs: Sequence[Shape | None]) -> Shapes:
+        """The shapes of the edges, or none if the body rejects these inputs of the node."""
+        try:
+            return self.analysis.internals().shapes(self.given(inputs))
+        except InferenceError:
+            return {}
+
+
+class LoopBody(Subgraph):
     """The loop's inputs are its sequences, its initial states, and what every step reads, in that order.
 
     The body's outputs, like the loop's, are the results that are stacked and then the states.
@@ -22,14 +44,10 @@ class LoopBody:
 
     def __init__(self, loop: Node) -> None:
         data, states, rest = ([loc or 0 for loc in loop.numbers(name)] for name in FOREACH_LOCS)
+        locs = data + states + rest
+        super().__init__(loop, loop.subgraphs[0], sorted(range(len(locs)), key=locs.__getitem__))
         self.scanned, self.stacked = len(data), loop.number("num_out_data", 0)
         self.states = range(len(data), len(data) + len(states))
-        written = loop.subgraphs[0]
-        listed = [index for index, node in enumerate(written.nodes) if node.is_variable]
-        self.names = [f"input{slot}" for slot in range(len(loop.inputs))]  # its own names may repeat
-        named = {listed[loc]: Term("null", name) for loc, name in zip(data + states + rest, self.names)}
-        self.analysis = Analysis(symbol_of(rebuilt(written, named)))
-        self.graph = self.analysis.graph
         variables = {node.name: index for index, node in enumerate(self.graph.nodes) if node.is_variable}
         self.variables = [variables[name] for name in self.names]  # the node that stands for each input
 
@@ -38,12 +56,11 @@ class LoopBody:
         known = [(slot, shape) for slot, shape in enumerate(inputs) if shape]
         return {self.names[slot]: shape[slot < self.scanned :] or (1,) for slot, shape in known}
 
-    def shapes(self, inputs: Sequence[Shape | None]) -> Shapes:
-        """The shapes of the edges, or none if the body rejects these inputs of the loop."""
-        try:
-            return self.analysis.internals().shapes(self.given(inputs))
-        except InferenceError:
-            return {}
+
+def branches_of(cond: Node) -> list[Subgraph]:
+    """The condition, and the branches for true and for false."""
+    slots = [[loc or 0 for loc in cond.numbers(name)] for name in COND_LOCS]
+    return [Subgraph(cond, *each) for each in zip(cond.subgraphs, slots)]
 
 
 _bodies: weakref.WeakKeyDictionary[Graph, LoopBody] = weakref.WeakKeyDictionary()

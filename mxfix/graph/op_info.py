@@ -106,7 +106,8 @@ class OpInfo(NamedTuple):
     predicts: str = ""  # for a loss, the operator that gives its prediction
     # Its shape inference divides by these axes of its first input, so an empty one ends the process.
     divisors: tuple[int, ...] | str = ()
-    onnx: str = ""  # the ONNX operator that does the same, where MXNet's own converter is missing or wrong
+    onnx: str = ""  # the ONNX operator that does the same
+    honours: tuple[str, ...] = ()  # the attributes that its ONNX converter heeds; any other has to be at its default
 
     @property
     def is_affine(self) -> bool:

@@ -20,11 +20,11 @@ def _row(names: str, action: Action, *traits: Trait, inputs: str = "", **fields:
     OPERATORS.update(dict.fromkeys(names.split(), OpInfo(action, frozenset(traits), roles, **fields)))
 
 
-def _arithmetic(function: str, elementwise: str, stem: str, *traits: Trait, onnx: str = "") -> None:
+def _arithmetic(function: str, elementwise: str, stem: str, *traits: Trait) -> None:
     """The three forms of a function of two values, such as `elemwise_sub`, `broadcast_sub` and `_minus_scalar`."""
-    _row(elementwise, Action.ELEMENTWISE, *traits, arithmetic=function, onnx=onnx)
+    _row(elementwise, Action.ELEMENTWISE, *traits, arithmetic=function)
     _row(f"broadcast_{function}", Action.BROADCAST, *traits, arithmetic=function)
-    _row(f"_{stem}_scalar", Action.ELEMENTWISE, *traits, arithmetic=function, scalar="right", onnx=onnx)
+    _row(f"_{stem}_scalar", Action.ELEMENTWISE, *traits, arithmetic=function, scalar="right")
 
 
 def _also(names: str, *traits: Trait, **fields: Any) -> None:
@@ -51,14 +51,13 @@ _row("negative rcbrt reciprocal relu rsqrt sigmoid smooth_l1 sqrt square degrees
 _row("sin cos tan sinh cosh tanh arcsin arccos arctan arcsinh arccosh arctanh", Action.ELEMENTWISE)
 _row("round rint ceil floor trunc fix", Action.ELEMENTWISE, Trait.NO_GRADIENT)
 _row("_contrib_round_ste _contrib_sign_ste", Action.ELEMENTWISE, Trait.SHARES_GRADIENT)
-_row("erf", Action.ELEMENTWISE, onnx="Erf")
-_row("softsign", Action.ELEMENTWISE, onnx="Softsign")
-_row("sign", Action.ELEMENTWISE, Trait.MAKES_MASKS, onnx="Sign")
+_row("erf softsign", Action.ELEMENTWISE)
+_row("sign", Action.ELEMENTWISE, Trait.MAKES_MASKS)
 _row("logical_not", Action.ELEMENTWISE, *_MASKS)
 _row("zeros_like ones_like", Action.ELEMENTWISE, Trait.NO_GRADIENT, inputs="shape")
 _row("where", Action.ELEMENTWISE, inputs="condition")
 _row("add_n", Action.ELEMENTWISE, Trait.VARIADIC, Trait.SHARES_GRADIENT, arithmetic="add")
-_row("_grad_add", Action.ELEMENTWISE, onnx="Add")
+_row("_grad_add", Action.ELEMENTWISE)
 _row("LeakyReLU", Action.ELEMENTWISE, inputs="data weight")
 _row(
     "BatchNorm BatchNorm_v1 _contrib_SyncBatchNorm _contrib_BatchNormWithReLU",
@@ -77,21 +76,19 @@ for _name in ("mod", "power", "maximum", "minimum", "hypot"):
     _arithmetic(_name, f"_{_name}", _name)
 for _name in ("logical_and", "logical_or", "logical_xor"):
     _arithmetic(_name, f"_{_name}", _name, *_MASKS)
-_arithmetic("equal", "_equal", "equal", *_MASKS, onnx="Equal")
-_arithmetic("not_equal", "_not_equal", "not_equal", *_MASKS, onnx="Equal")
-_arithmetic("greater", "_greater", "greater", *_MASKS, onnx="Greater")
-_arithmetic("greater_equal", "_greater_equal", "greater_equal", *_MASKS, onnx="GreaterOrEqual")
-_arithmetic("lesser", "_lesser", "lesser", *_MASKS, onnx="Less")
-_arithmetic("lesser_equal", "_lesser_equal", "lesser_equal", *_MASKS, onnx="LessOrEqual")
-# MXNet's converters tell `1 - x` from `x - 1` by the node's name.
-_row("_rminus_scalar", Action.ELEMENTWISE, arithmetic="sub", scalar="left", onnx="Sub")
-_row("_rdiv_scalar", Action.ELEMENTWISE, arithmetic="div", scalar="left", onnx="Div")
-_row("_rpower_scalar", Action.ELEMENTWISE, arithmetic="power", scalar="left", onnx="Pow")
+_arithmetic("equal", "_equal", "equal", *_MASKS)
+_arithmetic("not_equal", "_not_equal", "not_equal", *_MASKS)
+_arithmetic("greater", "_greater", "greater", *_MASKS)
+_arithmetic("greater_equal", "_greater_equal", "greater_equal", *_MASKS)
+_arithmetic("lesser", "_lesser", "lesser", *_MASKS)
+_arithmetic("lesser_equal", "_lesser_equal", "lesser_equal", *_MASKS)
+_row("_rminus_scalar", Action.ELEMENTWISE, arithmetic="sub", scalar="left")
+_row("_rdiv_scalar", Action.ELEMENTWISE, arithmetic="div", scalar="left")
+_row("_rpower_scalar", Action.ELEMENTWISE, arithmetic="power", scalar="left")
 _row("_rmod_scalar", Action.ELEMENTWISE, arithmetic="mod", scalar="left")
 _row("_npi_add_scalar _npi_subtract_scalar _npi_rsubtract_scalar _npi_multiply_scalar", Action.ELEMENTWISE)
 _row("_npi_true_divide_scalar _npi_rtrue_divide_scalar _npi_power_scalar _npi_rpower_scalar", Action.ELEMENTWISE)
 _also("elemwise_add", Trait.SHARES_GRADIENT)
-_also("broadcast_maximum", onnx="Max")
 
 _row("Embedding _contrib_SparseEmbedding", Action.EMBED, Trait.REJECTS_INDEX_GRADIENT, inputs="index weight")
 _row("one_hot", Action.EMBED, Trait.NO_GRADIENT, inputs="index", sizes=("depth",))
@@ -117,9 +114,7 @@ _row("broadcast_like", Action.EXPAND, inputs="data shape")
 _row("tile", Action.REPEAT, sizes=("reps",))
 _row("repeat", Action.REPEAT, sizes=("repeats",))
 
-for _name in ("sum", "mean", "max", "min", "prod"):
-    _row(_name, Action.REDUCE, axes=_ALL_AXES, onnx=f"Reduce{_name.title()}")
-_row("norm nansum nanprod", Action.REDUCE, axes=_ALL_AXES)
+_row("sum mean max min prod norm nansum nanprod", Action.REDUCE, axes=_ALL_AXES)
 _row("argmax argmin", Action.REDUCE, Trait.NO_GRADIENT, axes=_ALL_AXES)
 _row("pick", Action.REDUCE, inputs="data index", axes=_LAST_AXIS)
 _row("softmax", Action.NORMALISE, inputs="data lengths", axes=_LAST_AXIS)
@@ -181,6 +176,7 @@ _row(
 
 _row("_zeros _ones _full", Action.FILL, sizes=("shape",))
 _row("_random_normal _random_uniform", Action.FILL, Trait.RANDOM, Trait.NO_GRADIENT, sizes=("shape",))
+_row("_random_normal_like _random_uniform_like _sample_multinomial", Action.UNKNOWN, Trait.RANDOM, Trait.NO_GRADIENT)
 _row("_arange", Action.FILL, sizes=("stop", "start"))
 _row("shape_array size_array _contrib_arange_like", Action.MEASURE, Trait.NO_GRADIENT, inputs="shape")
 _row("argmax_channel _ravel_multi_index _unravel_index _contrib_index_array", Action.UNKNOWN, Trait.NO_GRADIENT)
@@ -213,6 +209,112 @@ _also("argmax argmin argsort topk _arange shape_array size_array _contrib_arange
 _also("softmax softmin log_softmax SoftmaxActivation L2Normalization", Trait.GIVES_SHARES)
 _also("sigmoid hard_sigmoid tanh softsign erf sin cos RNN", Trait.SATURATES)
 _also("BatchNorm _contrib_SyncBatchNorm _contrib_BatchNormWithReLU LRN", Trait.ONLY_SETTINGS)
+
+# For the export to ONNX: the operators that have a counterpart there, and the attributes that each converter honours.
+for _name in "abs ceil cos cosh erf exp floor log reciprocal relu sigmoid sign sin sinh softsign sqrt tan tanh".split():  # noqa: SIM905
+    _also(_name, onnx=_name.title())
+for _name in ("cos", "cosh", "sin", "sinh", "tan", "tanh"):
+    _also(f"arc{_name}", onnx=f"A{_name}")
+for _name in ("sum", "mean", "max", "min", "prod"):
+    _also(_name, onnx=f"Reduce{_name.title()}")
+for _name, _onnx in {"negative": "Neg", "_grad_add": "Add", "_contrib_sign_ste": "Sign"}.items():
+    _also(_name, onnx=_onnx)
+_also("depth_to_space", onnx="DepthToSpace")
+_also("space_to_depth", onnx="SpaceToDepth")
+_FILTERS = "kernel stride dilate pad num_filter num_group no_bias layout"
+_POOLS = "kernel stride pad pool_type global_pool pooling_convention"
+for _names, _attributes in {
+    " ".join(name for name, info in OPERATORS.items() if info.scalar): "scalar is_int",
+    "_contrib_gradientmultiplier": "scalar is_int",
+    "smooth_l1": "scalar",
+    "Cast amp_cast": "dtype",
+    "amp_multicast": "num_outputs cast_narrow",
+    "cast_storage": "stype",
+    "Dropout": "p axes",
+    "Activation": "act_type",
+    "LeakyReLU": "act_type slope lower_bound upper_bound",
+    "hard_sigmoid": "alpha beta",
+    "clip": "a_min a_max",
+    "_zeros _ones": "shape dtype",
+    "_full": "shape dtype value",
+    "_arange": "start stop step repeat infer_range dtype",
+    "_contrib_arange_like": "start step repeat axis",
+    "_random_uniform": "low high shape dtype",
+    "_random_uniform_like": "low high",
+    "_random_normal": "loc scale shape dtype",
+    "_random_normal_like": "loc scale",
+    "_sample_multinomial": "shape dtype",
+    "sum mean max min prod nansum": "axis keepdims exclude",
+    "_square_sum argmax argmin": "axis keepdims",
+    "norm": "ord axis keepdims",
+    "moments": "axes keepdims",
+    "_np_cumsum": "axis dtype",
+    "sort": "axis is_ascend",
+    "argsort": "axis is_ascend dtype",
+    "topk": "axis k ret_typ is_ascend dtype",
+    "softmax": "axis temperature dtype use_length",
+    "log_softmax softmin": "axis temperature dtype",
+    "SoftmaxActivation": "mode",
+    "Reshape": "shape reverse",
+    "reshape_like": "lhs_begin lhs_end rhs_begin rhs_end",
+    "expand_dims squeeze reverse stack": "axis",
+    "transpose slice_like": "axes",
+    "SwapAxis": "dim1 dim2",
+    "slice": "begin end step",
+    "slice_axis": "axis begin end",
+    "Crop": "offset h_w center_crop",
+    "SliceChannel": "num_outputs axis squeeze_axis",
+    "_split_v2": "indices sections axis squeeze_axis",
+    "Concat _rnn_param_concat": "dim",
+    "broadcast_to": "shape",
+    "broadcast_axis": "axis size",
+    "broadcast_like": "lhs_axes rhs_axes",
+    "tile": "reps",
+    "repeat": "repeats axis",
+    "depth_to_space space_to_depth": "block_size",
+    "Pad": "mode pad_width constant_value",
+    "Embedding _contrib_SparseEmbedding": "input_dim output_dim dtype",
+    "take": "axis mode",
+    "pick": "axis keepdims mode",
+    "one_hot": "depth on_value off_value dtype",
+    "SequenceMask": "use_sequence_length axis value",
+    "SequenceLast": "use_sequence_length axis",
+    "SequenceReverse": "use_sequence_length",
+    "FullyConnected": "num_hidden no_bias flatten",
+    "dot batch_dot": "transpose_a transpose_b",
+    "_linalg_gemm2": "transpose_a transpose_b alpha",
+    " ".join(name for name in OPERATORS if "interleaved" in name): "heads",
+    "BatchNorm": "eps fix_gamma axis",
+    "BatchNorm_v1 _contrib_SyncBatchNorm _contrib_BatchNormWithReLU": "eps fix_gamma",
+    "LayerNorm": "axis eps",
+    "InstanceNorm": "eps",
+    "GroupNorm": "num_groups eps",
+    "L2Normalization": "mode eps",
+    "LRN": "nsize alpha beta knorm",
+    "Convolution Convolution_v1": _FILTERS,
+    "Deconvolution": f"{_FILTERS} adj target_shape",
+    "Pooling": f"{_POOLS} p_value count_include_pad layout",
+    "Pooling_v1": _POOLS,
+    "UpSampling": "scale sample_type num_filter multi_input_mode",
+    "_contrib_BilinearResize2D": "height width scale_height scale_width mode align_corners",
+    "_contrib_AdaptiveAvgPooling2D": "output_size",
+    "ROIPooling": "pooled_size spatial_scale",
+    "_contrib_ROIAlign": "pooled_size spatial_scale sample_ratio",
+    "_contrib_MultiBoxPrior": "sizes ratios clip steps offsets",
+    "_contrib_box_decode": "std0 std1 std2 std3 clip format",
+    "_contrib_box_nms": "overlap_thresh valid_thresh topk coord_start score_index id_index background_id "
+    "force_suppress in_format out_format",
+    "_contrib_MultiBoxDetection": "clip threshold nms_threshold force_suppress variances nms_topk",
+    "RNN": "mode state_size num_layers bidirectional state_outputs projection_size p",
+}.items():
+    _also(_names, honours=tuple(_attributes.split()))
+# These attributes change no result in inference, in any operator.
+WITHOUT_EFFECT = frozenset(
+    """
+    ctx workspace cudnn_tune cudnn_off forward_stype sparse_grad num_args momentum use_global_stats ndev key
+    min_calib_range max_calib_range
+    """.split()  # noqa: SIM905
+)
 
 # Other names under which MXNet loads an operator. It writes only the name in the table.
 ALIASES = {
@@ -265,9 +367,11 @@ SETTINGS = frozenset(
 # The codes in a reshape's `shape`.
 COPY, INFER, REST, MERGE, SPLIT = 0, -1, -2, -3, -4
 
-FOREACH = "_foreach"
+FOREACH, COND = "_foreach", "_cond"
 # Its attributes that say which variables of the body stand for its sequences, its states and its other inputs.
 FOREACH_LOCS = ("in_data_locs", "in_state_locs", "remain_locs")
+# Those of a `cond` say which of its inputs the condition and each branch read.
+COND_LOCS = ("cond_input_locs", "then_input_locs", "else_input_locs")
 
 # The gates of each mode of the RNN operator, in its order and as the weights of cells name them.
 GATES = {"lstm": "ifco", "gru": "rzo", "rnn_tanh": "", "rnn_relu": ""}

@@ -7,13 +7,14 @@ import mxnet as mx
 import numpy as np
 import pytest
 from models import close, needs
-from operator_examples import NOT_RUN, example_of, registered
+from operator_examples import NOT_RUN, example_of
 
 from mxfix.graph.builder import Term, Value, graph_from
 from mxfix.graph.model import Graph
 from mxfix.graph.op_info import Action, Role, Trait
-from mxfix.graph.operators import ALIASES, GATES, OPERATORS, SETTINGS, gate_count, info_of
+from mxfix.graph.operators import ALIASES, GATES, OPERATORS, SETTINGS, WITHOUT_EFFECT, gate_count, info_of
 from mxfix.graph.symbols import graph_of, symbol_of
+from mxfix.host.registry import registered
 
 NUMPY_NAMES = {"add": "add", "sub": "subtract", "mul": "multiply", "div": "divide", "lesser": "less"}
 
@@ -47,7 +48,7 @@ def run(op, symbol, values):
 def test_a_row_names_only_what_mxnet_has(op):
     info, (real, arguments) = OPERATORS[op], registered(op)
     assert OPERATORS[real] == info
-    named = [*info.axes, *info.sizes, *info.defaults, *(name for name, _ in info.optional.values())]
+    named = [*info.axes, *info.sizes, *info.defaults, *info.honours, *(name for name, _ in info.optional.values())]
     assert set(filter(None, [*named, info.width, info.scalar and "scalar"])) <= set(arguments)
     for name, default in {**info.axes, **info.defaults}.items():
         stated = re.search(r"default='?([^']*)", arguments[name])
@@ -70,7 +71,7 @@ def test_an_alias_is_the_same_operator_and_is_read_as_that(alias, name):
 def test_settings_gates_and_samplers_are_mxnets():
     names = mx.operator.get_all_registered_operators()
     hints = {"lr_mult", "wd_mult", "ctx_group", "mirror_stage", "force_mirroring"}
-    assert SETTINGS - hints <= {argument for name in names for argument in registered(name)[1]}
+    assert (SETTINGS | WITHOUT_EFFECT) - hints <= {argument for name in names for argument in registered(name)[1]}
     for mode in GATES:
         symbol = mx.sym.RNN(mx.sym.var("x"), mode=mode, state_size=1, num_layers=1)
         assert symbol.infer_shape(x=(1, 1, 1))[0][1] == (4 * gate_count(mode),)

@@ -330,14 +330,14 @@ def test_a_length_that_cannot_be_freed_is_refused_or_else_fixed(command, path, n
 
 
 def test_all_operators_without_a_converter_are_named_at_once(command, path):
-    net = sym.gammaln(sym.cbrt(sym.cbrt(embedded(), name="first")), name="last")
-    code, printed, _ = command(sym.log_softmax(net, temperature=0.7, name="cooled"), (2, 3))
+    net = sym.gammaln(sym.erfinv(sym.erfinv(embedded(), name="first")), name="last")
+    code, printed, _ = command(sym.Dropout(net, mode="always", name="noisy"), (2, 3))
     assert code == 1 and not path.exists()
-    assert "cbrt (first and 1 more)" in printed and "gammaln (last)" in printed and "temperature" in printed
+    assert "erfinv (first and 1 more)" in printed and "gammaln (last)" in printed and "mode=always" in printed
 
 
 def test_a_file_that_computes_something_else_is_not_written(command, path, monkeypatch):
-    from mxfix.tools.onnx import recurrent
+    from mxfix.tools.onnx.converters import recurrent
 
     monkeypatch.setitem(recurrent._MODES, "lstm", recurrent._MODES["lstm"]._replace(gates=(0, 1, 2, 3)))
     path.write_text("the earlier export")

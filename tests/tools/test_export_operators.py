@@ -1,4 +1,4 @@
-"""Each converter of our own, against MXNet's operator."""
+"""Operators whose export depends on the graph around them. `test_converters` tries each by itself."""
 
 import sys
 
@@ -10,48 +10,33 @@ import mxfix
 
 sym = mx.sym
 X = sym.var("data")
-WEIGHTS = {"w": draw(6, 3), "slopes": draw(4), **{name: draw(6) + 2 for name in ("gamma", "beta", "mean", "var")}}
+WEIGHTS = {"w": draw(6, 3)}
+W = sym.var("w", shape=(6, 3))
+NAMED = sym._internal._rminus_scalar(X, scalar=2, name="a")
 
 
-def weight(name):
-    return sym.var(name, shape=WEIGHTS[name].shape)
+def chosen(limit):
+    return sym.contrib.cond(X.max() > limit, lambda: [sym.dot(X, W), X + 1], lambda: [sym.dot(-X, W * 2), X])
 
 
-def steps_of(lengths):
-    return {"sequence_length": sym.ones_like(sym.sum(X, axis=lengths)) * 2, "use_sequence_length": True}
+def stepwise_choice():
+    def step(x, total):
+        total = sym.contrib.cond(x.sum() > 0, lambda: total + x, lambda: total * 0.5)
+        return total, total
+
+    return sym.contrib.foreach(step, X.swapaxes(0, 1), sym.zeros_like(X.sum(axis=1)))[0]
 
 
 # The data is (batch, 4, 2, 6).
 OPERATORS = {
-    "rest": lambda: X.reshape((0, -3, -2)),
-    "merge": lambda: X.reshape((-3, -3)),
-    "split": lambda: X.reshape((0, -4, -1, 2, 0, -4, 2, -1)),
-    "reshape from the right": lambda: X.reshape((-1, 0, 0), reverse=True),
-    "swap": lambda: sym.SwapAxis(X, 1, 3),
-    "reverse": lambda: sym.reverse(X, axis=(1, 3)),
-    "step backward": lambda: sym.slice(X, (None, None, 1, 4), (None, None, None, 1), (None, -1, 1, -2)),
-    "deconvolution": lambda: sym.Deconvolution(X, weight("slopes").reshape((4, 1, 1, 1)), kernel=(1, 1), num_filter=1),
-    "reverse steps": lambda: sym.SequenceReverse(X.swapaxes(0, 1)),
-    "reverse by length": lambda: sym.SequenceReverse(X.swapaxes(0, 1), **steps_of((1, 2, 3))),
-    "last": lambda: sym.SequenceLast(X, axis=1),
-    "last by length": lambda: sym.SequenceLast(X.swapaxes(0, 1), **steps_of((1, 2, 3))),
-    "mask": lambda: sym.SequenceMask(X, axis=1, value=-3, **steps_of((1, 2, 3))),
-    "broadcast": lambda: sym.broadcast_to(X.max(axis=1, keepdims=True), (0, 3, 0, 0)),
-    "pick": lambda: sym.pick(X, sym.floor(X.sum(axis=1) * 3), axis=1),
-    "one hot": lambda: sym.one_hot(sym.floor(X * 4), 3, on_value=2, off_value=-1),
-    "scalars first": lambda: sym.Group([sym._internal._rminus_scalar(X, scalar=2, name="a"), 2 / (X + 2), 2**X]),
-    "comparisons": lambda: sym.Group([X > 0.1, X >= 0.1, X < 0.1, X <= 0.1, X.sign() != 1, X.sign() == 1, X > X * X]),
-    "plain": lambda: sym.Group([sym.erf(X), sym.softsign(X), sym.rsqrt(X + 2), sym.broadcast_maximum(X, -X)]),
-    "excluding": lambda: sym.Group([each(X, axis=0, exclude=True) for each in (sym.sum, sym.mean, sym.min, sym.prod)]),
-    "whole sums": lambda: sym.Group([X.sum(axis=(1, -1), keepdims=True), X.mean(), X.sum(keepdims=True)]),
-    "dot": lambda: sym.Group([sym.dot(X, weight("w")), sym.dot(X, weight("w").transpose(), transpose_b=True)]),
-    "softmax": lambda: sym.Group([sym.SoftmaxActivation(X), sym.SoftmaxActivation(X, mode="channel")]),
-    "unit length": lambda: sym.Group([sym.L2Normalization(X, mode=m) for m in ("instance", "channel", "spatial")]),
-    "norm": lambda: sym.BatchNorm(X, *map(weight, ("gamma", "beta", "mean", "var")), axis=3),
-    "prelu": lambda: sym.LeakyReLU(X, weight("slopes"), act_type="prelu"),
+    "a scalar first": lambda: sym.Group([NAMED, 1 / (X + 9) * (X + 0), X]),
     "zeros of the batch's size": lambda: sym.concat(X, sym.ones((0, 1, 2, 6)), sym.zeros((0, 2, 2, 6))),
-    "weights alone": lambda: sym.dot(X, sym.cbrt(weight("w")) + sym.arange(18).reshape((6, 3))),
-    "flags as numbers": lambda: sym.Pooling(sym.LRN(X, nsize=3), kernel=(1, 1), global_pool=1),
+    "weights alone": lambda: sym.dot(X, sym.gamma(W * W + 1) + sym.arange(18).reshape((6, 3))),
+    "flags as numbers": lambda: sym.Pooling(sym.LRN(X, nsize=3), kernel=(1, 1), global_pool=1, cudnn_off="true"),
+    "zeros around a maximum": lambda: sym.Pooling(sym.pad(X, "constant", (0, 0, 0, 0, 1, 1, 1, 1)), kernel=(2, 2)),
+    "the first branch": lambda: sym.Group(chosen(-1e4)),
+    "the second branch": lambda: sym.Group(chosen(1e4)),
+    "a choice in each step": stepwise_choice,
 }
 
 

@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 from composed import fc
 from models import close, needs
-from operator_examples import NOT_RUN, example_of, registered
+from operator_examples import NOT_RUN, example_of
 
 import mxfix
 from mxfix.graph.analysis import Analysis
@@ -19,6 +19,7 @@ from mxfix.graph.errors import InferenceError
 from mxfix.graph.op_info import Action, Trait
 from mxfix.graph.operators import OPERATORS, SETTINGS
 from mxfix.graph.symbols import graph_of, symbol_of
+from mxfix.host.registry import registered
 
 S = mx.sym
 OLD, NEW, WIDTH = 20, 27, 6

@@ -8,7 +8,7 @@ import numpy as np
 import onnxruntime
 
 from mxfix.tools.onnx.options import refusal
-from mxfix.tools.onnx.source import ExportedGraph, run
+from mxfix.tools.onnx.source import ExportedGraph, compiled
 from mxfix.tools.serving.interface import Arrays
 from mxfix.tools.serving.samples import sample
 
@@ -36,7 +36,7 @@ def largest_difference(model: bytes, source: ExportedGraph, reference: Reference
         as_trained = reference(data)
         runs = [] if as_trained is None else [({**data, **zeros}, as_trained)]
         if states or as_trained is None:
-            runs.append(({**data, **states}, run(source.symbol, {**source.weights, **filled, **data, **states})))
+            runs.append(({**data, **states}, compiled(source.symbol, source.weights)({**filled, **data, **states})))
         for inputs, expected in runs:
             where = ", ".join(f"{name} {array.shape}" for name, array in data.items())
             try:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import errno
 import functools
+import io
 import operator
 import os
 from contextlib import suppress
@@ -24,7 +25,7 @@ from mxfix.host.types import Symbol
 from mxfix.tools.onnx.axes import BATCH, LENGTH, FreeAxes
 from mxfix.tools.onnx.checking import largest_difference
 from mxfix.tools.onnx.options import Exported, ExportOptions, Port, refusal
-from mxfix.tools.onnx.source import ExportedGraph, Ports, run
+from mxfix.tools.onnx.source import ExportedGraph, Ports, compiled
 from mxfix.tools.onnx.states import FINAL, with_states
 from mxfix.tools.onnx.translation import translate
 from mxfix.tools.serving.interface import Arrays
@@ -45,14 +46,16 @@ def export_checked(network: Network, path: str, given: Mapping[str, Sequence[int
         raise ValueError("A sequence can be continued only in a file with states.")
     _check_destination(path)
     source = _source(network, _trained_shapes(network, given), options)
-    if sum(array.nbytes for array in source.weights.values()) > _LARGEST_FILE:
+    model = translate(source).model
+    if model.bytes_of_constants > _LARGEST_FILE:
         raise refusal("The weights take more than 2 GiB, which is the most that one ONNX file holds.")
-    model = translate(source)
-    content = model.SerializeToString()
+    file = io.BytesIO()
+    model.write(file)
+    content = file.getvalue()
     difference = largest_difference(content, source, lambda data: _as_trained(network, source, data), options.tolerance)
     saving.save(lambda stand_in: Path(stand_in).write_bytes(content), path, [saving.Part()])
     checked_at = {name: sorted(sizes) for name, sizes in source.axes.sizes.items()}
-    return Exported(_tensors(model.graph.input), _tensors(model.graph.output), checked_at, difference)
+    return Exported(_tensors(model.inputs), _tensors(model.outputs), checked_at, difference)
 
 
 def _check_destination(path: str) -> None:
@@ -77,7 +80,7 @@ def _trained_shapes(network: Network, given: Mapping[str, Sequence[int]]) -> dic
 
 def _source(network: Network, trained: dict[str, Shape], options: ExportOptions) -> ExportedGraph:
     symbol = _graph(network, trained, options)
-    weights = {name: weight.asnumpy() for name, weight in network.weights.items()}
+    weights = network.weights
     of_weights = {name: array.shape for name, array in weights.items()}
     vet = functools.partial(_vet, network, symbol)
     axes = _free_axes(network, FreeAxes(Analysis(symbol), of_weights, trained, vet), options)
@@ -168,7 +171,7 @@ def _as_trained(network: Network, source: ExportedGraph, data: Arrays) -> list[A
     with suppress(ShapeError):
         symbol = network.analysis_for(shapes).symbol
         zeros = {name: np.zeros(shapes[name], network.dtypes[name]) for name in network.states}
-        return run(symbol, {**source.weights, **zeros, **data})
+        return compiled(symbol, source.weights)({**zeros, **data})
     return None
 
 

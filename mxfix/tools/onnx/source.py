@@ -12,21 +12,27 @@ from mxfix.graph.model import Entry, Graph, InputShapes, Node, Shape, Shapes
 from mxfix.graph.op_info import Action, Role, Trait
 from mxfix.graph.symbols import symbol_of
 from mxfix.host import mx
-from mxfix.host.types import Symbol
+from mxfix.host.arrays import copy_of
+from mxfix.host.types import NDArray, Symbol
 from mxfix.tools.onnx.axes import FreeAxes
 from mxfix.tools.serving.interface import Arrays
 from mxfix.tools.serving.program import CompiledGraph
 from mxfix.tools.serving.samples import uses
+from mxfix.tools.serving.saved_model import Weights
 
 
-def run(symbol: Symbol, arrays: Arrays) -> list[Any]:
-    """What MXNet computes, in inference on the CPU."""
+def compiled(symbol: Symbol, weights: Mapping[str, Any]) -> Callable[[Arrays], list[np.ndarray]]:
+    """What MXNet computes, in inference on the CPU. Arrays that the graph does not read are passed over."""
     # A CachedOp needs at least one input.
     symbol = mx.sym.Group([symbol, mx.sym.var("mxfix_unused")])
-    given = {**arrays, "mxfix_unused": np.zeros(1, "float32")}
-    return CompiledGraph(Analysis(symbol), {}, mx.cpu(), packs=False)(
-        {name: given[name] for name in symbol.list_inputs()}
-    )[:-1]
+    names = set(symbol.list_inputs())
+    read = {name: _on_the_cpu(weights[name]) for name in names.intersection(weights)}
+    program = CompiledGraph(Analysis(symbol), {**read, "mxfix_unused": mx.nd.zeros(1)}, mx.cpu(), packs=False)
+    return lambda arrays: program({name: arrays[name] for name in names.intersection(arrays)})[:-1]
+
+
+def _on_the_cpu(array: Any) -> NDArray:
+    return copy_of(array, mx.cpu()) if isinstance(array, np.ndarray) else array.as_in_context(mx.cpu())
 
 
 def infer_dtypes(graph: Graph, edges: Iterable[Entry], known: Mapping[str, Any]) -> dict[Entry, Any]:
@@ -48,7 +54,7 @@ class Ports(NamedTuple):
 
 
 class ExportedGraph:
-    def __init__(self, symbol: Symbol, weights: Arrays, axes: FreeAxes, ports: Ports) -> None:
+    def __init__(self, symbol: Symbol, weights: Weights, axes: FreeAxes, ports: Ports) -> None:
         internals = Internals(symbol)
         self.symbol, self.graph, self.weights, self.axes = symbol, internals.graph, weights, axes
         self.data, self.states, self.zeros = ports.data, ports.states, ports.zeros

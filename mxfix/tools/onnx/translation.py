@@ -4,86 +4,69 @@ from __future__ import annotations
 
 import itertools
 from collections import defaultdict
-from typing import Any, Dict, List, Mapping, NamedTuple, Sequence, Tuple
+from typing import Any, Callable, Dict, List, Mapping, NamedTuple, Sequence, Tuple
 
 import numpy as np
-import onnx
 
-from mxfix.compat.onnx_view import IR_VERSION, OPSET
 from mxfix.graph import roles
-from mxfix.graph.bodies import body_of
+from mxfix.graph.bodies import Subgraph, body_of, branches_of
 from mxfix.graph.errors import OperatorError
 from mxfix.graph.model import Entry, Graph, Node, Shapes
-from mxfix.graph.op_info import Action, Trait
-from mxfix.graph.operators import FOREACH
+from mxfix.graph.op_info import Action
+from mxfix.graph.operators import COND, FOREACH
 from mxfix.graph.symbols import symbol_of
 from mxfix.tools.onnx.axes import FreeAxes
-from mxfix.tools.onnx.converters import elementwise, recurrent, shapes  # noqa: F401
+from mxfix.tools.onnx.converters import converter_for, recurrent
+from mxfix.tools.onnx.converters.calls import Converter, OperatorCall, Result
+from mxfix.tools.onnx.model import OnnxModel
 from mxfix.tools.onnx.options import refusal
-from mxfix.tools.onnx.source import ExportedGraph, infer_dtypes, run
-from mxfix.tools.onnx.stock import convert_as_mxnet
-from mxfix.tools.onnx.writer import (
-    CONVERTERS,
-    OnnxOperand,
-    OnnxWriter,
-    OperatorCall,
-    ScanParts,
-    Size,
-    Tensor,
-    type_code,
-)
-from mxfix.tools.serving.interface import Arrays
+from mxfix.tools.onnx.source import ExportedGraph, compiled, infer_dtypes
+from mxfix.tools.onnx.writer import BOOL, OnnxOperand, OnnxWriter, Size, Tensor, described
+from mxfix.tools.serving.samples import draws
 
 Failures = Dict[Tuple[str, str], List[str]]  # the names of operators, by their type and the reason
 
 
-def translate(source: ExportedGraph) -> onnx.ModelProto:
+class Translated(NamedTuple):
+    model: OnnxModel
+    operands: dict[Entry, OnnxOperand]  # the tensor that stands for each edge
+    layers: list[int]  # the operators that were converted, and not computed ahead
+
+
+def translate(source: ExportedGraph, choose: Callable[[Node], Converter] = converter_for) -> Translated:
     writer = OnnxWriter()
-    failures: Failures = defaultdict(list)
-    given = {
-        name: writer.from_ids(name, source.dtypes[source.entry(name)]) if name in source.ids else name
-        for name in source.inputs
-    }
+    given = {name: Tensor(writer, name, source.file_dtype(name)) for name in source.inputs}
+    inputs = {**given, **{name: writer.ids(name, source.dtypes[source.entry(name)]) for name in source.ids}}
     scope = Scope(source.graph, source.probes, source.dtypes, source.axes)
-    results = _Translation(scope, writer, failures).outputs(given, source.weights, source.zeros)
+    translation = _Translation(scope, _Shared(writer, choose, defaultdict(list)))
+    results = translation.outputs(inputs, source.weights, source.zeros)
+    failures = translation.shared.failures
     if failures:
         lines = [_failure(op, reason, names) for (op, reason), names in failures.items()]
         raise refusal(
             "\n".join(["These operators cannot be converted to ONNX:", *lines]),
             "Replace them, or export the layers before them by naming those as the outputs.",
         )
-    for name, result in zip(source.outputs, results):
-        writer.add_named("Identity", [result.value], [name])
-    nodes, constants = writer.needed_for(source.outputs)
-    describe = onnx.helper.make_tensor_value_info
-    inputs = [
-        describe(name, type_code(source.file_dtype(name)), scope.named_axes(source.entry(name), name))
-        for name in source.inputs
-    ]
     outputs = [
-        describe(name, type_code(source.dtypes[head]), scope.named_axes(head, name))
-        for name, head in zip(source.outputs, source.graph.heads)
+        described(writer.named(result, name), scope.named_axes(head, name))
+        for name, head, result in zip(source.outputs, source.graph.heads, results)
     ]
-    return onnx.helper.make_model(
-        onnx.helper.make_graph(nodes, "model", inputs, outputs, constants),
-        opset_imports=[onnx.helper.make_opsetid("", OPSET)],
-        ir_version=IR_VERSION,
-        producer_name="mxfix",
-    )
+    ports = [described(tensor, scope.named_axes(source.entry(name), name)) for name, tensor in given.items()]
+    model = OnnxModel.of(writer.nodes, ports, outputs, writer.constants)
+    return Translated(model, translation.operands, translation.layers)
 
 
 class Scope(NamedTuple):
-    """The exported graph, or the body of one of its loops, with its shapes in each trial and its types."""
+    """The exported graph, or a subgraph of it, with its shapes in each trial and its types."""
 
     graph: Graph
     probes: list[Shapes]
     dtypes: dict[Entry, Any]
     axes: FreeAxes
 
-    def inside(self, loop: Node) -> Scope:
-        body = body_of(loop)
-        probes = [body.shapes(list(map(shapes.get, loop.inputs))) for shapes in self.probes]
-        known = dict(zip(body.names, map(self.dtypes.get, loop.inputs)))
+    def inside(self, node: Node, body: Subgraph) -> Scope:
+        probes = [body.shapes(list(map(shapes.get, node.inputs))) for shapes in self.probes]
+        known = dict(zip(body.names, map(self.dtypes.get, node.inputs)))
         return Scope(body.graph, probes, infer_dtypes(body.graph, probes[0], known), self.axes)
 
     def named_axes(self, entry: Entry, name: str) -> list[int | str] | None:
@@ -107,45 +90,51 @@ class Scope(NamedTuple):
         return None
 
 
+class _Shared(NamedTuple):
+    """What the translation of a graph has in common with those of its subgraphs."""
+
+    writer: OnnxWriter
+    choose: Callable[[Node], Converter]
+    failures: Failures
+
+
 class _Translation:
     """Goes on past an operator that fails, so that all of them can be named at once."""
 
-    def __init__(self, scope: Scope, writer: OnnxWriter, failures: Failures) -> None:
-        self.scope, self.graph, self.writer, self.failures = scope, scope.graph, writer, failures
+    def __init__(self, scope: Scope, shared: _Shared) -> None:
+        self.scope, self.graph, self.shared, self.writer = scope, scope.graph, shared, shared.writer
         self.operands: dict[Entry, OnnxOperand] = {}
+        self.layers: list[int] = []
         self.zero_nodes: set[int] = set()
         self.outputs_of: dict[int, int] = defaultdict(int)
         for index, output in sorted(scope.dtypes):
             self.outputs_of[index] = output + 1
 
-    def outputs(self, tensors: Mapping[str, Tensor], arrays: Arrays, zeros: Sequence[str] = ()) -> list[OnnxOperand]:
+    def outputs(
+        self, tensors: Mapping[str, Tensor], arrays: Mapping[str, Any], zeros: Sequence[str] = ()
+    ) -> list[OnnxOperand]:
         """Each variable is among the `zeros`, or has a tensor, a known array, or both."""
         self.zero_nodes = roles.zero_nodes(self.graph, zeros)
         unknown = self.graph.variables([*(tensors.keys() - arrays), *zeros])
-        varying = self.graph.downstream([*unknown, *self._unknown()])
+        cannot_be_known = [index for index, node in enumerate(self.graph.nodes) if is_unsized(node) or draws(node)]
+        varying = self.graph.downstream([*unknown, *cannot_be_known])
         needed = self._needed(varying)
         self._enter_constants(sorted(entry for entry in needed if entry[0] not in varying), tensors, arrays)
         for index in sorted({index for index, _ in needed} & varying):
             node = self.graph.nodes[index]
             self.writer.scope = node.name
+            wanted = [output for output in range(self.outputs_of[index]) if (index, output) in needed]
             try:
                 converted = tensors[node.name] if node.is_variable and node.name in tensors else self._convert(index)
+                values = [converted] if isinstance(converted, Tensor) else converted
+                if wanted[-1] >= len(values):
+                    raise OperatorError(reason=f"its output {wanted[-1]} cannot be converted")
             except OperatorError as error:
-                self.failures[node.op, str(error)].append(node.name)
-                converted = [self.writer.fresh_name()] * self.outputs_of[index]
-            values = [converted] if isinstance(converted, str) else converted
-            for output in range(self.outputs_of[index]):
-                self.operands[index, output] = self._operand((index, output), values[output])
+                self.shared.failures[node.op, str(error)].append(node.name)
+                values = [self.writer.fresh(result.dtype) for result in self._results(index)]
+            self.operands.update({(index, at): self._operand((index, at), values[at]) for at in wanted})
+            self.layers += [] if node.is_variable else [index]
         return [self.operands[head] for head in self.graph.heads]
-
-    def _unknown(self) -> list[int]:
-        """The nodes that read no input, and still cannot be computed ahead."""
-        return [
-            index
-            for index, node in enumerate(self.graph.nodes)
-            if (roles.is_constant_fill(node) and 0 in node.numbers("shape"))
-            or (node.has(Trait.RANDOM) and node.action is not Action.COPY)
-        ]
 
     def _read_by(self, node: Node) -> list[Entry]:
         if node.op != "RNN" or recurrent.has_projection(node):
@@ -162,73 +151,103 @@ class _Translation:
                 nodes.update(source for source, _ in read)
         return needed
 
-    def _enter_constants(self, entries: list[Entry], tensors: Mapping[str, Tensor], known: Arrays) -> None:
+    def _enter_constants(self, entries: list[Entry], tensors: Mapping[str, Tensor], known: Mapping[str, Any]) -> None:
         """MXNet computes whatever depends on the weights alone, so those operators need no converter."""
-        computed = [entry for entry in entries if not self.graph.nodes[entry[0]].is_variable]
-        arrays = dict(zip(computed, run(symbol_of(self.graph.with_heads(computed)), known))) if computed else {}
-        for entry in entries:
-            node = self.graph.nodes[entry[0]]
+        origins = {entry: self._origin(entry) for entry in entries}
+        computed = sorted({each for each in origins.values() if not self.graph.nodes[each[0]].is_variable})
+        results = compiled(symbol_of(self.graph.with_heads(computed)), known)({}) if computed else []
+        arrays, entered = dict(zip(computed, results)), {}
+        for entry, origin in origins.items():
+            node = self.graph.nodes[origin[0]]
             self.writer.scope = node.name
-            name, array = ("", arrays[entry]) if entry in arrays else (node.name, known[node.name])
-            value = tensors.get(name) or self.writer.constant(array, name=name)
-            self.operands[entry] = OnnxOperand(value, array.shape, array.dtype, array, is_zero=not array.any())
+            name, array = ("", arrays[origin]) if origin in arrays else (node.name, known[node.name])
+            if origin not in entered:
+                entered[origin] = tensors.get(name) or self.writer.constant(array, name)
+            self.operands[entry] = OnnxOperand(entered[origin], array.shape, is_zero=entry[0] in self.zero_nodes)
+
+    def _origin(self, entry: Entry) -> Entry:
+        """The edge that this one is a plain copy of. So a weight keeps its name behind a Dropout."""
+        node = self.graph.nodes[entry[0]]
+        while node.action is Action.COPY and self.scope.dtypes[node.inputs[0]] == self.scope.dtypes[entry]:
+            entry = node.inputs[0]
+            node = self.graph.nodes[entry[0]]
+        return entry
 
     def _operand(self, entry: Entry, value: Tensor) -> OnnxOperand:
-        shape, dtype = self.scope.probes[0].get(entry, ()), self.scope.dtypes.get(entry)
-        return OnnxOperand(value, shape, dtype, is_zero=entry[0] in self.zero_nodes)
+        return OnnxOperand(value, self.scope.probes[0].get(entry, ()), is_zero=entry[0] in self.zero_nodes)
+
+    def _results(self, index: int) -> list[Result]:
+        entries = [(index, output) for output in range(self.outputs_of[index])]
+        return [Result(self.scope.probes[0].get(entry, ()), self.scope.dtypes.get(entry)) for entry in entries]
 
     def _convert(self, index: int) -> Tensor | list[Tensor]:
-        node = self.graph.nodes[index]
-        if node.is_variable or roles.is_constant_fill(node):
-            fill = np.array([float(node.attrs.get("value", node.op == "_ones"))], self.scope.dtypes.get((index, 0)))
-            shape = self.writer.shape(self._sizes((index, 0)))
-            return self.writer.add("ConstantOfShape", shape, value=onnx.numpy_helper.from_array(fill))
-        inputs = [self.operands.get(entry) or self._operand(entry, "") for entry in node.inputs]
-        if node.op == FOREACH:
-            return self._loop(node, inputs)
-        convert = CONVERTERS.get(node.op, elementwise.by_its_row if node.info.onnx else convert_as_mxnet)
-        return convert(self.writer, OperatorCall(node, inputs, self.outputs_of[index]))
+        node, results = self.graph.nodes[index], self._results(index)
+        if node.is_variable:
+            return self.writer.full(self._shape((index, 0)), 0, results[0].dtype)
+        inputs = [
+            self.operands.get(entry) or self._operand(entry, self.writer.fresh(self.scope.dtypes[entry]))
+            for entry in node.inputs
+        ]
+        if node.op in (FOREACH, COND):
+            return self._loop(node, inputs) if node.op == FOREACH else self._choice(node, inputs)
+        convert = self.shared.choose(node)
+        if any(entry not in self.scope.probes[0] for entry in [*node.inputs, (index, 0)]):
+            raise OperatorError(reason="MXNet cannot infer its shape")
+        return convert(OperatorCall(self.writer, node, inputs, results, lambda: self._shape((index, 0))))
+
+    def _inner(self, node: Node, body: Subgraph, inputs: list[OnnxOperand]) -> list[OnnxOperand]:
+        given = dict(zip(body.names, inputs))
+        constants = self.writer.constants
+        known = {name: constants[each.name] for name, each in given.items() if each.name in constants}
+        results = _Translation(self.scope.inside(node, body), self.shared).outputs(given, known)
+        self.writer.scope = node.name
+        return results
 
     def _loop(self, node: Node, inputs: list[OnnxOperand]) -> list[Tensor]:
         """A Scan lists its states before its sequences, and a `foreach` after them."""
-        body, step = body_of(node), self.writer.body()
-        shapes = body.given([each.shape for each in inputs])
-        own = [
-            OnnxOperand(step.fresh_name(), shapes[name], each.dtype)
-            for name, each in zip(body.names, inputs[: body.states.stop])
-        ]
-        given = dict(zip(body.names, [*own, *inputs[len(own) :]]))
-        results = _Translation(self.scope.inside(node), step, self.failures).outputs(
-            {name: each.value for name, each in given.items()},
-            {name: each.known for name, each in given.items() if each.known is not None},
-        )
-        self.writer.scope = node.name
+        body = body_of(node)
+        shapes, changing = body.given([each.shape for each in inputs]), inputs[: body.states.stop]
+        own = [OnnxOperand(self.writer.fresh(each.dtype), shapes[name]) for name, each in zip(body.names, changing)]
+        with self.writer.body() as step:
+            results = self._inner(node, body, [*own, *inputs[len(own) :]])
+            step.variables[:] = own[body.scanned :] + own[: body.scanned]
+            step.results[:] = results[body.stacked :] + results[: body.stacked]
         # MXNet gives a step of a vector the shape (1,).
-        sequences = [
-            each.value if each.rank > 1 else self.writer.add("Unsqueeze", each.value, self.writer.integers(1))
-            for each in inputs[: body.scanned]
-        ]
-        parts = ScanParts(
-            [inputs[slot].value for slot in body.states],
-            sequences,
-            own[body.scanned :] + own[: body.scanned],
-            results[body.stacked :] + results[: body.stacked],
-        )
-        outputs = self.writer.scan(step, parts)
+        sequences = [each if each.rank > 1 else each.unsqueeze(1) for each in inputs[: body.scanned]]
+        outputs = self.writer.scan(step, [inputs[slot] for slot in body.states], sequences)
         return outputs[len(body.states) :] + outputs[: len(body.states)]
 
-    def _sizes(self, entry: Entry) -> list[Size]:
+    def _choice(self, node: Node, inputs: list[OnnxOperand]) -> list[Tensor]:
+        condition, *branches = branches_of(node)
+        [is_true], graphs = self._inner(node, condition, inputs), {}
+        for name, branch in zip(["then_branch", "else_branch"], branches):
+            with self.writer.body() as written:
+                written.results[:] = self._inner(node, branch, inputs)
+            graphs[name] = self.writer.subgraph(written)
+        return self.writer.add_many("If", [is_true.cast(BOOL)], [each.dtype for each in written.results], **graphs)
+
+    def _shape(self, entry: Entry) -> Tensor:
         """MXNet infers the batch size of zeros from their readers. In ONNX it has to come from an input."""
+        if entry not in self.scope.probes[0]:
+            raise OperatorError(reason="MXNet cannot infer its shape")
         sizes: list[Size] = []
         for axis, size in enumerate(self.scope.probes[0][entry]):
             factors = self.scope.factors(entry, axis)
             if factors is None:
                 raise OperatorError(reason=f"its axis {axis} follows no axis of an input")
-            read = [self.writer.size_of(*self.scope.axes.places[name][0]) for name in factors]
-            sizes.append(size if not read else read[0] if len(read) == 1 else self.writer.add("Mul", *read))
-        return sizes
+            places = [self.scope.axes.places[name][0] for name in factors]
+            read = [Tensor(self.writer, place.name, BOOL).size(place.number) for place in places]
+            sizes.append(size if not read else read[0] if len(read) == 1 else read[0] * read[1])
+        return self.writer.vector(sizes)
+
+
+def is_unsized(node: Node) -> bool:
+    """Whether it makes an array whose shape MXNet infers from its readers."""
+    if node.op == "_arange":
+        return node.flag("infer_range") and node.attrs.get("stop", "None") == "None"
+    return node.action is Action.FILL and min((each or 0 for each in node.numbers("shape")), default=0) < 1
 
 
 def _failure(op: str, reason: str, names: list[str]) -> str:
     others = f" and {len(names) - 1} more" if len(names) > 1 else ""
-    return f"{'variable' if op == 'null' else op} ({names[0]}{others}): {reason or 'there is no converter'}"
+    return f"{'variable' if op == 'null' else op} ({names[0]}{others}): {reason}"

@@ -85,10 +85,13 @@ def _whole_numbers(use: Use) -> range | None:
     return None
 
 
+def draws(node: Node) -> bool:
+    """Whether it draws random numbers in inference."""
+    return node.has(Trait.RANDOM) and (node.op != "Dropout" or node.text("mode") == "always")
+
+
 def first_to_draw(graph: Graph) -> str | None:
-    """The name of an operator that draws random numbers in inference, if there is one."""
-    random = (node for node in operators_within(graph) if node.has(Trait.RANDOM))
-    return next((node.name for node in random if node.op != "Dropout" or node.text("mode") == "always"), None)
+    return next((node.name for node in operators_within(graph) if draws(node)), None)
 
 
 def agree(ones: Sequence[np.ndarray], others: Sequence[np.ndarray]) -> bool:

@@ -1,1 +1,33 @@
-"""A converter for each operator that can be exported."""
+"""A converter for each operator that can be exported.
+
+To add one, write it in the file of its family, name the attributes that it honours in the operator table, and give it
+examples in `tests/converter_examples.py`. A converter reads each size from a tensor, so the file takes any size.
+"""
+
+from __future__ import annotations
+
+from mxfix.graph.errors import OperatorError
+from mxfix.graph.model import Node
+from mxfix.tools.onnx.converters import (
+    boxes,
+    elementwise,
+    fills,
+    indexing,
+    layers,
+    recurrent,
+    reductions,
+    resizing,
+    shapes,
+    windows,
+)
+from mxfix.tools.onnx.converters.calls import CONVERTERS, Converter, unhonoured
+
+
+def converter_for(node: Node) -> Converter:
+    """Raises an OperatorError if there is none, or if it would overlook one of the node's attributes."""
+    if node.op not in CONVERTERS:
+        raise OperatorError(reason="there is no converter")
+    overlooked = [f"{name}={node.attrs[name]}" for name in unhonoured(node)]
+    if overlooked:
+        raise OperatorError(reason=f"{' and '.join(overlooked)} cannot be converted")
+    return CONVERTERS[node.op]

@@ -1,100 +1,178 @@
-"""Converters for the operators that compute, where MXNet's are missing, partial or wrong."""
+"""Converters for the operators that work on each value by itself."""
 
 from __future__ import annotations
+
+import functools
+import math
+from typing import Callable
 
 import numpy as np
 
 from mxfix.graph.errors import OperatorError
-from mxfix.graph.op_info import Action, Trait
-from mxfix.tools.onnx.stock import convert_as_mxnet
-from mxfix.tools.onnx.writer import OnnxWriter, OperatorCall, Tensor, converts
+from mxfix.graph.op_info import Action
+from mxfix.graph.operators import OPERATORS
+from mxfix.tools.onnx.converters.calls import OperatorCall, converts
+from mxfix.tools.onnx.writer import BOOL, Tensor
 
 
-def by_its_row(writer: OnnxWriter, call: OperatorCall) -> Tensor:
-    """Convert an operator whose row in the table names its counterpart."""
-    node = call.node
-    if node.action is Action.REDUCE:
-        return _reduction(writer, call)
-    operands = [operand.value for operand in call.inputs]
-    if node.info.scalar:
-        scalar = writer.constant(float(node.attrs["scalar"]), call.data.dtype)
-        operands.insert(int(node.info.scalar == "right"), scalar)
-    result = writer.add(node.info.onnx, *operands)
-    if node.info.arithmetic and node.has(Trait.MAKES_MASKS):  # ONNX compares into booleans
-        return writer.cast(
-            writer.add("Not", result) if node.info.arithmetic == "not_equal" else result, call.data.dtype
-        )
-    return result
+def cube_root(x: Tensor) -> Tensor:
+    return x.then("Sign") * x.then("Abs").then("Pow", 1 / 3)
 
 
-@converts("rsqrt")
-def reciprocal_root(writer: OnnxWriter, call: OperatorCall) -> Tensor:
-    return writer.add("Reciprocal", writer.add("Sqrt", call.data.value))
+def _truncated(x: Tensor) -> Tensor:
+    return (x < 0).where(x.then("Ceil"), x.then("Floor"))
 
 
-def _reduction(writer: OnnxWriter, call: OperatorCall) -> Tensor:
-    """MXNet's converters overlook `exclude`."""
-    rank, keeps_axes = call.data.rank, call.node.flag("keepdims")
-    named = {axis % rank for axis in call.node.axes()}
-    axes = [axis for axis in range(rank) if not named or (axis in named) != call.node.flag("exclude")]
-    if not axes:
-        return call.data.value
-    if call.node.op == "sum":
-        result = writer.add("ReduceSum", call.data.value, writer.integers(*axes), keepdims=keeps_axes)
-    else:
-        result = writer.add(call.node.info.onnx, call.data.value, axes=axes, keepdims=keeps_axes)
-    return result if keeps_axes or len(axes) < rank else writer.add("Reshape", result, writer.integers(1))
+def _rounded(x: Tensor) -> Tensor:
+    """MXNet rounds a half away from zero, and ONNX to the even neighbour."""
+    whole = _truncated(x)
+    return ((x - whole).then("Abs") >= 0.5).where(whole + x.then("Sign"), whole)
 
 
-@converts("dot")
-def dot(writer: OnnxWriter, call: OperatorCall) -> Tensor:
-    """MXNet's converter is wrong for a second operand of more than two axes, and says so for every operand."""
-    flags = [call.node.flag("transpose_a"), call.node.flag("transpose_b")]
-    if call.inputs[1].rank > 2 or (flags[0] and call.data.rank > 2):
-        raise OperatorError(reason="only its first operand can have more than two axes, and then untransposed")
-    operands = [writer.add("Transpose", each.value) if flag else each.value for each, flag in zip(call.inputs, flags)]
-    product = writer.add("MatMul", *operands)
-    of_vectors = all(operand.rank == 1 for operand in call.inputs)
-    return writer.add("Reshape", product, writer.integers(1)) if of_vectors else product
+def _rint(x: Tensor) -> Tensor:
+    """MXNet's `rint` rounds a half down."""
+    below, above = x.then("Floor"), x.then("Ceil")
+    return (x - below <= above - x).where(below, above)
 
 
-@converts("SoftmaxActivation")
-def softmax_activation(writer: OnnxWriter, call: OperatorCall) -> Tensor:
-    return writer.add("Softmax", call.data.value, axis=1 if call.node.attrs.get("mode") == "channel" else -1)
+def _log1p(x: Tensor) -> Tensor:
+    """Near 0, a factor makes up for the digits that `1 + x` loses."""
+    shifted = x + 1
+    kept, log = shifted - 1, shifted.then("Log")
+    return (x > 1).where(log, kept.equals(0).where(x, log * (x / kept)))
 
 
-@converts("L2Normalization")
-def unit_length(writer: OnnxWriter, call: OperatorCall) -> Tensor:
-    data, attrs = call.data, call.node.attrs
-    axes = {"instance": range(1, data.rank), "channel": [1], "spatial": range(2, data.rank)}
-    squares = writer.add("ReduceSumSquare", data.value, axes=list(axes[attrs.get("mode", "instance")]), keepdims=1)
-    squares = writer.add("Add", squares, writer.constant(float(attrs.get("eps", 1e-10)), data.dtype))
-    return writer.add("Div", data.value, writer.add("Sqrt", squares))
+def _expm1(x: Tensor) -> Tensor:
+    """Near 0, a factor makes up for the digits that `exp(x)` loses."""
+    power = x.then("Exp")
+    plain = power - 1
+    return (x.then("Abs") > 1).where(plain, plain.equals(0).where(x, plain * (x / power.then("Log"))))
 
 
-@converts("BatchNorm")
-def batch_norm(writer: OnnxWriter, call: OperatorCall) -> Tensor:
-    """MXNet's converter overlooks `fix_gamma`, which is on by default, and takes channels on axis 1 only."""
-    data, gamma, *others = call.inputs
-    if call.outputs > 1:
-        raise OperatorError(reason="ONNX gives no mean and variance in inference")
-    if call.node.flag("fix_gamma"):
-        gamma = gamma._replace(value=writer.constant(np.ones(gamma.shape), gamma.dtype))
-    order, axis = list(range(data.rank)), call.node.number("axis", 1)
-    order[1], order[axis] = order[axis], order[1]
+def _modulo(x: Tensor, y: Tensor) -> Tensor:
+    """The result has the sign of `y`, and is 0 where `y` is."""
+    is_zero = y.equals(0)
+    rest = x.then("Mod", is_zero.where(1, y), fmod=1)
+    return is_zero.where(0, (~rest.equals(0) & ((rest < 0) ^ (y < 0))).where(rest + y, rest))
 
-    def swapped(value: Tensor) -> Tensor:
-        return value if order == sorted(order) else writer.add("Transpose", value, perm=order)
 
-    inputs = [data._replace(value=swapped(data.value)), gamma, *others]
-    return swapped(convert_as_mxnet(writer, call._replace(inputs=inputs), axis="1")[0])
+_FORMULAS: dict[str, Callable[[Tensor], Tensor]] = {
+    "square": lambda x: x * x,
+    "rsqrt": lambda x: x.then("Sqrt").then("Reciprocal"),
+    "cbrt": cube_root,
+    "rcbrt": lambda x: cube_root(x).then("Reciprocal"),
+    "log2": lambda x: x.then("Log") / math.log(2),
+    "log10": lambda x: x.then("Log") / math.log(10),
+    "log1p": _log1p,
+    "expm1": _expm1,
+    "degrees": lambda x: x * (180 / math.pi),
+    "radians": lambda x: x * (math.pi / 180),
+    "round": _rounded,
+    "_contrib_round_ste": _rounded,
+    "rint": _rint,
+    "trunc": _truncated,
+    "fix": _truncated,
+    "logical_not": lambda x: ~x.cast(BOOL),
+}
+# By the `arithmetic` of an operator's row.
+_ARITHMETIC: dict[str, Callable[[Tensor, Tensor], Tensor]] = {
+    "add": lambda x, y: x + y,
+    "sub": lambda x, y: x - y,
+    "mul": lambda x, y: x * y,
+    "div": lambda x, y: x / y,
+    "mod": _modulo,
+    "power": lambda x, y: x.then("Pow", y),
+    "maximum": lambda x, y: x.then("Max", y),
+    "minimum": lambda x, y: x.then("Min", y),
+    "hypot": lambda x, y: (x * x + y * y).then("Sqrt"),
+    "logical_and": lambda x, y: x.cast(BOOL) & y.cast(BOOL),
+    "logical_or": lambda x, y: x.cast(BOOL) | y.cast(BOOL),
+    "logical_xor": lambda x, y: x.cast(BOOL) ^ y.cast(BOOL),
+    "equal": lambda x, y: x.equals(y),
+    "not_equal": lambda x, y: ~x.equals(y),
+    "greater": lambda x, y: x > y,
+    "greater_equal": lambda x, y: x >= y,
+    "lesser": lambda x, y: x < y,
+    "lesser_equal": lambda x, y: x <= y,
+}
+
+
+@converts(*(op for op, info in OPERATORS.items() if info.onnx and info.action is Action.ELEMENTWISE))
+def counterpart(call: OperatorCall) -> Tensor:
+    return call.writer.add(call.node.info.onnx, *call.inputs)
+
+
+@converts(*_FORMULAS)
+def formula(call: OperatorCall) -> Tensor:
+    # MXNet computes these in floating point, for integers too.
+    data = call.data if call.data.dtype.kind == "f" or call.node.op == "square" else call.data.cast(np.float32)
+    return _FORMULAS[call.node.op](data).cast(call.dtype)
+
+
+@converts(*(op for op, info in OPERATORS.items() if info.arithmetic))
+def arithmetic(call: OperatorCall) -> Tensor:
+    info, operands = call.node.info, [each.cast(call.dtype) for each in call.inputs]
+    if info.scalar:
+        operands.insert(int(info.scalar == "right"), call.writer.tensor(call.real("scalar"), call.dtype))
+    return functools.reduce(_ARITHMETIC[info.arithmetic], operands).cast(call.dtype)
+
+
+@converts("_copy", "BlockGrad", "_identity_with_attr_like_rhs", "_contrib_gradientmultiplier", "Dropout")
+@converts("cast_storage", "Cast", "amp_cast", "amp_multicast")
+def copy(call: OperatorCall) -> list[Tensor]:
+    return [each.cast(result.dtype) for each, result in zip(call.inputs, call.results)]
+
+
+@converts("Activation")
+def activation(call: OperatorCall) -> Tensor:
+    kind = call.word("act_type")
+    return call.data.then("Softplus" if kind == "softrelu" else OPERATORS[kind].onnx)
 
 
 @converts("LeakyReLU")
-def leaky_relu(writer: OnnxWriter, call: OperatorCall) -> Tensor | list[Tensor]:
-    """The slopes of a PReLU run along axis 1 in MXNet, and along the last axis in ONNX."""
-    if call.node.attrs.get("act_type") != "prelu" or call.inputs[1].rank > 1:
-        return convert_as_mxnet(writer, call)
-    data, slopes = call.inputs
-    along_channels = writer.integers(-1, *[1] * (data.rank - 2))
-    return writer.add("PRelu", data.value, writer.add("Reshape", slopes.value, along_channels))
+def leaky_relu(call: OperatorCall) -> Tensor:
+    x, kind = call.data, call.word("act_type")
+    if kind == "prelu":  # its slopes run along axis 1 in MXNet, and along the last axis in ONNX
+        slopes = call.inputs[1]
+        if slopes.rank > 2:
+            raise OperatorError(reason="its slopes have more than two axes")
+        return x.then("PRelu", slopes.unsqueeze(*range(slopes.rank, slopes.rank + x.rank - 2)))
+    if kind == "gelu":
+        return x * ((x / math.sqrt(2)).then("Erf") + 1) * 0.5
+    if kind == "selu":
+        return x.then("Selu")
+    slope = (call.real("lower_bound") + call.real("upper_bound")) / 2 if kind == "rrelu" else call.real("slope")
+    return x.then("Elu" if kind == "elu" else "LeakyRelu", alpha=slope)
+
+
+@converts("_contrib_div_sqrt_dim")
+def divided_by_root_of_width(call: OperatorCall) -> Tensor:
+    return call.floats / call.data.size(-1).cast(call.dtype).then("Sqrt")
+
+
+@converts("hard_sigmoid")
+def hard_sigmoid(call: OperatorCall) -> Tensor:
+    return call.data.then("HardSigmoid", alpha=call.real("alpha"), beta=call.real("beta"))
+
+
+@converts("clip")
+def clip(call: OperatorCall) -> Tensor:
+    least, most = call.real("a_min"), call.real("a_max")
+    if least > most:
+        raise OperatorError(reason="a_min is above a_max")
+    if call.dtype.kind != "f":
+        least, most = np.clip([least, most], np.iinfo(call.dtype).min, min(np.iinfo(call.dtype).max, 2**62))
+    return call.data.then("Clip", least, most)
+
+
+@converts("smooth_l1")
+def smooth_l1(call: OperatorCall) -> Tensor:
+    square, size = (call.real("scalar") if call.is_set("scalar") else 1) ** 2, call.floats.then("Abs")
+    return (size > 1 / square).where(size - 0.5 / square, size * size * (0.5 * square))
+
+
+@converts("where")
+def where(call: OperatorCall) -> Tensor:
+    """A condition with one axis chooses whole rows."""
+    condition, if_true, if_false = call.inputs
+    return condition.cast(BOOL).unsqueeze(*range(condition.rank, if_true.rank)).where(if_true, if_false)
