@@ -43,11 +43,12 @@ class Checkpoint(NamedTuple):
         plain = cls.of_module(prefix, epoch)
         listed = saved_keys.graph_files(prefix)
         found = _existing({**listed, **plain.graph_files})
-        if not found:
-            # Before 1.6 a BucketingModule cannot save itself, and people wrote its graphs one by one.
+        # Before 1.6 a BucketingModule cannot save itself, and people wrote its graphs one by one. From then on, its
+        # list names the graphs of the last save, and earlier weights may belong to others.
+        if not found or (listed and _may_have_been_followed(plain.params_file, prefix)):
             paths = glob.glob(f"{glob.escape(prefix)}-*{_GRAPH}")
-            keys = {path[len(prefix) + 1 : -len(_GRAPH)]: path for path in paths}
-            found = {int(key): path for key, path in keys.items() if key.isdecimal()}
+            keys = {path[len(prefix) + 1 : -len(_GRAPH)]: path for path in set(paths).difference(found.values())}
+            found = {**{int(key): keys[key] for key in sorted(keys) if key.isdecimal()}, **found}
         if not found:
             message = f"There is no file {prefix}{_GRAPH}, and no bucket's."
             raise files.refusal(message, "Check the prefix.", FileNotFoundError)
@@ -78,6 +79,13 @@ class Checkpoint(NamedTuple):
 
     def params(self) -> formats.Params:
         return formats.read_params(self.params_file)
+
+
+def _may_have_been_followed(params_file: str, prefix: str) -> bool:
+    """Whether the weights of another epoch are as new as these, or newer."""
+    epochs = glob.glob(f"{glob.escape(prefix)}-[0-9]*.params") if os.path.exists(params_file) else []
+    others = [path for path in epochs if os.path.exists(path) and not os.path.samefile(path, params_file)]
+    return any(os.path.getmtime(path) >= os.path.getmtime(params_file) for path in others)
 
 
 def _existing(paths: dict[Hashable, str]) -> dict[Hashable, str]:

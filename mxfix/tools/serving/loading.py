@@ -82,7 +82,8 @@ def _network(saved: SavedModel, options: LoadOptions) -> Network:
     symbols = {key: loaded(_stamped(graph, weights)) for key, graph in graphs.items()}
     vouched = options.length_free
     ready = [SavedGraph(symbol, key, vouched, has_siblings=len(symbols) > 1) for key, symbol in symbols.items()]
-    is_one_for_all = len(symbols) == 1 and _is_free_of([key for key in saved.graphs if isinstance(key, int)], first)
+    lengths = [key for key in saved.graphs if isinstance(key, int) and key in (saved.listed or saved.graphs)]
+    is_one_for_all = len(symbols) == 1 and _is_free_of(lengths, first)
     model = Model(weights, interface, vouched, context, is_one_for_all)
     return assemble(ready, model, trained_on, saved.trained_key)
 

@@ -23,15 +23,21 @@ def of_one_run(graphs: dict[Hashable, Graph], listed: Collection[Hashable], weig
     strays = [key for key in fitting if key not in listed]
     if together:  # the plain graph is there by right only as a copy of a bucket's
         for key in strays:
-            if all(compare.first_difference(graphs[key], graphs[other]) for other in together):
+            if isinstance(key, int):
+                _check_alike(graphs, [key, *together[:1]])
+            elif all(compare.first_difference(graphs[key], graphs[other]) for other in together):
                 raise _two_networks(str(key), "the graphs of the buckets")
         return {key: graphs[key] for key in together}
-    # Buckets that were written one by one, under their lengths.
-    outlines = {key: Outline(graphs[key]) for key in strays if isinstance(key, int)}
+    _check_alike(graphs, strays)  # buckets that were written one by one
+    return fitting
+
+
+def _check_alike(graphs: dict[Hashable, Graph], keys: list[Hashable]) -> None:
+    """Refuse unless the graphs whose keys are lengths show one network."""
+    outlines = {key: Outline(graphs[key]) for key in keys if isinstance(key, int)}
     for one, other in zip(sorted(outlines), sorted(outlines)[1:]):
         if not same_network(outlines[one], outlines[other], [LengthPair(one, other)]):
             raise _two_networks(f"The graph for {one}", f"that for {other}")
-    return fitting
 
 
 def _two_networks(one: str, other: str) -> Exception:
