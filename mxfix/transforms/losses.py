@@ -62,15 +62,30 @@ def _predictions(graph: Graph, labels: list[int]) -> list[Entry]:
     outputs = roles.outputs(graph)
     free = [head for head, output in zip(graph.heads, outputs) if not output.needs_label]
     plain = {head for head in free if not graph.nodes[head[0]].has(Trait.GIVES_THE_LOSS)}
+    showing = [head for head in free if _shows(graph, graph.nodes[head[0]])]
+    judged = [head for head in showing if _meets_a_label_later(graph, head, labels)]
     # What is only shown must not make an input of a label.
-    unwanted = set(labels) - _variables(graph, list(plain))
-    shown = {head for head in free if _shows(graph, graph.nodes[head[0]]) and not unwanted & _variables(graph, [head])}
+    unwanted = set(labels) - _variables(graph, [*plain, *judged])
+    shown = {head for head in showing if not unwanted & _variables(graph, [head])}
     heads = [head for head in free if head in plain or head in shown]
     wired = set(graph.variables(name for output in outputs for name in output.labels))
     echoes = [head for head in heads if _variables(graph, [head]) <= wired and roles.carried(graph, [head])]
     others = [head for head in heads if head not in echoes]
     read = _variables(graph, others)
     return [head for head in heads if head in others or _variables(graph, [head]) <= read]
+
+
+def _meets_a_label_later(graph: Graph, head: Entry, labels: list[int]) -> bool:
+    """Whether a shown result of the layers goes on to a loss that reads a further label. Then it is a prediction."""
+    index = head[0]
+    while graph.nodes[index].op == "BlockGrad" or _shows(graph, graph.nodes[index]):
+        index = graph.nodes[index].inputs[0][0]
+    before, after = graph.upstream([index]), graph.downstream([index])
+    losses = [
+        each for each in after if graph.nodes[each].action is Action.LOSS and not _shows(graph, graph.nodes[each])
+    ]
+    has_layers = any(graph.nodes[each].has(Trait.LINEAR) for each in before)
+    return has_layers and bool(losses) and all(graph.upstream([loss]).intersection(labels) - before for loss in losses)
 
 
 def _are_final_states(graph: Graph, heads: list[Entry]) -> bool:

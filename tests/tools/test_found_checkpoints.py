@@ -1,6 +1,7 @@
 """Checkpoints as they are found: with losses of every kind, from other runs, and from MXNet 0.x."""
 
 import json
+import os
 
 import cells
 import loops
@@ -59,6 +60,13 @@ def test_what_is_only_shown_is_returned_unless_it_reads_a_label(show):
     symbol = S.Group([S.MakeLoss(error + scaled), show(error), show(scaled)])
     weights, data = weights_for(symbol, data=(2, 3)), draw(4, 3)
     assert_close(Predictor(symbol, weights)(data), written(scaled, weights, data=data))
+
+
+def test_a_shown_prediction_may_read_an_input_that_joins_behind_the_last_layer():
+    boxes = S.FullyConnected(DATA, num_hidden=2, name="offsets") + S.var("anchors")
+    symbol = S.Group([S.MakeLoss(S.square(boxes - LABEL)), S.MakeLoss(boxes, grad_scale=0)])
+    weights, inputs = weights_for(boxes, data=(2, 3), anchors=(2, 2)), {"data": draw(4, 3), "anchors": draw(4, 2)}
+    assert_close(Predictor(symbol, weights)(**inputs), written(boxes, weights, **inputs))
 
 
 @pytest.mark.parametrize("fused", [False, True])
@@ -173,6 +181,23 @@ def test_a_graph_that_another_run_left_is_not_mixed_in(tmp_path):
         Predictor.load(prefix, 1)
     for name, network in [("model-symbol.json", theirs), ("model-5-symbol.json", ours)]:
         assert_close(Predictor(tmp_path / name, f"{prefix}-0001.params")(ids), written(network(6), weights, data=ids))
+
+
+@pytest.mark.parametrize("earlier", ["tanh", "sigmoid"])
+def test_weights_from_before_the_last_save_may_belong_to_other_buckets(tmp_path, earlier):
+    prefix, ours, ids = str(tmp_path / "model"), ending_in("tanh"), words(2, 6)
+    _, weights = serving(ours)
+    for time, (epoch, network, lengths) in enumerate([(20, ending_in(earlier), (4, 8)), (1, ours, (5, 7))]):
+        mx.nd.save(f"{prefix}.buckets", [mx.nd.array(lengths)])
+        mx.nd.save(f"{prefix}-{epoch:04}.params", {f"arg:{name}": array for name, array in weights.items()})
+        os.utime(f"{prefix}-{epoch:04}.params", (time, time))
+        for length in lengths:
+            network(length).save(f"{prefix}-{length}-symbol.json")
+    for epoch in (1, 20) if earlier == "tanh" else (1,):
+        assert_close(Predictor.load(prefix, epoch)(ids), written(ours(6), weights, data=ids))
+    if earlier != "tanh":
+        with refused("different runs", error=mxfix.CheckpointError):
+            Predictor.load(prefix, 20)
 
 
 @pytest.fixture
