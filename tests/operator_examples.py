@@ -82,6 +82,12 @@ EXAMPLES = {
     "ROIPooling _contrib_ROIAlign": ({"pooled_size": (2, 2), "spatial_scale": 1}, IMAGE, (1, 5)),
     "_contrib_PSROIPooling": ({"pooled_size": 1, "spatial_scale": 1, "output_dim": 2}, IMAGE, (1, 5)),
     "_contrib_Proposal _contrib_MultiProposal": ({"scales": (1,), "ratios": (1,)}, (1, 2, 4, 4), (1, 4, 4, 4), (1, 3)),
+    "_contrib_DeformablePSROIPooling": (
+        {"pooled_size": 1, "group_size": 1, "spatial_scale": 1, "output_dim": 2, "no_trans": True},
+        IMAGE,
+        (1, 5),
+    ),
+    "_contrib_index_copy": ({}, (3, 4), (1,), (1, 4)),
     "_contrib_box_decode": ({}, X, (1, 3, 4)),
     "_contrib_box_nms": ({}, (2, 3, 6)),
     "_contrib_MultiBoxPrior": ({"steps": (-1, -1)}, IMAGE),

@@ -77,6 +77,7 @@ class Trait(enum.Enum):
     GIVES_POSITIONS = enum.auto()  # or sizes
     GIVES_SHARES = enum.auto()  # which shrink as the axis that it works along grows
     SATURATES = enum.auto()  # its results keep within bounds
+    READS_REGIONS = enum.auto()  # each row of its second input begins with the number of an image in the first
     RANKS = enum.auto()  # it puts the best detections first
     # For an operator whose action is unknown: it is right at any size, unless one of its numbers holds the old one.
     ANY_SIZE = enum.auto()

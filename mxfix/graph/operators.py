@@ -194,6 +194,9 @@ _row("_contrib_DeformableConvolution", Action.UNKNOWN, *_SET_UP, sizes=("stride"
 _row("_linalg_gemm2", Action.PRODUCT)
 _row("GroupNorm", Action.UNKNOWN, *_SET_UP, Trait.SATURATES, Trait.BATCH_FIRST)
 _row("ROIPooling _contrib_ROIAlign _contrib_PSROIPooling _image_normalize", Action.UNKNOWN, *_SET_UP)
+_row("_contrib_DeformablePSROIPooling", Action.UNKNOWN, *_SET_UP)
+_also("ROIPooling _contrib_ROIAlign _contrib_PSROIPooling _contrib_DeformablePSROIPooling", Trait.READS_REGIONS)
+_row("_contrib_index_copy", Action.UNKNOWN, inputs="data index data")
 _row("_contrib_Proposal _contrib_MultiProposal _contrib_box_decode", Action.UNKNOWN, *_SET_UP)
 _row("_contrib_MultiBoxPrior", Action.UNKNOWN, *_SET_UP, sizes=("steps",))
 # These turn the boxes of a label into targets for the losses.

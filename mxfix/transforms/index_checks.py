@@ -12,13 +12,18 @@ from typing import Collection, Mapping, NamedTuple
 from mxfix import host
 from mxfix.graph.builder import Term, Value, graph_from, make
 from mxfix.graph.model import Graph
-from mxfix.graph.op_info import Action, Role
+from mxfix.graph.op_info import Action, Role, Trait
 from mxfix.graph.operators import OPERATORS
 from mxfix.subgraphs.control_flow.terms import COND, Body, Flow, read, walk
 
 # `one_hot` defines a row of zeros for any other id.
-CHECKED = frozenset(op for op, info in OPERATORS.items() if {Role.LENGTHS, Role.INDEX} & set(info.inputs)) - {"one_hot"}
-_UNCLIPPED = ("gather_nd", "scatter_nd")
+CHECKED = frozenset(
+    op
+    for op, info in OPERATORS.items()
+    if op != "one_hot" and ({Role.LENGTHS, Role.INDEX} & set(info.inputs) or Trait.READS_REGIONS in info.traits)
+)
+_OF_SEVERAL_AXES = ("gather_nd", "scatter_nd")
+UNCLIPPED = (*_OF_SEVERAL_AXES, "_contrib_index_copy")
 _WIDE = "float64"  # it holds every length and id exactly
 
 
@@ -29,6 +34,7 @@ class Provenance(NamedTuple):
     is_as_given: bool = False  # they are values of those inputs, merely moved
     is_learned: bool = False  # a layer has a part in them
     below: float = math.inf  # they are known to be ids below this
+    is_a_mask: bool = False  # a comparison has a part in them
 
 
 class Check(NamedTuple):
@@ -64,18 +70,22 @@ class _Checker:
     def reports(self, body: Body, given: Mapping[int, Provenance]) -> list[Value]:
         """Put the checks into a body. `given` describes its variables by slot; the others are weights or states."""
         sources: dict[Term, Provenance] = {}
-        found = []
         for term in walk(body.heads):
-            inputs = [sources[value.term] for value in term.inputs]
             if term.is_variable:
                 sources[term] = given.get(body.slots[term], Provenance(is_learned=True))
-                continue
-            sources[term] = _source_of(term, inputs)
+            else:
+                sources[term] = _source_of(term, [sources[value.term] for value in term.inputs])
+        found, masked = [], _masked(sources, body.heads)
+        for term in sources:
+            inputs = [sources[value.term] for value in term.inputs]
             if isinstance(term, Flow):
                 found += self._reports_from_inside(term, inputs)
+            elif term.has(Trait.READS_REGIONS):
+                found.append(self._check_regions(term, inputs[1]))
             elif term.op in CHECKED:
-                slots = term.slots(Role.LENGTHS, Role.INDEX)
-                found += [self._check(term, at, inputs[at]) for at in slots if _needs_a_check(term, at, inputs[at])]
+                for slot in term.slots(Role.LENGTHS, Role.INDEX):
+                    if _needs_a_check(term, slot, inputs[slot]):
+                        found.append(self._check_input(term, slot, inputs[slot], is_masked=term in masked))
         return found
 
     def _reports_from_inside(self, flow: Flow, inputs: list[Provenance]) -> list[Value]:
@@ -91,26 +101,57 @@ class _Checker:
             body.heads.append(_first([body.variable(slot), *reports]))
         return flow.outputs[-1:]
 
-    def _check(self, term: Term, slot: int, source: Provenance) -> Value:
-        role, given = term.roles[slot], term.inputs[slot]
+    def _check_input(self, term: Term, slot: int, source: Provenance, *, is_masked: bool) -> Value:
+        role, given, is_unsafe = term.roles[slot], term.inputs[slot], _is_unsafe(term, slot)
         least = None if term.op == "gather_nd" and host.gathers_from_the_end() else _least(term, role)
-        self.checks.append(Check(term.name, role, least, source))
+        # Padding may be negative where the operator clips it and the graph then masks the result.
+        checked = make("relu", given) if is_masked and not is_unsafe else given
+        report, harmless = self._check(term, checked, Check(term.name, role, least, source))
+        if is_unsafe:
+            term.inputs[slot] = harmless
+        return report
+
+    def _check_regions(self, term: Term, source: Provenance) -> Value:
+        """ROIPooling and ROIAlign take the image -1 for padding."""
+        images, corners = (
+            make("slice_axis", term.inputs[1], axis=1, begin=at, end=end) for at, end in [(0, 1), (1, 5)]
+        )
+        least = 0 if "PSROI" in term.op else -1
+        report, harmless = self._check(term, images, Check(term.name, Role.INDEX, least, source))
+        term.inputs[1] = make("Concat", harmless, corners, dim=1, num_args=2)
+        return report
+
+    def _check(self, term: Term, given: Value, check: Check) -> tuple[Value, Value]:
+        """The report, and the values with harmless ones in place of those that do not fit."""
+        self.checks.append(check)
         wide = make("Cast", given, dtype=_WIDE)
         # Each row of an index of several axes has a limit of its own.
-        values = make("Reshape", wide, shape=(0, -1) if term.op in _UNCLIPPED else (1, -1))
-        most, whole = _most(term, role, values), make("fix", values)
-        if least is None:
+        values = make("Reshape", wide, shape=(0, -1) if term.op in _OF_SEVERAL_AXES else (1, -1))
+        most, whole = _most(term, check.role, values), make("fix", values)
+        if check.least is None:
             is_above = make("_greater_equal", whole, make("_rminus_scalar", most, scalar=-1))
         else:
-            is_above = make("_greater_equal_scalar", whole, scalar=least)
+            is_above = make("_greater_equal_scalar", whole, scalar=check.least)
         fits = make("elemwise_mul", is_above, make("_lesser_equal", whole, most))
-        if role is Role.INDEX and source.is_as_given:
+        if check.role is Role.INDEX and check.source.is_as_given and not term.has(Trait.READS_REGIONS):
             fits = make("elemwise_mul", fits, make("_equal", whole, values))
-        if _is_unsafe(term, slot):
-            harmless = make("ones_like" if least else "zeros_like", given)
-            term.inputs[slot] = make("where", make("reshape_like", fits, wide), given, harmless)
+        stand_in = make("ones_like" if check.least == 1 else "zeros_like", given)
         number = make("_mul_scalar", make("_rminus_scalar", fits, scalar=1), scalar=len(self.checks))
-        return _first([make("Reshape", make("stack", number, values, most, axis=2, num_args=3), shape=(-1, 3))])
+        report = _first([make("Reshape", make("stack", number, values, most, axis=2, num_args=3), shape=(-1, 3))])
+        return report, make("where", make("reshape_like", fits, wide), given, stand_in)
+
+
+def _masked(sources: Mapping[Term, Provenance], heads: list[Value]) -> set[Term]:
+    """The terms whose result is only ever masked, by a comparison on an input that they read too."""
+    masked: set[Term] = set()
+    bare = {head.term for head in heads}
+    for term in sources:
+        read = [value.term for value in term.inputs]
+        is_masking = term.op == "where" or term.info.arithmetic == "mul"
+        masks = [sources[each] for each in read if is_masking and sources[each].is_a_mask]
+        for each in read:
+            (masked if any(mask.inputs & sources[each].inputs for mask in masks) else bare).add(each)
+    return masked - bare
 
 
 def _source_of(term: Term, inputs: list[Provenance]) -> Provenance:
@@ -118,17 +159,21 @@ def _source_of(term: Term, inputs: list[Provenance]) -> Provenance:
     # A detector marks its empty places with -1, and counts on `take` to clip that.
     is_opaque = term.action is Action.UNKNOWN or isinstance(term, Flow) or term.may_vary
     only_moves = term.info.keeps_values and bool(read)
+    is_learned = is_opaque or any(each.is_learned for each in read)
+    # A constant, such as a start token, may be joined to the values of an input.
+    joined = [each for each in read if each.inputs or each.is_learned]
     return Provenance(
         frozenset().union(*(each.inputs for each in read)),
-        only_moves and all(each.is_as_given for each in read),
-        is_opaque or any(each.is_learned for each in read),
+        only_moves and bool(joined) and all(each.is_as_given for each in joined),
+        is_learned,
         max(each.below for each in read) if only_moves and term.op != "Cast" else math.inf,
+        not is_learned and (term.has(Trait.MAKES_MASKS) or any(each.is_a_mask for each in read)),
     )
 
 
 def _is_unsafe(term: Term, slot: int) -> bool:
     """The other operators clip an index."""
-    return term.roles[slot] is Role.LENGTHS or term.op in _UNCLIPPED
+    return term.roles[slot] is Role.LENGTHS or term.op in UNCLIPPED
 
 
 def _needs_a_check(term: Term, slot: int, source: Provenance) -> bool:
@@ -151,9 +196,11 @@ def _most(term: Term, role: Role, values: Value) -> Value:
         return make("_plus_scalar", zeros, scalar=2**31 - 1)
     if term.action is Action.EMBED:
         return make("_plus_scalar", zeros, scalar=term.number("input_dim", 0) - 1)
-    if term.op in _UNCLIPPED:
+    if term.op in _OF_SEVERAL_AXES:
         sizes = _sizes(data) if term.op == "gather_nd" else _constants(term.numbers("shape"))
-        extent = make("slice_like", sizes, values, axes=(0,))
+        # The positions of a column's values, in order, number the rows. MXNet 1.1 has no `slice_like`.
+        column = make("Cast", make("slice_axis", zeros, axis=1, begin=0, end=1), dtype="float32")
+        extent = make("take", sizes, make("Cast", make("sort", make("argsort", column, axis=0), axis=0), dtype=_WIDE))
     else:
         extent = _extent(data, -1 if term.op == "batch_take" else term.axis if term.info.axes else 0)
     most = make("_minus_scalar", make("Reshape", extent, shape=(-1, 1)), scalar=int(role is Role.INDEX))

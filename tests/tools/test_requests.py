@@ -56,6 +56,14 @@ OPERATORS = {
     "SequenceMask": (lambda at: S.SequenceMask(DATA, at, True), (5, 2, 3), [9, 5], lambda x: x, [-3]),
     "take": (lambda at: S.take(DATA, at), (5, 3), [4, 0], lambda x: x[[4, 0]], [5, -1]),
     "pick": (lambda at: S.pick(DATA, at, axis=1), (2, 3), [2, 0], lambda x: x[[0, 1], [2, 0]], [3, -1]),
+    "scatter_nd": (
+        lambda at: S.scatter_nd(DATA, S.expand_dims(at, 0), shape=(2, 3)),
+        (2, 3),
+        [1, 0],
+        lambda x: x[::-1],
+        [2, -1, 10**8],
+    ),
+    "index_copy": (lambda at: S.contrib.index_copy(-DATA, at, DATA), (2, 3), [1, 0], lambda x: x[::-1], [2, -1, 10**8]),
     "gather_nd": (lambda at: S.gather_nd(DATA, S.expand_dims(at, 1)), (5, 3), [4, 2], lambda x: x[[4], [2]], [5, -6]),
 }
 
@@ -65,6 +73,8 @@ OPERATORS = {
 def test_what_would_be_out_of_bounds_is_refused(name, way):
     if name == "gather_nd" and VERSION < (1, 3):
         pytest.skip("there is no shape_array")
+    if name == "index_copy" and VERSION < (1, 4):
+        pytest.skip("there is no such operator")
     operator, shape, good, right, bad = OPERATORS[name]
     data = {"data": draw(*shape)} if shape else {}
     predictor = Predictor(operator(WAYS[way](GIVEN)), TABLE, trained_on={"given": (2,), **dict.fromkeys(data, shape)})
@@ -72,6 +82,45 @@ def test_what_would_be_out_of_bounds_is_refused(name, way):
         with refused("given", error=mxfix.MxfixError):
             predictor(given=[value, good[1]], **data)
         assert_close(predictor(given=good, **data), right(data.get("data")))
+
+
+@pytest.mark.parametrize(("dtype", "word"), [("uint8", 300), ("float16", 2049)])
+def test_an_id_has_to_survive_the_graphs_own_conversion(dtype, word):
+    predictor = Predictor(embedded(S.cast(S.cast(GIVEN, dtype), "float32")), TABLE)
+    assert predictor([[200]]).item() == 200
+    with refused("given", str(word), error=mxfix.MxfixError):
+        predictor([[word]])
+
+
+def test_an_id_has_to_be_whole_behind_a_start_token():
+    predictor = Predictor(embedded(S.concat(S.zeros_like(S.slice_axis(GIVEN, 1, 0, 1)), GIVEN)), TABLE)
+    assert predictor([[3, 4]]).ravel().tolist() == [0, 3, 4]
+    with refused("given", "3.5"):
+        predictor([[3.5, 4]])
+
+
+def test_padding_may_be_negative_where_the_graph_masks_it():
+    words = embedded(GIVEN - 1)
+    with refused("given", "-1"):
+        Predictor(words, TABLE)([[4, 0]])
+    masked = Predictor(S.broadcast_mul(embedded(GIVEN - 1), S.expand_dims(GIVEN > 0, 2)), TABLE)
+    assert masked([[4, 0]]).ravel().tolist() == [3, 0]
+    with refused("given", "5000"):
+        masked([[5001, 0]])
+
+
+@pytest.mark.parametrize("name", ["ROIPooling", "ROIAlign", "PSROIPooling"])
+def test_a_region_has_to_name_an_image_of_the_batch(name):
+    if name != "ROIPooling" and VERSION < (1, 6):
+        pytest.skip("the operator may not run on the CPU")
+    sizes = {"pooled_size": 1, "output_dim": 2} if name == "PSROIPooling" else {"pooled_size": (1, 1)}
+    operator = getattr(S if name == "ROIPooling" else S.contrib, name)
+    predictor, images = Predictor(operator(DATA, GIVEN, spatial_scale=1, **sizes), {}), np.ones((2, 2, 4, 4))
+    images[1] = 7
+    for image in (2, 10**7, -(10**7)):
+        with refused("given", str(image)):
+            predictor(data=images, given=[[image, 0, 0, 2, 2]])
+    assert_close(predictor(data=images, given=[[1, 0, 0, 2, 2]]), np.full((1, 2, 1, 1), 7))
 
 
 def test_an_id_in_one_column_has_to_be_whole():

@@ -19,6 +19,7 @@ Arrays = Dict[str, np.ndarray]
 _KEEP_THE_WIDTH = (Action.COPY, Action.ELEMENTWISE, Action.BROADCAST, Action.EXPAND, Action.UNKNOWN)
 _HIDE_THE_RANK = (Action.SPLIT, Action.RESHAPE, Action.TRANSPOSE, Action.REDUCE, Action.SLIDE, Action.SCAN)
 _PASS_ALL_IDS_ON = ("_copy", "BlockGrad", "Cast", "SliceChannel")
+_IDS_HELD = {"int8": 128, "uint8": 256, "float16": 2049}  # a Cast to these would turn a greater id into another
 _TYPE_CODES = dict(zip("0123456", ["float32", "float64", "float16", "uint8", "int32", "int8", "int64"]))
 
 
@@ -91,7 +92,8 @@ def vocabulary_size(graph: Graph, entry: Entry) -> int | None:
             sizes.append(node.number("input_dim", 0))
         elif node.action in (Action.RESHAPE, Action.TRANSPOSE, Action.REVERSE) or node.op in _PASS_ALL_IDS_ON:
             parts = [vocabulary_size(graph, (index, output)) or 0 for output in range(node.number("num_outputs", 1))]
-            sizes.append(max(parts) if all(parts) else 0)
+            most = _IDS_HELD.get(node.text("dtype"), max(parts))
+            sizes.append(min(max(parts), most) if all(parts) else 0)
     return min(filter(None, sizes), default=None)
 
 

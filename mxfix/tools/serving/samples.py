@@ -10,6 +10,7 @@ from mxfix.graph.bodies import body_of, operators_within
 from mxfix.graph.model import Graph, Node, Shape, Shapes, size
 from mxfix.graph.op_info import Role, Trait
 from mxfix.graph.operators import FOREACH
+from mxfix.transforms.index_checks import UNCLIPPED
 
 
 class Use(NamedTuple):
@@ -72,7 +73,9 @@ def _gives_lengths(graph: Graph, variables: list[int]) -> bool:
 
 
 def _unchecked_slots(node: Node) -> list[int]:
-    return node.slots(Role.LENGTHS, *([Role.INDEX] if node.op in ("gather_nd", "scatter_nd") else []))
+    if node.has(Trait.READS_REGIONS):
+        return [1]
+    return node.slots(Role.LENGTHS, *([Role.INDEX] if node.op in UNCLIPPED else []))
 
 
 def _whole_numbers(use: Use) -> range | None:
