@@ -214,7 +214,7 @@ _also("sigmoid hard_sigmoid tanh softsign erf sin cos RNN", Trait.SATURATES)
 _also("BatchNorm _contrib_SyncBatchNorm _contrib_BatchNormWithReLU LRN", Trait.ONLY_SETTINGS)
 
 # For the export to ONNX: the operators that have a counterpart there, and the attributes that each converter honours.
-for _name in "abs ceil cos cosh erf exp floor log reciprocal relu sigmoid sign sin sinh softsign sqrt tan tanh".split():  # noqa: SIM905
+for _name in "abs ceil cos cosh erf exp floor log reciprocal relu sign sin sinh softsign sqrt tan tanh".split():  # noqa: SIM905
     _also(_name, onnx=_name.title())
 for _name in ("cos", "cosh", "sin", "sinh", "tan", "tanh"):
     _also(f"arc{_name}", onnx=f"A{_name}")

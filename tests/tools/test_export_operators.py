@@ -34,6 +34,7 @@ OPERATORS = {
     "weights alone": lambda: sym.dot(X, sym.gamma(W * W + 1) + sym.arange(18).reshape((6, 3))),
     "flags as numbers": lambda: sym.Pooling(sym.LRN(X, nsize=3), kernel=(1, 1), global_pool=1, cudnn_off="true"),
     "zeros around a maximum": lambda: sym.Pooling(sym.pad(X, "constant", (0, 0, 0, 0, 1, 1, 1, 1)), kernel=(2, 2)),
+    "small probabilities": lambda: sym.Group([sym.sigmoid(X - 20).log(), sym.Activation(X - 30, "sigmoid").log()]),
     "the first branch": lambda: sym.Group(chosen(-1e4)),
     "the second branch": lambda: sym.Group(chosen(1e4)),
     "a choice in each step": stepwise_choice,

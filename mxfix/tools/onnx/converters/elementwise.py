@@ -57,6 +57,8 @@ def _modulo(x: Tensor, y: Tensor) -> Tensor:
 
 
 _FORMULAS: dict[str, Callable[[Tensor], Tensor]] = {
+    # ONNX Runtime's own Sigmoid is off by up to 1e-7, which is all of a small probability.
+    "sigmoid": lambda x: ((-x).then("Exp") + 1).then("Reciprocal"),
     "square": lambda x: x * x,
     "rsqrt": lambda x: x.then("Sqrt").then("Reciprocal"),
     "cbrt": cube_root,
@@ -126,6 +128,8 @@ def copy(call: OperatorCall) -> list[Tensor]:
 @converts("Activation")
 def activation(call: OperatorCall) -> Tensor:
     kind = call.word("act_type")
+    if kind in _FORMULAS:
+        return _FORMULAS[kind](call.data)
     return call.data.then("Softplus" if kind == "softrelu" else OPERATORS[kind].onnx)
 
 
