@@ -47,9 +47,9 @@ def clients(*arguments: str) -> int:
 
 def benchmarks(*arguments: str) -> int:
     """compare time and memory with stock MXNet; first name a file in benchmarks, such as serving or images"""
-    name, *rest = (
-        arguments if arguments and (ROOT / "benchmarks" / f"{arguments[0]}.py").exists() else ("run", *arguments)
-    )
+    # `memory` is a part of the main run, which starts the file of that name once for each workload.
+    files = {path.stem for path in (ROOT / "benchmarks").glob("*.py")} - {"memory"}
+    name, *rest = arguments if arguments and arguments[0] in files else ("run", *arguments)
     return python("default", str(ROOT / "benchmarks" / f"{name}.py"), *rest, at_root=False)
 
 
