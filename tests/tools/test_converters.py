@@ -53,7 +53,7 @@ def session_of(trial, arrays):
         trial.symbol, weights, axes, Ports(list(shapes), [], [], trial.symbol.list_outputs(), dtypes)
     )
     source.ids, file = [], io.BytesIO()
-    translate(source).model.write(file)
+    translate(source).write(file)
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads, options.log_severity_level = 1, 4
     session = onnxruntime.InferenceSession(file.getvalue(), options)

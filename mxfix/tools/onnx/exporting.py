@@ -46,7 +46,7 @@ def export_checked(network: Network, path: str, given: Mapping[str, Sequence[int
         raise ValueError("A sequence can be continued only in a file with states.")
     _check_destination(path)
     source = _source(network, _trained_shapes(network, given), options)
-    model = translate(source).model
+    model = translate(source)
     if model.bytes_of_constants > _LARGEST_FILE:
         raise refusal("The weights take more than 2 GiB, which is the most that one ONNX file holds.")
     file = io.BytesIO()

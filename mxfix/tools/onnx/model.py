@@ -35,26 +35,17 @@ class OnnxModel(NamedTuple):
     def bytes_of_constants(self) -> int:
         return sum(map(bytes_of, self.constants.values()))
 
-    def graph(self) -> onnx.GraphProto:
-        graph = self._bare_graph()
-        for name, array in self.constants.items():
-            graph.initializer.append(onnx.numpy_helper.from_array(as_numpy(array), name))
-        return graph
-
     def write(self, file: BinaryIO) -> None:
         """One constant at a time. Protocol buffers would copy all of them three times on the way."""
         opsets = [onnx.helper.make_opsetid("", OPSET)]
         model = onnx.ModelProto(ir_version=IR_VERSION, opset_import=opsets, producer_name="mxfix")
-        graph = self._bare_graph().SerializeToString()
+        graph = onnx.helper.make_graph(self.nodes, "model", self.inputs, self.outputs).SerializeToString()
         headers = [_header(name, array) for name, array in self.constants.items()]
         length = len(graph) + sum(map(len, headers)) + self.bytes_of_constants
         file.write(model.SerializeToString() + _field(onnx.ModelProto.GRAPH_FIELD_NUMBER, length) + graph)
         for header, array in zip(headers, self.constants.values()):
             file.write(header)
             file.write(np.ascontiguousarray(as_numpy(array), np.dtype(array.dtype).newbyteorder("<")).data)
-
-    def _bare_graph(self) -> onnx.GraphProto:
-        return onnx.helper.make_graph(self.nodes, "model", self.inputs, self.outputs)
 
 
 def bytes_of(array: Any) -> int:

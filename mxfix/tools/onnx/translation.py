@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 from collections import defaultdict
-from typing import Any, Callable, Dict, List, Mapping, NamedTuple, Sequence, Tuple
+from typing import Any, Dict, List, Mapping, NamedTuple, Sequence, Tuple
 
 import numpy as np
 
@@ -17,7 +17,7 @@ from mxfix.graph.operators import COND, FOREACH
 from mxfix.graph.symbols import symbol_of
 from mxfix.tools.onnx.axes import FreeAxes
 from mxfix.tools.onnx.converters import converter_for, recurrent
-from mxfix.tools.onnx.converters.calls import Converter, OperatorCall, Result
+from mxfix.tools.onnx.converters.calls import OperatorCall, Result
 from mxfix.tools.onnx.model import OnnxModel
 from mxfix.tools.onnx.options import refusal
 from mxfix.tools.onnx.source import ExportedGraph, compiled, infer_dtypes
@@ -27,20 +27,13 @@ from mxfix.tools.serving.samples import draws
 Failures = Dict[Tuple[str, str], List[str]]  # the names of operators, by their type and the reason
 
 
-class Translated(NamedTuple):
-    model: OnnxModel
-    operands: dict[Entry, OnnxOperand]  # the tensor that stands for each edge
-    layers: list[int]  # the operators that were converted, and not computed ahead
-
-
-def translate(source: ExportedGraph, choose: Callable[[Node], Converter] = converter_for) -> Translated:
+def translate(source: ExportedGraph) -> OnnxModel:
     writer = OnnxWriter()
     given = {name: Tensor(writer, name, source.file_dtype(name)) for name in source.inputs}
     inputs = {**given, **{name: writer.ids(name, source.dtypes[source.entry(name)]) for name in source.ids}}
     scope = Scope(source.graph, source.probes, source.dtypes, source.axes)
-    translation = _Translation(scope, _Shared(writer, choose, defaultdict(list)))
-    results = translation.outputs(inputs, source.weights, source.zeros)
-    failures = translation.shared.failures
+    failures: Failures = defaultdict(list)
+    results = _Translation(scope, writer, failures).outputs(inputs, source.weights, source.zeros)
     if failures:
         lines = [_failure(op, reason, names) for (op, reason), names in failures.items()]
         raise refusal(
@@ -52,8 +45,7 @@ def translate(source: ExportedGraph, choose: Callable[[Node], Converter] = conve
         for name, head, result in zip(source.outputs, source.graph.heads, results)
     ]
     ports = [described(tensor, scope.named_axes(source.entry(name), name)) for name, tensor in given.items()]
-    model = OnnxModel.of(writer.nodes, ports, outputs, writer.constants)
-    return Translated(model, translation.operands, translation.layers)
+    return OnnxModel.of(writer.nodes, ports, outputs, writer.constants)
 
 
 class Scope(NamedTuple):
@@ -90,21 +82,12 @@ class Scope(NamedTuple):
         return None
 
 
-class _Shared(NamedTuple):
-    """What the translation of a graph has in common with those of its subgraphs."""
-
-    writer: OnnxWriter
-    choose: Callable[[Node], Converter]
-    failures: Failures
-
-
 class _Translation:
     """Goes on past an operator that fails, so that all of them can be named at once."""
 
-    def __init__(self, scope: Scope, shared: _Shared) -> None:
-        self.scope, self.graph, self.shared, self.writer = scope, scope.graph, shared, shared.writer
+    def __init__(self, scope: Scope, writer: OnnxWriter, failures: Failures) -> None:
+        self.scope, self.graph, self.writer, self.failures = scope, scope.graph, writer, failures
         self.operands: dict[Entry, OnnxOperand] = {}
-        self.layers: list[int] = []
         self.zero_nodes: set[int] = set()
         self.outputs_of: dict[int, int] = defaultdict(int)
         for index, output in sorted(scope.dtypes):
@@ -116,7 +99,7 @@ class _Translation:
         """Each variable is among the `zeros`, or has a tensor, a known array, or both."""
         self.zero_nodes = roles.zero_nodes(self.graph, zeros)
         unknown = self.graph.variables([*(tensors.keys() - arrays), *zeros])
-        cannot_be_known = [index for index, node in enumerate(self.graph.nodes) if is_unsized(node) or draws(node)]
+        cannot_be_known = [index for index, node in enumerate(self.graph.nodes) if _is_unsized(node) or draws(node)]
         varying = self.graph.downstream([*unknown, *cannot_be_known])
         needed = self._needed(varying)
         self._enter_constants(sorted(entry for entry in needed if entry[0] not in varying), tensors, arrays)
@@ -130,10 +113,9 @@ class _Translation:
                 if wanted[-1] >= len(values):
                     raise OperatorError(reason=f"its output {wanted[-1]} cannot be converted")
             except OperatorError as error:
-                self.shared.failures[node.op, str(error)].append(node.name)
+                self.failures[node.op, str(error)].append(node.name)
                 values = [self.writer.fresh(result.dtype) for result in self._results(index)]
             self.operands.update({(index, at): self._operand((index, at), values[at]) for at in wanted})
-            self.layers += [] if node.is_variable else [index]
         return [self.operands[head] for head in self.graph.heads]
 
     def _read_by(self, node: Node) -> list[Entry]:
@@ -190,7 +172,7 @@ class _Translation:
         ]
         if node.op in (FOREACH, COND):
             return self._loop(node, inputs) if node.op == FOREACH else self._choice(node, inputs)
-        convert = self.shared.choose(node)
+        convert = converter_for(node)
         if any(entry not in self.scope.probes[0] for entry in [*node.inputs, (index, 0)]):
             raise OperatorError(reason="MXNet cannot infer its shape")
         return convert(OperatorCall(self.writer, node, inputs, results, lambda: self._shape((index, 0))))
@@ -199,7 +181,7 @@ class _Translation:
         given = dict(zip(body.names, inputs))
         constants = self.writer.constants
         known = {name: constants[each.name] for name, each in given.items() if each.name in constants}
-        results = _Translation(self.scope.inside(node, body), self.shared).outputs(given, known)
+        results = _Translation(self.scope.inside(node, body), self.writer, self.failures).outputs(given, known)
         self.writer.scope = node.name
         return results
 
@@ -241,7 +223,7 @@ class _Translation:
         return self.writer.vector(sizes)
 
 
-def is_unsized(node: Node) -> bool:
+def _is_unsized(node: Node) -> bool:
     """Whether it makes an array whose shape MXNet infers from its readers."""
     if node.op == "_arange":
         return node.flag("infer_range") and node.attrs.get("stop", "None") == "None"

@@ -38,8 +38,7 @@ class Tensor:
     __add__, __radd__ = _binary("Add"), _binary("Add", swapped=True)
     __sub__, __rsub__ = _binary("Sub"), _binary("Sub", swapped=True)
     __mul__, __rmul__ = _binary("Mul"), _binary("Mul", swapped=True)
-    __truediv__, __rtruediv__ = _binary("Div"), _binary("Div", swapped=True)
-    __floordiv__, __mod__, __matmul__ = _binary("Div"), _binary("Mod"), _binary("MatMul")
+    __truediv__, __floordiv__, __mod__, __matmul__ = map(_binary, ["Div", "Div", "Mod", "MatMul"])
     __lt__, __le__, __gt__, __ge__ = map(_binary, ["Less", "LessOrEqual", "Greater", "GreaterOrEqual"])
     __and__, __or__, __xor__, equals = map(_binary, ["And", "Or", "Xor", "Equal"])
 
@@ -139,7 +138,6 @@ class OnnxWriter:
         self._integers: dict[str, Tensor] = {}  # what a tensor of ids was cast from
 
     def fresh(self, dtype: Any) -> Tensor:
-        """Its name ends in a slash, so that what a user's own converter appends to it makes no other name."""
         return Tensor(self, f"{self.scope}/{next(self._numbers)}/", dtype)
 
     def add(self, op: str, *inputs: Input, **attributes: Any) -> Tensor:

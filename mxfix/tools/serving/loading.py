@@ -55,7 +55,7 @@ def network_of(saved: SavedModel, options: LoadOptions) -> Network:
 
 
 def predicting_graphs(saved: SavedModel, outputs: Sequence[str] | None) -> dict[Hashable, Graph]:
-    """The graphs without their losses, the largest first."""
+    """The graphs without their losses."""
     graphs = {key: without_losses(graph, _heads(graph, outputs), saved.weights) for key, graph in saved.graphs.items()}
     # MXNet adds the statistics that a graph from before 0.9 leaves out, but could not load one with a foreign loss.
     return {key: graph if graph.attrs else graph_of(loaded(graph)) for key, graph in graphs.items()}

@@ -21,7 +21,6 @@ from mxfix.graph.numbers import values
 from mxfix.graph.op_info import Action
 from mxfix.graph.sizes import InputAxis, all_axes, changed_axes, resized
 from mxfix.graph.symbols import symbol_of
-from mxfix.host import zero_is_a_size
 from mxfix.host.types import Context, NDArray, Symbol
 from mxfix.module.inputs.fitting import misshapen_weights
 from mxfix.tools.serving.example_shapes import batch_sizes
@@ -91,7 +90,7 @@ class Network:
         self.weights, self.interface, self.context = model.weights, model.interface, model.context
         self.inputs, self.states, self.dtypes = self.interface.inputs, self.interface.states, self.interface.dtypes
         self.outputs: list[str] = self.longest.analysis.symbol.list_outputs()
-        self.example, self.trained_on, self.has_numpy_shapes = example, owner.trained_on, zero_is_a_size()
+        self.example, self.trained_on = example, owner.trained_on
         self.rounding_up: Network | None = None  # the other reading of an early graph's pooling
         self._warned: dict[str, set[str]] = {}
         self._free: dict[tuple[int, ...], Free] = {}
