@@ -370,8 +370,8 @@ SETTINGS = frozenset(
 # The codes in a reshape's `shape`.
 COPY, INFER, REST, MERGE, SPLIT = 0, -1, -2, -3, -4
 
-FOREACH, COND = "_foreach", "_cond"
-# Its attributes that say which variables of the body stand for its sequences, its states and its other inputs.
+FOREACH, COND, WHILE = "_foreach", "_cond", "_while_loop"
+# These attributes of a `foreach` say which variables of its body stand for its sequences, states and other inputs.
 FOREACH_LOCS = ("in_data_locs", "in_state_locs", "remain_locs")
 # Those of a `cond` say which of its inputs the condition and each branch read.
 COND_LOCS = ("cond_input_locs", "then_input_locs", "else_input_locs")

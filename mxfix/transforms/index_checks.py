@@ -11,10 +11,10 @@ from typing import Collection, Mapping, NamedTuple
 
 from mxfix import host
 from mxfix.graph.builder import Term, Value, graph_from, make
-from mxfix.graph.model import Graph
+from mxfix.graph.model import Graph, Operation
 from mxfix.graph.op_info import Action, Role, Trait
-from mxfix.graph.operators import OPERATORS
-from mxfix.subgraphs.control_flow.terms import COND, Body, Flow, read, walk
+from mxfix.graph.operators import COND, OPERATORS
+from mxfix.subgraphs.control_flow.terms import Body, Flow, read, walk
 
 # `one_hot` defines a row of zeros for any other id.
 CHECKED = frozenset(
@@ -23,7 +23,7 @@ CHECKED = frozenset(
     if op != "one_hot" and ({Role.LENGTHS, Role.INDEX} & set(info.inputs) or Trait.READS_REGIONS in info.traits)
 )
 _OF_SEVERAL_AXES = ("gather_nd", "scatter_nd")
-UNCLIPPED = (*_OF_SEVERAL_AXES, "_contrib_index_copy")
+_UNCLIPPED = (*_OF_SEVERAL_AXES, "_contrib_index_copy")
 _WIDE = "float64"  # it holds every length and id exactly
 
 
@@ -102,7 +102,7 @@ class _Checker:
         return flow.outputs[-1:]
 
     def _check_input(self, term: Term, slot: int, source: Provenance, *, is_masked: bool) -> Value:
-        role, given, is_unsafe = term.roles[slot], term.inputs[slot], _is_unsafe(term, slot)
+        role, given, is_unsafe = term.roles[slot], term.inputs[slot], slot in unsafe_slots(term)
         least = None if term.op == "gather_nd" and host.gathers_from_the_end() else _least(term, role)
         # Padding may be negative where the operator clips it and the graph then masks the result.
         checked = make("relu", given) if is_masked and not is_unsafe else given
@@ -171,14 +171,16 @@ def _source_of(term: Term, inputs: list[Provenance]) -> Provenance:
     )
 
 
-def _is_unsafe(term: Term, slot: int) -> bool:
-    """The other operators clip an index."""
-    return term.roles[slot] is Role.LENGTHS or term.op in UNCLIPPED
+def unsafe_slots(node: Operation) -> list[int]:
+    """The inputs by which an operator reads or writes unchecked. The other operators clip an index."""
+    if node.has(Trait.READS_REGIONS):
+        return [1]
+    return node.slots(Role.LENGTHS, *([Role.INDEX] if node.op in _UNCLIPPED else []))
 
 
 def _needs_a_check(term: Term, slot: int, source: Provenance) -> bool:
     """A network may count on clipping for what it computes itself, or where it asks for that by name."""
-    if _is_unsafe(term, slot):
+    if slot in unsafe_slots(term):
         return term.op != "gather_nd" or host.has_control_flow()  # its limits need `shape_array`, from 1.3 too
     is_left_to_it = term.text("mode") in ("clip", "wrap") or (term.op == "pick" and not term.axes())
     is_known_to_fit = source.below <= term.number("input_dim", 0)

@@ -42,7 +42,7 @@ def _is_cut(graph: Graph, index: int, measuring: list[int]) -> bool:
 
 def hand_written_labels(graph: Graph, weights: Collection[str] = ()) -> list[str]:
     """The variables that reach a loss, and pass through no layer on the way."""
-    losses = [index for index, node in enumerate(graph.nodes) if node.action is Action.LOSS and not _shows(graph, node)]
+    losses = [index for index, node in enumerate(graph.nodes) if _is_trained_on(graph, node)]
     layers = [index for index, node in enumerate(graph.nodes) if node.has(Trait.LINEAR) or roles.weight_slots(node)]
     predicting = [node.inputs[0][0] for node in graph.nodes if node.info.is_predicting_loss]
     found = graph.upstream(losses) - graph.upstream([*layers, *predicting]) if layers else ()
@@ -55,6 +55,10 @@ def _shows(graph: Graph, node: Node) -> bool:
     if not (node.has(Trait.GIVES_THE_LOSS) and node.info.predicts):
         return False
     return float(node.attrs.get("grad_scale", 1)) == 0 or graph.nodes[node.inputs[0][0]].op == "BlockGrad"
+
+
+def _is_trained_on(graph: Graph, node: Node) -> bool:
+    return node.action is Action.LOSS and not _shows(graph, node)
 
 
 def _predictions(graph: Graph, labels: list[int]) -> list[Entry]:
@@ -81,9 +85,7 @@ def _meets_a_label_later(graph: Graph, head: Entry, labels: list[int]) -> bool:
     while graph.nodes[index].op == "BlockGrad" or _shows(graph, graph.nodes[index]):
         index = graph.nodes[index].inputs[0][0]
     before, after = graph.upstream([index]), graph.downstream([index])
-    losses = [
-        each for each in after if graph.nodes[each].action is Action.LOSS and not _shows(graph, graph.nodes[each])
-    ]
+    losses = [each for each in after if _is_trained_on(graph, graph.nodes[each])]
     has_layers = any(graph.nodes[each].has(Trait.LINEAR) for each in before)
     return has_layers and bool(losses) and all(graph.upstream([loss]).intersection(labels) - before for loss in losses)
 

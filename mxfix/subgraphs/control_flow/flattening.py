@@ -5,8 +5,8 @@ from __future__ import annotations
 from typing import NamedTuple, Sequence
 
 from mxfix.graph.builder import Term, Value
-from mxfix.graph.operators import FOREACH
-from mxfix.subgraphs.control_flow.terms import COND, Body, Flow, walk
+from mxfix.graph.operators import COND, FOREACH
+from mxfix.subgraphs.control_flow.terms import Body, Flow, walk
 
 
 class Flattened(NamedTuple):

@@ -11,8 +11,8 @@ from collections import Counter
 
 from mxfix.graph.builder import Term, Value
 from mxfix.graph.op_info import Role, Trait
-from mxfix.graph.operators import FOREACH
-from mxfix.subgraphs.control_flow.terms import COND, WHILE, Body, Flow, called, rewrite, walk, walk_all
+from mxfix.graph.operators import COND, FOREACH, WHILE
+from mxfix.subgraphs.control_flow.terms import Body, Flow, called, rewrite, walk, walk_all
 
 
 def give_constants_an_input(graph: Body) -> None:

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from mxfix.graph.builder import Term, Value
-from mxfix.graph.operators import FOREACH, info_of
-from mxfix.subgraphs.control_flow.terms import WHILE, Body, Flow, rewrite, walk_all
+from mxfix.graph.operators import FOREACH, WHILE, info_of
+from mxfix.subgraphs.control_flow.terms import Body, Flow, rewrite, walk_all
 from mxfix.subgraphs.control_flow.wrapping import has_open_shapes
 
 

@@ -9,7 +9,7 @@ from mxfix.graph.builder import Term, Value, graph_from
 from mxfix.graph.errors import InferenceError
 from mxfix.graph.inference import ShapeProbe, is_known
 from mxfix.graph.model import Shape
-from mxfix.graph.operators import FOREACH
+from mxfix.graph.operators import COND, FOREACH, WHILE
 from mxfix.graph.symbols import graph_of, symbol_of
 from mxfix.host import mx
 from mxfix.host.graphs import InputKind, contents_of, has_built_control_flow, native_names
@@ -127,7 +127,7 @@ def _with_own_shapes() -> tuple[str, ...]:
     """The operators that an executor can run inside a `_CachedOp` without being told their shapes."""
     if not host.binds_cached_ops():
         return ()
-    return (FOREACH, terms.WHILE, terms.COND) if host.infers_through_branches() else (FOREACH,)
+    return (FOREACH, WHILE, COND) if host.infers_through_branches() else (FOREACH,)
 
 
 def _heed_lengths(body: Body) -> bool:

@@ -10,7 +10,8 @@ from typing import Dict, Tuple
 
 from mxfix.graph.builder import Term, Value
 from mxfix.graph.op_info import Role
-from mxfix.subgraphs.control_flow.terms import COND, Body, Flow, walk
+from mxfix.graph.operators import COND
+from mxfix.subgraphs.control_flow.terms import Body, Flow, walk
 
 Pair = Tuple[Value, Value]  # a mean and a variance
 Running = Dict[Value, Value]  # for each statistic, its value after the layers so far

@@ -10,10 +10,8 @@ from typing import Any, Callable, Iterable, Iterator, Mapping, Sequence
 
 from mxfix.graph.builder import Edge, Term, Value, graph_from
 from mxfix.graph.model import Entry, Graph, Node
-from mxfix.graph.operators import FOREACH, FOREACH_LOCS
+from mxfix.graph.operators import COND, FOREACH, FOREACH_LOCS, WHILE
 from mxfix.subgraphs.ordering import body_inputs
-
-COND, WHILE = "_cond", "_while_loop"
 
 
 class Body:

@@ -10,7 +10,7 @@ import re
 from typing import Dict, Iterator, List, Tuple
 
 from mxfix.graph.model import Document, dump_json, numbers, parse_json
-from mxfix.graph.operators import FOREACH_LOCS
+from mxfix.graph.operators import COND, COND_LOCS, FOREACH_LOCS, WHILE
 
 DEPTH_FIRST, ARG_NODES = "depth_first", "arg_nodes"
 OTHER_READING = "__mxfix_other_reading__"
@@ -21,10 +21,7 @@ DEEPEST_CACHED = 6
 Locs = Dict[str, List[int]]
 Links = List[Tuple[int, str]]  # an input of the operator, and the variable that it feeds
 
-INPUT_LOCS = {
-    "_while_loop": ("cond_input_locs", "func_input_locs"),
-    "_cond": ("cond_input_locs", "then_input_locs", "else_input_locs"),
-}
+INPUT_LOCS = {WHILE: ("cond_input_locs", "func_input_locs"), COND: COND_LOCS}
 
 
 class Malformed(Exception):

@@ -7,8 +7,9 @@ from typing import Any, BinaryIO, Mapping, NamedTuple, Sequence
 import numpy as np
 import onnx
 
+from mxfix.compat.onnx_view import IR_VERSION, OPSET
 from mxfix.graph.model import size
-from mxfix.tools.onnx.writer import IR_VERSION, OPSET, as_numpy, needed_for, read_by, type_code
+from mxfix.tools.onnx.writer import as_numpy, needed_for, read_by, type_code
 
 _LENGTH_DELIMITED = 2  # the wire type, in protocol buffers, of a message and of bytes
 

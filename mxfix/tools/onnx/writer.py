@@ -11,7 +11,6 @@ import onnx
 
 from mxfix.graph.model import Shape
 
-OPSET, IR_VERSION = 13, 7
 INT64, BOOL = np.dtype("int64"), np.dtype("bool")
 PAST_THE_END, BEFORE_THE_START = int(np.iinfo(INT64).max), int(np.iinfo(INT64).min)
 # Any other operator gives the type of its first input.

@@ -10,7 +10,7 @@ from mxfix.graph.bodies import body_of, operators_within
 from mxfix.graph.model import Graph, Node, Shape, Shapes, size
 from mxfix.graph.op_info import Role, Trait
 from mxfix.graph.operators import FOREACH
-from mxfix.transforms.index_checks import UNCLIPPED
+from mxfix.transforms.index_checks import unsafe_slots
 
 
 class Use(NamedTuple):
@@ -65,17 +65,11 @@ def _gives_lengths(graph: Graph, variables: list[int]) -> bool:
     computed = graph.downstream(variables).difference(variables)
     for node in map(graph.nodes.__getitem__, computed):
         if node.op == FOREACH:
-            if any(map(_unchecked_slots, operators_within(body_of(node).graph))):
+            if any(map(unsafe_slots, operators_within(body_of(node).graph))):
                 return True
-        elif any(node.inputs[slot][0] in computed for slot in _unchecked_slots(node)):
+        elif any(node.inputs[slot][0] in computed for slot in unsafe_slots(node)):
             return True
     return False
-
-
-def _unchecked_slots(node: Node) -> list[int]:
-    if node.has(Trait.READS_REGIONS):
-        return [1]
-    return node.slots(Role.LENGTHS, *([Role.INDEX] if node.op in UNCLIPPED else []))
 
 
 def _whole_numbers(use: Use) -> range | None:

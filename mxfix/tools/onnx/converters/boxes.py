@@ -8,7 +8,7 @@ import numpy as np
 
 from mxfix.graph.errors import OperatorError
 from mxfix.tools.onnx.converters.calls import OperatorCall, converts
-from mxfix.tools.onnx.writer import BOOL, INT64, Size, Tensor
+from mxfix.tools.onnx.writer import BOOL, INT64, Tensor
 
 _DROPPED = -1
 
@@ -69,9 +69,15 @@ def box_decode(call: OperatorCall) -> Tensor:
     return _decoded(offsets, given.centred() if call.word("format") == "corner" else given, call.real("clip"))
 
 
-def _best_first(scores: Tensor, is_valid: Tensor, count: Size) -> Tensor:
-    """The places of the best valid scores, on (batch, box, 1). Equal scores keep their order."""
+def _best_first(scores: Tensor, is_valid: Tensor, topk: int) -> Tensor:
+    """The places of the `topk` best valid scores, or of all, on (batch, box, 1). Equal scores keep their order."""
+    count = scores.size(1).then("Min", topk) if topk > 0 else scores.size(1)
     return is_valid.where(scores, -np.inf).top(count, 1)[1]
+
+
+def _filled_up(best: Tensor, rows: Tensor) -> Tensor:
+    """With dropped rows behind them, so that there are as many as `rows` has."""
+    return best.then("Pad", best.writer.vector([0, 0, 0, 0, rows.size(1) - best.size(1), 0]), _DROPPED)
 
 
 def _gathered(rows: Tensor, places: Tensor) -> Tensor:
@@ -115,16 +121,14 @@ def box_nms(call: OperatorCall) -> Tensor:
     is_valid = column(rows, "score_index") > call.real("valid_thresh")
     if has_classes:
         is_valid = is_valid & ~column(rows, "id_index").equals(call.integer("background_id"))
-    count = rows.size(1).then("Min", topk) if topk > 0 else rows.size(1)
-    places = _best_first(column(rows, "score_index"), is_valid, count)
+    places = _best_first(column(rows, "score_index"), is_valid, topk)
     best = _gathered(rows, places)
     boxes = _Boxes.of(best, start).corners() if call.word("in_format") == "center" else _Boxes.of(best, start)
     classes = column(best, "id_index") if has_classes and not call.flag("force_suppress") else None
     kept = _moved_up(best, _survivors(boxes, _gathered(is_valid, places), classes, call.real("overlap_thresh")))
     if call.word("in_format") != call.word("out_format"):
         kept = _in_the_other_format(kept, start, call.word("out_format"))
-    padding = call.writer.vector([0, 0, 0, 0, rows.size(1) - count, 0])
-    return kept.then("Pad", padding, _DROPPED).reshape(call.data.sizes())
+    return _filled_up(kept, rows).reshape(call.data.sizes())
 
 
 def _in_the_other_format(rows: Tensor, start: int, name: str) -> Tensor:
@@ -147,8 +151,7 @@ def detections(call: OperatorCall) -> Tensor:
     found, overlap, topk = _moved_up(rows, is_valid), call.real("nms_threshold"), call.integer("nms_topk")
     if not 0 < overlap <= 1:
         return found
-    count = rows.size(1).then("Min", topk) if topk > 0 else rows.size(1)
-    places = _best_first(scores, is_valid, count)
+    places = _best_first(scores, is_valid, topk)
     is_valid = _gathered(is_valid, places)
     best = is_valid.where(_gathered(rows, places), _DROPPED)
     classes = best.slice(2, 0, 1)
@@ -156,6 +159,5 @@ def detections(call: OperatorCall) -> Tensor:
     just_below = float(np.nextafter(np.float32(overlap), np.float32(0)))
     survives = _survivors(_Boxes.of(best, 2), is_valid, None if call.flag("force_suppress") else classes, just_below)
     # Behind the best rows, MXNet leaves what stood there before it sorted them.
-    rest = writer.concat([best.slice(2, 1), found.slice(1, count).slice(2, 1)], 1)
-    padding = writer.vector([0, 0, 0, 0, rows.size(1) - count, 0])
-    return writer.concat([survives.where(classes, _DROPPED).then("Pad", padding, _DROPPED), rest], 2)
+    rest = writer.concat([best.slice(2, 1), found.slice(1, best.size(1)).slice(2, 1)], 1)
+    return writer.concat([_filled_up(survives.where(classes, _DROPPED), rows), rest], 2)

@@ -73,6 +73,10 @@ class OperatorCall(NamedTuple):
         """Counted from the first axis of the first input."""
         return self.integer(name) % self.data.rank
 
+    def along_its_axis(self) -> tuple[Tensor, int]:
+        """The data and its axis, for an operator that without one works on all values as one vector."""
+        return (self.data, self.axis()) if self.is_set("axis") else (self.data.reshape(-1), 0)
+
     def at_least_a_vector(self, value: Tensor, rank: int) -> Tensor:
         """Where no axis is left, MXNet gives the shape (1,), unless it follows NumPy's rules."""
         return value.unsqueeze(0) if rank < len(self.results[0].shape) else value

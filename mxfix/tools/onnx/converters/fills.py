@@ -5,6 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from mxfix.graph.errors import OperatorError
+from mxfix.graph.model import size
 from mxfix.tools.onnx.converters.calls import OperatorCall, converts
 from mxfix.tools.onnx.writer import Tensor, type_code
 
@@ -62,6 +63,6 @@ def multinomial(call: OperatorCall) -> Tensor:
     if min(draws, default=1) < 1:
         raise OperatorError(reason="its shape is not written out")
     logits = chances.cast(np.float32).then("Log").reshape(-1, chances.size(-1))
-    fields = {"sample_size": int(np.prod(draws)), "dtype": type_code(np.int32)}
+    fields = {"sample_size": size(draws), "dtype": type_code(np.int32)}
     [drawn] = call.writer.add_many("Multinomial", [logits], [np.int32], **fields)
     return drawn.reshape(chances.sizes(0, -1), *draws).cast(call.dtype)

@@ -18,11 +18,6 @@ def _reduced(call: OperatorCall, value: Tensor, op: str, attribute: str = "axis"
     return call.at_least_a_vector(result, rank if keep else rank - len(axes))
 
 
-def _along(call: OperatorCall) -> tuple[Tensor, int]:
-    """The data and its axis. Without an axis, these operators work on all values as one vector."""
-    return (call.data, call.axis()) if call.is_set("axis") else (call.data.reshape(-1), 0)
-
-
 @converts(*(op for op, info in OPERATORS.items() if info.onnx and info.action is Action.REDUCE))
 def reduction(call: OperatorCall) -> Tensor:
     return _reduced(call, call.data, call.node.info.onnx)
@@ -51,7 +46,7 @@ def moments(call: OperatorCall) -> list[Tensor]:
 
 @converts("argmax", "argmin", "argmax_channel")
 def position_of_extreme(call: OperatorCall) -> Tensor:
-    data, axis = (call.data, -1) if call.node.op == "argmax_channel" else _along(call)
+    data, axis = (call.data, -1) if call.node.op == "argmax_channel" else call.along_its_axis()
     found = data.then("ArgMin" if call.node.op == "argmin" else "ArgMax", axis=axis, keepdims=False)
     return found.reshape(*_without(call, axis)).cast(call.dtype)
 
@@ -67,13 +62,13 @@ def _without(call: OperatorCall, axis: int) -> list[int | Tensor]:
 
 @converts("_np_cumsum")
 def cumulative_sum(call: OperatorCall) -> Tensor:
-    data, axis = _along(call)
+    data, axis = call.along_its_axis()
     return data.cast(call.dtype).then("CumSum", call.writer.tensor(axis, INT64))
 
 
 @converts("sort", "argsort", "topk")
 def ordered(call: OperatorCall) -> Tensor | list[Tensor]:
-    data, axis = _along(call)
+    data, axis = call.along_its_axis()
     count = call.integer("k") if call.node.op == "topk" else 0
     values, places = data.top(count if count > 0 else data.size(axis), axis, largest=not call.flag("is_ascend"))
     wanted = {"sort": "value", "argsort": "indices"}.get(call.node.op) or call.word("ret_typ")

@@ -190,7 +190,7 @@ def tile(call: OperatorCall) -> Tensor:
 
 @converts("repeat")
 def repeat(call: OperatorCall) -> Tensor:
-    data, axis = (call.data, call.axis()) if call.is_set("axis") else (call.data.reshape(-1), 0)
+    data, axis = call.along_its_axis()
     times = call.integer("repeats")
     return data.then("Gather", call.writer.range(data.size(axis) * times) // times, axis=axis)
 
