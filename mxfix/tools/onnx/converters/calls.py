@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import re
 from typing import Any, Callable, List, NamedTuple, Union
 
@@ -101,6 +102,7 @@ def unhonoured(node: Node) -> list[str]:
     return [name for name in given if _value(node.attrs[name]) != _value(defaults[name] or "")]
 
 
+@functools.lru_cache(maxsize=1024)
 def _defaults(op: str) -> dict[str, str | None]:
     found = registered(op)
     return found.attributes if found else {}
