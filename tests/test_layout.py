@@ -9,7 +9,7 @@ from models import ROOT, run_code
 PACKAGE = ROOT / "mxfix"
 # A part may import from its own layer and from those before it.
 LAYERS = [
-    ["environment", "errors", "settings", "tables", "undo", "lazy", "recent"],
+    ["environment", "errors", "settings", "tables", "undo", "lazy", "recent", "progress"],
     ["events", "usage"],
     ["reporting"],
     ["host", "compat"],
@@ -18,13 +18,13 @@ LAYERS = [
     ["data", "checkpoint", "subgraphs.ordering"],
     ["subgraphs.partitioning", "subgraphs.control_flow"],
     ["transforms"],
-    ["module.inputs"],
+    ["conversion", "module.inputs"],
     ["module.training"],
     ["module.rebind"],
     ["module.bucketing"],
     ["module.scoring"],
     ["patches"],
-    ["tools.launching", "tools.progress"],
+    ["tools.launching"],
     ["tools.serving"],
     ["tools.onnx", "tools.check"],
     ["tools.predictor"],

@@ -23,10 +23,10 @@ onnx = pytest.importorskip("onnx")
 onnxruntime = pytest.importorskip("onnxruntime")
 pytestmark = needs(1, 9)
 
-from mxfix.tools.onnx.axes import FreeAxes  # noqa: E402
-from mxfix.tools.onnx.converters import CONVERTERS, converter_for  # noqa: E402
-from mxfix.tools.onnx.source import ExportedGraph, Ports  # noqa: E402
-from mxfix.tools.onnx.translation import translate  # noqa: E402
+from mxfix.conversion.axes import FreeAxes  # noqa: E402
+from mxfix.conversion.converters import CONVERTERS, converter_for  # noqa: E402
+from mxfix.conversion.source import ExportedGraph, Ports  # noqa: E402
+from mxfix.conversion.translation import translate  # noqa: E402
 
 ROUNDS = int(os.environ.get("MXFIX_CONVERTER_ROUNDS", "2"))
 OTHER_TYPES = ["float16", "float64", "int32", "int64", "uint8", "int8"]

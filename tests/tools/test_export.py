@@ -337,7 +337,7 @@ def test_all_operators_without_a_converter_are_named_at_once(command, path):
 
 
 def test_a_file_that_computes_something_else_is_not_written(command, path, monkeypatch):
-    from mxfix.tools.onnx.converters import recurrent
+    from mxfix.conversion.converters import recurrent
 
     monkeypatch.setitem(recurrent._MODES, "lstm", recurrent._MODES["lstm"]._replace(gates=(0, 1, 2, 3)))
     path.write_text("the earlier export")

@@ -11,9 +11,9 @@ from typing import Any, Iterator, TextIO
 
 from mxfix.data.bucket_lengths import best_buckets
 from mxfix.data.sentences import left_out, occupancy
+from mxfix.progress import with_progress
 from mxfix.tables import table
 from mxfix.tools.commands.arguments import UsageError, positive
-from mxfix.tools.progress import with_progress
 
 LONGEST_LINE = 1_000_000
 

@@ -14,12 +14,12 @@ import os
 import time
 from collections import Counter
 
+from mxfix.progress import bar_class, is_on_a_terminal
 from mxfix.tools.commands.arguments import add_program, positive, program_of
 from mxfix.tools.compare import wording
 from mxfix.tools.compare.observations import END
 from mxfix.tools.compare.verdict import Comparison, Different, NotRepeatable
 from mxfix.tools.launching import Switches
-from mxfix.tools.progress import bar_class, is_on_a_terminal
 
 _MOST_FILES_SEARCHED = 20_000
 

@@ -15,6 +15,10 @@ import numpy as np
 import onnx
 
 from mxfix.checkpoint import saving
+from mxfix.conversion.axes import BATCH, LENGTH, FreeAxes
+from mxfix.conversion.checking import largest_difference
+from mxfix.conversion.source import ExportedGraph, Ports, compiled
+from mxfix.conversion.translation import translate
 from mxfix.errors import ShapeError
 from mxfix.graph.analysis import Analysis
 from mxfix.graph.errors import OperatorError
@@ -22,12 +26,8 @@ from mxfix.graph.model import Shape
 from mxfix.graph.sizes import InputAxis
 from mxfix.graph.symbols import symbol_of
 from mxfix.host.types import Symbol
-from mxfix.tools.onnx.axes import BATCH, LENGTH, FreeAxes
-from mxfix.tools.onnx.checking import largest_difference
 from mxfix.tools.onnx.options import Exported, ExportOptions, Port, refusal
-from mxfix.tools.onnx.source import ExportedGraph, Ports, compiled
 from mxfix.tools.onnx.states import FINAL, with_states
-from mxfix.tools.onnx.translation import translate
 from mxfix.tools.serving.interface import Arrays
 from mxfix.tools.serving.network import Network
 from mxfix.transforms.dynamic_length import InputLayout

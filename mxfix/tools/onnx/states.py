@@ -6,6 +6,7 @@ from typing import Collection
 
 import numpy as np
 
+from mxfix.conversion.source import infer_dtypes
 from mxfix.graph.analysis import Analysis
 from mxfix.graph.builder import Edge, Term, Value, make, rebuilt
 from mxfix.graph.errors import OperatorError
@@ -13,7 +14,6 @@ from mxfix.graph.model import Graph, InputShapes
 from mxfix.graph.op_info import Action
 from mxfix.graph.symbols import symbol_of
 from mxfix.tools.onnx.options import ExportOptions, refusal
-from mxfix.tools.onnx.source import infer_dtypes
 from mxfix.tools.serving.assembly import assemble
 from mxfix.tools.serving.continued import AmbiguousError
 from mxfix.tools.serving.interface import Arrays

@@ -12,11 +12,11 @@ from mxfix.graph.batch_axes import BatchAxes, Placement
 from mxfix.graph.errors import InferenceError
 from mxfix.graph.model import InputShapes, size
 from mxfix.graph.sizes import InputAxis, resized
-from mxfix.tools.progress import with_progress
+from mxfix.progress import with_progress
 from mxfix.tools.serving.interface import Arrays
 from mxfix.tools.serving.runner import Runner
-from mxfix.tools.serving.samples import agree
 from mxfix.tools.serving.turns import Turns
+from mxfix.transforms.samples import agree
 
 _SHORT = 4  # steps; a graph may drop one at either end
 MOST_ROWS = 64

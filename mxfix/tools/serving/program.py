@@ -20,10 +20,10 @@ from mxfix.host.graphs import has_control_flow
 from mxfix.host.types import Context, NDArray, Symbol
 from mxfix.tools.serving.fused import FusedOperators, is_worth_fusing
 from mxfix.tools.serving.interface import Arrays, Interface, listed, refusal
-from mxfix.tools.serving.samples import agree
 from mxfix.tools.serving.saved_graph import objection
 from mxfix.transforms.fuse.prepacking import prepack
 from mxfix.transforms.index_checks import CHECKED, Check, with_index_checks
+from mxfix.transforms.samples import agree
 
 _LEAST_SIZE = 250  # in operators, for what even the smallest graph keeps
 

@@ -12,8 +12,8 @@ from mxfix.host import mx
 from mxfix.host.types import Context, NDArray
 from mxfix.tools.serving.interface import Interface
 from mxfix.tools.serving.program import CompiledGraph
-from mxfix.tools.serving.samples import agree, first_to_draw, sample
 from mxfix.transforms.free_length import Freed
+from mxfix.transforms.samples import agree, first_to_draw, sample
 
 
 def check_against_cells(freed: Freed, weights: Mapping[str, NDArray], interface: Interface, context: Context) -> None:

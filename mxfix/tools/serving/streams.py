@@ -16,9 +16,9 @@ from mxfix.tools.serving.continued import continued_axes, rows_of
 from mxfix.tools.serving.interface import Arrays
 from mxfix.tools.serving.network import Free, Network
 from mxfix.tools.serving.program import CompiledGraph
-from mxfix.tools.serving.samples import agree, first_to_draw, sample
 from mxfix.tools.serving.saved_graph import objection
 from mxfix.transforms.pieces.causality import Causality, TimeAxis, doubled
+from mxfix.transforms.samples import agree, first_to_draw, sample
 
 # Takes the states, or None, and a piece. Gives the outputs and the states, or None if it cannot run so short a piece.
 RunPiece = Callable[[Optional[Arrays], Arrays], Optional[Tuple[List[np.ndarray], Arrays]]]

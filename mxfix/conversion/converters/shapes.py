@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from typing import Iterator, Mapping
 
+from mxfix.conversion.converters.calls import OperatorCall, converts
+from mxfix.conversion.writer import BEFORE_THE_START, PAST_THE_END, OnnxOperand, Size, Tensor
 from mxfix.graph.errors import OperatorError
 from mxfix.graph.model import numbers
 from mxfix.graph.operators import COPY, INFER, MERGE, REST, SPLIT
-from mxfix.tools.onnx.converters.calls import OperatorCall, converts
-from mxfix.tools.onnx.writer import BEFORE_THE_START, PAST_THE_END, OnnxOperand, Size, Tensor
 
 
 @converts("Reshape")

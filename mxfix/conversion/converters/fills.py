@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import numpy as np
 
+from mxfix.conversion.converters.calls import OperatorCall, converts
+from mxfix.conversion.writer import Tensor, type_code
 from mxfix.graph.errors import OperatorError
 from mxfix.graph.model import size
-from mxfix.tools.onnx.converters.calls import OperatorCall, converts
-from mxfix.tools.onnx.writer import Tensor, type_code
 
 
 def _shape(call: OperatorCall) -> Tensor:

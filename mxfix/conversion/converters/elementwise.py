@@ -8,11 +8,11 @@ from typing import Callable
 
 import numpy as np
 
+from mxfix.conversion.converters.calls import OperatorCall, converts
+from mxfix.conversion.writer import BOOL, Tensor
 from mxfix.graph.errors import OperatorError
 from mxfix.graph.op_info import Action
 from mxfix.graph.operators import OPERATORS
-from mxfix.tools.onnx.converters.calls import OperatorCall, converts
-from mxfix.tools.onnx.writer import BOOL, Tensor
 
 
 def cube_root(x: Tensor) -> Tensor:

@@ -6,11 +6,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from mxfix.conversion.converters.calls import OperatorCall, converts
+from mxfix.conversion.converters.elementwise import cube_root
+from mxfix.conversion.writer import Tensor
 from mxfix.graph.errors import OperatorError
 from mxfix.graph.model import size
-from mxfix.tools.onnx.converters.calls import OperatorCall, converts
-from mxfix.tools.onnx.converters.elementwise import cube_root
-from mxfix.tools.onnx.writer import Tensor
 
 
 def _per_axis(call: OperatorCall, name: str, default: int) -> list[int]:

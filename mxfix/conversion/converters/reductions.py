@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import numpy as np
 
+from mxfix.conversion.converters.calls import OperatorCall, converts
+from mxfix.conversion.writer import INT64, Tensor
 from mxfix.graph.op_info import Action
 from mxfix.graph.operators import OPERATORS
-from mxfix.tools.onnx.converters.calls import OperatorCall, converts
-from mxfix.tools.onnx.writer import INT64, Tensor
 
 
 def _reduced(call: OperatorCall, value: Tensor, op: str, attribute: str = "axis") -> Tensor:

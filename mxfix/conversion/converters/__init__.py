@@ -6,9 +6,7 @@ examples in `tests/converter_examples.py`. A converter reads each size from a te
 
 from __future__ import annotations
 
-from mxfix.graph.errors import OperatorError
-from mxfix.graph.model import Node
-from mxfix.tools.onnx.converters import (
+from mxfix.conversion.converters import (
     boxes,
     elementwise,
     fills,
@@ -20,7 +18,9 @@ from mxfix.tools.onnx.converters import (
     shapes,
     windows,
 )
-from mxfix.tools.onnx.converters.calls import CONVERTERS, Converter, unhonoured
+from mxfix.conversion.converters.calls import CONVERTERS, Converter, unhonoured
+from mxfix.graph.errors import OperatorError
+from mxfix.graph.model import Node
 
 
 def converter_for(node: Node) -> Converter:

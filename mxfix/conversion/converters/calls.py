@@ -8,11 +8,11 @@ from typing import Any, Callable, List, NamedTuple, Union
 
 import numpy as np
 
+from mxfix.conversion.writer import OnnxOperand, OnnxWriter, Tensor
 from mxfix.graph.errors import OperatorError
 from mxfix.graph.model import Node, Shape, is_true, numbers
 from mxfix.graph.operators import WITHOUT_EFFECT
 from mxfix.host.registry import registered
-from mxfix.tools.onnx.writer import OnnxOperand, OnnxWriter, Tensor
 
 _WORD = re.compile(r"[^\s,()\[\]]+")
 

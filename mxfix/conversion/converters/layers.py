@@ -6,9 +6,9 @@ from typing import Iterable
 
 import numpy as np
 
-from mxfix.tools.onnx.converters.calls import OperatorCall, converts
-from mxfix.tools.onnx.converters.shapes import swapped
-from mxfix.tools.onnx.writer import Tensor
+from mxfix.conversion.converters.calls import OperatorCall, converts
+from mxfix.conversion.converters.shapes import swapped
+from mxfix.conversion.writer import Tensor
 
 
 @converts("FullyConnected")

@@ -6,10 +6,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from mxfix.conversion.converters.calls import OperatorCall, converts
+from mxfix.conversion.writer import INT64, OnnxOperand, Tensor
 from mxfix.graph.errors import OperatorError
 from mxfix.graph.model import Node
-from mxfix.tools.onnx.converters.calls import OperatorCall, converts
-from mxfix.tools.onnx.writer import INT64, OnnxOperand, Tensor
 
 
 class _Mode(NamedTuple):

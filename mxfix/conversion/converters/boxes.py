@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from mxfix.conversion.converters.calls import OperatorCall, converts
+from mxfix.conversion.writer import BOOL, INT64, Tensor
 from mxfix.graph.errors import OperatorError
-from mxfix.tools.onnx.converters.calls import OperatorCall, converts
-from mxfix.tools.onnx.writer import BOOL, INT64, Tensor
 
 _DROPPED = -1
 

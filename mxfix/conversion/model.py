@@ -8,8 +8,8 @@ import numpy as np
 import onnx
 
 from mxfix.compat.onnx_view import IR_VERSION, OPSET
+from mxfix.conversion.writer import as_numpy, needed_for, read_by, type_code
 from mxfix.graph.model import size
-from mxfix.tools.onnx.writer import as_numpy, needed_for, read_by, type_code
 
 _LENGTH_DELIMITED = 2  # the wire type, in protocol buffers, of a message and of bytes
 

@@ -7,8 +7,8 @@ import operator
 
 import numpy as np
 
-from mxfix.tools.onnx.converters.calls import OperatorCall, converts
-from mxfix.tools.onnx.writer import INT64, Size, Tensor
+from mxfix.conversion.converters.calls import OperatorCall, converts
+from mxfix.conversion.writer import INT64, Size, Tensor
 
 
 @converts("UpSampling")

@@ -7,10 +7,10 @@ from typing import Any, Callable, List, Optional
 import numpy as np
 import onnxruntime
 
+from mxfix.conversion.source import ExportedGraph, compiled
 from mxfix.tools.onnx.options import refusal
-from mxfix.tools.onnx.source import ExportedGraph, compiled
 from mxfix.tools.serving.interface import Arrays
-from mxfix.tools.serving.samples import sample
+from mxfix.transforms.samples import sample
 
 Reference = Callable[[Arrays], Optional[List[Any]]]
 _ERRORS_ONLY_AS_EXCEPTIONS = 4

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from mxfix.tools.onnx.converters.calls import OperatorCall, converts
-from mxfix.tools.onnx.converters.shapes import reversed_along, swapped
-from mxfix.tools.onnx.writer import INT64, Tensor
+from mxfix.conversion.converters.calls import OperatorCall, converts
+from mxfix.conversion.converters.shapes import reversed_along, swapped
+from mxfix.conversion.writer import INT64, Tensor
 
 
 def _within(indices: Tensor, data: Tensor, axis: int, mode: str = "clip") -> Tensor:

@@ -6,6 +6,7 @@ from typing import Any, Callable, Iterable, Mapping, NamedTuple
 
 import numpy as np
 
+from mxfix.conversion.axes import FreeAxes
 from mxfix.graph.analysis import Analysis, Internals
 from mxfix.graph.builder import unused_name
 from mxfix.graph.model import Entry, Graph, InputShapes, Node, Shape, Shapes
@@ -14,11 +15,10 @@ from mxfix.graph.symbols import symbol_of
 from mxfix.host import mx
 from mxfix.host.arrays import copy_of
 from mxfix.host.types import NDArray, Symbol
-from mxfix.tools.onnx.axes import FreeAxes
 from mxfix.tools.serving.interface import Arrays
 from mxfix.tools.serving.program import CompiledGraph
-from mxfix.tools.serving.samples import uses
 from mxfix.tools.serving.saved_model import Weights
+from mxfix.transforms.samples import uses
 
 
 def compiled(symbol: Symbol, weights: Mapping[str, Any]) -> Callable[[Arrays], list[np.ndarray]]:
