@@ -7,9 +7,10 @@ from typing import Any, Callable, List, Optional
 import numpy as np
 import onnxruntime
 
-from mxfix.conversion.source import ExportedGraph, compiled
-from mxfix.tools.onnx.options import refusal
-from mxfix.tools.serving.interface import Arrays
+from mxfix.conversion.errors import refusal
+from mxfix.conversion.running import compiled
+from mxfix.conversion.source import ExportedGraph
+from mxfix.host.types import Arrays
 from mxfix.transforms.samples import sample
 
 Reference = Callable[[Arrays], Optional[List[Any]]]

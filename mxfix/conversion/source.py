@@ -7,32 +7,13 @@ from typing import Any, Callable, Iterable, Mapping, NamedTuple
 import numpy as np
 
 from mxfix.conversion.axes import FreeAxes
-from mxfix.graph.analysis import Analysis, Internals
+from mxfix.graph.analysis import Internals
 from mxfix.graph.builder import unused_name
 from mxfix.graph.model import Entry, Graph, InputShapes, Node, Shape, Shapes
 from mxfix.graph.op_info import Action, Role, Trait
 from mxfix.graph.symbols import symbol_of
-from mxfix.host import mx
-from mxfix.host.arrays import copy_of
-from mxfix.host.types import NDArray, Symbol
-from mxfix.tools.serving.interface import Arrays
-from mxfix.tools.serving.program import CompiledGraph
-from mxfix.tools.serving.saved_model import Weights
+from mxfix.host.types import Symbol, Weights
 from mxfix.transforms.samples import uses
-
-
-def compiled(symbol: Symbol, weights: Mapping[str, Any]) -> Callable[[Arrays], list[np.ndarray]]:
-    """What MXNet computes, in inference on the CPU. Arrays that the graph does not read are passed over."""
-    # A CachedOp needs at least one input.
-    symbol = mx.sym.Group([symbol, mx.sym.var("mxfix_unused")])
-    names = set(symbol.list_inputs())
-    read = {name: _on_the_cpu(weights[name]) for name in names.intersection(weights)}
-    program = CompiledGraph(Analysis(symbol), {**read, "mxfix_unused": mx.nd.zeros(1)}, mx.cpu(), packs=False)
-    return lambda arrays: program({name: arrays[name] for name in names.intersection(arrays)})[:-1]
-
-
-def _on_the_cpu(array: Any) -> NDArray:
-    return copy_of(array, mx.cpu()) if isinstance(array, np.ndarray) else array.as_in_context(mx.cpu())
 
 
 def infer_dtypes(graph: Graph, edges: Iterable[Entry], known: Mapping[str, Any]) -> dict[Entry, Any]:

@@ -11,8 +11,10 @@ import numpy as np
 from mxfix.conversion.axes import FreeAxes
 from mxfix.conversion.converters import converter_for, recurrent
 from mxfix.conversion.converters.calls import OperatorCall, Result
+from mxfix.conversion.errors import refusal
 from mxfix.conversion.model import OnnxModel
-from mxfix.conversion.source import ExportedGraph, compiled, infer_dtypes
+from mxfix.conversion.running import compiled
+from mxfix.conversion.source import ExportedGraph, infer_dtypes
 from mxfix.conversion.writer import BOOL, OnnxOperand, OnnxWriter, Size, Tensor, described
 from mxfix.graph import roles
 from mxfix.graph.bodies import Subgraph, body_of, branches_of
@@ -21,7 +23,6 @@ from mxfix.graph.model import Entry, Graph, Node, Shapes
 from mxfix.graph.op_info import Action
 from mxfix.graph.operators import COND, FOREACH
 from mxfix.graph.symbols import symbol_of
-from mxfix.tools.onnx.options import refusal
 from mxfix.transforms.samples import draws
 
 Failures = Dict[Tuple[str, str], List[str]]  # the names of operators, by their type and the reason

@@ -10,9 +10,9 @@ from mxfix.graph.analysis import Analysis
 from mxfix.graph.errors import InferenceError, OperatorError
 from mxfix.graph.model import InputShapes
 from mxfix.host.arrays import unallocated
+from mxfix.host.types import Weights
 from mxfix.tools.serving.interface import state_of
 from mxfix.tools.serving.loading import unset_states
-from mxfix.tools.serving.saved_model import Weights
 from mxfix.transforms.unroll import unrolled_for
 
 

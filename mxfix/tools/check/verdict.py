@@ -16,12 +16,13 @@ from mxfix.graph.model import Graph, InputShapes
 from mxfix.graph.op_info import Role
 from mxfix.graph.symbols import symbol_of
 from mxfix.host import mx
+from mxfix.host.types import Weights
 from mxfix.module.inputs.fitting import UNDECIDED, ShapeMismatch, fit_shapes
 from mxfix.tools.check.stand_ins import stand_ins
 from mxfix.tools.serving.loading import loaded, network_of, predicting_graphs
 from mxfix.tools.serving.network import Network
 from mxfix.tools.serving.saved_graph import objection
-from mxfix.tools.serving.saved_model import LoadOptions, SavedModel, Weights
+from mxfix.tools.serving.saved_model import LoadOptions, SavedModel
 from mxfix.transforms.loops.original_shapes import TELL_OLD_SHAPES
 from mxfix.transforms.loops.recovery import loops_of
 from mxfix.transforms.losses import hand_written_labels, read_by_losses

@@ -17,7 +17,9 @@ import onnx
 from mxfix.checkpoint import saving
 from mxfix.conversion.axes import BATCH, LENGTH, FreeAxes
 from mxfix.conversion.checking import largest_difference
-from mxfix.conversion.source import ExportedGraph, Ports, compiled
+from mxfix.conversion.errors import refusal
+from mxfix.conversion.running import compiled
+from mxfix.conversion.source import ExportedGraph, Ports
 from mxfix.conversion.translation import translate
 from mxfix.errors import ShapeError
 from mxfix.graph.analysis import Analysis
@@ -25,10 +27,9 @@ from mxfix.graph.errors import OperatorError
 from mxfix.graph.model import Shape
 from mxfix.graph.sizes import InputAxis
 from mxfix.graph.symbols import symbol_of
-from mxfix.host.types import Symbol
-from mxfix.tools.onnx.options import Exported, ExportOptions, Port, refusal
+from mxfix.host.types import Arrays, Symbol
+from mxfix.tools.onnx.options import Exported, ExportOptions, Port
 from mxfix.tools.onnx.states import FINAL, with_states
-from mxfix.tools.serving.interface import Arrays
 from mxfix.tools.serving.network import Network
 from mxfix.transforms.dynamic_length import InputLayout
 from mxfix.transforms.fuse.fusing import fused_for

@@ -4,9 +4,6 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from mxfix import events
-from mxfix.errors import ExportError
-
 # As a share of an output's largest magnitude. Rounding in float32 stays far below it, and a wrong operator far above.
 TOLERANCE = 1e-3
 
@@ -29,7 +26,3 @@ class Exported(NamedTuple):
     outputs: list[Port]
     checked_at: dict[str, list[int]]  # the sizes of each free axis
     difference: float
-
-
-def refusal(message: str, remedy: str = "") -> Exception:
-    return events.refusal(events.Notice(events.REFUSE, "export", message, remedy, ExportError))

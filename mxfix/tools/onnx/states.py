@@ -6,6 +6,7 @@ from typing import Collection
 
 import numpy as np
 
+from mxfix.conversion.errors import refusal
 from mxfix.conversion.source import infer_dtypes
 from mxfix.graph.analysis import Analysis
 from mxfix.graph.builder import Edge, Term, Value, make, rebuilt
@@ -13,10 +14,10 @@ from mxfix.graph.errors import OperatorError
 from mxfix.graph.model import Graph, InputShapes
 from mxfix.graph.op_info import Action
 from mxfix.graph.symbols import symbol_of
-from mxfix.tools.onnx.options import ExportOptions, refusal
+from mxfix.host.types import Arrays
+from mxfix.tools.onnx.options import ExportOptions
 from mxfix.tools.serving.assembly import assemble
 from mxfix.tools.serving.continued import AmbiguousError
-from mxfix.tools.serving.interface import Arrays
 from mxfix.tools.serving.network import Network
 from mxfix.tools.serving.program import CompiledGraph
 from mxfix.tools.serving.saved_graph import SavedGraph, objection

@@ -12,8 +12,8 @@ from mxfix.graph.batch_axes import BatchAxes, Placement
 from mxfix.graph.errors import InferenceError
 from mxfix.graph.model import InputShapes, size
 from mxfix.graph.sizes import InputAxis, resized
+from mxfix.host.types import Arrays
 from mxfix.progress import with_progress
-from mxfix.tools.serving.interface import Arrays
 from mxfix.tools.serving.runner import Runner
 from mxfix.tools.serving.turns import Turns
 from mxfix.transforms.samples import agree

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any, Dict, Mapping, NamedTuple, Sequence
+from typing import Any, Mapping, NamedTuple, Sequence
 
 import numpy as np
 
@@ -12,9 +12,7 @@ from mxfix.graph import roles
 from mxfix.graph.model import Entry, Graph, InputShapes, Node, Shape
 from mxfix.graph.op_info import Action, Trait
 from mxfix.host import mx
-from mxfix.host.types import NDArray
-
-Arrays = Dict[str, np.ndarray]
+from mxfix.host.types import Arrays, NDArray
 
 _KEEP_THE_WIDTH = (Action.COPY, Action.ELEMENTWISE, Action.BROADCAST, Action.EXPAND, Action.UNKNOWN)
 _HIDE_THE_RANK = (Action.SPLIT, Action.RESHAPE, Action.TRANSPOSE, Action.REDUCE, Action.SLIDE, Action.SCAN)

@@ -20,13 +20,13 @@ from mxfix.graph.symbols import graph_of, symbol_of
 from mxfix.graph.weight_shapes import needed_shapes
 from mxfix.host import mx
 from mxfix.host.arrays import bound_the_mkldnn_caches, shape_semantics
-from mxfix.host.types import Context, Symbol
+from mxfix.host.types import Context, Symbol, Weights
 from mxfix.tools.serving.assembly import assemble
 from mxfix.tools.serving.interface import Interface, refusal
 from mxfix.tools.serving.network import CHOOSE_ONE, Model, Network
 from mxfix.tools.serving.runs import of_one_run
 from mxfix.tools.serving.saved_graph import SavedGraph
-from mxfix.tools.serving.saved_model import LoadOptions, SavedModel, Weights
+from mxfix.tools.serving.saved_model import LoadOptions, SavedModel
 from mxfix.transforms.loops.states import initial_states
 from mxfix.transforms.losses import without_losses
 

@@ -17,9 +17,10 @@ from mxfix.graph.symbols import graph_of, symbol_of
 from mxfix.host import mx
 from mxfix.host.arrays import copy_of
 from mxfix.host.graphs import has_control_flow
-from mxfix.host.types import Context, NDArray, Symbol
+from mxfix.host.running import for_inference
+from mxfix.host.types import Arrays, Context, NDArray, Symbol
 from mxfix.tools.serving.fused import FusedOperators, is_worth_fusing
-from mxfix.tools.serving.interface import Arrays, Interface, listed, refusal
+from mxfix.tools.serving.interface import Interface, listed, refusal
 from mxfix.tools.serving.saved_graph import objection
 from mxfix.transforms.fuse.prepacking import prepack
 from mxfix.transforms.index_checks import CHECKED, Check, with_index_checks
@@ -60,10 +61,7 @@ class CompiledGraph:
         if interface and (has_control_flow(listing) or CHECKED.intersection(re.findall(r"\nOp:(\w+),", listing))):
             checked = with_index_checks(graph_of(symbol), interface.vocabularies)
             symbol, self._checks = (symbol_of(checked.graph), checked.checks) if checked else (symbol, [])
-        # A CachedOp builds the backward graph too, and fails on an operator that has none.
-        outputs = mx.sym.Group(
-            [mx.sym.BlockGrad(symbol[at], name=f"served{at}") for at in range(len(symbol.list_outputs()))]
-        )
+        outputs = for_inference(symbol)
         self._operator = mx.nd.CachedOp(outputs)
         self._names: list[str] = outputs.list_inputs()
         self._weights, self._context = weights, context

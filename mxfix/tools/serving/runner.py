@@ -12,8 +12,8 @@ from mxfix.graph.analysis import Analysis
 from mxfix.graph.errors import OperatorError
 from mxfix.graph.model import InputShapes
 from mxfix.host import mx
+from mxfix.host.types import Arrays
 from mxfix.recent import Recent
-from mxfix.tools.serving.interface import Arrays
 from mxfix.tools.serving.network import Network
 from mxfix.tools.serving.program import CompiledGraph
 

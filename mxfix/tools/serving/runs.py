@@ -8,9 +8,9 @@ from mxfix.errors import CheckpointError
 from mxfix.graph import compare
 from mxfix.graph.model import Graph
 from mxfix.graph.weight_shapes import needed_shapes
+from mxfix.host.types import Weights
 from mxfix.module.bucketing.compare_buckets import LengthPair, Outline, same_network
 from mxfix.tools.serving.interface import refusal
-from mxfix.tools.serving.saved_model import Weights
 
 
 def of_one_run(graphs: dict[Hashable, Graph], listed: Collection[Hashable], weights: Weights) -> dict[Hashable, Graph]:

@@ -6,7 +6,7 @@ import operator
 import os
 import re
 import zlib
-from typing import Any, Collection, Dict, Hashable, Mapping, NamedTuple, Sequence, Union
+from typing import Any, Collection, Hashable, Mapping, NamedTuple, Sequence, Union
 
 import numpy as np
 
@@ -16,11 +16,10 @@ from mxfix.graph.model import Graph, InputShapes
 from mxfix.graph.symbols import graph_of
 from mxfix.host import mx, zero_is_a_size
 from mxfix.host.arrays import copy_of, shape_semantics
-from mxfix.host.types import Context, NDArray, Symbol
+from mxfix.host.types import Context, NDArray, Symbol, Weights
 from mxfix.subgraphs.ordering.notes import notes_on
 from mxfix.tools.serving.interface import as_array
 
-Weights = Dict[str, NDArray]
 GraphOrFile = Union["Symbol", str, "os.PathLike[str]"]
 
 

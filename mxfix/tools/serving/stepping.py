@@ -14,9 +14,10 @@ from mxfix.graph.errors import OperatorError
 from mxfix.graph.model import InputShapes
 from mxfix.graph.sizes import InputAxis, resized
 from mxfix.graph.symbols import symbol_of
+from mxfix.host.types import Arrays
 from mxfix.recent import Recent
 from mxfix.tools.serving.continued import AmbiguousError
-from mxfix.tools.serving.interface import Arrays, as_array, listed, refusal
+from mxfix.tools.serving.interface import as_array, listed, refusal
 from mxfix.tools.serving.runner import MOST_SHAPES, Runner
 from mxfix.tools.serving.streams import Stream, prove, stream_of
 from mxfix.transforms.pieces.continuing import piece_graphs

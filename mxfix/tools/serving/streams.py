@@ -12,8 +12,8 @@ from mxfix.graph.inference import native_reason
 from mxfix.graph.model import InputShapes
 from mxfix.graph.sizes import InputAxis, resized
 from mxfix.host import mx
+from mxfix.host.types import Arrays
 from mxfix.tools.serving.continued import continued_axes, rows_of
-from mxfix.tools.serving.interface import Arrays
 from mxfix.tools.serving.network import Free, Network
 from mxfix.tools.serving.program import CompiledGraph
 from mxfix.tools.serving.saved_graph import objection
