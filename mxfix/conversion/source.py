@@ -9,10 +9,10 @@ import numpy as np
 from mxfix.conversion.axes import FreeAxes
 from mxfix.graph.analysis import Internals
 from mxfix.graph.builder import unused_name
-from mxfix.graph.model import Entry, Graph, InputShapes, Node, Shape, Shapes
+from mxfix.graph.model import Entry, Graph, InputShapes, Node, Shapes
 from mxfix.graph.op_info import Action, Role, Trait
 from mxfix.graph.symbols import symbol_of
-from mxfix.host.types import Symbol, Weights
+from mxfix.host.types import Arrays, Symbol, Weights
 from mxfix.transforms.samples import uses
 
 
@@ -43,10 +43,8 @@ class ExportedGraph:
         self.outputs: list[str] = []
         for name in ports.outputs:
             self.outputs.append(unused_name(name, [*self.inputs, *weights, *self.outputs]))
-        of_weights = {name: array.shape for name, array in weights.items()}
-        self.probes: list[Shapes] = [
-            internals.shapes({**of_weights, **ports.with_states(axes.shapes(trial))}) for trial in axes.trials
-        ]
+        self._internals, self.with_states = internals, ports.with_states
+        self.probes = [self.shapes(axes.shapes(trial)) for trial in axes.trials]
         self.dtypes = infer_dtypes(
             self.graph, self.probes[0], {**ports.dtypes, **{name: weights[name].dtype for name in weights}}
         )
@@ -55,11 +53,23 @@ class ExportedGraph:
     def entry(self, name: str) -> Entry:
         return self.graph.variables([name])[0], 0
 
-    def shape(self, name: str, trial: int) -> Shape:
-        return self.probes[trial][self.entry(name)]
+    def shapes(self, inputs: InputShapes) -> Shapes:
+        """The shapes of all edges, for inputs of these."""
+        of_weights = {name: array.shape for name, array in self.weights.items()}
+        return self._internals.shapes({**of_weights, **self.with_states(inputs)})
+
+    def dtype(self, name: str) -> Any:
+        """In which MXNet takes a variable."""
+        return self.dtypes[self.entry(name)]
 
     def file_dtype(self, name: str) -> Any:
-        return np.dtype("int64") if name in self.ids else self.dtypes[self.entry(name)]
+        return np.dtype("int64") if name in self.ids else self.dtype(name)
+
+    def as_the_file_takes(self, arrays: Arrays) -> Arrays:
+        return {name: array.astype(self.file_dtype(name), copy=False) for name, array in arrays.items()}
+
+    def zeros_for(self, names: Iterable[str], shapes: Shapes) -> Arrays:
+        return {name: np.zeros(shapes[self.entry(name)], self.dtype(name)) for name in names}
 
     def _holds_only_ids(self, name: str) -> bool:
         """An input with real numbers beside its ids, as in other columns, must keep its type."""

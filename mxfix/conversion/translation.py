@@ -7,6 +7,7 @@ from collections import defaultdict
 from typing import Any, Dict, List, Mapping, NamedTuple, Sequence, Tuple
 
 import numpy as np
+import onnx
 
 from mxfix.conversion.axes import FreeAxes
 from mxfix.conversion.converters import converter_for, recurrent
@@ -15,7 +16,7 @@ from mxfix.conversion.errors import refusal
 from mxfix.conversion.model import OnnxModel
 from mxfix.conversion.running import compiled
 from mxfix.conversion.source import ExportedGraph, infer_dtypes
-from mxfix.conversion.writer import BOOL, OnnxOperand, OnnxWriter, Size, Tensor, described
+from mxfix.conversion.writer import BOOL, OnnxOperand, OnnxWriter, Size, Tensor, described, read_by
 from mxfix.graph import roles
 from mxfix.graph.bodies import Subgraph, body_of, branches_of
 from mxfix.graph.errors import OperatorError
@@ -28,13 +29,38 @@ from mxfix.transforms.samples import draws
 Failures = Dict[Tuple[str, str], List[str]]  # the names of operators, by their type and the reason
 
 
-def translate(source: ExportedGraph) -> OnnxModel:
+class ConvertedLayer(NamedTuple):
+    """One of MXNet's operators, with the nodes that were written for it."""
+
+    node: Node
+    inputs: list[OnnxOperand]
+    outputs: dict[int, OnnxOperand]  # those that are needed, by their position
+    nodes: list[onnx.NodeProto]
+
+    @property
+    def reads(self) -> set[str]:
+        """The names of its inputs, and of all that its nodes read."""
+        return {*(each.name for each in self.inputs), *read_by(self.nodes)}
+
+
+class Translation(NamedTuple):
+    """The model, and how it came about."""
+
+    model: OnnxModel
+    layers: list[ConvertedLayer]
+    inputs: dict[str, Tensor]  # as the layers read them
+    outputs: list[OnnxOperand]
+    constants: dict[str, Any]  # with those that only MXNet's operators read
+
+
+def translate(source: ExportedGraph) -> Translation:
     writer = OnnxWriter()
     given = {name: Tensor(writer, name, source.file_dtype(name)) for name in source.inputs}
-    inputs = {**given, **{name: writer.ids(name, source.dtypes[source.entry(name)]) for name in source.ids}}
+    inputs = {**given, **{name: writer.ids(name, source.dtype(name)) for name in source.ids}}
     scope = Scope(source.graph, source.probes, source.dtypes, source.axes)
     failures: Failures = defaultdict(list)
-    results = _Translation(scope, writer, failures).outputs(inputs, source.weights, source.zeros)
+    translator = _Translator(scope, writer, failures)
+    results = translator.outputs(inputs, source.weights, source.zeros)
     if failures:
         lines = [_failure(op, reason, names) for (op, reason), names in failures.items()]
         raise refusal(
@@ -46,7 +72,8 @@ def translate(source: ExportedGraph) -> OnnxModel:
         for name, head, result in zip(source.outputs, source.graph.heads, results)
     ]
     ports = [described(tensor, scope.named_axes(source.entry(name), name)) for name, tensor in given.items()]
-    return OnnxModel.of(writer.nodes, ports, outputs, writer.constants)
+    model = OnnxModel.of(writer.nodes, ports, outputs, writer.constants)
+    return Translation(model, translator.layers, inputs, results, writer.constants)
 
 
 class Scope(NamedTuple):
@@ -83,12 +110,13 @@ class Scope(NamedTuple):
         return None
 
 
-class _Translation:
+class _Translator:
     """Goes on past an operator that fails, so that all of them can be named at once."""
 
     def __init__(self, scope: Scope, writer: OnnxWriter, failures: Failures) -> None:
         self.scope, self.graph, self.writer, self.failures = scope, scope.graph, writer, failures
         self.operands: dict[Entry, OnnxOperand] = {}
+        self.layers: list[ConvertedLayer] = []
         self.zero_nodes: set[int] = set()
         self.outputs_of: dict[int, int] = defaultdict(int)
         for index, output in sorted(scope.dtypes):
@@ -100,24 +128,36 @@ class _Translation:
         """Each variable is among the `zeros`, or has a tensor, a known array, or both."""
         self.zero_nodes = roles.zero_nodes(self.graph, zeros)
         unknown = self.graph.variables([*(tensors.keys() - arrays), *zeros])
-        cannot_be_known = [index for index, node in enumerate(self.graph.nodes) if _is_unsized(node) or draws(node)]
+        cannot_be_known = [index for index, node in enumerate(self.graph.nodes) if is_unsized(node) or draws(node)]
         varying = self.graph.downstream([*unknown, *cannot_be_known])
         needed = self._needed(varying)
         self._enter_constants(sorted(entry for entry in needed if entry[0] not in varying), tensors, arrays)
         for index in sorted({index for index, _ in needed} & varying):
             node = self.graph.nodes[index]
-            self.writer.scope = node.name
-            wanted = [output for output in range(self.outputs_of[index]) if (index, output) in needed]
-            try:
-                converted = tensors[node.name] if node.is_variable and node.name in tensors else self._convert(index)
-                values = [converted] if isinstance(converted, Tensor) else converted
-                if wanted[-1] >= len(values):
-                    raise OperatorError(reason=f"its output {wanted[-1]} cannot be converted")
-            except OperatorError as error:
-                self.failures[node.op, str(error)].append(node.name)
-                values = [self.writer.fresh(result.dtype) for result in self._results(index)]
-            self.operands.update({(index, at): self._operand((index, at), values[at]) for at in wanted})
+            if node.is_variable and node.name in tensors:
+                self.operands[index, 0] = self._operand((index, 0), tensors[node.name])
+            else:
+                self._add_layer(index, [at for at in range(self.outputs_of[index]) if (index, at) in needed])
         return [self.operands[head] for head in self.graph.heads]
+
+    def _add_layer(self, index: int, wanted: list[int]) -> None:
+        node, written = self.graph.nodes[index], len(self.writer.nodes)
+        self.writer.scope = node.name
+        inputs = [
+            self.operands.get(entry) or self._operand(entry, self.writer.fresh(self.scope.dtypes[entry]))
+            for entry in node.inputs
+        ]
+        try:
+            converted = self._convert(index, inputs)
+            values = [converted] if isinstance(converted, Tensor) else converted
+            if wanted[-1] >= len(values):
+                raise OperatorError(reason=f"its output {wanted[-1]} cannot be converted")
+        except OperatorError as error:
+            self.failures[node.op, str(error)].append(node.name)
+            values = [self.writer.fresh(result.dtype) for result in self._results(index)]
+        outputs = {at: self._operand((index, at), values[at]) for at in wanted}
+        self.operands.update({(index, at): each for at, each in outputs.items()})
+        self.layers.append(ConvertedLayer(node, inputs, outputs, self.writer.nodes[written:]))
 
     def _read_by(self, node: Node) -> list[Entry]:
         if node.op != "RNN" or recurrent.has_projection(node):
@@ -163,14 +203,10 @@ class _Translation:
         entries = [(index, output) for output in range(self.outputs_of[index])]
         return [Result(self.scope.probes[0].get(entry, ()), self.scope.dtypes.get(entry)) for entry in entries]
 
-    def _convert(self, index: int) -> Tensor | list[Tensor]:
+    def _convert(self, index: int, inputs: list[OnnxOperand]) -> Tensor | list[Tensor]:
         node, results = self.graph.nodes[index], self._results(index)
         if node.is_variable:
             return self.writer.full(self._shape((index, 0)), 0, results[0].dtype)
-        inputs = [
-            self.operands.get(entry) or self._operand(entry, self.writer.fresh(self.scope.dtypes[entry]))
-            for entry in node.inputs
-        ]
         if node.op in (FOREACH, COND):
             return self._loop(node, inputs) if node.op == FOREACH else self._choice(node, inputs)
         convert = converter_for(node)
@@ -182,7 +218,7 @@ class _Translation:
         given = dict(zip(body.names, inputs))
         constants = self.writer.constants
         known = {name: constants[each.name] for name, each in given.items() if each.name in constants}
-        results = _Translation(self.scope.inside(node, body), self.writer, self.failures).outputs(given, known)
+        results = _Translator(self.scope.inside(node, body), self.writer, self.failures).outputs(given, known)
         self.writer.scope = node.name
         return results
 
@@ -224,7 +260,7 @@ class _Translation:
         return self.writer.vector(sizes)
 
 
-def _is_unsized(node: Node) -> bool:
+def is_unsized(node: Node) -> bool:
     """Whether it makes an array whose shape MXNet infers from its readers."""
     if node.op == "_arange":
         return node.flag("infer_range") and node.attrs.get("stop", "None") == "None"

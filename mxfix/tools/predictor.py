@@ -114,13 +114,14 @@ class Predictor:
         continued: str | Collection[str] | None = None,
         fixed_length: bool = False,
         tolerance: float = onnx.TOLERANCE,
+        check_on: Mapping[str, Any] | None = None,
         **shapes: Sequence[int],
     ) -> float:
         """Write an ONNX file, checked in ONNX Runtime, and return the largest difference from MXNet.
 
-        `shapes` are those of the inputs in training.
+        `shapes` are those of the inputs in training. `check_on` adds your own data to the check, by input name.
         """
-        options = onnx.ExportOptions(states, fixed_length, tolerance, _names(continued))
+        options = onnx.ExportOptions(states, fixed_length, tolerance, _names(continued), check_on)
         return self._turns.take(lambda: onnx.export(knowing(self._network, shapes), path, shapes, options)).difference
 
     def _shown(self, outputs: list[np.ndarray]) -> np.ndarray | list[np.ndarray]:

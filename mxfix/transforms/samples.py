@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import enum
 from typing import Iterable, Iterator, NamedTuple, Sequence
 
 import numpy as np
@@ -40,34 +41,44 @@ def _passes_ids_on(node: Node) -> bool:
     return only_moves or is_shift or node.op in ("SequenceMask", "SequenceReverse", "Pad")
 
 
-def sample(
-    graph: Graph, shapes: Shapes, name: str, dtype: np.dtype, random: np.random.RandomState, *, is_signed: bool = False
-) -> np.ndarray:
-    """Values that the input can hold: ids within their table, lengths within the data, or real numbers.
+class Spread(enum.Enum):
+    """How real numbers are drawn."""
 
-    Those lie between 0 and 1. With `is_signed` some are negative, and some are zero, as in a mask.
-    """
+    UNIT = "values from 0 to 1"
+    SIGNED = "values from -1 to 1, with zeros"
+    NORMAL = "values around 0"
+    PIXELS = "values from 0 to 255"
+    LARGE = "large values of both signs, with zeros"
+
+    def draw(self, shape: Shape, random: np.random.RandomState) -> np.ndarray:
+        if self is Spread.NORMAL:
+            return random.standard_normal(shape)
+        values = random.uniform(0, {Spread.PIXELS: 255, Spread.LARGE: 40}.get(self, 1), shape)
+        return values * random.randint(-1, 2, shape) if self in (Spread.SIGNED, Spread.LARGE) else values
+
+
+def sample(
+    graph: Graph, shapes: Shapes, name: str, dtype: np.dtype, random: np.random.RandomState, spread: Spread
+) -> np.ndarray:
+    """Values that the input can hold: ids within their table, lengths within the data, or real numbers."""
     variables = graph.variables([name])
-    shape = shapes[variables[0], 0]
+    shape, reached = shapes[variables[0], 0], graph.downstream(variables)
     narrowest = min(filter(None, map(_whole_numbers, uses(graph, shapes, variables))), key=len, default=None)
     # MXNet reads and writes out of bounds for a length that is out of range. So keep clear of padding and of the ends.
-    is_delicate = _gives_lengths(graph, variables)
-    if narrowest or dtype.kind in "iu":
-        narrowest = narrowest or (range(1, 2) if is_delicate else range(100))
+    is_delicate, is_safe = _gives_lengths(graph, reached.difference(variables)), not _gives_lengths(graph, reached)
+    if dtype.kind != "f" or (narrowest and not (is_safe and spread is Spread.LARGE)):
+        is_a_pixel = spread is Spread.PIXELS and dtype != np.int8
+        narrowest = narrowest or (range(256 if is_a_pixel else 100) if is_safe else range(is_delicate, 2))
         narrowest = (is_delicate and narrowest[1:-1]) or narrowest
         return random.randint(narrowest.start, narrowest.stop, shape).astype(dtype)
-    signs = random.randint(-1, 2, shape) if is_signed and not is_delicate else 1
-    return (random.uniform(0.5 if is_delicate else 0, 1, shape) * signs).astype(dtype)
+    return np.asarray(spread.draw(shape, random) if is_safe else random.uniform(is_delicate / 2, 1, shape), dtype)
 
 
-def _gives_lengths(graph: Graph, variables: list[int]) -> bool:
-    """Whether lengths or unchecked indices are computed from these variables."""
-    computed = graph.downstream(variables).difference(variables)
-    for node in map(graph.nodes.__getitem__, computed):
-        if node.op == FOREACH:
-            if any(map(unsafe_slots, operators_within(body_of(node).graph))):
-                return True
-        elif any(node.inputs[slot][0] in computed for slot in unsafe_slots(node)):
+def _gives_lengths(graph: Graph, sources: set[int]) -> bool:
+    """Whether one of these nodes is read as lengths or as unchecked indices, or has a body that reads such."""
+    for node in map(graph.nodes.__getitem__, sources):
+        inner = [each for body in node.subgraphs for each in operators_within(body)]
+        if any(map(unsafe_slots, inner)) or any(node.inputs[slot][0] in sources for slot in unsafe_slots(node)):
             return True
     return False
 

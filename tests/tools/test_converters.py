@@ -11,6 +11,7 @@ from converter_trials import SIZES, VALUES, Trial, settings
 from models import needs
 
 import mxfix
+from mxfix.conversion import TOLERANCE
 from mxfix.graph.analysis import Analysis
 from mxfix.graph.errors import OperatorError
 from mxfix.graph.model import Node
@@ -18,15 +19,18 @@ from mxfix.graph.op_info import Trait
 from mxfix.graph.operators import OPERATORS, WITHOUT_EFFECT, info_of
 from mxfix.graph.sizes import InputAxis
 from mxfix.host.registry import registered
+from mxfix.transforms.samples import draws
 
 onnx = pytest.importorskip("onnx")
 onnxruntime = pytest.importorskip("onnxruntime")
 pytestmark = needs(1, 9)
 
 from mxfix.conversion.axes import FreeAxes  # noqa: E402
+from mxfix.conversion.checking.checks import check  # noqa: E402
 from mxfix.conversion.converters import CONVERTERS, converter_for  # noqa: E402
 from mxfix.conversion.source import ExportedGraph, Ports  # noqa: E402
 from mxfix.conversion.translation import translate  # noqa: E402
+from mxfix.conversion.writing import on_approval  # noqa: E402
 
 ROUNDS = int(os.environ.get("MXFIX_CONVERTER_ROUNDS", "2"))
 OTHER_TYPES = ["float16", "float64", "int32", "int64", "uint8", "int8"]
@@ -34,8 +38,8 @@ NoKernel = onnxruntime.capi.onnxruntime_pybind11_state.NotImplemented
 NotInOnnx = onnxruntime.capi.onnxruntime_pybind11_state.InvalidGraph
 
 
-def session_of(trial, arrays):
-    """The converter's own work, without the check of an export. Each size that is a letter is left free."""
+def source_of(trial, arrays):
+    """Each size that is a letter is left free."""
     weights = {name: mx.nd.array(arrays[name], dtype=arrays[name].dtype) for name in trial.weights}
     shapes = {name: array.shape for name, array in arrays.items() if name not in weights}
     axes = FreeAxes(Analysis(trial.symbol), {name: arrays[name].shape for name in weights}, shapes, lambda _: None)
@@ -52,13 +56,19 @@ def session_of(trial, arrays):
     source = ExportedGraph(
         trial.symbol, weights, axes, Ports(list(shapes), [], [], trial.symbol.list_outputs(), dtypes)
     )
-    source.ids, file = [], io.BytesIO()
-    translate(source).write(file)
+    source.ids = []
+    return source
+
+
+def session_of(trial, arrays):
+    """The converter's own work, without the check of an export."""
+    source, file = source_of(trial, arrays), io.BytesIO()
+    translate(source).model.write(file)
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads, options.log_severity_level = 1, 4
     session = onnxruntime.InferenceSession(file.getvalue(), options)
     onnx.checker.check_model(file.getvalue())
-    return lambda given: session.run(None, {name: given[name] for name in shapes})
+    return lambda given: session.run(None, {name: given[name] for name in source.data})
 
 
 def compare(label, trial, run, arrays, expected):
@@ -79,15 +89,19 @@ def trials_of(op, rounds):
     return [Trial(op, inputs, each) for inputs, attributes in EXAMPLES[op] for each in settings(attributes, rounds)]
 
 
+def is_valid(trial):
+    try:
+        for sizes in SIZES:
+            trial.expected(trial.arrays(sizes))
+    except mx.base.MXNetError:  # these attributes do not go together
+        return False
+    return True
+
+
 @pytest.mark.parametrize("op", sorted(EXAMPLES))
 def test_a_converter_computes_what_the_operator_does(op):
     tried = set()
-    for trial in trials_of(op, ROUNDS):
-        try:
-            for sizes in SIZES:
-                trial.expected(trial.arrays(sizes))
-        except mx.base.MXNetError:  # these attributes do not go together
-            continue
+    for trial in filter(is_valid, trials_of(op, ROUNDS)):
         run = session_of(trial, trial.arrays(SIZES[0]))
         for arrays in (trial.arrays(sizes, values) for sizes in SIZES for values in VALUES):
             compare(str(trial), trial, run, arrays, trial.expected(arrays))
@@ -109,6 +123,43 @@ def test_in_another_type_it_is_right_or_is_refused(op):
         except (mx.base.MXNetError, mxfix.ExportError, NoKernel, NotInOnnx):
             continue
         compare(f"{trial} in {dtype}", trial, run, arrays, expected)
+
+
+def run_the_check(trial, path):
+    source = source_of(trial, trial.arrays(SIZES[0]))
+    translation = translate(source)
+    with on_approval(translation.model, path) as draft:
+        check(draft, source, translation, TOLERANCE)
+
+
+def broken(convert):
+    """Its results are off by one part in a hundred, by a tenth in half precision, or by 1 if they are integers."""
+
+    def wrong(call):
+        results, factors = convert(call), {"float16": 1.1, "float32": 1.01, "float64": 1.01}
+        return [
+            each * factors[each.dtype.name] + 1e-4
+            if each.dtype.kind == "f"
+            else (each.cast("int64") + 1).cast(each.dtype)
+            for each in (results if isinstance(results, list) else [results])
+        ]
+
+    return wrong
+
+
+@pytest.mark.parametrize("op", sorted(op for op in EXAMPLES if not draws(Node(op, "", [], {}))))
+def test_the_check_passes_a_converter_and_refuses_it_once_it_is_broken(op, monkeypatch, tmp_path):
+    trials = list(filter(is_valid, trials_of(op, ROUNDS)))
+    # A division by zero, or a power of a negative number, leaves nothing to compare.
+    trials = [each for each in trials if op not in ("_div_scalar", "_rpower_scalar") or each.attributes["scalar"] > 0]
+    for trial in trials:
+        run_the_check(trial, str(tmp_path / "right.onnx"))
+    monkeypatch.setitem(CONVERTERS, op, broken(CONVERTERS[op]))
+    # MXNet cannot run these by themselves, so they are caught in the output. It computes a constant `_arange` itself.
+    is_seen_later = op in ("_zeros", "_ones", "_full", "_arange", "_square_sum")
+    with pytest.raises(OperatorError, match="differs" if is_seen_later else "The layer 'tried'"):
+        run_the_check(next(each for each in trials if not each.attributes.get("stop")), str(tmp_path / "wrong.onnx"))
+    assert [each.name for each in tmp_path.iterdir()] == ["right.onnx"]
 
 
 def test_each_converter_has_examples_for_each_attribute_that_it_honours():

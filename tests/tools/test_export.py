@@ -342,7 +342,7 @@ def test_a_file_that_computes_something_else_is_not_written(command, path, monke
     monkeypatch.setitem(recurrent._MODES, "lstm", recurrent._MODES["lstm"]._replace(gates=(0, 1, 2, 3)))
     path.write_text("the earlier export")
     code, printed, _ = command(language_model(6), (4, 6))
-    assert code == 1 and "largest difference" in printed
+    assert code == 1 and "layer 'lstm0' (RNN) differs" in printed
     assert path.read_text() == "the earlier export"
     assert sorted(each.name for each in path.parent.iterdir()) == ["model.onnx", "net-0003.params", "net-symbol.json"]
 

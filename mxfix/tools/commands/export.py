@@ -43,25 +43,30 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         type=float,
         default=onnx.TOLERANCE,
         metavar="SHARE",
-        help="the difference allowed, as a share of an output's largest magnitude (default: %(default)s)",
+        help="the difference allowed, as a share of a value's magnitude plus the typical one (default: %(default)s)",
     )
+    parser.add_argument("--check-on", metavar="FILE.npz", help="check on your own data too: an array for each input")
 
 
 def execute(options: argparse.Namespace) -> int:
-    for path in (options.graph, options.params):
+    for path in (options.graph, options.params, *filter(None, [options.check_on])):
         if not os.path.isfile(path):
             raise UsageError(f"there is no file {path!r}")
         if os.path.exists(options.output) and os.path.samefile(path, options.output):
-            raise UsageError(f"writing to {options.output!r} would destroy the checkpoint")
+            raise UsageError(f"writing to {options.output!r} would destroy a file that it reads")
     os.environ.setdefault("MXNET_SUBGRAPH_VERBOSE", "0")  # MXNet logs a line for each bind
     onnx.require_packages()
     # These load NumPy, which `mxfix run` must leave to the program.
+    from mxfix.tools.onnx.users_data import read_arrays
     from mxfix.tools.serving.loading import network_of
     from mxfix.tools.serving.saved_model import LoadOptions, of_arguments
 
     shapes = dict(options.shape)
-    wishes = onnx.ExportOptions(options.states, options.fixed_length, options.tolerance, tuple(options.continued))
     try:
+        data = None if options.check_on is None else read_arrays(options.check_on)
+        wishes = onnx.ExportOptions(
+            options.states, options.fixed_length, options.tolerance, tuple(options.continued), data
+        )
         loading = LoadOptions.of(options.layer, shapes, None, options.length_free)
         network = network_of(of_arguments(options.graph, options.params), loading)
         exported = onnx.export(network, options.output, shapes, wishes)
@@ -75,6 +80,9 @@ def execute(options: argparse.Namespace) -> int:
         for tensor in tensors:
             print(printable(f"  {kind} {tensor.name}: {tensor.dtype} ({', '.join(map(str, tensor.axes))})"))
     sizes = " and ".join(f"{name} {', '.join(map(str, each))}" for name, each in exported.checked_at.items())
-    print(printable(f"Checked in ONNX Runtime against MXNet, at {sizes or 'its one shape'}."))
+    own = "" if data is None else f", and on {options.check_on}"
+    print(printable(f"Checked in ONNX Runtime against MXNet, at {sizes or 'its one shape'}{own}."))
     print(f"The largest difference is {exported.difference:.2g}.")
+    for name in exported.sensitive:
+        print(printable(f"Output {name} differs beyond the tolerance, but rounding alone moves it as far."))
     return 0

@@ -7,7 +7,8 @@ import os
 from typing import TYPE_CHECKING, Mapping, Sequence
 
 from mxfix import host
-from mxfix.tools.onnx.options import TOLERANCE, Exported, ExportOptions
+from mxfix.conversion import TOLERANCE
+from mxfix.tools.onnx.options import Exported, ExportOptions
 
 if TYPE_CHECKING:
     from mxfix.tools.serving.network import Network

@@ -2,25 +2,21 @@
 
 from __future__ import annotations
 
-import errno
 import functools
-import io
 import operator
-import os
 from contextlib import suppress
-from pathlib import Path
-from typing import Any, Mapping, Sequence
+from typing import Mapping, Sequence
 
 import numpy as np
 import onnx
 
-from mxfix.checkpoint import saving
 from mxfix.conversion.axes import BATCH, LENGTH, FreeAxes
-from mxfix.conversion.checking import largest_difference
-from mxfix.conversion.errors import refusal
+from mxfix.conversion.checking.checks import check
+from mxfix.conversion.errors import refusal, refusing
 from mxfix.conversion.running import compiled
 from mxfix.conversion.source import ExportedGraph, Ports
 from mxfix.conversion.translation import translate
+from mxfix.conversion.writing import check_destination, on_approval
 from mxfix.errors import ShapeError
 from mxfix.graph.analysis import Analysis
 from mxfix.graph.errors import OperatorError
@@ -30,14 +26,14 @@ from mxfix.graph.symbols import symbol_of
 from mxfix.host.types import Arrays, Symbol
 from mxfix.tools.onnx.options import Exported, ExportOptions, Port
 from mxfix.tools.onnx.states import FINAL, with_states
+from mxfix.tools.onnx.users_data import feeds_of
 from mxfix.tools.serving.network import Network
 from mxfix.transforms.dynamic_length import InputLayout
 from mxfix.transforms.fuse.fusing import fused_for
 from mxfix.transforms.fuse.support import FusionUse
+from mxfix.transforms.samples import first_to_draw
 
 _OFFER = "To export it for this one {}, pass --fixed-length (in Python, fixed_length=True)."
-# Protocol buffers end at 2 GiB.
-_LARGEST_FILE = 2**31 - 1
 
 
 def export_checked(network: Network, path: str, given: Mapping[str, Sequence[int]], options: ExportOptions) -> Exported:
@@ -45,27 +41,27 @@ def export_checked(network: Network, path: str, given: Mapping[str, Sequence[int
         raise ValueError(f"tolerance must be a number from 0 up, not {options.tolerance}")
     if options.continued and not options.states:
         raise ValueError("A sequence can be continued only in a file with states.")
-    _check_destination(path)
-    source = _source(network, _trained_shapes(network, given), options)
-    model = translate(source)
-    if model.bytes_of_constants > _LARGEST_FILE:
-        raise refusal("The weights take more than 2 GiB, which is the most that one ONNX file holds.")
-    file = io.BytesIO()
-    model.write(file)
-    content = file.getvalue()
-    difference = largest_difference(content, source, lambda data: _as_trained(network, source, data), options.tolerance)
-    saving.save(lambda stand_in: Path(stand_in).write_bytes(content), path, [saving.Part()])
+    check_destination(path)
+    with refusing():
+        source = _source(network, _trained_shapes(network, given), options)
+        translation = translate(source)
+        _refuse_if_random(source)
+        inputs, outputs = _tensors(translation.model.inputs), _tensors(translation.model.outputs)
+        own = [] if options.check_on is None else list(feeds_of(options.check_on, network, source, inputs))
+        with on_approval(translation.model, path) as draft:
+            reference = functools.partial(_as_trained, network, source)
+            found = check(draft, source, translation, options.tolerance, own, reference)
     checked_at = {name: sorted(sizes) for name, sizes in source.axes.sizes.items()}
-    return Exported(_tensors(model.inputs), _tensors(model.outputs), checked_at, difference)
+    return Exported(inputs, outputs, checked_at, found.largest, found.sensitive)
 
 
-def _check_destination(path: str) -> None:
-    """Before the work, which can take a while."""
-    if os.path.isdir(path):
-        raise IsADirectoryError(errno.EISDIR, os.strerror(errno.EISDIR), path)
-    folder = os.path.dirname(path) or "."
-    if not os.path.isdir(folder):
-        raise FileNotFoundError(errno.ENOENT, "No such directory", folder)
+def _refuse_if_random(source: ExportedGraph) -> None:
+    drawing = first_to_draw(source.graph)
+    if drawing:
+        raise refusal(
+            f"Operator {drawing} draws random numbers, so the file cannot be checked.",
+            "Export the layers before it by naming those as the outputs.",
+        )
 
 
 def _trained_shapes(network: Network, given: Mapping[str, Sequence[int]]) -> dict[str, Shape]:
@@ -166,8 +162,11 @@ def _unless_another_is_free(times: list[InputAxis], axes: FreeAxes) -> list[Inpu
     return doubted if free.intersection(place.name for place in times) else times
 
 
-def _as_trained(network: Network, source: ExportedGraph, data: Arrays) -> list[Any] | None:
-    """What the user's own graph computes, with its cells. None if it cannot be unrolled for this length."""
+def _as_trained(network: Network, source: ExportedGraph, arrays: Arrays) -> list[np.ndarray] | None:
+    """What the user's own graph computes, with its cells. It starts from zeros, and may not unroll to this length."""
+    if any(arrays[name].any() for name in source.states):
+        return None
+    data = {name: arrays[name] for name in source.data}
     shapes = network.with_states({name: array.shape for name, array in data.items()})
     with suppress(ShapeError):
         symbol = network.analysis_for(shapes).symbol

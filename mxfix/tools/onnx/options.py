@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from typing import Any, Mapping, NamedTuple
 
-# As a share of an output's largest magnitude. Rounding in float32 stays far below it, and a wrong operator far above.
-TOLERANCE = 1e-3
+from mxfix.conversion import TOLERANCE
 
 
 class ExportOptions(NamedTuple):
@@ -13,6 +12,7 @@ class ExportOptions(NamedTuple):
     fixed_length: bool = False
     tolerance: float = TOLERANCE
     continued: tuple[str, ...] = ()  # with `states`, the sequences that come in pieces
+    check_on: Mapping[str, Any] | None = None  # the user's own data, by the name of each input
 
 
 class Port(NamedTuple):
@@ -26,3 +26,4 @@ class Exported(NamedTuple):
     outputs: list[Port]
     checked_at: dict[str, list[int]]  # the sizes of each free axis
     difference: float
+    sensitive: list[str]  # the outputs that differ by more than the tolerance, as they do under any other rounding

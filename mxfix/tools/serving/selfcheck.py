@@ -13,7 +13,7 @@ from mxfix.host.types import Context, NDArray
 from mxfix.tools.serving.interface import Interface
 from mxfix.tools.serving.program import CompiledGraph
 from mxfix.transforms.free_length import Freed
-from mxfix.transforms.samples import agree, first_to_draw, sample
+from mxfix.transforms.samples import Spread, agree, first_to_draw, sample
 
 
 def check_against_cells(freed: Freed, weights: Mapping[str, NDArray], interface: Interface, context: Context) -> None:
@@ -23,11 +23,10 @@ def check_against_cells(freed: Freed, weights: Mapping[str, NDArray], interface:
     if first_to_draw(cells.graph):  # no two calls agree, and a trial would move the user's random stream
         return
     programs = [CompiledGraph(each, weights, context, packs=False) for each in (cells, freed.analysis)]
-    for is_signed in (False, True):
+    for spread in (Spread.UNIT, Spread.SIGNED):
         names = cells.names.intersection(shapes)
         arrays = {
-            name: sample(cells.graph, edges, name, interface.dtypes[name], random, is_signed=is_signed)
-            for name in sorted(names)
+            name: sample(cells.graph, edges, name, interface.dtypes[name], random, spread) for name in sorted(names)
         }
         try:
             is_the_same = agree(*(program(arrays) for program in programs))

@@ -18,7 +18,7 @@ from mxfix.tools.serving.network import Free, Network
 from mxfix.tools.serving.program import CompiledGraph
 from mxfix.tools.serving.saved_graph import objection
 from mxfix.transforms.pieces.causality import Causality, TimeAxis, doubled
-from mxfix.transforms.samples import agree, first_to_draw, sample
+from mxfix.transforms.samples import Spread, agree, first_to_draw, sample
 
 # Takes the states, or None, and a piece. Gives the outputs and the states, or None if it cannot run so short a piece.
 RunPiece = Callable[[Optional[Arrays], Arrays], Optional[Tuple[List[np.ndarray], Arrays]]]
@@ -94,12 +94,12 @@ def prove(stream: Stream, network: Network, run: RunPiece) -> None:
     graph, axes = causality.graph, causality.continued
     whole = CompiledGraph(causality.analysis, network.weights, network.context, packs=False)
     halves = {axis: [axis.size_in(causality.shapes)] for axis in axes}
-    short = [] if causality.is_fixed else [(True, dict.fromkeys(axes, _SHORT_PIECES))]
-    for is_signed, cuts in [(False, halves), (True, halves), *short]:
+    short = [] if causality.is_fixed else [(Spread.SIGNED, dict.fromkeys(axes, _SHORT_PIECES))]
+    for spread, cuts in [(Spread.UNIT, halves), (Spread.SIGNED, halves), *short]:
         arrays = {
             name: np.zeros(shape, network.dtypes[name])
             if name in network.states
-            else sample(graph, causality.new, name, network.dtypes[name], random, is_signed=is_signed)
+            else sample(graph, causality.new, name, network.dtypes[name], random, spread)
             for name, shape in causality.shapes.items()
             if name in causality.analysis.names
         }

@@ -1,0 +1,58 @@
+"""The inputs on which a file is checked."""
+
+from __future__ import annotations
+
+import itertools
+from typing import Iterator, NamedTuple
+
+import numpy as np
+
+from mxfix.conversion.source import ExportedGraph
+from mxfix.graph.model import Shapes
+from mxfix.host.types import Arrays
+from mxfix.transforms.samples import Spread, sample
+
+_ORDINARY = (Spread.NORMAL, Spread.UNIT)
+_EXTREME = (Spread.PIXELS, Spread.LARGE)
+
+
+class InputFeed(NamedTuple):
+    """An array for each input of the file, in the type in which MXNet takes it."""
+
+    arrays: Arrays
+    shapes: Shapes  # of all edges of the graph
+    spread: Spread | None = None  # None for the user's own data
+
+    @property
+    def is_extreme(self) -> bool:
+        return self.spread in _EXTREME
+
+    def __str__(self) -> str:
+        inputs = ", ".join(f"{name} {array.shape}" for name, array in self.arrays.items())
+        return f"{self.spread.value if self.spread else 'your data'} in {inputs or 'no input'}"
+
+
+def for_layers(source: ExportedGraph) -> list[InputFeed]:
+    """One of each spread. The last trials have every length, and mostly the smaller batch."""
+    # MXNet adds up in half precision too, so that large values overflow on its side alone.
+    spreads = _ORDINARY * 2 if np.dtype("float16") in source.dtypes.values() else _ORDINARY + _EXTREME
+    random = np.random.RandomState(0)
+    return [_drawn(source, *each, random) for each in zip(itertools.cycle(source.probes[-len(spreads) :]), spreads)]
+
+
+def for_outputs(source: ExportedGraph) -> Iterator[InputFeed]:
+    """Ordinary values in each trial. A file with states starts once from random ones, and once from zeros."""
+    random = np.random.RandomState(1)
+    trials = source.probes if len(source.probes) > 1 else source.probes * 2
+    for shapes, spread in zip(trials, itertools.cycle(_ORDINARY)):
+        feed = _drawn(source, shapes, spread, random)
+        yield feed
+        if source.states:
+            yield feed._replace(arrays={**feed.arrays, **source.zeros_for(source.states, shapes)})
+
+
+def _drawn(source: ExportedGraph, shapes: Shapes, spread: Spread, random: np.random.RandomState) -> InputFeed:
+    arrays = {name: sample(source.graph, shapes, name, source.dtype(name), random, spread) for name in source.data}
+    for name in source.states:
+        arrays[name] = random.uniform(-1, 1, shapes[source.entry(name)]).astype(source.dtype(name))
+    return InputFeed(arrays, shapes, spread)
