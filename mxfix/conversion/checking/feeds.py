@@ -8,12 +8,13 @@ from typing import Iterator, NamedTuple
 import numpy as np
 
 from mxfix.conversion.source import ExportedGraph
-from mxfix.graph.model import Shapes
+from mxfix.graph.model import Shapes, size
 from mxfix.host.types import Arrays
 from mxfix.transforms.samples import Spread, sample
 
 _ORDINARY = (Spread.NORMAL, Spread.UNIT)
-_EXTREME = (Spread.PIXELS, Spread.LARGE)
+_EXTREME = (Spread.LARGE, Spread.PIXELS)
+_MOST_VALUES = 2**18  # in the inputs of a trial that is run layer by layer, unless all trials have more
 
 
 class InputFeed(NamedTuple):
@@ -33,11 +34,21 @@ class InputFeed(NamedTuple):
 
 
 def for_layers(source: ExportedGraph) -> list[InputFeed]:
-    """One of each spread. The last trials have every length, and mostly the smaller batch."""
+    """One of each spread, in the largest trials that take little memory."""
+
+    def values_in(shapes: Shapes) -> int:
+        return sum(size(shapes[source.entry(name)]) for name in source.data)
+
+    trials = sorted(source.probes, key=values_in, reverse=True)
+    trials = [each for each in trials if values_in(each) <= _MOST_VALUES] or trials[-1:]
     # MXNet adds up in half precision too, so that large values overflow on its side alone.
-    spreads = _ORDINARY * 2 if np.dtype("float16") in source.dtypes.values() else _ORDINARY + _EXTREME
+    others = _ORDINARY if np.dtype("float16") in source.dtypes.values() else _EXTREME
     random = np.random.RandomState(0)
-    return [_drawn(source, *each, random) for each in zip(itertools.cycle(source.probes[-len(spreads) :]), spreads)]
+    return [
+        _drawn(source, shapes, spread, random)
+        for spreads in (_ORDINARY, others)
+        for shapes, spread in zip(itertools.cycle(trials), spreads)
+    ]
 
 
 def for_outputs(source: ExportedGraph) -> Iterator[InputFeed]:

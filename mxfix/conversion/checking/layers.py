@@ -35,6 +35,7 @@ from mxfix.transforms.samples import first_to_draw
 FLOOR = 1e-3
 _ATTEMPTS = 4
 _MOST_AXES = 32
+_RARE = 0.02
 _OVERFLOWS_WHEN_SQUARED = 1e15
 
 
@@ -174,8 +175,11 @@ class Replay:
     def _is_rounding(self, layer: LoadedLayer, feed: InputFeed, inputs: Arrays, output: int, found: OutputPair) -> bool:
         """Whether the inputs lie just at a jump of the layer, or it magnifies their last digits as much."""
         is_sorting = layer.node.action is Action.SORT
-        if is_sorting and feed.is_extreme:  # these have many ties, whose order MXNet leaves to chance
-            return True
+        # MXNet's order among ties is that of its sorting routine. Ties that ordinary data has by chance do not count.
+        if is_sorting and (feed.is_extreme or found.share_that_differs < _RARE):
+            ranks = {name: _ranks(each) for name, each in inputs.items()}
+            if all(each.agrees for each in self._compared(layer.in_onnx(ranks, feed), layer.in_mxnet(ranks))):
+                return True
         nearby = [self._disturbed(inputs) for _ in range(_ATTEMPTS)]
         moved = list(map(layer.in_mxnet, nearby))
         if not all(moved):
@@ -186,6 +190,11 @@ class Replay:
         # Among near ties an order always moves, which would excuse any error.
         may_magnify = not (is_sorting or layer.node.has(Trait.RANKS))
         return may_magnify and found.is_explained_by(found.expectation.expected, [each[output] for each in moved])
+
+
+def _ranks(array: np.ndarray) -> np.ndarray:
+    """Distinct values in the same order."""
+    return array.argsort(axis=None).argsort().reshape(array.shape).astype(array.dtype)
 
 
 def _are_invalid(inputs: Arrays) -> bool:
