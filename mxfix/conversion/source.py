@@ -72,11 +72,14 @@ class ExportedGraph:
         return {name: np.zeros(shapes[self.entry(name)], self.dtype(name)) for name in names}
 
     def _holds_only_ids(self, name: str) -> bool:
-        """An input with real numbers beside its ids, as in other columns, must keep its type."""
+        """Whether it is looked up, and nothing else reads its values but to make a mask from those very ids."""
         found = list(uses(self.graph, self.probes[0], self.graph.variables([name])))
-        others = [node for node, slot, _ in found if not _looks_up(node, slot)]
-        return len(others) < len(found) and all(
-            node.has(Trait.MAKES_MASKS) or node.slots(Role.SHAPE) for node in others
+        ids = {use.cuts for use in found if _looks_up(use.node, use.slot)}
+        return bool(ids) and all(
+            _looks_up(node, slot)
+            or slot in node.slots(Role.SHAPE)
+            or (node.has(Trait.MAKES_MASKS) and any(part <= cuts for part in ids))
+            for node, slot, _, cuts in found
         )
 
 

@@ -122,7 +122,15 @@ class Predictor:
         `shapes` are those of the inputs in training. `check_on` adds your own data to the check, by input name.
         """
         options = onnx.ExportOptions(states, fixed_length, tolerance, _names(continued), check_on)
-        return self._turns.take(lambda: onnx.export(knowing(self._network, shapes), path, shapes, options)).difference
+        return self._turns.take(lambda: onnx.export(self._trained_on(shapes), path, shapes, options)).difference
+
+    def _trained_on(self, shapes: Mapping[str, Sequence[int]]) -> Network:
+        """A weight that is given a shape becomes an input, for which the network has to be loaded anew."""
+        if self._network.weights.keys().isdisjoint(shapes):
+            return knowing(self._network, shapes)
+        trained_on = {**self._options.trained_on, **LoadOptions.of(trained_on=shapes).trained_on}
+        saved = saved_model.of_plain_data(self._saved.as_plain_data())
+        return network_of(saved, self._options._replace(trained_on=trained_on))
 
     def _shown(self, outputs: list[np.ndarray]) -> np.ndarray | list[np.ndarray]:
         return outputs[0] if len(outputs) == len(self._network.outputs) == 1 else outputs

@@ -3,15 +3,18 @@
 from __future__ import annotations
 
 import enum
-from typing import Iterable, Iterator, NamedTuple, Sequence
+from typing import FrozenSet, Iterable, Iterator, NamedTuple, Sequence, Tuple
 
 import numpy as np
 
 from mxfix.graph.bodies import body_of, operators_within
 from mxfix.graph.model import Graph, Node, Shape, Shapes, size
-from mxfix.graph.op_info import Role, Trait
+from mxfix.graph.op_info import Action, Role, Trait
 from mxfix.graph.operators import FOREACH
 from mxfix.transforms.index_checks import unsafe_slots
+
+# A part of an input, as the outputs of the slices and splits that cut it out. The more of those, the smaller it is.
+Cuts = FrozenSet[Tuple[Node, int]]
 
 
 class Use(NamedTuple):
@@ -20,23 +23,29 @@ class Use(NamedTuple):
     node: Node
     slot: int
     data_shape: Shape | None  # of the operator's first input
+    cuts: Cuts
 
 
-def uses(graph: Graph, shapes: Shapes, variables: Iterable[int]) -> Iterator[Use]:
-    holders = set(variables)
+def uses(graph: Graph, shapes: Shapes, variables: Iterable[int], within: Cuts = frozenset()) -> Iterator[Use]:
+    held = dict.fromkeys(variables, within)
     for index, node in enumerate(graph.nodes):
-        for slot in [slot for slot, (source, _) in enumerate(node.inputs) if source in holders]:
+        for slot, (source, output) in [(slot, entry) for slot, entry in enumerate(node.inputs) if entry[0] in held]:
+            is_cut = graph.nodes[source].action in (Action.SLICE, Action.CROP, Action.SPLIT)
+            cuts = held[source] | {(graph.nodes[source], output)} if is_cut else held[source]
             if _passes_ids_on(node) and (slot == 0 or node.is_merge):
-                holders.add(index)
+                # Different parts that are joined make a new one.
+                held[index] = cuts if held.get(index, cuts) == cuts else held[index] & cuts | {(node, 0)}
             elif node.op == FOREACH:
                 body = body_of(node)
-                yield from uses(body.graph, body.shapes(list(map(shapes.get, node.inputs))), [body.variables[slot]])
+                inner = body.shapes(list(map(shapes.get, node.inputs)))
+                yield from uses(body.graph, inner, [body.variables[slot]], cuts)
             else:
-                yield Use(node, slot, shapes.get(node.inputs[0]))
+                yield Use(node, slot, shapes.get(node.inputs[0]), cuts)
 
 
 def _passes_ids_on(node: Node) -> bool:
     is_shift = node.info.scalar == "right" and node.info.arithmetic in ("add", "sub")
+    is_shift = is_shift and float(node.text("scalar")).is_integer()
     only_moves = node.info.keeps_values and not node.slots(Role.SHAPE)
     return only_moves or is_shift or node.op in ("SequenceMask", "SequenceReverse", "Pad")
 
@@ -84,7 +93,7 @@ def _gives_lengths(graph: Graph, sources: set[int]) -> bool:
 
 
 def _whole_numbers(use: Use) -> range | None:
-    node, slot, data_shape = use
+    node, slot, data_shape, _ = use
     if slot == 0:
         return range(node.number("input_dim", 0) or node.number("depth", 0)) or None
     if data_shape and node.info.axes and node.roles[slot] in (Role.LENGTHS, Role.INDEX):

@@ -301,6 +301,65 @@ def test_an_input_with_real_numbers_beside_its_ids_keeps_its_type(export):
     close(session.run(None, {"data": x})[0], in_mxnet(net, weights, data=x))
 
 
+TABLE = sym.var("data")
+
+
+def columns(begin, end):
+    return sym.slice_axis(TABLE, axis=1, begin=begin, end=end)
+
+
+@pytest.mark.parametrize(
+    ("ids", "beside", "dtype"),
+    [
+        (lambda: columns(0, 1), lambda _: sym.clip(columns(1, 3), -3, 3), "float"),
+        (lambda: columns(0, 1), lambda _: TABLE != 0, "float"),
+        (lambda: columns(0, 1), lambda ids: sym.concat(ids, columns(2, 3)) > 0, "float"),
+        (lambda: TABLE + 0.5, lambda ids: sym.ones_like(ids), "float"),
+        (lambda: columns(0, 1), lambda ids: ids != 0, "int64"),
+        (lambda: TABLE - 1, lambda ids: ids.swapaxes(0, 1).swapaxes(0, 1) > 0, "int64"),
+    ],
+)
+def test_an_input_becomes_int64_only_if_all_that_is_read_of_it_is_ids(export, ids, beside, dtype):
+    ids = ids()
+    vectors = sym.Embedding(ids, input_dim=VOCAB, output_dim=2, name="embed")
+    net = sym.broadcast_add(vectors.sum(axis=1), beside(ids).sum(axis=1, keepdims=True))
+    assert export(net, {"data": (4, 3)}, fixed_length=True)[0].get_inputs()[0].type == f"tensor({dtype})"
+
+
+@pytest.mark.parametrize("states", [False, True])
+def test_a_first_state_whose_shape_is_named_stays_an_input(export, states):
+    def network(length):
+        return rnn.GRUCell(4, prefix="gru_").unroll(length, sym.var("data"), [sym.var("image")], merge_outputs=True)[0]
+
+    session, weights = export(network(6), {"data": (4, 6, 3), "image": (4, 4)}, states=states)
+    inputs = {"data": draw(2, 9, 3), "image": draw(2, 4)}
+    close(session.run(None, inputs)[0], in_mxnet(network(9), weights, **inputs))
+
+
+def test_a_stored_array_whose_shape_is_named_becomes_an_input(path):
+    net = sym.broadcast_mul(sym.var("data"), sym.var("scale"))
+    mxfix.Predictor(net, {"scale": draw(1, 3)}).to_onnx(path, data=(4, 3), scale=(1, 3))
+    x, scale = draw(5, 3), draw(1, 3) + 1
+    close(onnxruntime.InferenceSession(str(path)).run(None, {"data": x, "scale": scale})[0], x * scale)
+
+
+def test_a_weight_that_is_stored_unchanged_keeps_its_name(export, path):
+    steps = sym.FullyConnected(embedded(), sym.Dropout(sym.var("kept", shape=(3, 4))), num_hidden=3, flatten=False)
+    _, weights = export(sym.LayerNorm(sym.BatchNorm(steps, axis=2, fix_gamma=False)), {"data": (2, 5)})
+    stored = {each.name: onnx.numpy_helper.to_array(each) for each in onnx.load(str(path)).graph.initializer}
+    assert len(weights) == 9 and all((stored[name] == array.asnumpy()).all() for name, array in weights.items())
+
+
+def test_an_image_size_that_is_in_doubt_is_fixed_or_freed_only_when_asked(command):
+    net = sym.contrib.BilinearResize2D(
+        sym.Convolution(sym.var("data"), kernel=(1, 1), num_filter=2), height=16, width=16, name="up"
+    )
+    code, printed, _ = command(net, (2, 3, 8, 8))
+    assert code == 1 and "image size" in printed and "--fixed-length" in printed and "--length-free up" in printed
+    assert "(batch, 3, 8, 8)" in command(net, (2, 3, 8, 8), "--fixed-length")[1]
+    assert "(batch, 3, height, width)" in command(net, (2, 3, 8, 8), "--length-free", "up")[1]
+
+
 def test_the_command_prints_the_interface_and_the_largest_difference(command):
     code, printed, _ = command(language_model(6), (4, 6), "--shape", "label=4,6")
     assert code == 0

@@ -19,9 +19,8 @@ from mxfix.conversion.translation import translate
 from mxfix.conversion.writing import check_destination, on_approval
 from mxfix.errors import ShapeError
 from mxfix.graph.analysis import Analysis
-from mxfix.graph.errors import OperatorError
 from mxfix.graph.model import Shape
-from mxfix.graph.sizes import InputAxis
+from mxfix.graph.sizes import InputAxis, all_axes
 from mxfix.graph.symbols import symbol_of
 from mxfix.host.types import Arrays, Symbol
 from mxfix.tools.onnx.options import Exported, ExportOptions, Port
@@ -32,7 +31,9 @@ from mxfix.transforms.dynamic_length import InputLayout
 from mxfix.transforms.fuse.fusing import fused_for
 from mxfix.transforms.fuse.support import FusionUse
 from mxfix.transforms.samples import first_to_draw
+from mxfix.transforms.verdict.doubts import DoubtError
 
+_OF_AN_IMAGE = "height", "width"
 _OFFER = "To export it for this one {}, pass --fixed-length (in Python, fixed_length=True)."
 
 
@@ -43,7 +44,7 @@ def export_checked(network: Network, path: str, given: Mapping[str, Sequence[int
         raise ValueError("A sequence can be continued only in a file with states.")
     check_destination(path)
     with refusing():
-        source = _source(network, _trained_shapes(network, given), options)
+        source = _source(network, given, options)
         translation = translate(source)
         _refuse_if_random(source)
         inputs, outputs = _tensors(translation.model.inputs), _tensors(translation.model.outputs)
@@ -75,25 +76,22 @@ def _trained_shapes(network: Network, given: Mapping[str, Sequence[int]]) -> dic
     return network.with_states({name: shapes[name] for name in [*network.inputs, *network.states] if name in shapes})
 
 
-def _source(network: Network, trained: dict[str, Shape], options: ExportOptions) -> ExportedGraph:
+def _source(network: Network, given: Mapping[str, Sequence[int]], options: ExportOptions) -> ExportedGraph:
+    trained = _trained_shapes(network, given)
     symbol = _graph(network, trained, options)
     weights = network.weights
     of_weights = {name: array.shape for name, array in weights.items()}
     vet = functools.partial(_vet, network, symbol)
     axes = _free_axes(network, FreeAxes(Analysis(symbol), of_weights, trained, vet), options)
     states, outputs = [name for name in network.states if name in symbol.list_inputs()], network.outputs
-    if not options.states:
-        return ExportedGraph(symbol, weights, axes, Ports(network.inputs, [], states, outputs, network.dtypes))
-    found = with_states(network, Analysis(symbol), trained, options)
-    zeros = [name for name in states if name not in found.states and found.graph.variables([name])]
-    ports = Ports(
-        network.inputs,
-        found.states,
-        zeros,
-        [*outputs, *(name + FINAL for name in found.finals)],
-        found.dtypes,
-        found.shapes,
-    )
+    found = with_states(network, Analysis(symbol), trained, options) if options.states else None
+    others = [name for name in states if not found or (name not in found.states and found.graph.variables([name]))]
+    # What starts a recurrence may well be data, such as an image's features. Its shape tells that the user has it.
+    data, zeros = [*network.inputs, *filter(given.__contains__, others)], [name for name in others if name not in given]
+    if not found:
+        return ExportedGraph(symbol, weights, axes, Ports(data, [], zeros, outputs, network.dtypes))
+    finals = [name + FINAL for name in found.finals]
+    ports = Ports(data, found.states, zeros, [*outputs, *finals], found.dtypes, found.shapes)
     return ExportedGraph(symbol_of(found.graph), weights, axes, ports)
 
 
@@ -117,7 +115,7 @@ def _vet(network: Network, symbol: Symbol, shapes: dict[str, Shape]) -> None:
         return
     misfit = network.misfit(network.longest, shapes)
     if misfit:
-        raise OperatorError(reason=str(misfit))
+        raise misfit
 
 
 def _free_axes(network: Network, axes: FreeAxes, options: ExportOptions) -> FreeAxes:
@@ -143,22 +141,36 @@ def _free_axes(network: Network, axes: FreeAxes, options: ExportOptions) -> Free
         # A graph of a single step, as for decoding, has no length to free.
         if place in axes.objections and place.size_in(axes.trained) > 1:
             raise refusal(f"The length cannot be freed: {axes.objections[place]}", _OFFER.format("length"))
+    _refuse_a_doubted_image([place for place, word in others.items() if word in _OF_AN_IMAGE], axes)
     return axes
+
+
+def _refuse_a_doubted_image(places: list[InputAxis], axes: FreeAxes) -> None:
+    """A network that runs on images of other sizes is not tied to one size unasked."""
+    for place in places:
+        doubt = axes.objections.get(place)
+        is_fixed = all(each in axes.objections for each in all_axes({place.name: axes.trained[place.name]})[2:])
+        if is_fixed and isinstance(doubt, DoubtError) and doubt.names_to_vouch_for(()):
+            vouch = " ".join(f"--length-free {name}" for name in doubt.names_to_vouch_for(()))
+            raise refusal(
+                f"The image size cannot be freed: {doubt}",
+                f"{_OFFER.format('size')} If the network is right at any size, say so: {vouch}",
+            )
 
 
 def _word_for(axis: int, rank: int, layout: InputLayout) -> str:
     if rank > 3 and axis >= rank - 2:
-        return "width" if axis == rank - 1 else "height"
+        return _OF_AN_IMAGE[axis - rank]
     return LENGTH if rank <= 3 and layout.time is None else f"axis{axis}"
 
 
 def _unless_another_is_free(times: list[InputAxis], axes: FreeAxes) -> list[InputAxis]:
     """Without a loop, a weight may fix what looked like the time axis, beside the real one.
 
-    An objection that names no operator is not of that kind: the graph accepts other lengths, and is wrong for them.
+    A doubt is not of that kind: the graph accepts other lengths, and may be wrong for them.
     """
     free = {place.name for word, places in axes.places.items() if word != BATCH for place in places}
-    doubted = [place for place in times if place in axes.objections and not axes.objections[place].operator]
+    doubted = [place for place in times if isinstance(axes.objections.get(place), DoubtError)]
     return doubted if free.intersection(place.name for place in times) else times
 
 
