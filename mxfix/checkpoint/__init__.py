@@ -5,6 +5,6 @@ from typing import TYPE_CHECKING
 from mxfix.lazy import modules_on_first_use
 
 if TYPE_CHECKING:
-    from mxfix.checkpoint import formats, reader, saving
+    from mxfix.checkpoint import formats, reader, saving, weights
 else:
     __getattr__ = modules_on_first_use(__name__)

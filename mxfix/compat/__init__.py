@@ -1,5 +1,5 @@
 """Lets MXNet run on today's NumPy and Python. Importing this enters every adaptation in the registry."""
 
-from mxfix.compat import adaptations, onnx_exporter
+from mxfix.compat import adaptations
 
-__all__ = ["adaptations", "onnx_exporter"]
+__all__ = ["adaptations"]

@@ -7,12 +7,9 @@ import re
 import sys
 from contextlib import contextmanager
 from types import SimpleNamespace
-from typing import Any, Callable, Iterator
+from typing import Any, Iterator
 
 from mxfix.compat.view import aliases_removed, numpy_view
-
-# Takes a module's dotted name, and gives what MXNet gets in its place, or None for the real one.
-Answer = Callable[[str], Any]
 
 
 def _release_numbers(version: str) -> tuple[int, ...]:
@@ -30,37 +27,29 @@ def distutils_removed() -> bool:
 @contextmanager
 def private_imports() -> Iterator[None]:
     """MXNet gets its view of NumPy, and a stand-in for `distutils`."""
-    if aliases_removed() or distutils_removed():
-        with answering(_numpy_or_distutils):
-            yield
-    else:
-        yield
-
-
-def _numpy_or_distutils(name: str) -> Any:
-    if name == "numpy" and aliases_removed():
-        return numpy_view()
-    return _DISTUTILS_VERSION if name == "distutils.version" else None
-
-
-@contextmanager
-def answering(answer: Answer) -> Iterator[None]:
     earlier = builtins.__import__
-    if getattr(earlier, "answer", None) is answer:
+    if not (aliases_removed() or distutils_removed()) or hasattr(earlier, "answers_mxnet"):
         yield
         return
 
     def private_import(name: str, globals: Any = None, locals: Any = None, fromlist: Any = (), level: int = 0) -> Any:
-        private = answer(name) if level == 0 and _is_mxnet(globals) else None
+        private = _stand_in(name) if level == 0 and _is_mxnet(globals) else None
         return earlier(name, globals, locals, fromlist, level) if private is None else private
 
-    vars(private_import)["answer"] = answer
+    vars(private_import)["answers_mxnet"] = True
     builtins.__import__ = private_import
     try:
         yield
     finally:
         if builtins.__import__ is private_import:
             builtins.__import__ = earlier
+
+
+def _stand_in(name: str) -> Any:
+    """What MXNet gets in place of this module, or None for the real one."""
+    if name == "numpy" and aliases_removed():
+        return numpy_view()
+    return _DISTUTILS_VERSION if name == "distutils.version" else None
 
 
 def _is_mxnet(namespace: Any) -> bool:

@@ -7,7 +7,7 @@ from typing import Any, BinaryIO, Mapping, NamedTuple, Sequence
 import numpy as np
 import onnx
 
-from mxfix.compat.onnx_view import IR_VERSION, OPSET
+from mxfix.conversion import IR_VERSION, OPSET
 from mxfix.conversion.writer import as_numpy, needed_for, read_by, type_code
 from mxfix.graph.model import size
 

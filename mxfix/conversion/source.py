@@ -32,6 +32,8 @@ class Ports(NamedTuple):
     outputs: list[str]
     dtypes: dict[str, Any]  # in which MXNet takes the data
     with_states: Callable[[InputShapes], InputShapes] = dict  # adds the shapes of new states
+    takes_ids: bool = True  # whether an input that holds only ids becomes int64
+    unread: Arrays = {}  # zeros for further inputs, such as labels, which the file takes and ignores
 
 
 class ExportedGraph:
@@ -39,16 +41,16 @@ class ExportedGraph:
         internals = Internals(symbol)
         self.symbol, self.graph, self.weights, self.axes = symbol, internals.graph, weights, axes
         self.data, self.states, self.zeros = ports.data, ports.states, ports.zeros
-        self.inputs = [*self.data, *self.states]
+        self.inputs, self._unread = [*self.data, *self.states], ports.unread
         self.outputs: list[str] = []
         for name in ports.outputs:
-            self.outputs.append(unused_name(name, [*self.inputs, *weights, *self.outputs]))
+            self.outputs.append(unused_name(name, [*self.inputs, *ports.unread, *weights, *self.outputs]))
         self._internals, self.with_states = internals, ports.with_states
         self.probes = [self.shapes(axes.shapes(trial)) for trial in axes.trials]
         self.dtypes = infer_dtypes(
             self.graph, self.probes[0], {**ports.dtypes, **{name: weights[name].dtype for name in weights}}
         )
-        self.ids = [name for name in self.data if self._holds_only_ids(name)]
+        self.ids = [name for name in self.data if ports.takes_ids and self._holds_only_ids(name)]
 
     def entry(self, name: str) -> Entry:
         return self.graph.variables([name])[0], 0
@@ -66,7 +68,8 @@ class ExportedGraph:
         return np.dtype("int64") if name in self.ids else self.dtype(name)
 
     def as_the_file_takes(self, arrays: Arrays) -> Arrays:
-        return {name: array.astype(self.file_dtype(name), copy=False) for name, array in arrays.items()}
+        converted = {name: array.astype(self.file_dtype(name), copy=False) for name, array in arrays.items()}
+        return {**converted, **self._unread}
 
     def zeros_for(self, names: Iterable[str], shapes: Shapes) -> Arrays:
         return {name: np.zeros(shapes[self.entry(name)], self.dtype(name)) for name in names}

@@ -66,6 +66,7 @@ def translate(source: ExportedGraph) -> Translation:
         raise refusal(
             "\n".join(["These operators cannot be converted to ONNX:", *lines]),
             "Replace them, or export the layers before them by naming those as the outputs.",
+            (AttributeError,),  # as from MXNet's own exporter
         )
     outputs = [
         described(writer.named(result, name), scope.named_axes(head, name))

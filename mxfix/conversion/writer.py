@@ -8,6 +8,7 @@ from typing import Any, Callable, Iterable, Iterator, NamedTuple, Sequence, Unio
 
 import numpy as np
 import onnx
+import onnx.numpy_helper
 
 from mxfix.graph.model import Shape
 
@@ -255,4 +256,4 @@ def described(tensor: Tensor, axes: Sequence[int | str | None] | None) -> onnx.V
 
 
 def type_code(dtype: Any) -> int:
-    return onnx.helper.np_dtype_to_tensor_dtype(np.dtype(dtype))
+    return onnx.numpy_helper.from_array(np.empty(0, dtype)).data_type

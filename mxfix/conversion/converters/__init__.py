@@ -6,6 +6,8 @@ examples in `tests/converter_examples.py`. A converter reads each size from a te
 
 from __future__ import annotations
 
+import functools
+
 from mxfix.conversion.converters import (
     boxes,
     elementwise,
@@ -19,12 +21,17 @@ from mxfix.conversion.converters import (
     windows,
 )
 from mxfix.conversion.converters.calls import CONVERTERS, Converter, unhonoured
+from mxfix.conversion.converters.users import convert_with
 from mxfix.graph.errors import OperatorError
 from mxfix.graph.model import Node
+from mxfix.host.onnx_converters import users_converter
 
 
 def converter_for(node: Node) -> Converter:
-    """Raises an OperatorError if there is none, or if it would overlook one of the node's attributes."""
+    """The program's own, or else ours. Raises an OperatorError if there is none, or if ours overlooks an attribute."""
+    registered = users_converter(node.op)
+    if registered:
+        return functools.partial(convert_with, registered)
     if node.op not in CONVERTERS:
         raise OperatorError(reason="there is no converter")
     overlooked = [f"{name}={node.attrs[name]}" for name in unhonoured(node)]

@@ -4,21 +4,19 @@ from __future__ import annotations
 
 import operator
 import os
-import re
 import zlib
 from typing import Any, Collection, Hashable, Mapping, NamedTuple, Sequence, Union
 
 import numpy as np
 
-from mxfix.checkpoint.formats import read_params
 from mxfix.checkpoint.reader import Checkpoint
+from mxfix.checkpoint.weights import own_copy
 from mxfix.graph.model import Graph, InputShapes
 from mxfix.graph.symbols import graph_of
 from mxfix.host import mx, zero_is_a_size
 from mxfix.host.arrays import copy_of, shape_semantics
-from mxfix.host.types import Context, NDArray, Symbol, Weights
+from mxfix.host.types import Context, Symbol, Weights
 from mxfix.subgraphs.ordering.notes import notes_on
-from mxfix.tools.serving.interface import as_array
 
 GraphOrFile = Union["Symbol", str, "os.PathLike[str]"]
 
@@ -99,7 +97,7 @@ def of_arguments(symbol: GraphOrFile | Mapping[Hashable, GraphOrFile], params: A
     graphs = {key: parsed[key] if key in parsed else graph_of(symbols[key]) for key in given}
     has_numpy_shapes = zero_is_a_size() if symbols else any(each.has_numpy_shapes for each in parsed.values())
     with shape_semantics(of_numpy=has_numpy_shapes):
-        weights = _in_a_file(_path(params)) if _is_a_path(params) else _copied(params)
+        weights = own_copy(params)
     is_early = files.may_round_up() and all(notes_on(each).may_round_up for each in symbols.values())
     return SavedModel(graphs, weights, has_numpy_shapes, is_early, list(graphs))
 
@@ -120,27 +118,8 @@ def _read(checkpoint: Checkpoint) -> SavedModel:
     graphs = checkpoint.graphs()
     has_numpy_shapes = any(graph.has_numpy_shapes for graph in graphs.values())
     with shape_semantics(of_numpy=has_numpy_shapes):
-        weights = _in_a_file(checkpoint.params_file) if checkpoint.params_file else {}
+        weights = own_copy(checkpoint.params_file) if checkpoint.params_file else {}
     return SavedModel(graphs, weights, has_numpy_shapes, checkpoint.may_round_up(), checkpoint.listed)
-
-
-def _in_a_file(path: str) -> Weights:
-    params = read_params(path)
-    return {**params.arguments, **params.auxiliary}
-
-
-def _copied(params: Any) -> Weights:
-    parts = params if isinstance(params, (list, tuple)) else [params]
-    if not all(hasattr(part, "items") for part in parts):
-        raise TypeError("Expected the weights as a dict by name, the pair that get_params() returns, or their file.")
-    return {re.sub("^(arg|aux):", "", name): _copy(name, value) for part in parts for name, value in part.items()}
-
-
-def _copy(name: str, value: Any) -> NDArray:
-    array = value.list_data()[0] if isinstance(value, mx.gluon.Parameter) else value
-    if isinstance(array, mx.nd.NDArray):
-        return array.copyto(array.context)
-    return mx.nd.array(as_array(name, value, np.dtype("float32")))
 
 
 def _shapes_given(trained_on: Any) -> InputShapes:

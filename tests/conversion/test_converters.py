@@ -53,11 +53,8 @@ def source_of(trial, arrays):
         if places:
             axes.places[letter], axes.sizes[letter] = places, [SIZES[turn % 2][letter] for turn in range(3)]
     dtypes = {name: arrays[name].dtype for name in shapes}
-    source = ExportedGraph(
-        trial.symbol, weights, axes, Ports(list(shapes), [], [], trial.symbol.list_outputs(), dtypes)
-    )
-    source.ids = []
-    return source
+    ports = Ports(list(shapes), [], [], trial.symbol.list_outputs(), dtypes, takes_ids=False)
+    return ExportedGraph(trial.symbol, weights, axes, ports)
 
 
 def session_of(trial, arrays):
