@@ -33,7 +33,7 @@ class Ports(NamedTuple):
     dtypes: dict[str, Any]  # in which MXNet takes the data
     with_states: Callable[[InputShapes], InputShapes] = dict  # adds the shapes of new states
     takes_ids: bool = True  # whether an input that holds only ids becomes int64
-    unread: Arrays = {}  # zeros for further inputs, such as labels, which the file takes and ignores
+    unread: Mapping[str, np.ndarray] = {}  # zeros for further inputs, such as labels, which the file takes and ignores
 
 
 class ExportedGraph:

@@ -130,7 +130,7 @@ class OnnxBody(NamedTuple):
 class OnnxWriter:
     def __init__(self) -> None:
         self.nodes: list[onnx.NodeProto] = []  # each after its inputs
-        # Arrays of NumPy or of MXNet. They are copied only when the file is written.
+        # Arrays of NumPy, or objects with `asnumpy`, such as MXNet's. They are copied only when the file is written.
         self.constants: dict[str, Any] = {}
         self.scope = ""
         self._numbers = itertools.count(1)

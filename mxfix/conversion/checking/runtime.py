@@ -10,6 +10,7 @@ from mxfix.graph.errors import OperatorError
 from mxfix.host.types import Arrays
 
 _ERRORS_ONLY_AS_EXCEPTIONS = 4
+_COPYING = ["ConstantFolding", "ConvBNFusion"]
 
 
 class Session:
@@ -18,15 +19,17 @@ class Session:
     def __init__(self, model: str | bytes, subject: str) -> None:
         options = onnxruntime.SessionOptions()
         options.log_severity_level = _ERRORS_ONLY_AS_EXCEPTIONS
-        # Both spend memory on speed, which a few runs do not repay.
+        # The arena, packing, folding and the last level copy weights for speed, which a few runs do not repay.
         options.enable_cpu_mem_arena = False
         options.add_session_config_entry("session.disable_prepacking", "1")
-        if isinstance(model, bytes):
-            options.intra_op_num_threads = 1
-            options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+        levels, is_a_layer = onnxruntime.GraphOptimizationLevel, isinstance(model, bytes)
+        options.graph_optimization_level = levels.ORT_DISABLE_ALL if is_a_layer else levels.ORT_ENABLE_EXTENDED
+        options.intra_op_num_threads = 1 if is_a_layer else 0
         self._subject = subject
         try:
-            self._session = onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
+            self._session = onnxruntime.InferenceSession(
+                model, options, ["CPUExecutionProvider"], disabled_optimizers=_COPYING
+            )
         except Exception as error:  # its errors have no other base
             raise UncheckedError(reason=f"ONNX Runtime does not load {subject}: {error}") from error
 

@@ -9,7 +9,7 @@ import numpy as np
 from mxfix.conversion.converters.calls import OperatorCall, converts
 from mxfix.conversion.writer import INT64, OnnxOperand, Tensor
 from mxfix.graph.errors import OperatorError
-from mxfix.graph.model import Node
+from mxfix.graph.model import Node, Shape
 
 
 class _Mode(NamedTuple):
@@ -26,12 +26,19 @@ _MODES = {
 }
 
 
-class _Layer(NamedTuple):
-    """Each array has the directions on its first axis."""
+class _Reordered(NamedTuple):
+    """A constant with the directions on its first axis, and ONNX's order of gates. It is made only when it is read."""
 
-    input_weights: Any
-    state_weights: Any
-    biases: Any
+    parts: list[np.ndarray]  # views of MXNet's weights, with the gates on the first axis
+    gates: tuple[int, ...]
+    shape: Shape
+
+    @property
+    def dtype(self) -> np.dtype:
+        return self.parts[0].dtype
+
+    def asnumpy(self) -> np.ndarray:
+        return np.stack([part[gate] for part in self.parts for gate in self.gates]).reshape(self.shape)
 
 
 def has_projection(node: Node) -> bool:
@@ -99,22 +106,28 @@ def _projected_lstm(call: OperatorCall) -> list[Tensor]:
     return [steps, *(writer.concat(of_layers, 0) for of_layers in zip(*finals))]
 
 
-def _unpack(flat: Any, mode: _Mode, input_widths: list[int], width: int, directions: int) -> list[_Layer]:
-    """MXNet stores the two matrices of each layer and direction in turn, and then the two biases of each."""
-    gates, at = len(mode.gates), 0
+def _unpack(flat: Any, mode: _Mode, input_widths: list[int], width: int, directions: int) -> list[list[_Reordered]]:
+    """The input weights, state weights and biases of each layer.
 
-    def take(columns: int) -> Any:
+    MXNet stores the two matrices of each layer and direction in turn, and then the two biases of each.
+    """
+    rows, at = len(mode.gates) * width, 0
+
+    def take(columns: int) -> np.ndarray:
         nonlocal at
-        start, at = at, at + gates * width * columns
-        return flat[start:at].reshape(gates, width, columns)[list(mode.gates)].reshape(gates * width, columns)
+        start, at = at, at + rows * columns
+        return flat[start:at].reshape(-1, width, columns)
 
-    matrices = [[(take(columns), take(width)) for _ in range(directions)] for columns in input_widths]
-    biases = [[np.concatenate([take(1), take(1)]).ravel() for _ in range(directions)] for _ in input_widths]
-    layers = []
-    for pairs, of_layer in zip(matrices, biases):
-        input_weights, state_weights = zip(*pairs)
-        layers.append(_Layer(np.stack(input_weights), np.stack(state_weights), np.stack(of_layer)))
-    return layers
+    matrices = [[take(each) for each in [columns, width] * directions] for columns in input_widths]
+    biases = [[take(1) for _ in range(2 * directions)] for _ in input_widths]
+    return [
+        [
+            _Reordered(pairs[0::2], mode.gates, (directions, rows, columns)),
+            _Reordered(pairs[1::2], mode.gates, (directions, rows, width)),
+            _Reordered(of_layer, mode.gates, (directions, 2 * rows)),
+        ]
+        for columns, pairs, of_layer in zip(input_widths, matrices, biases)
+    ]
 
 
 def _rows(state: OnnxOperand, first: int, count: int) -> Tensor | None:
