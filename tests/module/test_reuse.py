@@ -46,14 +46,20 @@ def executors_used(module, sizes):
     return len(set(map(id, seen)))
 
 
+def after_meeting(sizes):
+    module = predictor(max(sizes))
+    executors_used(module, sizes)
+    return module
+
+
 @pytest.mark.parametrize(("kept", "expected"), [(None, 4), (3, 4), (2, 12), (0, 12)])
 def test_a_size_that_returns_finds_its_executor_within_the_limit(kept, expected):
     with mxfix.configure(kept_executors=kept):
-        assert executors_used(predictor(), [1, 2, 3, 4] * 3) == expected
+        assert executors_used(after_meeting([1, 2, 3, 4]), [1, 2, 3, 4] * 3) == expected
 
 
 def test_forty_sizes_in_turn_still_find_eight_executors_in_each_round():
-    assert executors_used(predictor(40), list(range(1, 41)) * 4) == 40 + 3 * 32
+    assert executors_used(after_meeting(range(1, 41)), list(range(1, 41)) * 4) == 40 + 3 * 32
 
 
 def test_after_crowded_traffic_a_few_sizes_are_kept_again():
@@ -130,7 +136,7 @@ def test_input_gradients_that_the_caller_holds_are_not_overwritten():
 def test_fused_executors_are_bounded_by_bytes(copies, expected):
     """One copy is the snapshot with which the weights are compared."""
     with mxfix.configure(kept_bytes=copies * 16 * 8 * 4):
-        assert executors_used(predictor(), [1, 2, 3, 4] * 2) == expected
+        assert executors_used(after_meeting([1, 2, 3, 4]), [1, 2, 3, 4] * 2) == expected
 
 
 @pytest.mark.skipif(not os.path.exists("/proc/self/statm"), reason="reads the memory in use from /proc")
@@ -219,7 +225,8 @@ def test_a_limit_puts_no_settled_key_in_doubt():
 def test_a_monitored_module_goes_back_to_a_batch_whose_labels_have_spare_rows():
     module, x = ready(mx.mod.Module(*pooled()), (5, 5, 3), (5, 1)), draw(4, 5, 3)
     module.install_monitor(mx.mon.Monitor(1000))
-    infer(module, batch(x, draw(4, 1)))
+    for rows in (4, 2, 4):
+        infer(module, batch(x[:rows], draw(rows, 1)))
     expected = infer(module, batch(x, draw(6, 1)))
     infer(module, batch(x[:2], draw(2, 1)))
     close(infer(module, batch(x, draw(6, 1))), expected)
@@ -288,6 +295,26 @@ def test_an_output_that_the_program_holds_is_overwritten_no_sooner_than_on_stock
     with mxfix.disabled():
         on_stock = intact_outputs(seed)
     assert on_stock <= intact_outputs(seed)
+
+
+def intact_after_smaller_batches(seed):
+    """Beside a value whose size stays the same, a smaller batch may need more blocks of memory than a larger one."""
+    random, net = np.random.RandomState(seed), mx.sym.var("data")
+    for number, width in enumerate(random.choice([2, 3, 16, 64, 300], 4)):
+        net = mx.sym.tanh(dense(net, f"fc{number}", int(width)))
+        net = mx.sym.broadcast_add(net, (net * 2).sum(axis=0, keepdims=True).sum(axis=1, keepdims=True) / 1000)
+    module, held, intact = ready(mx.mod.Module(net, label_names=None), (40, 5)), [], set()
+    for call, rows in enumerate(random.choice([1, 3, 9, 30], 14)):
+        module.forward(batch(random.rand(rows, 5)), is_train=False)
+        held.append((module.get_outputs()[0], module.get_outputs()[0].asnumpy()))
+        intact |= {(call, at) for at, (output, values) in enumerate(held) if (output.asnumpy() == values).all()}
+    return intact
+
+
+def test_nor_is_it_where_a_smaller_batch_adds_to_the_pool():
+    with mxfix.disabled():
+        on_stock = list(map(intact_after_smaller_batches, range(20)))
+    assert [seed for seed, intact in enumerate(on_stock) if not intact <= intact_after_smaller_batches(seed)] == []
 
 
 def through_kvstore(array, values):

@@ -48,6 +48,7 @@ class ExecutorNotes:
 
     def __init__(self) -> None:
         self.reshapes_allowed: Recent[None] = Recent(64)
+        self.shapes_served: Recent[None] = Recent(512)  # by its pool of memory
 
     def inherit(self, model: ExecutorNotes) -> None:
         """For a new executor of the same graph."""

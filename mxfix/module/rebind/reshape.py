@@ -166,9 +166,10 @@ def _build(original: Method, module: Module, record: Record, plan: Plan) -> None
     GroupParts(group).bases = [_Built(executor) for executor in executors]
     original(plan.data, plan.labels)
     GroupParts(group).bases = bases
-    if plan.unrolled is None and _may_grow_pool(bases[0], {name: named[0][name] for name in group.data_names}):
+    if plan.unrolled is None and _may_grow_pool(bases[0], named[0]):
         record.kept.drop_all()
         notes_of(executors[0]).may_be_kept = False
+    if plan.unrolled is None and _is_a_new_largest(bases[0], {name: named[0][name] for name in group.data_names}):
         notes = notes_of(bases[0])
         pool = notes.pool = notes.pool or MemoryPool()
         if pool.inputs is None and settings.is_on("reuse"):
@@ -179,11 +180,19 @@ def _build(original: Method, module: Module, record: Record, plan: Plan) -> None
 
 
 def _may_grow_pool(base: Executor, shapes: dict[str, Shape]) -> bool:
-    """Whether an executor for these inputs may need more memory than the base's pool has, which then grows.
+    """Whether these shapes are new to the base's pool of memory. Even smaller ones may add blocks to it.
 
     From a grown pool, stock's next executor of a known shape takes other blocks than before. One that we kept would
     go on writing to the old blocks, where the program may now hold another shape's output.
     """
+    served, key = notes_of(base).shapes_served, frozenset(shapes.items())
+    if key in served or all(array.shape == shapes.get(name, array.shape) for name, array in base.arg_dict.items()):
+        return False
+    served.add(key, None)
+    return True
+
+
+def _is_a_new_largest(base: Executor, shapes: dict[str, Shape]) -> bool:
     notes = notes_of(base)
     known = notes.largest_inputs or [{name: base.arg_dict[name].shape for name in shapes}]
     if any(_is_within(shapes, earlier) for earlier in known):
