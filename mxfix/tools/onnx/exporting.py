@@ -32,6 +32,7 @@ from mxfix.transforms.fuse.fusing import fused_for
 from mxfix.transforms.fuse.support import FusionUse
 from mxfix.transforms.samples import first_to_draw
 from mxfix.transforms.verdict.doubts import DoubtError
+from mxfix.transforms.verdict.resizing import Evidence
 
 _OF_AN_IMAGE = "height", "width"
 _OFFER = "To export it for this one {}, pass --fixed-length (in Python, fixed_length=True)."
@@ -150,8 +151,10 @@ def _refuse_a_doubted_image(places: list[InputAxis], axes: FreeAxes) -> None:
     for place in places:
         doubt = axes.objections.get(place)
         is_fixed = all(each in axes.objections for each in all_axes({place.name: axes.trained[place.name]})[2:])
-        if is_fixed and isinstance(doubt, DoubtError) and doubt.names_to_vouch_for(()):
-            vouch = " ".join(f"--length-free {name}" for name in doubt.names_to_vouch_for(()))
+        # A window that just covers the image shows that the network was made for this one size.
+        names = doubt.names_to_vouch_for(()) if isinstance(doubt, DoubtError) and doubt.evidence < Evidence.FITS else []
+        if is_fixed and names:
+            vouch = " ".join(f"--length-free {name}" for name in names)
             raise refusal(
                 f"The image size cannot be freed: {doubt}",
                 f"{_OFFER.format('size')} If the network is right at any size, say so: {vouch}",
