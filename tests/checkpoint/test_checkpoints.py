@@ -4,6 +4,7 @@ import json
 import os
 import pickle
 import shutil
+import types
 import warnings
 
 import mxnet as mx
@@ -359,6 +360,36 @@ def test_a_schedule_that_holds_a_function_counts_as_on_stock(prefix):
     train(module, ["both"] * 2)
     module.save_optimizer_states(prefix)
     assert updates_after_loading(prefix, lr_scheduler=Shifted(lambda n: 1 / (n + 2))) == 0
+
+
+SETTINGS = types.ModuleType("settings")
+SHIFTS = {"global": 0}
+
+
+def shift_by_a_helper():
+    return SHIFTS["global"] + SETTINGS.shift
+
+
+@pytest.mark.parametrize("moved", ["nothing", "global", "module", "class", "closure"])
+def test_a_schedule_that_is_moved_from_outside_counts_as_on_stock(prefix, monkeypatch, moved):
+    enclosed = 0
+
+    class Decay(mx.lr_scheduler.LRScheduler):
+        shift = 0
+
+        def __call__(self, num_update):
+            return np.pi / (100 + num_update + self.shift + enclosed + shift_by_a_helper())
+
+    monkeypatch.setattr(SETTINGS, "shift", 0, raising=False)
+    module = trainer()
+    module.init_optimizer(
+        optimizer="adam", optimizer_params={"lr_scheduler": Decay(), "learning_rate": 0.05}, force_init=True
+    )
+    train(module, ["both"] * 2)
+    module.save_optimizer_states(prefix)
+    monkeypatch.setitem(SHIFTS, "global", 2 * (moved == "global"))
+    SETTINGS.shift, Decay.shift, enclosed = (2 * (moved == each) for each in ("module", "class", "closure"))
+    assert updates_after_loading(prefix, lr_scheduler=Decay(), learning_rate=0.05) == 2 * (moved == "nothing")
 
 
 def test_weights_that_took_over_each_others_numbers_keep_their_positions(prefix):

@@ -12,7 +12,8 @@ import itertools
 import json
 import logging
 import numbers
-from typing import Iterator
+from types import FunctionType, ModuleType
+from typing import Iterator, Sequence
 
 from mxfix.host.optimizers import Optimizer, Updater
 
@@ -43,14 +44,14 @@ def once_read(optimizer: Optimizer) -> list[str]:
 
 
 def fingerprint(optimizer: Optimizer) -> str | None:
-    """A digest of the scheduler's class and attributes. None if it holds something opaque, such as a function."""
+    """A digest of the scheduler's class and of all that it reads. None if it holds something opaque, such as a function."""
     return _digest(optimizer.lr_scheduler)
 
 
 def _digest(scheduler: object) -> str | None:
     try:
         description = json.dumps(_plain(scheduler, _DEEPEST, itertools.count()), sort_keys=True)
-    except (TypeError, OverflowError):
+    except (TypeError, ValueError, OverflowError):
         return None
     return hashlib.sha256(description.encode()).hexdigest()
 
@@ -75,4 +76,31 @@ def _plain(value: object, depth: int, seen: Iterator[int]) -> object:
         return {str(key): _plain(each, depth - 1, seen) for key, each in value.items()}
     if type(value).__module__ in ("builtins", "functools"):
         raise TypeError("its attributes do not say what it does")
-    return [type(value).__name__, _plain(vars(value), depth - 1, seen)]
+    outside = dict(_read_from_outside(type(value)))
+    return [type(value).__name__, *(_plain(each, depth - 1, seen) for each in [vars(value), *filter(None, [outside])])]
+
+
+def _read_from_outside(kind: type) -> Iterator[tuple[str, object]]:
+    """What a call reads beside the object's own attributes: those of its class, global variables and closures."""
+    own = [each for each in kind.__mro__[:-1] if not each.__module__.startswith("mxnet.")]
+    waiting, visited = list(_named(["__call__"], own)), set()
+    for name, found in waiting:
+        value = getattr(found, "fget", getattr(found, "__func__", found))
+        if (
+            isinstance(value, FunctionType)
+            and value not in visited
+            and any(value.__module__ == each.__module__ for each in own)
+        ):
+            visited.add(value)
+            names, cells = value.__code__.co_names, [cell.cell_contents for cell in value.__closure__ or ()]
+            read = {**value.__globals__, **dict(zip(value.__code__.co_freevars, cells))}
+            variables = [(each, read[each]) for each in (*names, *value.__code__.co_freevars) if each in read]
+            holders = [each for _, each in variables if isinstance(each, (ModuleType, type))]
+            waiting += [*variables, *_named(names, [*own, *holders])]
+        elif not callable(value) and not isinstance(value, ModuleType):
+            yield name, value
+
+
+def _named(names: Sequence[str], holders: Sequence[object]) -> Iterator[tuple[str, object]]:
+    """The members of these classes and modules that have one of these names."""
+    return ((name, vars(each)[name]) for each in holders for name in names if name in vars(each))
