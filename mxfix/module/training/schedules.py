@@ -44,7 +44,7 @@ def once_read(optimizer: Optimizer) -> list[str]:
 
 
 def fingerprint(optimizer: Optimizer) -> str | None:
-    """A digest of the scheduler's class and of all that it reads. None if it holds something opaque, such as a function."""
+    """A digest of the scheduler's class and of all that it reads. None if some of that is opaque."""
     return _digest(optimizer.lr_scheduler)
 
 
@@ -76,7 +76,7 @@ def _plain(value: object, depth: int, seen: Iterator[int]) -> object:
         return {str(key): _plain(each, depth - 1, seen) for key, each in value.items()}
     if type(value).__module__ in ("builtins", "functools"):
         raise TypeError("its attributes do not say what it does")
-    outside = dict(_read_from_outside(type(value)))
+    outside = list(_read_from_outside(type(value)))
     return [type(value).__name__, *(_plain(each, depth - 1, seen) for each in [vars(value), *filter(None, [outside])])]
 
 
