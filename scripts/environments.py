@@ -42,6 +42,7 @@ MATRIX = {
     "1.9.1": _with_mxnet("3.7", "1.9.1", "==1.21.6"),
     "numpy1": _with_mxnet("3.12", "1.9.1", "==1.26.4"),
     "numpy2": _with_mxnet("3.13", "1.9.1", ">=2", *_ONNX),
+    "py3.14": _with_mxnet("3.14", "1.9.1", ">=2", *_ONNX),
 }
 ENVIRONMENTS = {
     **MATRIX,
@@ -97,7 +98,9 @@ def find_python(version: str) -> str:
         answer = subprocess.run([candidate, "--version"], capture_output=True, text=True)
         if answer.stdout.startswith(f"Python {version}."):
             return candidate
-    raise Missing(f"Python {version} was not found on the PATH or under pyenv. Run `pyenv install {version}`.")
+    raise Missing(
+        f"Python {version} was not found on the PATH or under pyenv. Install it with pyenv or from conda-forge."
+    )
 
 
 def check_system_libraries() -> None:

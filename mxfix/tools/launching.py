@@ -74,7 +74,9 @@ class Program(NamedTuple):
     def run(self) -> None:
         """It stays `__main__` afterwards, since its threads and exit handlers may still pickle what it defined."""
         main = sys.modules["__main__"] = ModuleType("__main__")
-        vars(main).update(__builtins__=builtins, __annotations__={})
+        vars(main).update(__builtins__=builtins)
+        if sys.version_info < (3, 14):  # from then on, annotations are evaluated when they are asked for
+            main.__annotations__ = {}
         sys.argv = [self.name, *self.arguments]
         run_as_main = vars(runpy)["_run_module_as_main"]  # what `python -m` itself calls
         if self.is_module:
