@@ -2,17 +2,11 @@
 
 from __future__ import annotations
 
-import re
 from importlib import import_module
 from importlib.util import find_spec
 from types import ModuleType
 
 from mxfix.compat.removed import UNEXPORTED, removed_names
-
-# NumPy 1's words, NumPy 2's, and Python's for `from numpy import name`.
-_MISSING_NAME = re.compile(
-    r"module 'numpy' has no attribute '(\w+)'|`np\.(\w+)` was removed|cannot import name '(\w+)' from 'numpy'"
-)
 
 
 def legacy() -> None:
@@ -34,19 +28,3 @@ def _restore_names(numpy: ModuleType) -> None:
     vars(numpy).update(names)
     vars(numpy)["__all__"] += sorted(names.keys() - UNEXPORTED.keys())
     vars(numpy.lib).setdefault("pad", numpy.pad)
-
-
-def missed_by(error: BaseException) -> str | None:
-    """What `legacy()` would have supplied, if this error or one that led to it is about such a thing."""
-    seen: set[int] = set()
-    link: BaseException | None = error
-    while link is not None and id(link) not in seen:
-        seen.add(id(link))
-        if isinstance(link, ModuleNotFoundError) and link.name == "distutils":
-            return "distutils"
-        found = _MISSING_NAME.match(str(link)) if isinstance(link, (AttributeError, ImportError)) else None
-        name = "".join(found.groups("")) if found else None
-        if name and name in removed_names():
-            return f"np.{name}"
-        link = link.__cause__ or link.__context__
-    return None

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from models import python, run_code
 
-from mxfix.compat.legacy import missed_by
+from mxfix.compat.failures import missed_by
 
 aliases_are_gone = pytest.mark.skipif(np.lib.NumpyVersion(np.__version__) < "1.24.0", reason="NumPy still has them")
 
@@ -49,6 +49,23 @@ def test_run_names_the_flag_and_the_flag_helps(tmp_path):
     failed = python("-m", "mxfix", "run", "old.py", cwd=tmp_path)
     assert (failed.returncode, "--legacy" in failed.stderr.splitlines()[-1]) == (1, True)
     assert python("-m", "mxfix", "run", "--legacy", "old.py", cwd=tmp_path).stdout == "2.0\n"
+
+
+@pytest.mark.skipif(np.lib.NumpyVersion(np.__version__) < "1.16.3", reason="np.load still unpickles")
+@pytest.mark.parametrize(
+    ("lines", "where"),
+    [
+        (["np.save('a.npy', [{}])", "np.load('a.npy')"], "the np.load at"),
+        (["np.savez('a.npz', x=[{}])", "np.load('a.npz')['x']"], "the archive which is read at"),
+        (["", "raise ValueError('allow_pickle')"], None),
+    ],
+)
+def test_run_names_the_line_at_which_numpy_refuses_a_pickle(tmp_path, lines, where):
+    (tmp_path / "resume.py").write_text("\n".join(["import numpy as np", *lines]))
+    result = python("-m", "mxfix", "run", "resume.py", cwd=tmp_path)
+    advice = result.stderr.splitlines()[-1]
+    assert result.returncode == 1 and advice.startswith("mxfix:") == bool(where)
+    assert not where or (where in advice and "allow_pickle=True" in advice and advice.endswith("resume.py:3."))
 
 
 @aliases_are_gone

@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import Callable
 
 import mxfix
-from mxfix.compat.legacy import missed_by
+from mxfix.compat.failures import advice_on_pickles, missed_by
 from mxfix.tools.commands.arguments import INTERRUPTED, UsageError, add_program, program_of
 from mxfix.tools.launching import Switches, show_failure
 
@@ -53,8 +53,11 @@ def execute(options: argparse.Namespace) -> int:
     except BaseException as error:
         show_failure(error)
         missed = missed_by(error)
-        if missed:
-            print(f"mxfix: {missed} has been removed. `mxfix run --legacy` puts it back.", file=sys.stderr)
+        advice = (
+            f"{missed} has been removed. `mxfix run --legacy` puts it back." if missed else advice_on_pickles(error)
+        )
+        if advice:
+            print(f"mxfix: {advice}", file=sys.stderr)
         return INTERRUPTED if isinstance(error, KeyboardInterrupt) else 1
     finally:
         save_report()

@@ -14,7 +14,7 @@ from typing import Any, Callable, NamedTuple
 import wrapt
 
 from mxfix import events, patching
-from mxfix.compat.legacy import missed_by
+from mxfix.compat.failures import missed_by
 from mxfix.settings import SWITCHABLE, Settings, settings
 from mxfix.tools.compare.observations import END, FINISHES, Observation, exit_outcome
 from mxfix.tools.compare.recorder import Recorder, failure
