@@ -18,8 +18,3 @@ def run_cached(operator: Any, symbol: Symbol, arrays: dict[str, NDArray], is_tra
     with mx.autograd.pause(train_mode=bool(is_train)):
         results = operator(*(arrays[name] for name in symbol.list_inputs()))
     return results if isinstance(results, list) else [results]
-
-
-def for_inference(symbol: Symbol) -> Symbol:
-    """Block each output's gradient. A CachedOp builds the backward graph too, and fails on an operator without one."""
-    return mx.sym.Group([mx.sym.BlockGrad(symbol[at], name=f"served{at}") for at in range(len(symbol.list_outputs()))])

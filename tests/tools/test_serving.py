@@ -551,3 +551,24 @@ def test_what_is_kept_stays_within_bounds(monkeypatch):
     assert_serves(predictor, network, weights, [(2, 3), (2, 4), (2, 6), (2, 3), (1, 3), (2, 4)])
     assert len(predictor._runner._plans) == 3
     assert len(predictor._runner._programs) <= 2
+
+
+class Doubling(mx.operator.CustomOp):
+    def forward(self, is_train, req, in_data, out_data, aux):
+        self.assign(out_data[0], req[0], in_data[0] * 2)
+
+
+@mx.operator.register("serving_doubling")
+class DoublingProperties(mx.operator.CustomOpProp):
+    def create_operator(self, ctx, in_shapes, in_dtypes):
+        return Doubling()
+
+
+def test_a_custom_operator_behind_a_convolution_reads_that_convolutions_result():
+    features = mx.sym.Convolution(mx.sym.var("data"), num_filter=16, kernel=(3, 3), no_bias=True, name="conv")
+    given = {"conv_weight": mx.nd.array(draw(16, 4, 3, 3))}
+    net, images = mx.sym.Custom(features, op_type="serving_doubling"), [draw(2, 4, 7, 7) + at for at in range(5)]
+    predictor = mxfix.Predictor(net, given, trained_on={"data": (2, 4, 7, 7)})
+    for image in images:
+        expected = 2 * features.bind(mx.cpu(), {**given, "data": mx.nd.array(image)}).forward()[0].asnumpy()
+        np.testing.assert_allclose(predictor(image), expected, rtol=1e-4, atol=1e-4)

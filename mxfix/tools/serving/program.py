@@ -17,11 +17,11 @@ from mxfix.graph.symbols import graph_of, symbol_of
 from mxfix.host import mx
 from mxfix.host.arrays import copy_of
 from mxfix.host.graphs import has_control_flow
-from mxfix.host.running import for_inference
 from mxfix.host.types import Arrays, Context, NDArray, Symbol
 from mxfix.tools.serving.fused import FusedOperators, is_worth_fusing
 from mxfix.tools.serving.interface import Interface, listed, refusal
 from mxfix.tools.serving.saved_graph import objection
+from mxfix.transforms.cached_ops import for_a_cached_op
 from mxfix.transforms.fuse.prepacking import prepack
 from mxfix.transforms.index_checks import CHECKED, Check, with_index_checks
 from mxfix.transforms.samples import agree
@@ -61,7 +61,7 @@ class CompiledGraph:
         if interface and (has_control_flow(listing) or CHECKED.intersection(re.findall(r"\nOp:(\w+),", listing))):
             checked = with_index_checks(graph_of(symbol), interface.vocabularies)
             symbol, self._checks = (symbol_of(checked.graph), checked.checks) if checked else (symbol, [])
-        outputs = for_inference(symbol)
+        outputs = for_a_cached_op(symbol, listing)
         self._operator = mx.nd.CachedOp(outputs)
         self._names: list[str] = outputs.list_inputs()
         self._weights, self._context = weights, context
