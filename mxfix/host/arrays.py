@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
 def copy_of(array: np.ndarray, context: Context) -> NDArray:
     """As `mx.nd.array`, which reaches the same copy by way of its general indexing."""
-    result = mx.nd.empty(array.shape, context, array.dtype)
+    result = mx.nd.empty(array.shape, context, array.dtype.str)  # MXNet knows int64 under only one of its two C types
     result._sync_copyfrom(array)
     return result
 

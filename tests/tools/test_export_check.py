@@ -1,5 +1,6 @@
 """The check of an export: what it catches, what it lets pass, and the user's own data."""
 
+import copy
 import io
 import re
 import zipfile
@@ -18,6 +19,7 @@ pytestmark = needs(1, 9)
 
 from mxfix.conversion import translation  # noqa: E402
 from mxfix.conversion.converters import CONVERTERS  # noqa: E402
+from mxfix.conversion.model import OnnxModel  # noqa: E402
 
 sym = mx.sym
 X = sym.var("data")
@@ -77,9 +79,10 @@ def test_a_detector_that_overlooks_classes_is_refused_though_it_finds_nothing_in
     convert = CONVERTERS["_contrib_box_nms"]
 
     def without_classes(call):
-        node = call.node
-        other = type(node)(node.op, node.name, node.inputs, {**node.attrs, "force_suppress": "True"})
-        return convert(call._replace(node=other))
+        call.node.attrs["force_suppress"] = "True"
+        converted = convert(call)
+        del call.node.attrs["force_suppress"]
+        return converted
 
     scores = sym.expand_dims(sym.sigmoid(X - 10), axis=2)
     classes, boxes = (sym.broadcast_add(scores * 0, sym.var(name)) for name in ("classes", "boxes"))
@@ -131,8 +134,42 @@ def test_a_right_file_is_not_refused_for_the_inputs_that_the_check_chose(export,
 
 
 def test_ties_that_ordinary_data_has_and_that_mxnet_orders_otherwise_are_refused(export):
-    with refused("layer 'order'", error=mxfix.ExportError):
+    with refused("layer 'order'", "equal values", error=mxfix.ExportError):
         export(sym.argsort(sym.relu(X), name="order"), (2, 100))
+
+
+@pytest.mark.parametrize(("head", "width"), [(lambda x: x, 6), (sym.argsort, 30000)], ids=["plain", "ties"])
+def test_a_file_that_differs_from_its_own_layers_is_refused(export, monkeypatch, head, width):
+    write = OnnxModel.write
+
+    def write_another(model, file):
+        nodes = copy.deepcopy(model.nodes)
+        for node in nodes if hasattr(file, "name") else ():
+            node.op_type = node.op_type.replace("Tanh", "Neg")
+        write(model._replace(nodes=nodes), file)
+
+    assert export(head(sym.tanh(X)), (2, width)).get_outputs()
+    monkeypatch.setattr(OnnxModel, "write", write_another)
+    with refused("though each layer agrees", error=mxfix.ExportError):
+        export(head(sym.tanh(X)), (2, width))
+
+
+COUNT = sym.var("count", dtype="int32")
+TRUSTED = {
+    "lengths behind a stride": lambda: sym.SequenceMask(X, sym.floor((COUNT.astype("float32") - 3) / 2), True, axis=1),
+    "the last of fewer steps": lambda: sym.SequenceLast(X, COUNT.astype("float32") - 2, True, axis=1),
+    "places": lambda: sym.gather_nd(X, sym.stack(COUNT * 0, COUNT - 3)),
+    "a divisor": lambda: sym.broadcast_div(X.astype("int32"), (COUNT - 4).reshape((0, 1, 1))),
+    "a computed int64": lambda: sym.take(X, (COUNT.astype("int64") - 3).reshape(-1) * 1, axis=1),
+}
+
+
+@pytest.mark.parametrize("name", TRUSTED)
+def test_the_check_finds_valid_values_for_what_mxnet_takes_on_trust(export, name):
+    net, given = TRUSTED[name](), {"data": draw(2, 6, 3) * 9, "count": np.int32([5, 7])}
+    session = export(net, {"data": (2, 6, 3), "count": (2,)})
+    expected = net.eval(**{key: mx.nd.array(each, dtype=each.dtype) for key, each in given.items()})[0]
+    close(session.run(None, given)[0], expected.asnumpy())
 
 
 def test_weights_that_hold_nan_are_refused(export):

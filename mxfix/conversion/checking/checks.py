@@ -9,8 +9,10 @@ import numpy as np
 from mxfix.conversion.checking import feeds
 from mxfix.conversion.checking.layers import Replay
 from mxfix.conversion.checking.outputs import Differences, Reference, check_outputs
+from mxfix.conversion.checking.validity import Validity
 from mxfix.conversion.source import ExportedGraph
 from mxfix.conversion.translation import Translation
+from mxfix.graph.errors import OperatorError
 from mxfix.transforms.samples import first_to_draw
 
 
@@ -26,10 +28,12 @@ def check(
 
     `own` is the user's data. Of a graph that draws random numbers, only the other layers are compared.
     """
-    replay = Replay(source, translation, tolerance)
+    replay, validity = Replay(source, translation, tolerance), Validity(source)
+    if not all(validity.allows(each.arrays, each.shapes) for each in own):
+        raise OperatorError(reason="On your data the network divides an integer by zero.")
     with np.errstate(all="ignore"):
-        for group in [feeds.for_layers(source), *([each] for each in own)]:
+        for group in [feeds.for_layers(source, validity), *([each] for each in own)]:
             replay.check(group)
         if first_to_draw(source.graph):
             return Differences(0.0, [])
-        return check_outputs(path, replay, [*feeds.for_outputs(source), *own], reference)
+        return check_outputs(path, replay, [*feeds.for_outputs(source, validity), *own], reference)

@@ -72,11 +72,6 @@ class OutputPair(NamedTuple):
     def difference(self) -> float:
         return float(self.expectation.distances(self.actual).max(initial=0))
 
-    @property
-    def share_that_differs(self) -> float:
-        is_comparable = self.actual.shape == self.expectation.expected.shape
-        return float((self.expectation.excess(self.actual) > 0).mean()) if is_comparable else 1.0
-
     def is_explained_by(self, start: np.ndarray, moved: Iterable[np.ndarray]) -> bool:
         """Whether the difference is no greater than how far a result has `moved` from `start`, on disturbed inputs."""
         expected = self.expectation.expected

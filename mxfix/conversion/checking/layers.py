@@ -9,7 +9,7 @@ from __future__ import annotations
 import io
 import itertools
 from collections import defaultdict
-from typing import Callable, Iterator, Sequence
+from typing import Callable, Iterator, NamedTuple, Sequence
 
 import numpy as np
 
@@ -35,7 +35,8 @@ from mxfix.transforms.samples import first_to_draw
 FLOOR = 1e-3
 _ATTEMPTS = 4
 _MOST_AXES = 32
-_RARE = 0.02
+_BY_CHANCE = 0.02  # the share of a long list that may change places, since some random values are equal
+_TIES = "Its input has equal values, which MXNet leaves in an order of its own. Export the layers before it."
 _OVERFLOWS_WHEN_SQUARED = 1e15
 
 
@@ -97,6 +98,13 @@ class LoadedLayer:
             return []
 
 
+class Replayed(NamedTuple):
+    """What one layer gave, or all of them."""
+
+    outputs: list[np.ndarray]
+    has_ties: bool = False  # a sort has put equal values in another order than MXNet's routine happens to
+
+
 class Replay:
     """Runs a translation layer by layer. Several feeds go side by side, so that each layer is loaded once."""
 
@@ -108,25 +116,31 @@ class Replay:
         for name in last_readers.keys() - {each.name for each in translation.outputs}:
             self._spent[last_readers[name]].append(name)
 
-    def check(self, feeds: Sequence[InputFeed]) -> bool:
-        """Raise an OperatorError for the first layer that differs. Return whether all feeds were valid throughout."""
+    def check(self, feeds: Sequence[InputFeed]) -> list[Replayed | None]:
+        """Raise an OperatorError for the first layer that differs. A feed that turns out invalid gives None."""
         runs = list(map(self._start, feeds))
-        running = dict(enumerate(runs))
+        running, with_ties = dict(enumerate(runs)), set()
         for layer in self._layers(runs):
             for at, values in list(running.items()):
-                actual = self._checked(layer, feeds[at], values)
-                if actual is None:
+                found = self._checked(layer, feeds[at], values)
+                if found is None:
                     del running[at]
-                values.update(zip(layer.outputs, actual or ()))
-        return len(running) == len(feeds)
+                    continue
+                values.update(zip(layer.outputs, found.outputs))
+                with_ties.update([at] * found.has_ties)
+        return [Replayed(self._outputs(run), at in with_ties) if at in running else None for at, run in enumerate(runs)]
 
     def disturbed_outputs(self, feed: InputFeed) -> list[list[np.ndarray]]:
-        """For each output, what it becomes in a few runs in which every layer rounds otherwise."""
+        """The outputs of a few runs in which every layer rounds otherwise."""
         runs = [self._disturbed(self._start(feed)) for _ in range(_ATTEMPTS)]
         for layer in self._layers(runs):
             for values in runs:
                 values.update(self._disturbed(dict(zip(layer.outputs, layer.in_onnx(values, feed)))))
-        return [[run[each.name] for run in runs if each.name in run] for each in self.translation.outputs]
+        return list(map(self._outputs, runs))
+
+    def _outputs(self, values: Arrays) -> list[np.ndarray]:
+        constants = self.translation.constants
+        return [as_numpy(values.get(each.name, constants.get(each.name))) for each in self.translation.outputs]
 
     def _layers(self, runs: list[Arrays]) -> Iterator[LoadedLayer]:
         for at, layer in enumerate(with_progress(self.translation.layers, "layers")):
@@ -151,7 +165,7 @@ class Replay:
     def _compared(self, actual: list[np.ndarray], expected: list[np.ndarray]) -> list[OutputPair]:
         return compared(actual, expected, self.tolerance, itertools.repeat(FLOOR))
 
-    def _checked(self, layer: LoadedLayer, feed: InputFeed, values: Arrays) -> list[np.ndarray] | None:
+    def _checked(self, layer: LoadedLayer, feed: InputFeed, values: Arrays) -> Replayed | None:
         """The layer's outputs, or None if the network cannot take this feed."""
         expected, inputs = layer.in_mxnet(values), layer.inputs(values)
         try:
@@ -167,19 +181,22 @@ class Replay:
                 continue
             if feed.spread and _are_invalid(inputs):
                 return None
+            summary = f"The {layer.subject} differs from MXNet's, on {feed}."
+            difference = f"{summary}\n{comparison.expectation.describe(comparison.actual)}"
+            if layer.node.action is Action.SORT and self._agrees_without_ties(layer, feed, inputs):
+                if not (feed.is_extreme or np.mean(comparison.actual != expected[at]) < _BY_CHANCE):
+                    raise OperatorError(reason=difference, remedy=_TIES)
+                return Replayed(actual, has_ties=True)
             if not self._is_rounding(layer, feed, inputs, at, comparison):
-                worst = comparison.expectation.describe(comparison.actual)
-                raise OperatorError(reason=f"The {layer.subject} differs from MXNet's, on {feed}.\n{worst}")
-        return actual
+                raise OperatorError(reason=difference)
+        return Replayed(actual)
+
+    def _agrees_without_ties(self, layer: LoadedLayer, feed: InputFeed, inputs: Arrays) -> bool:
+        ranks = {name: _ranks(each) for name, each in inputs.items()}
+        return all(each.agrees for each in self._compared(layer.in_onnx(ranks, feed), layer.in_mxnet(ranks)))
 
     def _is_rounding(self, layer: LoadedLayer, feed: InputFeed, inputs: Arrays, output: int, found: OutputPair) -> bool:
         """Whether the inputs lie just at a jump of the layer, or it magnifies their last digits as much."""
-        is_sorting = layer.node.action is Action.SORT
-        # MXNet's order among ties is that of its sorting routine. Ties that ordinary data has by chance do not count.
-        if is_sorting and (feed.is_extreme or found.share_that_differs < _RARE):
-            ranks = {name: _ranks(each) for name, each in inputs.items()}
-            if all(each.agrees for each in self._compared(layer.in_onnx(ranks, feed), layer.in_mxnet(ranks))):
-                return True
         nearby = [self._disturbed(inputs) for _ in range(_ATTEMPTS)]
         moved = list(map(layer.in_mxnet, nearby))
         if not all(moved):
@@ -188,7 +205,7 @@ class Replay:
         if sum(each.agrees for each in again) >= _ATTEMPTS - 1:
             return True
         # Among near ties an order always moves, which would excuse any error.
-        may_magnify = not (is_sorting or layer.node.has(Trait.RANKS))
+        may_magnify = not (layer.node.action is Action.SORT or layer.node.has(Trait.RANKS))
         return may_magnify and found.is_explained_by(found.expectation.expected, [each[output] for each in moved])
 
 

@@ -6,9 +6,9 @@ from typing import Callable, List, NamedTuple, Optional, Sequence
 
 import numpy as np
 
-from mxfix.conversion.checking.closeness import OutputPair, compared
+from mxfix.conversion.checking.closeness import Expectation, OutputPair, compared
 from mxfix.conversion.checking.feeds import InputFeed
-from mxfix.conversion.checking.layers import FLOOR, Replay
+from mxfix.conversion.checking.layers import FLOOR, Replay, Replayed
 from mxfix.conversion.checking.runtime import Session
 from mxfix.conversion.errors import UncheckedError
 from mxfix.conversion.running import compiled
@@ -24,7 +24,7 @@ Reference = Callable[[Arrays], Optional[List[np.ndarray]]]
 
 class Differences(NamedTuple):
     largest: float
-    sensitive: list[str]  # the outputs that magnify rounding beyond the tolerance
+    sensitive: list[str]  # the outputs that differ beyond the tolerance, by rounding that is magnified or by ties
 
 
 def check_outputs(path: str, replay: Replay, feeds: Sequence[InputFeed], reference: Reference | None) -> Differences:
@@ -40,9 +40,10 @@ def check_outputs(path: str, replay: Replay, feeds: Sequence[InputFeed], referen
         comparisons = dict(zip(source.outputs, compared(actual, expected, replay.tolerance, floors)))
         differing = {name: each for name, each in comparisons.items() if not each.agrees}
         if differing:
-            if not replay.check([feed]):
+            [replayed] = replay.check([feed])
+            if replayed is None:
                 continue
-            _check_that_rounding_explains(differing, replay, feed)
+            _check_that_rounding_explains(differing, replay, feed, replayed)
         differences += [each.difference for each in comparisons.values()]
         sensitive.update(differing)
     if not differences:
@@ -54,7 +55,7 @@ def _answers(
     replay: Replay, feeds: Sequence[InputFeed], reference: Reference | None
 ) -> list[tuple[InputFeed, list[np.ndarray]]]:
     """Each feed with MXNet's outputs, but for the drawn ones that the network cannot take."""
-    source, answers, failure = replay.source, [], ""
+    source, answers, failure = replay.source, [], "No drawn input gives lengths, indices and divisors that are valid."
     exported = compiled(source.symbol, source.weights)
     for feed in with_progress(feeds, "runs in MXNet"):
         try:
@@ -67,7 +68,7 @@ def _answers(
             if not feed.spread:
                 raise OperatorError(reason=failure) from error
     if not answers:
-        raise UncheckedError(reason=failure)
+        raise UncheckedError(reason=failure, remedy="Give data that the network takes with --check-on.")
     for at, name in enumerate(source.outputs):
         if not any(np.isfinite(outputs[at]).any() for _, outputs in answers if at < len(outputs)):
             remedy = "Look for NaN in the weights, or give data that the network takes with --check-on."
@@ -75,10 +76,18 @@ def _answers(
     return answers
 
 
-def _check_that_rounding_explains(differing: dict[str, OutputPair], replay: Replay, feed: InputFeed) -> None:
-    """A network may magnify rounding without limit, as a detector does among near ties."""
-    moved = dict(zip(replay.source.outputs, replay.disturbed_outputs(feed)))
-    for name, each in differing.items():
-        if not each.is_explained_by(each.actual, moved[name]):
+def _check_that_rounding_explains(
+    differing: dict[str, OutputPair], replay: Replay, feed: InputFeed, replayed: Replayed
+) -> None:
+    """A network may magnify rounding without limit, as a detector does among near ties.
+
+    Behind equal values that were sorted otherwise, MXNet is no measure. The file is then held to its own layers.
+    """
+    disturbed = replay.disturbed_outputs(feed)
+    for name, pair in differing.items():
+        at = replay.source.outputs.index(name)
+        start = replayed.outputs[at]
+        held = OutputPair(pair.actual, Expectation(start, replay.tolerance, FLOOR)) if replayed.has_ties else pair
+        if not (held.agrees or held.is_explained_by(start, [outputs[at] for outputs in disturbed])):
             summary = f"Output {name!r} differs from MXNet's, on {feed}, though each layer agrees by itself."
-            raise OperatorError(reason=f"{summary}\n{each.expectation.describe(each.actual)}")
+            raise OperatorError(reason=f"{summary}\n{held.expectation.describe(held.actual)}")

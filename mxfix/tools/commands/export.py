@@ -84,5 +84,5 @@ def execute(options: argparse.Namespace) -> int:
     print(printable(f"Checked in ONNX Runtime against MXNet, at {sizes or 'its one shape'}{own}."))
     print(f"The largest difference is {exported.difference:.2g}.")
     for name in exported.sensitive:
-        print(printable(f"Output {name} differs beyond the tolerance, but rounding alone moves it as far."))
+        print(printable(f"Output {name} differs beyond the tolerance, but only through rounding or the order of ties."))
     return 0

@@ -26,4 +26,4 @@ class Exported(NamedTuple):
     outputs: list[Port]
     checked_at: dict[str, list[int]]  # the sizes of each free axis
     difference: float
-    sensitive: list[str]  # the outputs that differ by more than the tolerance, as they do under any other rounding
+    sensitive: list[str]  # the outputs that differ by more than the tolerance, through rounding or the order of ties
