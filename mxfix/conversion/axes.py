@@ -89,6 +89,7 @@ class FreeAxes:
         self._free(name, places, [size, *self._accepted(places, [each for each in others if each not in (0, size)])])
 
     def _free(self, name: str, places: list[InputAxis], sizes: list[int]) -> None:
+        self._check_squeezes(places)
         self.places[name], self.sizes[name] = places, sizes
         try:
             for trial in self.trials:
@@ -96,6 +97,16 @@ class FreeAxes:
         except OperatorError:
             del self.places[name], self.sizes[name]
             raise
+
+    def _check_squeezes(self, places: list[InputAxis]) -> None:
+        """A `squeeze` without an axis would take these out at the size 1, and so shift its readers' axes."""
+        graph = self._analysis.graph
+        for index, node in enumerate(graph.nodes):
+            if node.op == "squeeze" and graph.readers[index] and not node.axes():
+                tried = (resized(self.trained, dict.fromkeys(places, size)) for size in (1, 2))
+                edges = [self._analysis.internals().shapes({**self._weights, **shapes}) for shapes in tried]
+                if len({len(each.get((index, 0), ())) for each in edges}) > 1:
+                    raise OperatorError(node.name, "names no axis, and takes this one out if its size is 1")
 
     def _accepted(self, places: list[InputAxis], candidates: list[int]) -> list[int]:
         """The first two candidates that the graph takes."""

@@ -13,7 +13,7 @@ from mxfix.graph.model import Entry, Graph, InputShapes, Node, Shapes
 from mxfix.graph.op_info import Action, Role, Trait
 from mxfix.graph.symbols import symbol_of
 from mxfix.host.types import Arrays, Symbol, Weights
-from mxfix.transforms.samples import uses
+from mxfix.transforms.samples import OUTPUT, uses
 
 
 def infer_dtypes(graph: Graph, edges: Iterable[Entry], known: Mapping[str, Any]) -> dict[Entry, Any]:
@@ -75,16 +75,21 @@ class ExportedGraph:
         return {name: np.zeros(shapes[self.entry(name)], self.dtype(name)) for name in names}
 
     def _holds_only_ids(self, name: str) -> bool:
-        """Whether it is looked up, and nothing else reads its values but to make a mask from those very ids."""
+        """Whether it is looked up, and nothing else reads its values but to mask by those very ids or give them out."""
         found = list(uses(self.graph, self.probes[0], self.graph.variables([name])))
         ids = {use.cuts for use in found if _looks_up(use.node, use.slot)}
         return bool(ids) and all(
             _looks_up(node, slot)
             or slot in node.slots(Role.SHAPE)
-            or (node.has(Trait.MAKES_MASKS) and any(part <= cuts for part in ids))
+            or ((node is OUTPUT or _masks_ids(node)) and any(part <= cuts for part in ids))
             for node, slot, _, cuts in found
         )
 
 
 def _looks_up(node: Node, slot: int) -> bool:
     return slot in node.slots(Role.INDEX) and (node.action is Action.EMBED or bool(node.info.axes))
+
+
+def _masks_ids(node: Node) -> bool:
+    """A comparison with a fraction shows that the input has fractions."""
+    return node.has(Trait.MAKES_MASKS) and float(node.text("scalar") or 0).is_integer()

@@ -8,13 +8,14 @@ from typing import FrozenSet, Iterable, Iterator, NamedTuple, Sequence, Tuple
 import numpy as np
 
 from mxfix.graph.bodies import body_of, operators_within
-from mxfix.graph.model import Graph, Node, Shape, Shapes, size
+from mxfix.graph.model import Entry, Graph, Node, Shape, Shapes, size
 from mxfix.graph.op_info import Action, Role, Trait
 from mxfix.graph.operators import FOREACH
 from mxfix.transforms.index_checks import unsafe_slots
 
 # A part of an input, as the outputs of the slices and splits that cut it out. The more of those, the smaller it is.
 Cuts = FrozenSet[Tuple[Node, int]]
+OUTPUT = Node("null", "output", [], {})  # stands for the reader of what a graph gives out
 
 
 class Use(NamedTuple):
@@ -29,9 +30,8 @@ class Use(NamedTuple):
 def uses(graph: Graph, shapes: Shapes, variables: Iterable[int], within: Cuts = frozenset()) -> Iterator[Use]:
     held = dict.fromkeys(variables, within)
     for index, node in enumerate(graph.nodes):
-        for slot, (source, output) in [(slot, entry) for slot, entry in enumerate(node.inputs) if entry[0] in held]:
-            is_cut = graph.nodes[source].action in (Action.SLICE, Action.CROP, Action.SPLIT)
-            cuts = held[source] | {(graph.nodes[source], output)} if is_cut else held[source]
+        for slot in [slot for slot, (source, _) in enumerate(node.inputs) if source in held]:
+            cuts = _cuts_of(graph, node.inputs[slot], held)
             if _passes_ids_on(node) and (slot == 0 or node.is_merge):
                 # Different parts that are joined make a new one.
                 held[index] = cuts if held.get(index, cuts) == cuts else held[index] & cuts | {(node, 0)}
@@ -41,6 +41,13 @@ def uses(graph: Graph, shapes: Shapes, variables: Iterable[int], within: Cuts = 
                 yield from uses(body.graph, inner, [body.variables[slot]], cuts)
             else:
                 yield Use(node, slot, shapes.get(node.inputs[0]), cuts)
+    yield from (Use(OUTPUT, 0, None, _cuts_of(graph, head, held)) for head in graph.heads if head[0] in held)
+
+
+def _cuts_of(graph: Graph, entry: Entry, held: dict[int, Cuts]) -> Cuts:
+    node = graph.nodes[entry[0]]
+    is_cut = node.action in (Action.SLICE, Action.CROP, Action.SPLIT)
+    return held[entry[0]] | {(node, entry[1])} if is_cut else held[entry[0]]
 
 
 def _passes_ids_on(node: Node) -> bool:
@@ -96,6 +103,8 @@ def _whole_numbers(use: Use) -> range | None:
     node, slot, data_shape, _ = use
     if slot == 0:
         return range(node.number("input_dim", 0) or node.number("depth", 0)) or None
+    if data_shape and node.op == "gather_nd":
+        return range(min(data_shape))
     if data_shape and node.info.axes and node.roles[slot] in (Role.LENGTHS, Role.INDEX):
         steps = data_shape[node.axis] if node.axes() else size(data_shape)
         return range(1, steps + 1) if node.roles[slot] is Role.LENGTHS else range(steps)

@@ -336,6 +336,35 @@ def test_a_first_state_whose_shape_is_named_stays_an_input(export, states):
     close(session.run(None, inputs)[0], in_mxnet(network(9), weights, **inputs))
 
 
+def test_real_columns_that_only_reach_an_output_stay_real(export):
+    vectors = sym.flatten(sym.Embedding(columns(0, 1), input_dim=VOCAB, output_dim=2, name="embed"))
+    session, _ = export(sym.concat(vectors, columns(1, 3)), {"data": (4, 3)}, fixed_length=True)
+    assert session.run(None, {"data": np.float32([[1, 0.25, 0.75]])})[0][0, 2:].tolist() == [0.25, 0.75]
+
+
+@pytest.mark.parametrize(("fixed", "rows"), [(False, "rows"), (True, 20)])
+def test_an_input_with_rows_of_its_own_does_not_follow_the_batch(export, fixed, rows):
+    users, items = (sym.FullyConnected(sym.var(name), num_hidden=3, name=f"{name}_fc") for name in ("users", "items"))
+    session, _ = export(
+        sym.dot(users, items, transpose_b=True), {"users": (2, 8), "items": (20, 8)}, fixed_length=fixed
+    )
+    assert [each.shape for each in session.get_inputs()] == [["batch", 8], [rows, 8]]
+
+
+def test_an_image_that_is_split_by_colour_keeps_a_free_size(export):
+    net = sym.concat(*list(sym.split(sym.var("data"), num_outputs=3))[::-1])
+    net = sym.Convolution(net, kernel=(3, 3), num_filter=2, name="conv")
+    (session, weights), image = export(net, {"data": (1, 3, 32, 32)}), draw(2, 3, 9, 11)
+    close(session.run(None, {"data": image})[0], in_mxnet(net, weights, data=image))
+
+
+def test_a_squeeze_without_an_axis_fixes_the_sizes_that_it_could_take_out(command):
+    net = sym.sum(sym.squeeze(sym.var("data"), name="drop"), axis=0).reshape((1, -1))
+    code, printed, _ = command(net, (2, 1, 4))
+    assert code == 1 and "drop names no axis" in printed
+    assert "data: float32 (2, 1, 4)" in command(net, (2, 1, 4), "--fixed-length")[1]
+
+
 def test_a_stored_array_whose_shape_is_named_becomes_an_input(path):
     net = sym.broadcast_mul(sym.var("data"), sym.var("scale"))
     mxfix.Predictor(net, {"scale": draw(1, 3)}).to_onnx(path, data=(4, 3), scale=(1, 3))

@@ -101,12 +101,21 @@ def _graph(network: Network, trained: dict[str, Shape], options: ExportOptions) 
     if options.fixed_length:
         dtypes = {name: dtype.name for name, dtype in network.dtypes.items()}
         return fused_for(own, trained, FusionUse(dtypes=dtypes)).symbol
+    if _is_cut_by_channel(network, trained):
+        return own.symbol
     free = network.free(trained)
     if free.symbol is None:
         raise refusal(f"The length cannot be freed. {free.reason}", _OFFER.format("length"))
     if free.listed:
         raise refusal("The length cannot be freed. The graph has one output for each step.", _OFFER.format("length"))
     return free.symbol
+
+
+def _is_cut_by_channel(network: Network, trained: dict[str, Shape]) -> bool:
+    """Whether what looks like a loop only takes images apart by colour or by class, and has no length to free."""
+    are_images = all(len(trained[name]) == 4 for name in network.inputs)
+    is_across = all(axis.number == 1 for axis in network.layout.times(trained))
+    return are_images and is_across and len(network.graphs) == 1 and network.free(trained).symbol is None
 
 
 def _vet(network: Network, symbol: Symbol, shapes: dict[str, Shape]) -> None:
@@ -122,20 +131,20 @@ def _vet(network: Network, symbol: Symbol, shapes: dict[str, Shape]) -> None:
 def _free_axes(network: Network, axes: FreeAxes, options: ExportOptions) -> FreeAxes:
     layouts = network.layout.axes(axes.trained)
     rows = {name: axes.trained[name][layout.batch] for name, layout in layouts.items()}
-    # An input that all rows share, such as a temperature, keeps its shape.
-    most = max(rows[name] for name in network.inputs)
-    batch = [InputAxis(name, layout.batch) for name, layout in layouts.items() if rows[name] > 1 or most == 1]
+    # An input that all rows share, such as a temperature, keeps its shape. Regions have rows of their own.
+    size = next((rows[name] for name in network.inputs if rows[name] > 1), 1)
+    batch = [InputAxis(name, layout.batch) for name, layout in layouts.items() if rows[name] == size]
     axes.free_batch(batch)
     if options.fixed_length:
         return axes
     if axes.objections:
         raise refusal(f"The batch size cannot be freed: {axes.objections[batch[0]]}", _OFFER.format("shape"))
-    looped = network.layout.times(axes.trained)
+    looped = [] if _is_cut_by_channel(network, axes.trained) else network.layout.times(axes.trained)
     others = {
         InputAxis(name, axis): _word_for(axis, len(axes.trained[name]), layouts[name])
         for name in network.inputs
         for axis, size in enumerate(axes.trained[name])
-        if size > 1 and axis not in layouts[name]
+        if size > 1 and axis != layouts[name].time and InputAxis(name, axis) not in batch
     }
     axes.free_others({**dict.fromkeys(looped, LENGTH), **others})
     for place in looped if network.longest.cuts else _unless_another_is_free(looped, axes):
@@ -162,6 +171,8 @@ def _refuse_a_doubted_image(places: list[InputAxis], axes: FreeAxes) -> None:
 
 
 def _word_for(axis: int, rank: int, layout: InputLayout) -> str:
+    if axis == layout.batch:
+        return "rows"
     if rank > 3 and axis >= rank - 2:
         return _OF_AN_IMAGE[axis - rank]
     return LENGTH if rank <= 3 and layout.time is None else f"axis{axis}"
