@@ -64,6 +64,7 @@ example("sum mean max min nansum", X, axis=AXES, keepdims=FLAG, exclude=FLAG)
 example("prod", "b 2 2", axis=AXES, keepdims=FLAG, exclude=FLAG)
 example("_square_sum", "sparse: b w", axis=[0, 1], keepdims=FLAG)
 example("norm", X, ord=[1, 2], axis=AXES[:4], keepdims=FLAG)
+example("norm", X, axis=1, out_dtype="float32")
 example("moments", X, axes=AXES[1:], keepdims=FLAG)
 for shape in (X, "w"):
     example("argmax argmin", shape, axis=[0, -1], keepdims=FLAG)

@@ -213,7 +213,7 @@ class _Translator:
         convert = converter_for(node)
         if any(entry not in self.scope.probes[0] for entry in [*node.inputs, (index, 0)]):
             raise OperatorError(reason="MXNet cannot infer its shape")
-        return convert(OperatorCall(self.writer, node, inputs, results, lambda: self._shape((index, 0))))
+        return convert(OperatorCall(self.writer, self.graph, index, inputs, results, lambda: self._shape((index, 0))))
 
     def _inner(self, node: Node, body: Subgraph, inputs: list[OnnxOperand]) -> list[OnnxOperand]:
         given = dict(zip(body.names, inputs))

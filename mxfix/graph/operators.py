@@ -249,7 +249,7 @@ for _names, _attributes in {
     "_sample_multinomial": "shape dtype",
     "sum mean max min prod nansum": "axis keepdims exclude",
     "_square_sum argmax argmin": "axis keepdims",
-    "norm": "ord axis keepdims",
+    "norm": "ord axis keepdims out_dtype",
     "moments": "axes keepdims",
     "_np_cumsum": "axis dtype",
     "sort": "axis is_ascend",
@@ -311,11 +311,11 @@ for _names, _attributes in {
     "RNN": "mode state_size num_layers bidirectional state_outputs projection_size p",
 }.items():
     _also(_names, honours=tuple(_attributes.split()))
-# These attributes change no result in inference, in any operator.
+# These change no result in inference, in any operator, but for outputs and beside attributes that are not converted.
 WITHOUT_EFFECT = frozenset(
     """
     ctx workspace cudnn_tune cudnn_off forward_stype sparse_grad num_args momentum use_global_stats ndev key
-    min_calib_range max_calib_range
+    min_calib_range max_calib_range output_mean_var keep_highest lstm_state_clip_nan
     """.split()  # noqa: SIM905
 )
 

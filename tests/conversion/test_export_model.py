@@ -85,6 +85,7 @@ WRONG_ON_STOCK = {
     "fix_gamma": lambda: mx.sym.BatchNorm(X),
     "exclude": lambda: mx.sym.sum(X, axis=1, exclude=True, keepdims=True),
     "prelu": lambda: mx.sym.LeakyReLU(X, act_type="prelu"),
+    "further outputs": lambda: mx.sym.BatchNorm(X, output_mean_var=True)[0],
     "two layers of one name": lambda: mx.sym.relu(-mx.sym.tanh(X, name="same"), name="same"),
 }
 
@@ -124,6 +125,19 @@ def test_zeros_of_the_batchs_size_follow_a_dynamic_batch(tmp_path):
     path = mx.onnx.export_model(net, {}, [(1, 3)], np.float32, str(tmp_path / "m.onnx"), dynamic=True)
     x = draw(7, 3)
     close(onnxruntime.InferenceSession(path).run(None, {"data": x})[0], np.hstack([x, np.ones((7, 2))]))
+
+
+def test_a_squeeze_at_the_end_follows_a_dynamic_batch(tmp_path):
+    path = mx.onnx.export_model(mx.sym.squeeze(X), {}, [(1, 3, 1)], np.float32, str(tmp_path / "m.onnx"), dynamic=True)
+    run = onnxruntime.InferenceSession(path).run
+    assert [run(None, {"data": draw(rows, 3, 1)})[0].shape for rows in (1, 5)] == [(3,), (5, 3)]
+
+
+def test_the_weights_of_an_rnn_may_be_an_input(tmp_path):
+    net = mx.sym.RNN(X, mx.sym.var("flat"), mx.sym.var("state"), state_size=2, num_layers=1, mode="gru")
+    given = {"data": draw(3, 2, 4), "flat": draw(48), "state": draw(1, 2, 2)}
+    path = mx.onnx.export_model(net, {}, [each.shape for each in given.values()], np.float32, str(tmp_path / "m.onnx"))
+    close(onnxruntime.InferenceSession(path).run(None, given)[0], net.eval(**arrays(given))[0].asnumpy())
 
 
 def test_a_wrong_file_is_not_written(exported, monkeypatch, tmp_path):
@@ -176,6 +190,7 @@ def test_it_needs_no_runtime_and_calls_the_programs_own_converters(tmp_path):
         @MXNetGraph.register("_contrib_quadratic")
         def convert(node, **given):
             name, [x], attrs = get_inputs(node, given)
+            assert name == "curve" and given["mx_graph"][node["inputs"][0][0]]["name"] == "data"
             create_tensor([float(attrs["b"])], name + "_b", given["initializer"], dtype="float32")
             return [onnx.helper.make_node("Mul", [x, name + "_b"], [name], name=name)]
 

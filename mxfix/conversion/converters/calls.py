@@ -10,7 +10,7 @@ import numpy as np
 
 from mxfix.conversion.writer import OnnxOperand, OnnxWriter, Tensor
 from mxfix.graph.errors import OperatorError
-from mxfix.graph.model import Node, Shape, is_true, numbers
+from mxfix.graph.model import Graph, Node, Shape, is_true, numbers
 from mxfix.graph.operators import WITHOUT_EFFECT
 from mxfix.host.registry import registered
 
@@ -28,11 +28,16 @@ class OperatorCall(NamedTuple):
     """One of MXNet's operators, with its inputs. An attribute that the node leaves out reads as MXNet's default."""
 
     writer: OnnxWriter
-    node: Node
+    graph: Graph
+    position: int  # of the node in the graph
     inputs: list[OnnxOperand]
     results: list[Result]
     # The shape of the first result when the file runs, for an operator that leaves it to its readers.
     inferred_shape: Callable[[], Tensor]
+
+    @property
+    def node(self) -> Node:
+        return self.graph.nodes[self.position]
 
     @property
     def data(self) -> OnnxOperand:

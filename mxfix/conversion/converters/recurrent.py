@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from mxfix.conversion.converters.calls import OperatorCall, converts
-from mxfix.conversion.writer import INT64, OnnxOperand, Tensor
+from mxfix.conversion.writer import INT64, OnnxOperand, Tensor, as_numpy
 from mxfix.graph.errors import OperatorError
 from mxfix.graph.model import Node, Shape
 
@@ -27,18 +27,26 @@ _MODES = {
 
 
 class _Reordered(NamedTuple):
-    """A constant with the directions on its first axis, and ONNX's order of gates. It is made only when it is read."""
+    """A matrix or bias with the directions on its first axis, and ONNX's order of gates."""
 
-    parts: list[np.ndarray]  # views of MXNet's weights, with the gates on the first axis
-    gates: tuple[int, ...]
+    parameters: OnnxOperand
+    spans: list[tuple[int, int]]  # where its parts lie in MXNet's vector
     shape: Shape
 
     @property
     def dtype(self) -> np.dtype:
-        return self.parts[0].dtype
+        return self.parameters.dtype
 
     def asnumpy(self) -> np.ndarray:
-        return np.stack([part[gate] for part in self.parts for gate in self.gates]).reshape(self.shape)
+        """As a constant it is made only when it is read, so that no copy of the weights is held."""
+        flat = self.parameters.writer.constants[self.parameters.name]
+        return np.concatenate([as_numpy(flat[start:stop]) for start, stop in self.spans]).reshape(self.shape)
+
+    def tensor(self) -> Tensor:
+        writer = self.parameters.writer
+        if self.parameters.name in writer.constants:
+            return writer.constant(self)
+        return writer.concat([self.parameters.slice(0, *span) for span in self.spans], 0).reshape(*self.shape)
 
 
 def has_projection(node: Node) -> bool:
@@ -60,9 +68,9 @@ def rnn(call: OperatorCall) -> list[Tensor]:
     input_widths = [data.shape[2], *[directions * width] * (call.integer("num_layers") - 1)]
     steps: Tensor = data
     finals = []
-    for depth, layer in enumerate(_unpack(_known(parameters), mode, input_widths, width, directions)):
+    for depth, layer in enumerate(_unpack(parameters, mode, input_widths, width, directions)):
         starts = [_rows(state, depth * directions, directions) for state in states]
-        inputs = [steps, *map(writer.constant, layer), None, *starts]
+        inputs = [steps, *(each.tensor() for each in layer), None, *starts]
         steps, *final = writer.add_many(mode.operator, inputs, [call.dtype] * (1 + len(states)), **attributes)
         steps = _side_by_side(steps, directions, width)
         finals.append(final)
@@ -106,26 +114,27 @@ def _projected_lstm(call: OperatorCall) -> list[Tensor]:
     return [steps, *(writer.concat(of_layers, 0) for of_layers in zip(*finals))]
 
 
-def _unpack(flat: Any, mode: _Mode, input_widths: list[int], width: int, directions: int) -> list[list[_Reordered]]:
+def _unpack(
+    flat: OnnxOperand, mode: _Mode, input_widths: list[int], width: int, directions: int
+) -> list[list[_Reordered]]:
     """The input weights, state weights and biases of each layer.
 
     MXNet stores the two matrices of each layer and direction in turn, and then the two biases of each.
     """
     rows, at = len(mode.gates) * width, 0
 
-    def take(columns: int) -> np.ndarray:
+    def take(columns: int) -> list[tuple[int, int]]:
         nonlocal at
-        start, at = at, at + rows * columns
-        return flat[start:at].reshape(-1, width, columns)
+        start, at, of_a_gate = at, at + rows * columns, width * columns
+        return [(start + gate * of_a_gate, start + (gate + 1) * of_a_gate) for gate in mode.gates]
+
+    def joined(parts: list[list[tuple[int, int]]], *shape: int) -> _Reordered:
+        return _Reordered(flat, [span for part in parts for span in part], (directions, *shape))
 
     matrices = [[take(each) for each in [columns, width] * directions] for columns in input_widths]
     biases = [[take(1) for _ in range(2 * directions)] for _ in input_widths]
     return [
-        [
-            _Reordered(pairs[0::2], mode.gates, (directions, rows, columns)),
-            _Reordered(pairs[1::2], mode.gates, (directions, rows, width)),
-            _Reordered(of_layer, mode.gates, (directions, 2 * rows)),
-        ]
+        [joined(pairs[0::2], rows, columns), joined(pairs[1::2], rows, width), joined(of_layer, 2 * rows)]
         for columns, pairs, of_layer in zip(input_widths, matrices, biases)
     ]
 

@@ -35,7 +35,9 @@ def square_sum(call: OperatorCall) -> Tensor:
 
 @converts("norm")
 def norm(call: OperatorCall) -> Tensor:
-    return _reduced(call, call.floats, f"ReduceL{call.integer('ord')}")
+    return _reduced(
+        call, call.floats.cast(np.result_type(call.data.dtype, call.dtype)), f"ReduceL{call.integer('ord')}"
+    ).cast(call.dtype)
 
 
 @converts("moments")

@@ -60,6 +60,11 @@ def expand_dims(call: OperatorCall) -> Tensor:
 
 @converts("squeeze")
 def squeeze(call: OperatorCall) -> Tensor:
+    """Without an axis, the result's rank depends on the sizes. That can only be left open where nothing reads it."""
+    if not (call.is_set("axis") or call.graph.readers[call.position]):
+        sizes, is_single = call.data.sizes(), call.data.then("Size").unsqueeze(0).equals(1)
+        are_kept = call.writer.concat([~sizes.equals(1), is_single], 0)
+        return call.data.reshape(call.writer.vector([sizes, 1]).then("Compress", are_kept))
     axes = call.integers("axis") or [axis for axis, size in enumerate(call.data.shape) if size == 1]
     return call.at_least_a_vector(call.data.squeeze(*axes), call.data.rank - len(axes))
 
