@@ -99,7 +99,6 @@ class OpInfo(NamedTuple):
     # The attributes that name axes, with their defaults. None stands for all axes, or for no default.
     axes: Mapping[str, int | None] = {}
     sizes: tuple[str, ...] = ()  # the attributes that hold a size, a count, a bound or a window
-    width: str = ""  # the attribute that gives the first axis of its weights
     defaults: Mapping[str, str] = {}  # of other attributes, where the default is not off or zero
     # The function of two values that it applies, named as in `broadcast_add`. With `scalar`, one is that attribute.
     arithmetic: str = ""

@@ -92,7 +92,7 @@ _also("elemwise_add", Trait.SHARES_GRADIENT)
 
 _row("Embedding _contrib_SparseEmbedding", Action.EMBED, Trait.REJECTS_INDEX_GRADIENT, inputs="index weight")
 _row("one_hot", Action.EMBED, Trait.NO_GRADIENT, inputs="index", sizes=("depth",))
-_also("Embedding", Trait.ADDS_TO_GRADIENT, width="input_dim")
+_also("Embedding", Trait.ADDS_TO_GRADIENT)
 
 _row("Reshape", Action.RESHAPE, sizes=("shape", "target_shape"), divisors="shape")
 _row("Flatten", Action.RESHAPE)
@@ -143,7 +143,7 @@ _row("_contrib_AdaptiveAvgPooling2D", Action.RESIZE, Trait.BATCH_FIRST, sizes=("
 _row("_contrib_BilinearResize2D", Action.RESIZE, Trait.BATCH_FIRST, sizes=("height", "width", *_SCALES))
 _row("GridGenerator SpatialTransformer", Action.RESIZE, Trait.BATCH_FIRST, sizes=("target_shape",))
 _row("depth_to_space space_to_depth", Action.UNKNOWN, *_SET_UP, Trait.BATCH_FIRST)
-_row("FullyConnected", Action.PRODUCT, *_LAYER, inputs="data weight weight", width="num_hidden")
+_row("FullyConnected", Action.PRODUCT, *_LAYER, inputs="data weight weight")
 _row("dot", Action.PRODUCT, Trait.LINEAR, Trait.ADDS_TO_GRADIENT)
 _row("batch_dot", Action.PRODUCT, Trait.BATCH_FIRST, Trait.ADDS_TO_GRADIENT)
 _row("_sg_mkldnn_conv _sg_mkldnn_fully_connected", Action.UNKNOWN, Trait.COPIES_WEIGHTS, *_SET_UP)

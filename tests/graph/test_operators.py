@@ -49,7 +49,7 @@ def test_a_row_names_only_what_mxnet_has(op):
     info, (real, arguments) = OPERATORS[op], registered(op)
     assert OPERATORS[real] == info
     named = [*info.axes, *info.sizes, *info.defaults, *info.honours, *(name for name, _ in info.optional.values())]
-    assert set(filter(None, [*named, info.width, info.scalar and "scalar"])) <= set(arguments)
+    assert set(filter(None, [*named, info.scalar and "scalar"])) <= set(arguments)
     for name, default in {**info.axes, **info.defaults}.items():
         stated = re.search(r"default='?([^']*)", arguments[name])
         expected = None if not stated or stated[1] in ("None", "[]") else pytest.approx(float(stated[1]))
@@ -116,5 +116,3 @@ def test_an_operator_does_what_its_row_says(op):
         close(result, getattr(np, name)(*operands).astype(float))
     if info.predicts:
         close(result, getattr(mx.nd, info.predicts.replace("_copy", "identity"))(mx.nd.array(values[0])).asnumpy())
-    if info.width:
-        assert values[1].shape[0] == term.number(info.width, 0)

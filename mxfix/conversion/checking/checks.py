@@ -12,7 +12,6 @@ from mxfix.conversion.checking.outputs import Differences, Reference, check_outp
 from mxfix.conversion.checking.validity import Validity
 from mxfix.conversion.source import ExportedGraph
 from mxfix.conversion.translation import Translation
-from mxfix.graph.errors import OperatorError
 from mxfix.transforms.samples import first_to_draw
 
 
@@ -29,8 +28,6 @@ def check(
     `own` is the user's data. Of a graph that draws random numbers, only the other layers are compared.
     """
     replay, validity = Replay(source, translation, tolerance), Validity(source)
-    if not all(validity.allows(each.arrays, each.shapes) for each in own):
-        raise OperatorError(reason="On your data the network divides an integer by zero.")
     with np.errstate(all="ignore"):
         for group in [feeds.for_layers(source, validity), *([each] for each in own)]:
             replay.check(group)
