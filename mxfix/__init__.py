@@ -34,7 +34,7 @@ if TYPE_CHECKING:
     from mxfix.transforms.fuse.fusing import fuse
     from mxfix.transforms.unroll import unroll
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 
 __all__ = [
     "BucketError",
