@@ -8,18 +8,19 @@ OPENING = """\
 
 <!-- Generated: python scripts/patch_table.py > docs/patches.md -->
 
-Everything that mxfix changes in MXNet. A patch is in place while any of its groups is on, and is left out on
-versions that lack its target. `mxfix status` shows which apply on your machine; [the API](api.md#switches) switches
-groups off and on.
+All that mxfix changes in MXNet, by [group](api.md#switches). A patch is in place while any of its groups is on, on the
+versions that have its target. `mxfix.status()` says what each does.
 """
 
 
 def page() -> str:
-    groups = [f"| `{name}` | {summary} |" for name, summary in GROUPS.items()]
-    rows = sorted(mxfix.status(), key=lambda row: ("numpy" not in row.groups, row.name.lower()))
-    patches = [f"| `{row.name}` | {', '.join(row.groups)} | {row.summary} |" for row in rows]
-    lines = [OPENING, "## Groups\n", "| Group | What it covers |", "|---|---|", *groups]
-    return "\n".join([*lines, "\n## Patches\n", "| Patch | Groups | What it does |", "|---|---|---|", *patches])
+    sections = []
+    for group, summary in GROUPS.items():
+        names = sorted(
+            {row.name for row in mxfix.status() if group in row.groups}, key=lambda name: (name.lower(), name)
+        )
+        sections.append(f"## {group}\n\n{summary}.\n\n{', '.join(f'`{name}`' for name in names)}".strip())
+    return "\n".join([OPENING, "\n\n".join(sections)])
 
 
 if __name__ == "__main__":

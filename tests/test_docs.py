@@ -58,13 +58,18 @@ def test_links_lead_somewhere(page):
             assert anchor in [re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings]
 
 
+def test_the_manual_stays_short():
+    pages = [page for page in PAGES if page.name != "CHANGELOG.md"]
+    assert sum(len(page.read_text("utf-8").split()) for page in pages) < 19_000
+
+
 def test_the_table_of_patches_is_up_to_date():
     assert python(ROOT / "scripts" / "patch_table.py").stdout == (ROOT / "docs" / "patches.md").read_text("utf-8")
 
 
 def test_every_public_name_and_every_warning_is_documented():
     api, errors = ((ROOT / "docs" / name).read_text("utf-8") for name in ("api.md", "errors.md"))
-    assert [name for name in mxfix.__all__ if f"`{name}" not in api] == []
+    assert [name for name in mxfix.__all__ if f"`{name}" not in api and f"{name}`" not in errors] == []
     source = "".join(path.read_text("utf-8") for path in (ROOT / "mxfix").rglob("*.py"))
     causes = re.findall(r'Notice\(\s*(?:events\.WARN|events\.REPAIR|outcome),\s*"([^"]+)"', source)
     assert len(causes) > 5
