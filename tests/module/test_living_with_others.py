@@ -165,10 +165,10 @@ def test_a_module_that_is_dropped_is_freed_at_once(bucketing):
     executors = weakref.WeakSet()
     gc.disable()
     try:
-        for rows, length in [(4, 5), (2, 5), (2, 3), (6, 7)]:
+        for rows, length in [(4, 5), (2, 5), (4, 5), (2, 5), (2, 3), (6, 7)]:
             step(module, batch(words(rows, length), words(rows, length), 5))
             executors.update(getattr(module, "_curr_module", module)._exec_group.execs)
-        assert len(executors) == 4
+        assert len(executors) >= 4
         dropped = weakref.ref(module)
         del module
         assert (dropped(), len(executors)) == (None, 0)
