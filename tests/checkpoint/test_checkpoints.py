@@ -4,7 +4,6 @@ import json
 import os
 import pickle
 import shutil
-import types
 import warnings
 
 import mxnet as mx
@@ -352,7 +351,7 @@ def test_a_fit_from_epoch_zero_runs_its_whole_schedule_as_on_stock(prefix):
     assert next_day(begin_epoch=1)._optimizer.num_update == 8
 
 
-def test_a_schedule_that_holds_a_function_counts_as_on_stock(prefix):
+def test_a_schedule_that_holds_another_function_counts_as_on_stock(prefix):
     module = trainer()
     module.init_optimizer(
         optimizer="adam", optimizer_params={"lr_scheduler": Shifted(lambda n: 1 / n)}, force_init=True
@@ -362,34 +361,33 @@ def test_a_schedule_that_holds_a_function_counts_as_on_stock(prefix):
     assert updates_after_loading(prefix, lr_scheduler=Shifted(lambda n: 1 / (n + 2))) == 0
 
 
-SETTINGS = types.ModuleType("settings")
-SHIFTS = {"global": 0}
+SCHEDULES = {  # whether counts are restored if it is not moved, what its module holds, and what it adds to the count
+    "a global": (True, "DONE = {0}", "DONE"),
+    "a generator": (True, "DONE = {0}", "sum(1 for step in (1, 5) if DONE > step)"),
+    "a literal": (True, "", "{0}"),
+    "arguments": (True, "args = argparse.Namespace(done={0})", "args.done"),
+    "a class": (True, "class Run: done = {0}\nrun = Run()", "run.done"),
+    "a helper": (True, "def done(n={0}): return n", "done()"),
+    "another module": (False, "other = types.ModuleType('other'); other.done = {0}", "other.done"),
+    "the environment": (False, "", "int(__import__('os').getenv('DONE', 0))"),
+}
 
 
-def shift_by_a_helper():
-    return SHIFTS["global"] + SETTINGS.shift
+@pytest.mark.parametrize("name", SCHEDULES)
+def test_a_schedule_that_is_moved_from_outside_counts_as_on_stock(prefix, name):
+    resumes, variables, shift = SCHEDULES[name]
 
+    def options(done):
+        module = {"__name__": "program", "mx": mx}
+        code = f"import argparse, math, types\n{variables}\nclass Decay(mx.lr_scheduler.LRScheduler):\n"
+        exec(f"{code} def __call__(self, n): return math.exp(-n - ({shift}))".format(done), module)
+        return {"lr_scheduler": module["Decay"](), "learning_rate": 0.05}
 
-@pytest.mark.parametrize("moved", ["nothing", "global", "module", "class", "closure"])
-def test_a_schedule_that_is_moved_from_outside_counts_as_on_stock(prefix, monkeypatch, moved):
-    enclosed = 0
-
-    class Decay(mx.lr_scheduler.LRScheduler):
-        shift = 0
-
-        def __call__(self, num_update):
-            return np.pi / (100 + num_update + self.shift + enclosed + shift_by_a_helper())
-
-    monkeypatch.setattr(SETTINGS, "shift", 0, raising=False)
     module = trainer()
-    module.init_optimizer(
-        optimizer="adam", optimizer_params={"lr_scheduler": Decay(), "learning_rate": 0.05}, force_init=True
-    )
+    module.init_optimizer(optimizer="adam", optimizer_params=options(0), force_init=True)
     train(module, ["both"] * 2)
     module.save_optimizer_states(prefix)
-    monkeypatch.setitem(SHIFTS, "global", 2 * (moved == "global"))
-    SETTINGS.shift, Decay.shift, enclosed = (2 * (moved == each) for each in ("module", "class", "closure"))
-    assert updates_after_loading(prefix, lr_scheduler=Decay(), learning_rate=0.05) == 2 * (moved == "nothing")
+    assert [updates_after_loading(prefix, **options(done)) for done in (0, 2)] == [2 * resumes, 0]
 
 
 def test_weights_that_took_over_each_others_numbers_keep_their_positions(prefix):

@@ -7,18 +7,21 @@ Restoring the count under such a schedule would move it twice.
 from __future__ import annotations
 
 import copy
+import dis
 import hashlib
 import itertools
 import json
 import logging
 import numbers
-from types import FunctionType, ModuleType
-from typing import Iterator, Sequence
+from types import BuiltinFunctionType, CodeType, FunctionType, ModuleType
+from typing import Iterator
 
 from mxfix.host.optimizers import Optimizer, Updater
 
 _AT_START = "_mxfix_schedule"
-_DEEPEST, _MOST_VALUES = 12, 200_000
+_DEEPEST, _MOST_VALUES = 20, 200_000
+_LIBRARIES = ("builtins", "abc", "argparse", "types", "math", "bisect", "_bisect", "logging", "numpy", "mxnet")
+_REACH_OUTSIDE = ("globals", "open", "eval", "exec", "input", "__import__")
 
 
 def note_start(updater: Updater, optimizer: Optimizer) -> None:
@@ -74,33 +77,49 @@ def _plain(value: object, depth: int, seen: Iterator[int]) -> object:
         return [_plain(each, depth - 1, seen) for each in value]
     if isinstance(value, dict):
         return {str(key): _plain(each, depth - 1, seen) for key, each in value.items()}
+    if _is_known(value):
+        return getattr(value, "__name__", "")
+    if isinstance(value, FunctionType):
+        return _plain(_description(value), depth - 1, seen)
     if type(value).__module__ in ("builtins", "functools"):
         raise TypeError("its attributes do not say what it does")
-    outside = list(_read_from_outside(type(value)))
-    return [type(value).__name__, *(_plain(each, depth - 1, seen) for each in [vars(value), *filter(None, [outside])])]
+    members = list(_members(type(value)))
+    return [type(value).__name__, *(_plain(each, depth - 1, seen) for each in [vars(value), *filter(None, [members])])]
 
 
-def _read_from_outside(kind: type) -> Iterator[tuple[str, object]]:
-    """What a call reads beside the object's own attributes: those of its class, global variables and closures."""
-    own = [each for each in kind.__mro__[:-1] if not each.__module__.startswith("mxnet.")]
-    waiting, visited = list(_named(["__call__"], own)), set()
-    for name, found in waiting:
-        value = getattr(found, "fget", getattr(found, "__func__", found))
-        if (
-            isinstance(value, FunctionType)
-            and value not in visited
-            and any(value.__module__ == each.__module__ for each in own)
-        ):
-            visited.add(value)
-            names, cells = value.__code__.co_names, [cell.cell_contents for cell in value.__closure__ or ()]
-            read = {**value.__globals__, **dict(zip(value.__code__.co_freevars, cells))}
-            variables = [(each, read[each]) for each in (*names, *value.__code__.co_freevars) if each in read]
-            holders = [each for _, each in variables if isinstance(each, (ModuleType, type))]
-            waiting += [*variables, *_named(names, [*own, *holders])]
-        elif not callable(value) and not isinstance(value, ModuleType):
-            yield name, value
+def _members(kind: type) -> Iterator[tuple[str, object]]:
+    """The methods and attributes that a class of the program's own gives its objects."""
+    for name, member in (item for each in kind.__mro__ if not _is_known(each) for item in vars(each).items()):
+        function = getattr(member, "fget", getattr(member, "__func__", member))
+        is_a_method = isinstance(function, FunctionType)
+        if name != "__init__" and (is_a_method or not name.startswith(("__", "_abc_"))):
+            yield name, function
 
 
-def _named(names: Sequence[str], holders: Sequence[object]) -> Iterator[tuple[str, object]]:
-    """The members of these classes and modules that have one of these names."""
-    return ((name, vars(each)[name]) for each in holders for name in names if name in vars(each))
+def _description(function: FunctionType) -> list[object]:
+    """Its code, and all that this can read. The class that `super` needs is described already."""
+    cells = zip(function.__code__.co_freevars, function.__closure__ or ())
+    enclosed = [cell.cell_contents for name, cell in cells if name != "__class__"]
+    own = [function.__defaults__, function.__kwdefaults__, vars(function)]
+    return [*own, *enclosed, *_steps(function.__code__, function.__globals__)]
+
+
+def _steps(code: CodeType, variables: dict[str, object]) -> Iterator[object]:
+    """The instructions, with the value of each global variable. A module or class of the program's own is opaque."""
+    for step in dis.get_instructions(code):
+        if step.opname == "IMPORT_NAME" or (step.opname == "LOAD_GLOBAL" and step.argval in _REACH_OUTSIDE):
+            raise TypeError("it may read anything")
+        if isinstance(step.argval, CodeType):
+            yield from _steps(step.argval, variables)
+        else:
+            yield f"{step.opname} {step.argval!r}"
+        if step.opname == "LOAD_GLOBAL":
+            yield variables.get(step.argval)
+
+
+def _is_known(value: object) -> bool:
+    """Whether it is a module, class or function of a library that holds no setting of the program's."""
+    if not isinstance(value, (ModuleType, type, FunctionType, BuiltinFunctionType)):
+        return False
+    module = value.__name__ if isinstance(value, ModuleType) else str(value.__module__)
+    return module.partition(".")[0] in _LIBRARIES
