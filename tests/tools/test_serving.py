@@ -560,15 +560,42 @@ class Doubling(mx.operator.CustomOp):
 
 @mx.operator.register("serving_doubling")
 class DoublingProperties(mx.operator.CustomOpProp):
+    def __init__(self, **_of_a_loop):
+        super().__init__()
+
     def create_operator(self, ctx, in_shapes, in_dtypes):
         return Doubling()
 
 
-def test_a_custom_operator_behind_a_convolution_reads_that_convolutions_result():
-    features = mx.sym.Convolution(mx.sym.var("data"), num_filter=16, kernel=(3, 3), no_bias=True, name="conv")
-    given = {"conv_weight": mx.nd.array(draw(16, 4, 3, 3))}
-    net, images = mx.sym.Custom(features, op_type="serving_doubling"), [draw(2, 4, 7, 7) + at for at in range(5)]
-    predictor = mxfix.Predictor(net, given, trained_on={"data": (2, 4, 7, 7)})
-    for image in images:
-        expected = 2 * features.bind(mx.cpu(), {**given, "data": mx.nd.array(image)}).forward()[0].asnumpy()
-        np.testing.assert_allclose(predictor(image), expected, rtol=1e-4, atol=1e-4)
+def convolved(data, weight):
+    return mx.sym.Convolution(data, weight, num_filter=16, kernel=(3, 3), no_bias=True, name="conv")
+
+
+def in_a_loop(double, data, weight):
+    return mx.sym.contrib.foreach(lambda x, _: (double(convolved(x, weight)), []), data.expand_dims(0), [])[0]
+
+
+BESIDE_A_CONVOLUTION = {
+    "behind it": lambda double, data, weight: double(convolved(data, weight)),
+    "on its weight": lambda double, data, weight: mx.sym.broadcast_add(
+        convolved(data, weight), double(weight)[0].sum()
+    ),
+    "in a loop": in_a_loop,
+    "fused": lambda double, data, weight: double(convolved(data, weight)).get_backend_symbol("MKLDNN"),
+}
+
+
+@needs(1, 8)
+@pytest.mark.parametrize("name", BESIDE_A_CONVOLUTION)
+def test_a_custom_operator_reads_the_values_that_mkldnn_has_laid_out(name):
+    weights = {"weight": draw(16, 16, 3, 3)}
+    custom, plain = (
+        mxfix.Predictor(
+            BESIDE_A_CONVOLUTION[name](double, mx.sym.var("data"), mx.sym.var("weight", shape=(16, 16, 3, 3))),
+            weights,
+            trained_on={"data": (2, 16, 12, 12)},
+        )
+        for double in (lambda x: mx.sym.Custom(x, op_type="serving_doubling"), lambda x: x * 2)
+    )
+    for image in (draw(2, 16, 12, 12) + at for at in range(20)):
+        np.testing.assert_allclose(custom(image), plain(image), rtol=1e-3, atol=1e-3)
