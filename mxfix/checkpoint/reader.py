@@ -82,10 +82,11 @@ class Checkpoint(NamedTuple):
 
 
 def _may_have_been_followed(params_file: str, prefix: str) -> bool:
-    """Whether the weights of another epoch are as new as these, or newer."""
+    """Whether another save may have listed the buckets. One save writes its weights first, and that list last."""
     epochs = glob.glob(f"{glob.escape(prefix)}-[0-9]*.params") if os.path.exists(params_file) else []
     others = [path for path in epochs if os.path.exists(path) and not os.path.samefile(path, params_file)]
-    return any(os.path.getmtime(path) >= os.path.getmtime(params_file) for path in others)
+    saved, listed = (os.path.getmtime(path) if others else 0 for path in (params_file, prefix + saved_keys.SUFFIX))
+    return saved > listed or any(os.path.getmtime(path) >= saved for path in others)
 
 
 def _existing(paths: dict[Hashable, str]) -> dict[Hashable, str]:

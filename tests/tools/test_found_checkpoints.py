@@ -198,6 +198,9 @@ def test_weights_from_before_the_last_save_may_belong_to_other_buckets(tmp_path,
     if earlier != "tanh":
         with refused("different runs", error=mxfix.CheckpointError):
             Predictor.load(prefix, 20)
+        os.utime(f"{prefix}-0020.params", (2**31 - 1,) * 2)  # as after a copy from a backup
+        with refused("different runs", error=mxfix.CheckpointError):
+            Predictor.load(prefix, 20)
 
 
 @pytest.fixture
