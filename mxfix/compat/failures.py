@@ -31,7 +31,9 @@ def advice_on_pickles(error: BaseException) -> str | None:
     for link in _chain(error):
         frames = list(traceback.walk_tb(link.__traceback__))
         outside = [
-            (frame, line) for frame, line in frames if not str(frame.f_globals.get("__name__")).startswith("numpy.")
+            (frame, line)
+            for frame, line in frames
+            if not str(frame.f_globals.get("__name__")).startswith(("numpy.", "collections.abc", "_collections_abc"))
         ]
         if isinstance(link, ValueError) and "allow_pickle" in str(link) and 0 < len(outside) < len(frames):
             frame, line = outside[-1]

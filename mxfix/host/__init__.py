@@ -19,7 +19,7 @@ def load() -> Any:
             raise
         raise ModuleNotFoundError(
             "This needs MXNet 1.x, which is not installed. Run `pip install mxnet` (mxfix's extra `cpu` does that), "
-            "or install your GPU build. On Python 3.13, run `pip install requests graphviz` and then "
+            "or install your GPU build. From Python 3.13, run `pip install requests graphviz` and then "
             "`pip install --no-deps mxnet`.",
             name="mxnet",
         ) from None

@@ -57,6 +57,7 @@ def test_run_names_the_flag_and_the_flag_helps(tmp_path):
     [
         (["np.save('a.npy', [{}])", "np.load('a.npy')"], "the np.load at"),
         (["np.savez('a.npz', x=[{}])", "np.load('a.npz')['x']"], "the archive which is read at"),
+        (["np.savez('a.npz', x=[{}])", "dict(np.load('a.npz').items())"], "the archive which is read at"),
         (["", "raise ValueError('allow_pickle')"], None),
     ],
 )
