@@ -239,6 +239,7 @@ def test_dedup_keeps_outputs_of_one_name_distinct():
     angle = mx.sym.var("angle")
     original = mx.sym.sin(angle, name="wave") - mx.sym.cos(angle, name="wave")
     result = original.optimize_for("default", dedup_subgraph=True)
+    original.optimize_for("default")  # the backend keeps that option, and would wire a later bind's partition wrongly
     LIBRARY.MXRemoveSubgraphPropertyOpNamesV2(b"default")
     assert "_CachedOp" in operators_of(result)
     assert_same_outputs(original, result, angle=(3,))
