@@ -316,4 +316,8 @@ class Planner:
         faults += [feed._replace(rows=1)] if self.model.devices > 1 else []
         reshapes = not (self.has_buckets or self.is_chain) and self.chance()
         faults += [feed._replace(rows=self.rows + 1, length=self.length)] if self.state and not reshapes else []
-        self.do("bad_batch", self.random.choice(faults), reshapes, self.trains)
+        fault = self.random.choice(faults)
+        self.do("bad_batch", fault, reshapes, self.trains)
+        if self.model.subclass and fault.form == "wrong label rows":
+            # Behind an override the forward pass runs, as on stock, and only the backward pass is refused.
+            self.can_go_backward = self.has_outputs = False

@@ -62,7 +62,10 @@ recipes = st.builds(
 def test_random_networks_answer_as_if_written_for_the_request(recipe, trained, requests):
     symbol = recipe.build(trained, 4)
     weights = weights_for(symbol, **recipe.shapes(trained, 4))
-    predictor = Predictor(symbol, weights)
+    # Such a split may cut frames or chunks, and the weights do not always tell which.
+    predictor = Predictor(
+        symbol, weights, trained_on=recipe.shapes(trained, 4) if "unsqueezed" in recipe.loop else None
+    )
     for rows, length, encoded in requests:
         shapes = recipe._replace(rows=rows).shapes(length, encoded)
         arrays = {name: draw(*shape) if name == "image" else words(*shape) for name, shape in shapes.items()}
