@@ -1,7 +1,7 @@
 import mxnet as mx
 import pytest
 from composed import evaluate
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 from models import (
     VOCAB,
@@ -38,10 +38,15 @@ recipes = st.builds(Recipe, *map(st.sampled_from, (list(LOOPS), ["NTC", "TNC"], 
 
 @given(recipes, st.tuples(st.integers(4, 6), st.integers(4, 6)), st.tuples(st.integers(1, 8), st.integers(1, 8)))
 def test_every_listed_form_equals_the_network_built_by_hand(recipe, old, new):
-    trained_on = recipe.shapes(*old) if "unsqueezed" in recipe.loop else None
+    # An image with as many features as there are words may pass for a sequence.
+    is_ambiguous = "unsqueezed" in recipe.loop or (recipe.front.startswith("image") and new[0] == 5)
+    trained_on = recipe.shapes(*old) if is_ambiguous else None
     assert_equals_hand_built(recipe.build, old, new, recipe.shapes(*new), trained_on=trained_on)
 
 
+@example(Recipe("hand-written unsqueezed split", "TNC", "merged", "words", 2, 2), 1, 2)
+@example(Recipe("hand-written unsqueezed split", "TNC", "merged", "words", 2, 2), 2, 4)
+@example(Recipe("hand-written slice_axis", "TNC", "merged", "words", 2, 2), 1, 2)
 @given(recipes, st.integers(1, 3), st.integers(1, 6))
 def test_a_very_short_loop_gives_equality_or_a_refusal(recipe, old, new):
     try:

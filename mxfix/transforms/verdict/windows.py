@@ -61,7 +61,7 @@ class Windows:
                 is_a_step = place and place.series.is_source and place.series.source.axis % len(shape) == axis
                 # Like a pooling window, a stride that leaves few steps may have been made to fit.
                 thins_out = step == 1 or (step <= SMALL and (shape[axis] > 2 * step or not self.how.is_own))
-                if is_a_step or not (thins_out and self._takes_a_margin(node, axis, shape[axis], begin, end)):
+                if is_a_step or not (thins_out and self._takes_a_margin(index, axis, shape[axis], begin, end)):
                     yield self._with_reach(doubt, node, shape, axis)
             elif not self.how.is_batch:
                 # A table of positions cut to the length. Gates, though, are cut from one tensor by several slices.
@@ -71,13 +71,14 @@ class Windows:
                 if is_near and not slices_take_all(self.resizing, node, shape, axis):
                     yield doubt
 
-    def _takes_a_margin(self, node: Node, axis: int, extent: int, begin: int, end: int | None) -> bool:
+    def _takes_a_margin(self, index: int, axis: int, extent: int, begin: int, end: int | None) -> bool:
         """Whether the slice means the same at every length, as the first step and all but the last do."""
-        source = self.graph.nodes[node.inputs[0][0]]
+        source = self.graph.nodes[self.graph.nodes[index].inputs[0][0]]
         if begin == 0 and source.has(Trait.RANKS) and axis == 1:
             return True  # the best so many detections
         if (begin, end) == (0, 1):
-            return extent > 1 or not self.how.is_own or self.how.is_batch
+            # The only row may be the only step of a time-major loop, unless the other rows reach an output too.
+            return extent > 1 or not self.how.is_own or (self.how.is_batch and self._changes_an_output(index))
         if end is not None and end >= 0:
             return False
         padded = dict(enumerate(source.numbers("pad"), _first_window_axis(source))).get(axis) or 0
@@ -109,7 +110,10 @@ class Windows:
         if axis not in data.varying_axes():
             return
         outermost = self.resizing.dims(node.inputs[0])[axis][0]
-        if count and ((not outermost.varies and outermost.old % count == 0) or (self.how.is_batch and count <= SMALL)):
+        # Parts of one row each may be the steps of a short time-major loop, whose axis passes for the batch.
+        may_be_steps = self.how.is_own and count == (data.old or ())[axis]
+        divides_rows = self.how.is_batch and count <= SMALL and not may_be_steps
+        if count and ((not outermost.varies and outermost.old % count == 0) or divides_rows):
             return
         # Pieces of one value are steps, unless the graph goes on to reduce each piece, as it would a chunk.
         readers = [self.graph.nodes[at].action for at in self.graph.readers[index]]
