@@ -365,6 +365,12 @@ def test_a_squeeze_without_an_axis_fixes_the_sizes_that_it_could_take_out(comman
     assert "data: float32 (2, 1, 4)" in command(net, (2, 1, 4), "--fixed-length")[1]
 
 
+def test_a_network_that_was_traced_on_one_row_and_reads_its_first_takes_more(export):
+    data = sym.var("data")
+    session, _ = export(sym.broadcast_add(data, sym.slice_axis(data, 0, 0, 1) * 0), {"data": (1, 5)})
+    assert session.get_inputs()[0].shape[0] == "batch"
+
+
 def test_a_stored_array_whose_shape_is_named_becomes_an_input(path):
     net = sym.broadcast_mul(sym.var("data"), sym.var("scale"))
     mxfix.Predictor(net, {"scale": draw(1, 3)}).to_onnx(path, data=(4, 3), scale=(1, 3))

@@ -61,7 +61,7 @@ class Windows:
                 is_a_step = place and place.series.is_source and place.series.source.axis % len(shape) == axis
                 # Like a pooling window, a stride that leaves few steps may have been made to fit.
                 thins_out = step == 1 or (step <= SMALL and (shape[axis] > 2 * step or not self.how.is_own))
-                if is_a_step or not (thins_out and self._takes_a_margin(index, axis, shape[axis], begin, end)):
+                if is_a_step or not (thins_out and self._takes_a_margin(node, axis, shape[axis], begin, end)):
                     yield self._with_reach(doubt, node, shape, axis)
             elif not self.how.is_batch:
                 # A table of positions cut to the length. Gates, though, are cut from one tensor by several slices.
@@ -71,14 +71,15 @@ class Windows:
                 if is_near and not slices_take_all(self.resizing, node, shape, axis):
                     yield doubt
 
-    def _takes_a_margin(self, index: int, axis: int, extent: int, begin: int, end: int | None) -> bool:
+    def _takes_a_margin(self, node: Node, axis: int, extent: int, begin: int, end: int | None) -> bool:
         """Whether the slice means the same at every length, as the first step and all but the last do."""
-        source = self.graph.nodes[self.graph.nodes[index].inputs[0][0]]
+        source = self.graph.nodes[node.inputs[0][0]]
         if begin == 0 and source.has(Trait.RANKS) and axis == 1:
             return True  # the best so many detections
         if (begin, end) == (0, 1):
             # The only row may be the only step of a time-major loop, unless the other rows reach an output too.
-            return extent > 1 or not self.how.is_own or (self.how.is_batch and self._changes_an_output(index))
+            keeps_rows = self.how.is_batch and any(self.resizing.change(head).varies for head in self.graph.heads)
+            return extent > 1 or not self.how.is_own or keeps_rows
         if end is not None and end >= 0:
             return False
         padded = dict(enumerate(source.numbers("pad"), _first_window_axis(source))).get(axis) or 0
