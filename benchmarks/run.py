@@ -262,37 +262,19 @@ def print_commands():
         print(f"mxfix buckets, a million lines: {time.perf_counter() - start:.1f} s (target 10)")
 
 
-def draw_chart(ratios, path):
-    from matplotlib.figure import Figure
-
-    figure = Figure(figsize=(8, 6), constrained_layout=True)
-    axes = figure.subplots()
-    low, middle, high = np.array(list(ratios.values())).T
-    colours = ["tab:gray" if name.endswith("on stock") else "tab:blue" for name in ratios]
-    axes.barh(list(ratios), middle, xerr=[middle - low, high - middle], color=colours)
-    for row, (ratio, end) in enumerate(zip(middle, high)):
-        axes.text(end + 0.2, row, f"{ratio:.2f}", va="center")
-    axes.invert_yaxis()
-    axes.set(xlabel="ratio of times: median and quartiles; lower is better", xlim=(0, 1.12 * high.max()))
-    figure.savefig(path, dpi=100)
-
-
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument(
         "only", nargs="?", default="", help="run the rows whose name holds this text, 'memory' or 'commands'"
     )
     parser.add_argument("--seconds", type=float, default=15, help="for each row of times")
-    parser.add_argument("--chart", metavar="FILE", help="draw the time ratios")
     options = parser.parse_args()
     warnings.simplefilter("ignore", mxfix.MxfixWarning)
     warnings.filterwarnings("ignore", "NTC layout")  # both sides read the same batches
     print(f"MXNet {mx.__version__}, NumPy {np.__version__}, Python {sys.version.split()[0]}")
-    ratios = {}
     for name, (make, target) in TIMED.items():
         if options.only in name:
-            ratios[name], seconds, rounds = compare(make(), options.seconds)
-            low, middle, high = ratios[name]
+            (low, middle, high), seconds, rounds = compare(make(), options.seconds)
             verdict = "" if target is None else f"target {target}: {'met' if middle <= target else 'MISSED'}"
             if make is thousand_lengths:  # a bucket may also take 2 ms more than on stock
                 verdict = f"target 2 ms more for each: {'met' if seconds[0] - seconds[1] <= 2 else 'MISSED'}"
@@ -304,8 +286,6 @@ def main():
         print_memory()
     if options.only in "commands":
         print_commands()
-    if options.chart:
-        draw_chart(ratios, options.chart)
 
 
 if __name__ == "__main__":
