@@ -73,8 +73,8 @@ OPERATORS = {
 def test_what_would_be_out_of_bounds_is_refused(name, way):
     if name == "gather_nd" and VERSION < (1, 3):
         pytest.skip("there is no shape_array")
-    if name == "index_copy" and VERSION < (1, 4):
-        pytest.skip("there is no such operator")
+    if name == "index_copy" and VERSION < (1, 5):
+        pytest.skip("the operator is missing, or cannot be composed as a symbol")
     operator, shape, good, right, bad = OPERATORS[name]
     data = {"data": draw(*shape)} if shape else {}
     predictor = Predictor(operator(WAYS[way](GIVEN)), TABLE, trained_on={"given": (2,), **dict.fromkeys(data, shape)})
